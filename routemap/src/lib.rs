@@ -1,0 +1,1 @@
+//! serin's route map, its feed encoding and the routing decision.

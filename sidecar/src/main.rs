@@ -1,0 +1,5 @@
+//! The `serin` command.
+
+fn main() -> std::process::ExitCode {
+    serin::main()
+}

@@ -1,0 +1,1 @@
+//! serin's proxy-wasm filter.
