@@ -1,1 +1,33 @@
-//! A Consul client.
+//! A Consul client that watches keys, services and the catalog.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! use serin_consul::{Client, HttpConfig};
+//!
+//! let client = Client::http(HttpConfig::from_env(None)?)?;
+//! let mut web = client.watch_service("web");
+//! loop {
+//!     match web.next().await {
+//!         Ok(instances) => println!("{} instances", instances.len()),
+//!         Err(error) => eprintln!("{client}: {error}"),
+//!     }
+//! }
+//! # }
+//! ```
+//!
+//! A transport answers one query at a time. The records, the index rules and
+//! the back-off sit above it and do not know which transport it is.
+
+mod client;
+mod error;
+mod http;
+mod query;
+mod records;
+mod watch;
+mod wire;
+
+pub use client::Client;
+pub use error::{ConfigError, Error};
+pub use http::HttpConfig;
+pub use records::{Health, Instance, KvEntry, Weights};
+pub use watch::Watch;

@@ -1,0 +1,74 @@
+//! The handle that starts watches, and the one place that picks a transport.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::http::{FromJson, Http};
+use crate::query::{Block, Query, Reply};
+use crate::{ConfigError, Error, HttpConfig, Instance, KvEntry, Watch};
+
+/// Data that every transport can decode.
+pub(crate) trait Data: FromJson + Hash + Send + 'static {}
+
+impl<T: FromJson + Hash + Send + 'static> Data for T {}
+
+/// A Consul client. Clones share their connections. It displays as its address.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+}
+
+enum Transport {
+    Http(Http),
+}
+
+impl Client {
+    /// A client of the HTTP API. Reads the token and TLS files, but does not connect yet.
+    pub fn http(config: HttpConfig) -> Result<Self, ConfigError> {
+        let transport = Arc::new(Transport::Http(Http::new(config)?));
+        Ok(Self { transport })
+    }
+
+    /// Watches the keys that start with `prefix`, sorted by key. A leading `/` is ignored.
+    pub fn watch_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {
+        let prefix = prefix.trim_start_matches('/').to_owned();
+        Watch::new(self.clone(), Query::Keys { prefix })
+    }
+
+    /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
+    pub fn watch_service(&self, name: &str) -> Watch<Vec<Instance>> {
+        let name = name.to_owned();
+        Watch::new(self.clone(), Query::Service { name })
+    }
+
+    /// Watches the names of all services, each with the sorted tags of its instances.
+    pub fn watch_catalog(&self) -> Watch<BTreeMap<String, Vec<String>>> {
+        Watch::new(self.clone(), Query::Catalog)
+    }
+
+    pub(crate) async fn read<T: Data>(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+    ) -> Result<Reply<T>, Error> {
+        match &*self.transport {
+            Transport::Http(http) => http.read(query, block).await,
+        }
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.transport {
+            Transport::Http(http) => http.address().fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client({self})")
+    }
+}

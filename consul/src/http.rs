@@ -1,0 +1,199 @@
+//! The HTTP transport: a query as a request, and a response as a reply or an error.
+
+mod address;
+mod config;
+mod json;
+mod pool;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::fmt::Write;
+
+use bytes::Bytes;
+use http_body_util::Empty;
+use hyper::{HeaderMap, Request, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use self::address::Address;
+pub use self::config::HttpConfig;
+pub(crate) use self::json::FromJson;
+use self::pool::{Failure, Pool};
+use crate::query::{Block, Query, Reply, time_limit};
+use crate::{ConfigError, Error};
+
+/// A larger reply is decoded on another thread, so that it delays no other watch.
+const INLINE_DECODE_BYTES: usize = 256 << 10;
+
+/// How much of an error's body goes into a message.
+const EXCERPT_CHARS: usize = 200;
+
+const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+const PATH: &AsciiSet = &COMPONENT.remove(b'/');
+
+pub(crate) struct Http {
+    config: HttpConfig,
+    headers: HeaderMap,
+    secrets: Vec<String>,
+    pool: Pool,
+}
+
+impl Http {
+    pub(crate) fn new(config: HttpConfig) -> Result<Self, ConfigError> {
+        let (headers, secrets) = config.headers()?;
+        let tls = match config.address.tls_host() {
+            Some(host) => Some(tls::Connector::new(&config.tls, host)?),
+            None => None,
+        };
+        let pool = Pool::new(config.address.clone(), tls);
+        Ok(Self {
+            config,
+            headers,
+            secrets,
+            pool,
+        })
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.config.address
+    }
+
+    pub(crate) async fn read<T>(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+    ) -> Result<Reply<T>, Error>
+    where
+        T: FromJson + Send + 'static,
+    {
+        let limit = time_limit(block);
+        let response = tokio::time::timeout(limit, self.get(query, block))
+            .await
+            .map_err(|_| Error::Timeout(limit))??;
+        let index = response
+            .headers()
+            .get("x-consul-index")
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let data = match (response.status(), index, query) {
+            (StatusCode::OK, Some(_), _) => decode(response.into_body()).await?,
+            // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
+            (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
+            _ => return Err(self.refusal(query, &response)),
+        };
+        Ok(Reply {
+            data,
+            index: index.unwrap_or_default(),
+        })
+    }
+
+    async fn get(&self, query: &Query, block: Option<Block>) -> Result<Response<Vec<u8>>, Error> {
+        let mut block = block;
+        if let Some(connection) = self.pool.take_idle() {
+            match self
+                .pool
+                .send(connection, self.request(query, block)?)
+                .await
+            {
+                // The server may have closed it while idle. It may also have been replaced,
+                // by one for which our index means nothing, so the retry does not block.
+                Err(Failure::Unanswered(_)) => block = None,
+                outcome => return Ok(outcome?),
+            }
+        }
+        let connection = self.pool.connect().await?;
+        Ok(self
+            .pool
+            .send(connection, self.request(query, block)?)
+            .await?)
+    }
+
+    fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Empty<Bytes>>, Error> {
+        let mut request = Request::get(self.target(query, block))
+            .body(Empty::new())
+            .map_err(|error| Error::Unexpected(format!("cannot form the request: {error}")))?;
+        request.headers_mut().clone_from(&self.headers);
+        Ok(request)
+    }
+
+    fn target(&self, query: &Query, block: Option<Block>) -> String {
+        let mut parameters = Vec::new();
+        let path = match query {
+            Query::Keys { prefix } => {
+                parameters.push(("recurse", "true".to_owned()));
+                format!("kv/{}", utf8_percent_encode(prefix, PATH))
+            }
+            Query::Service { name } => {
+                format!("health/service/{}", utf8_percent_encode(name, COMPONENT))
+            }
+            Query::Catalog => "catalog/services".to_owned(),
+        };
+        parameters.extend(self.config.namespace.clone().map(|name| ("ns", name)));
+        parameters.extend(
+            self.config
+                .partition
+                .clone()
+                .map(|name| ("partition", name)),
+        );
+        if let Some(Block { index, wait }) = block {
+            parameters.push(("index", index.to_string()));
+            parameters.push(("wait", format!("{}ms", wait.as_millis())));
+        }
+        let mut target = format!("{}/v1/{path}", self.address().path_prefix());
+        for (position, (name, value)) in parameters.iter().enumerate() {
+            let separator = if position == 0 { '?' } else { '&' };
+            let _ = write!(
+                target,
+                "{separator}{name}={}",
+                utf8_percent_encode(value, COMPONENT)
+            );
+        }
+        target
+    }
+
+    fn refusal(&self, query: &Query, response: &Response<Vec<u8>>) -> Error {
+        let status = response.status();
+        if status == StatusCode::OK {
+            return Error::Unexpected("no X-Consul-Index header".to_owned());
+        }
+        let message = match self.excerpt(response.body()) {
+            excerpt if excerpt.is_empty() => status.to_string(),
+            excerpt => format!("{status}: {excerpt}"),
+        };
+        match status.as_u16() {
+            401 | 403 => Error::Denied {
+                message,
+                needs: query.needs(),
+            },
+            429 => Error::RateLimited(message),
+            500.. => Error::Unavailable(message),
+            _ => Error::Unexpected(message),
+        }
+    }
+
+    /// One short line for a log. An error page may echo the request's credentials.
+    fn excerpt(&self, body: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(body).into_owned();
+        for secret in &self.secrets {
+            text = text.replace(secret, "<hidden>");
+        }
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        text.trim()
+            .chars()
+            .take(EXCERPT_CHARS)
+            .map(printable)
+            .collect()
+    }
+}
+
+async fn decode<T: FromJson + Send + 'static>(body: Vec<u8>) -> Result<T, Error> {
+    if body.len() <= INLINE_DECODE_BYTES {
+        return T::from_json(&body);
+    }
+    tokio::task::spawn_blocking(move || T::from_json(&body))
+        .await
+        .map_err(|error| Error::Unexpected(format!("decoding stopped: {error}")))?
+}

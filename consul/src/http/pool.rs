@@ -1,0 +1,167 @@
+//! Keep-alive HTTP/1.1 connections to one address.
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::{Instant, timeout};
+
+use super::address::Address;
+use super::tls;
+use crate::Error;
+
+/// For the name lookup, TCP and TLS together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Idle connections count against Consul's limit of 200 per address.
+const MAX_IDLE: usize = 32;
+
+/// A firewall may forget an idle connection silently, and using it would cost a time-out.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
+
+/// Room for about 100,000 instances of one service.
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+type Connection = http1::SendRequest<Empty<Bytes>>;
+
+pub(super) struct Pool {
+    address: Address,
+    tls: Option<tls::Connector>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+pub(super) enum Failure {
+    /// No response began, so another connection may do better.
+    Unanswered(hyper::Error),
+    Body(Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Unanswered(error) => broken(error),
+            Failure::Body(error) => error,
+        }
+    }
+}
+
+impl Pool {
+    pub(super) fn new(address: Address, tls: Option<tls::Connector>) -> Self {
+        Self {
+            address,
+            tls,
+            idle: Mutex::default(),
+        }
+    }
+
+    pub(super) fn take_idle(&self) -> Option<Connection> {
+        self.idle().pop().map(|(connection, _)| connection)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Error> {
+        let unreachable = |cause| Error::Connect {
+            address: self.address.to_string(),
+            cause,
+        };
+        let open = async {
+            match &self.address {
+                Address::Tcp { host, port, .. } => {
+                    let stream = TcpStream::connect((host.as_str(), *port))
+                        .await
+                        .map_err(unreachable)?;
+                    stream.set_nodelay(true).map_err(unreachable)?;
+                    self.secure(stream).await
+                }
+                Address::Unix { path, .. } => {
+                    self.secure(UnixStream::connect(path).await.map_err(unreachable)?)
+                        .await
+                }
+            }
+        };
+        // Boxed, or every watch would carry room for a TLS handshake.
+        timeout(CONNECT_TIMEOUT, Box::pin(open))
+            .await
+            .map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
+    }
+
+    /// Keeps the connection only after a whole response. A cancelled call closes it.
+    pub(super) async fn send(
+        &self,
+        mut connection: Connection,
+        request: Request<Empty<Bytes>>,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        connection.ready().await.map_err(Failure::Unanswered)?;
+        let response = connection
+            .send_request(request)
+            .await
+            .map_err(Failure::Unanswered)?;
+        let (head, body) = response.into_parts();
+        let body = collect(body).await.map_err(Failure::Body)?;
+        let mut idle = self.idle();
+        if idle.len() < MAX_IDLE {
+            idle.push((connection, Instant::now()));
+        }
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.retain(|(connection, since)| {
+            !connection.is_closed() && since.elapsed() < MAX_IDLE_TIME
+        });
+        idle
+    }
+
+    async fn secure(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<Connection, Error> {
+        match &self.tls {
+            Some(tls) => handshake(tls.connect(stream).await.map_err(Error::Tls)?).await,
+            None => handshake(stream).await,
+        }
+    }
+}
+
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<Connection, Error> {
+    let (connection, driver) = http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(broken)?;
+    // Ends with the connection. Its errors reach whoever is sending.
+    tokio::spawn(driver);
+    Ok(connection)
+}
+
+async fn collect(mut body: Incoming) -> Result<Vec<u8>, Error> {
+    if body.size_hint().lower() > MAX_REPLY_BYTES as u64 {
+        return Err(Error::TooLarge(MAX_REPLY_BYTES));
+    }
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(broken)?.data_ref() {
+            if bytes.len() + data.len() > MAX_REPLY_BYTES {
+                return Err(Error::TooLarge(MAX_REPLY_BYTES));
+            }
+            bytes.extend_from_slice(data);
+        }
+    }
+    Ok(bytes)
+}
+
+/// hyper's own message leaves out the cause, such as a TLS alert.
+fn broken(error: hyper::Error) -> Error {
+    Error::Disconnected(match std::error::Error::source(&error) {
+        Some(cause) => format!("{error}: {cause}"),
+        None => error.to_string(),
+    })
+}

@@ -1,0 +1,52 @@
+//! What a transport is asked, and what it answers.
+
+use std::time::Duration;
+
+/// Something that can be read and watched.
+#[derive(Clone, Debug)]
+pub(crate) enum Query {
+    Keys { prefix: String },
+    Service { name: String },
+    Catalog,
+}
+
+impl Query {
+    /// How long one call may block. This bounds staleness where Consul fails to wake
+    /// a watch; the price of a short wait is one full reply each time it runs out.
+    pub(crate) fn wait(&self) -> Duration {
+        match self {
+            // Deleting a parent folder may not wake a watch on a prefix.
+            Self::Keys { .. } => Duration::from_secs(10),
+            Self::Service { .. } | Self::Catalog => Duration::from_secs(60),
+        }
+    }
+
+    /// The ACL rights that the query needs, for messages.
+    pub(crate) fn needs(&self) -> String {
+        match self {
+            Self::Keys { prefix } => format!("key:read on the prefix {prefix:?}"),
+            Self::Service { name } => format!("service:read on {name:?} and node:read"),
+            Self::Catalog => "service:read".to_owned(),
+        }
+    }
+}
+
+/// Asks Consul to hold its reply until the index exceeds `index` or `wait` has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub(crate) index: u64,
+    pub(crate) wait: Duration,
+}
+
+/// How long a transport gives a call before it counts as lost.
+pub(crate) fn time_limit(block: Option<Block>) -> Duration {
+    // Longer than the 7 s after which Consul itself reports that it has no leader.
+    const GRACE: Duration = Duration::from_secs(10);
+    // Consul adds up to a sixteenth of the wait as jitter.
+    block.map_or(GRACE, |block| block.wait + block.wait / 16 + GRACE)
+}
+
+pub(crate) struct Reply<T> {
+    pub(crate) data: T,
+    pub(crate) index: u64,
+}

@@ -1,0 +1,83 @@
+//! What a watch returns.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Service names, each with its sorted tags.
+pub(crate) type Catalog = BTreeMap<String, Vec<String>>;
+
+/// A key of the KV store.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct KvEntry {
+    /// The whole key, prefix included.
+    pub key: String,
+    /// Empty for a folder or a key with no value.
+    pub value: Vec<u8>,
+    /// The index of the write that last changed the key.
+    pub modify_index: u64,
+}
+
+// A value may be anyone's secret.
+impl fmt::Debug for KvEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KvEntry")
+            .field("key", &self.key)
+            .field("value", &format_args!("{} bytes", self.value.len()))
+            .field("modify_index", &self.modify_index)
+            .finish()
+    }
+}
+
+/// One registration of a service, identified by datacenter, node and ID together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Instance {
+    /// The node's datacenter; empty if Consul names none.
+    pub datacenter: String,
+    /// The node's name.
+    pub node: String,
+    /// The service ID, unique only on its node.
+    pub id: String,
+    /// The service's address, else the node's: an IP address or a host name.
+    pub address: String,
+    /// 0 if none was registered.
+    pub port: u16,
+    /// The service's tags, as registered.
+    pub tags: Vec<String>,
+    /// The service's metadata.
+    pub meta: BTreeMap<String, String>,
+    /// Its share of traffic, relative to other instances.
+    pub weights: Weights,
+    /// The worst of its node and service checks.
+    pub health: Health,
+}
+
+/// An instance's relative share of traffic, by its health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Weights {
+    /// While all checks pass. At least 1.
+    pub passing: u32,
+    /// While a check warns. May be 0.
+    pub warning: u32,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self {
+            passing: 1,
+            warning: 1,
+        }
+    }
+}
+
+/// The state of a check or an instance, ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Health {
+    /// Every check passes, or there is none.
+    Passing,
+    /// A check warns.
+    Warning,
+    /// A check fails, or has a status that this client does not know.
+    Critical,
+    /// An operator took the service or its node out.
+    Maintenance,
+}

@@ -1,0 +1,154 @@
+//! Consul's records as every transport carries them. Any field may be missing or null.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::records::Catalog;
+use crate::{Health, Instance, Weights};
+
+type Tags = Option<Vec<Option<String>>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ServiceNode {
+    node: Option<Node>,
+    service: Option<Service>,
+    checks: Option<Vec<Option<Check>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Node {
+    node: Option<String>,
+    address: Option<String>,
+    datacenter: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Service {
+    #[serde(rename = "ID")]
+    id: Option<String>,
+    service: Option<String>,
+    address: Option<String>,
+    port: Option<i64>,
+    tags: Tags,
+    meta: Option<BTreeMap<String, Option<String>>>,
+    weights: Option<ServiceWeights>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ServiceWeights {
+    passing: Option<i64>,
+    warning: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Check {
+    #[serde(rename = "CheckID")]
+    id: Option<String>,
+    status: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Services(Option<BTreeMap<String, Tags>>);
+
+impl ServiceNode {
+    /// The instance, or why it cannot be one.
+    pub(crate) fn into_instance(self) -> Result<Instance, String> {
+        let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let node = self.node.unwrap_or_default();
+        let name = node.node.unwrap_or_default();
+        let service = self
+            .service
+            .ok_or_else(|| format!("node {name:?} lists no service"))?;
+        let id = filled(service.id).or(service.service).unwrap_or_default();
+        let port = service.port.unwrap_or(0);
+        let port =
+            u16::try_from(port).map_err(|_| format!("{id:?} on node {name:?} has port {port}"))?;
+        let checks = self.checks.iter().flatten().flatten();
+        let meta = service.meta.into_iter().flatten();
+        Ok(Instance {
+            datacenter: node.datacenter.unwrap_or_default(),
+            node: name,
+            id,
+            address: filled(service.address).or(node.address).unwrap_or_default(),
+            port,
+            tags: tags(service.tags),
+            meta: meta
+                .map(|(key, value)| (key, value.unwrap_or_default()))
+                .collect(),
+            weights: service.weights.map(Weights::from).unwrap_or_default(),
+            health: checks.map(Check::health).max().unwrap_or(Health::Passing),
+        })
+    }
+}
+
+impl From<ServiceWeights> for Weights {
+    fn from(weights: ServiceWeights) -> Self {
+        let read =
+            |weight: Option<i64>| weight.map_or(1, |n| u32::try_from(n.max(0)).unwrap_or(u32::MAX));
+        Self {
+            passing: read(weights.passing).max(1),
+            warning: read(weights.warning),
+        }
+    }
+}
+
+impl Check {
+    fn health(&self) -> Health {
+        // Maintenance mode is a critical check with a reserved ID.
+        let id = self.id.as_deref().unwrap_or_default();
+        if id == "_node_maintenance" || id.starts_with("_service_maintenance:") {
+            return Health::Maintenance;
+        }
+        match self.status.as_deref() {
+            Some("passing") => Health::Passing,
+            Some("warning") => Health::Warning,
+            Some("maintenance") => Health::Maintenance,
+            _ => Health::Critical,
+        }
+    }
+}
+
+impl Services {
+    /// Sorts the tags: Consul shuffles them, which would look like a change.
+    pub(crate) fn into_catalog(self) -> Catalog {
+        let sorted = |(name, list)| {
+            let mut list = tags(list);
+            list.sort_unstable();
+            list.dedup();
+            (name, list)
+        };
+        self.0.into_iter().flatten().map(sorted).collect()
+    }
+}
+
+/// The usable instances in a fixed order. An odd one is logged and harms only itself.
+pub(crate) fn instances(
+    decoded: impl Iterator<Item = Result<ServiceNode, String>>,
+) -> Vec<Instance> {
+    let mut instances = Vec::with_capacity(decoded.size_hint().0);
+    let (mut count, mut first) = (0, None);
+    for entry in decoded {
+        match entry.and_then(ServiceNode::into_instance) {
+            Ok(instance) => instances.push(instance),
+            Err(problem) => {
+                count += 1;
+                first.get_or_insert(problem);
+            }
+        }
+    }
+    if let Some(first) = first {
+        tracing::warn!(count, %first, "ignoring unusable instances; correct their registrations");
+    }
+    instances.sort_by(|a, b| (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id)));
+    instances
+}
+
+fn tags(tags: Tags) -> Vec<String> {
+    tags.into_iter().flatten().flatten().collect()
+}
