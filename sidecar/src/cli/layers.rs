@@ -1,0 +1,537 @@
+//! A setting is a flag, a `SERIN_*` variable or a key of the `--config` file, in that order.
+//!
+//! Variables and keys are turned into flags, so that clap applies one set of rules to all three.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error as _;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::{env, fs};
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
+use toml::Value;
+
+/// The id of the global option that names the file.
+const CONFIG: &str = "config";
+
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+/// Parses this process's arguments, variables and configuration file.
+pub(super) fn parse<C: Parser>() -> Result<C, clap::Error> {
+    parse_from(env::args_os().collect(), &|name| env::var_os(name))
+}
+
+fn parse_from<C: Parser>(
+    mut args: Vec<OsString>,
+    environment: Environment<'_>,
+) -> Result<C, clap::Error> {
+    let mut command = name_variables_in_help(C::command());
+    // A required option may come from a lower layer, so this first look forgives errors.
+    // It still ends at `--help`, which a broken file must not prevent.
+    let lenient = command.clone().ignore_errors(true);
+    let given = lenient.clone().try_get_matches_from(&args)?;
+    let mut built = command.clone();
+    built.build();
+
+    let fail = |message| clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n"));
+    let path = given
+        .try_get_raw(CONFIG)
+        .ok()
+        .flatten()
+        .and_then(Iterator::last)
+        .map(OsStr::to_owned);
+    let path = path
+        .or_else(|| environment(&variable(CONFIG)))
+        .filter(|path| !path.is_empty());
+    let file = path
+        .map(|path| File::read(path.into(), &built))
+        .transpose()
+        .map_err(fail)?;
+    let layers = Layers { environment, file };
+
+    // Each subcommand's settings go right after its name, where no `--` can precede them.
+    let mut insertions = Vec::new();
+    let (mut level, mut matches) = (&built, &given);
+    for start in level_starts(&lenient, &args, depth(&given)) {
+        // Settings would make a bare command look used, and clap would withhold its help.
+        if level.is_subcommand_required_set() && matches.subcommand().is_none() {
+            break;
+        }
+        insertions.push((start, layers.flags(level, matches).map_err(fail)?));
+        let Some((name, inner)) = matches.subcommand() else {
+            break;
+        };
+        let Some(subcommand) = level.find_subcommand(name) else {
+            break;
+        };
+        (level, matches) = (subcommand, inner);
+    }
+    for (start, flags) in insertions.into_iter().rev() {
+        args.splice(start..start, flags);
+    }
+    let mut matches = command.try_get_matches_from_mut(args)?;
+    C::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut command))
+}
+
+fn depth(matches: &ArgMatches) -> usize {
+    matches
+        .subcommand()
+        .map_or(0, |(_, inner)| 1 + depth(inner))
+}
+
+/// Where the arguments of the program and of each subcommand begin.
+/// clap is asked, because a subcommand's name can also be some option's value.
+fn level_starts(lenient: &Command, args: &[OsString], deepest: usize) -> Vec<usize> {
+    let mut starts = vec![args.len().min(1)];
+    for end in 2..=args.len() {
+        if starts.len() > deepest {
+            break;
+        }
+        let matches = lenient.clone().try_get_matches_from(&args[..end]);
+        if matches.is_ok_and(|matches| depth(&matches) == starts.len()) {
+            starts.push(end);
+        }
+    }
+    starts
+}
+
+/// The option's long name, if it is a setting and not `--help` or the like.
+fn setting_name(arg: &Arg) -> Option<&str> {
+    use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
+    arg.get_long()
+        .filter(|_| matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count))
+}
+
+fn variable(name: &str) -> String {
+    format!("SERIN_{}", name.to_ascii_uppercase().replace('-', "_"))
+}
+
+fn name_variables_in_help(command: Command) -> Command {
+    command
+        .mut_subcommands(name_variables_in_help)
+        .mut_args(|mut arg| {
+            let Some(name) = setting_name(&arg).map(variable) else {
+                return arg;
+            };
+            if let Some(help) = arg.get_long_help().cloned() {
+                arg = arg.long_help(format!("{help}\n\n[env: {name}]"));
+            }
+            let help = format!(
+                "{} [env: {name}]",
+                arg.get_help().cloned().unwrap_or_default()
+            );
+            arg.help(help.trim_start().to_owned())
+        })
+}
+
+struct File {
+    path: PathBuf,
+    /// By option name: the key as it was written, and its value.
+    keys: BTreeMap<String, (String, Value)>,
+}
+
+impl File {
+    fn read(path: PathBuf, root: &Command) -> Result<Self, String> {
+        let shown = path.display();
+        let text =
+            fs::read_to_string(&path).map_err(|error| format!("cannot read {shown}: {error}"))?;
+        let text = text.trim_start_matches('\u{feff}');
+        // The parser's full message quotes the line, which may hold a secret.
+        let table: toml::Table = toml::from_str(text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|&byte| byte == b'\n').count();
+            format!("{shown}, line {line}: {}", error.message())
+        })?;
+
+        let known = known_keys(root);
+        let mut keys = BTreeMap::new();
+        for (key, value) in table {
+            let name = key.replace('_', "-");
+            if name == CONFIG {
+                return Err(format!("{shown}: key '{key}' cannot name another file"));
+            }
+            if !known.contains(name.as_str()) {
+                let nearest = known
+                    .iter()
+                    .min_by_key(|known| strsim::damerau_levenshtein(known, &name));
+                let hint = nearest.map(|nearest| format!("; the nearest known key is '{nearest}'"));
+                return Err(format!(
+                    "{shown}: unknown key '{key}'{}",
+                    hint.unwrap_or_default()
+                ));
+            }
+            if let Some((other, _)) = keys.insert(name, (key.clone(), value)) {
+                return Err(format!(
+                    "{shown}: '{other}' and '{key}' are the same key; keep one"
+                ));
+            }
+        }
+        Ok(Self { path, keys })
+    }
+}
+
+/// The settings of every subcommand, since one file serves them all.
+fn known_keys(command: &Command) -> BTreeSet<&str> {
+    let own = command
+        .get_arguments()
+        .filter_map(setting_name)
+        .filter(|name| *name != CONFIG);
+    own.chain(command.get_subcommands().flat_map(known_keys))
+        .collect()
+}
+
+struct Layers<'a> {
+    environment: Environment<'a>,
+    file: Option<File>,
+}
+
+/// What a variable or a key says of one option.
+struct Setting {
+    /// Names the variable, or the file and key, for messages.
+    origin: String,
+    /// None for a value that no option could take, such as a table.
+    values: Option<Vec<OsString>>,
+}
+
+impl Layers<'_> {
+    fn variable(&self, name: &str) -> Option<Setting> {
+        let origin = variable(name);
+        let value = (self.environment)(&origin).filter(|value| !value.is_empty())?;
+        Some(Setting {
+            origin,
+            values: Some(vec![value]),
+        })
+    }
+
+    fn key(&self, name: &str) -> Option<Setting> {
+        let file = self.file.as_ref()?;
+        let (key, value) = file.keys.get(name)?;
+        let values = match value {
+            Value::Array(items) => items.iter().map(scalar).collect(),
+            value => scalar(value).map(|text| vec![text]),
+        };
+        Some(Setting {
+            origin: format!("key '{key}' in {}", file.path.display()),
+            values,
+        })
+    }
+
+    /// The flags that stand for the variables and keys of one command's own options.
+    fn flags(&self, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>, String> {
+        let is_given = |arg: &&Arg| {
+            let id = arg.get_id().as_str();
+            given.try_contains_id(id).unwrap_or(false)
+                && given.value_source(id) == Some(ValueSource::CommandLine)
+        };
+        // A switch set to false is settled, but conflicts with nothing.
+        let mut active: Vec<&Arg> = command.get_arguments().filter(is_given).collect();
+        let mut settled = active.clone();
+        let mut flags = Vec::new();
+        for layer in [Self::variable, Self::key] {
+            let mut added: Vec<(&Arg, String)> = Vec::new();
+            for arg in command.get_arguments() {
+                let Some(name) = setting_name(arg) else {
+                    continue;
+                };
+                // The innermost subcommand has all the global options, and sets them once.
+                let deferred = arg.is_global_set() && given.subcommand().is_some();
+                let silenced = active.iter().any(|other| conflict(command, arg, other));
+                if deferred || silenced || settled.contains(&arg) {
+                    continue;
+                }
+                let Some(Setting { origin, values }) = layer(self, name) else {
+                    continue;
+                };
+                let own = values
+                    .ok_or_else(|| {
+                        "expected text, a number, a boolean or an array of those".to_owned()
+                    })
+                    .and_then(|values| to_flags(arg, name, &values))
+                    .map_err(|problem| format!("invalid value for {origin}: {problem}"))?;
+                settled.push(arg);
+                if own.is_empty() {
+                    continue;
+                }
+                if let Some((_, rival)) = added
+                    .iter()
+                    .find(|(other, _)| conflict(command, arg, other))
+                {
+                    return Err(format!("{origin} cannot be used with {rival}; keep one"));
+                }
+                flags.extend(own);
+                added.push((arg, origin));
+            }
+            active.extend(added.into_iter().map(|(arg, _)| arg));
+        }
+        Ok(flags)
+    }
+}
+
+fn scalar(value: &Value) -> Option<OsString> {
+    Some(match value {
+        Value::String(text) => text.into(),
+        Value::Integer(number) => number.to_string().into(),
+        Value::Float(number) => number.to_string().into(),
+        Value::Boolean(switch) => switch.to_string().into(),
+        Value::Datetime(time) => time.to_string().into(),
+        Value::Array(_) | Value::Table(_) => return None,
+    })
+}
+
+fn conflict(command: &Command, a: &Arg, b: &Arg) -> bool {
+    let declared = |a, b| command.get_arg_conflicts_with(a).contains(&b);
+    let grouped = command.get_groups().any(|group| {
+        let has = |arg: &Arg| group.get_args().any(|id| id == arg.get_id());
+        has(a) && has(b) && !group.clone().is_multiple()
+    });
+    grouped || declared(a, b) || declared(b, a)
+}
+
+fn to_flags(arg: &Arg, name: &str, values: &[OsString]) -> Result<Vec<OsString>, String> {
+    let switch = |times: usize| vec![OsString::from(format!("--{name}")); times];
+    match (arg.get_action(), values) {
+        (ArgAction::Append, _) | (ArgAction::Set, [_]) => values
+            .iter()
+            .map(|value| checked_flag(arg, name, value))
+            .collect(),
+        (ArgAction::Set, [_, ..]) if arg.get_value_delimiter().is_some() => {
+            let delimiter =
+                OsString::from(arg.get_value_delimiter().into_iter().collect::<String>());
+            Ok(vec![checked_flag(arg, name, &values.join(&delimiter))?])
+        }
+        (ArgAction::Count, [value]) => {
+            let times = value
+                .to_str()
+                .and_then(|text| text.trim().parse::<u8>().ok());
+            let times = times.or_else(|| boolean(value).map(u8::from));
+            Ok(switch(
+                times.ok_or("expected a number from 0 to 255")?.into(),
+            ))
+        }
+        (_, [value]) => Ok(switch(
+            boolean(value).ok_or("expected true or false")?.into(),
+        )),
+        _ => Err("expected one value, not an array".to_owned()),
+    }
+}
+
+fn boolean(value: &OsStr) -> Option<bool> {
+    match value.to_str()?.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Tries the value on its own, as clap would later blame a flag that nobody typed.
+fn checked_flag(arg: &Arg, name: &str, value: &OsStr) -> Result<OsString, String> {
+    let parser = arg.get_value_parser();
+    let mut flag = OsString::from(format!("--{name}="));
+    match boolean(value) {
+        Some(switch) if parser.type_id() == std::any::TypeId::of::<bool>() => {
+            flag.push(switch.to_string())
+        }
+        // An environment file with CRLF line ends leaves the CR in the value.
+        _ => flag.push(
+            value
+                .to_str()
+                .map_or(value, |text| text.trim_end_matches(['\r', '\n']).as_ref()),
+        ),
+    }
+    let alone = Arg::new("value")
+        .long(name.to_owned())
+        .value_parser(parser.clone())
+        .value_delimiter(arg.get_value_delimiter())
+        .ignore_case(arg.is_ignore_case_set());
+    let trial = Command::new("trial")
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .arg(alone);
+    let Err(error) = trial.try_get_matches_from([&flag]) else {
+        return Ok(flag);
+    };
+    let choices = arg.get_possible_values();
+    let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
+    Err(match error.source() {
+        Some(cause) => cause.to_string(),
+        None if choices.is_empty() => format!("--{name} does not take it"),
+        None => format!("expected one of {}", choices.join(", ")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Subcommand};
+
+    use super::*;
+
+    #[derive(Debug, Parser)]
+    struct Cli {
+        #[arg(long, global = true)]
+        config: Option<PathBuf>,
+        #[arg(long, global = true, default_value = "info")]
+        log: String,
+        #[command(subcommand)]
+        action: Action,
+    }
+
+    #[derive(Debug, Subcommand)]
+    enum Action {
+        Run(Run),
+        #[command(subcommand)]
+        Init(Init),
+    }
+
+    #[derive(Debug, Subcommand)]
+    enum Init {
+        Envoy {
+            #[arg(long)]
+            listen: u16,
+            name: Option<String>,
+        },
+    }
+
+    #[derive(Debug, Args)]
+    struct Run {
+        #[arg(long, group = "source")]
+        consul_addr: Option<String>,
+        #[arg(long, group = "source")]
+        file: Option<String>,
+        #[arg(long, default_value_t = 1)]
+        max_size: u16,
+        #[arg(long, value_delimiter = ',')]
+        apps: Vec<String>,
+        #[arg(long, conflicts_with = "quiet")]
+        json: bool,
+        #[arg(long)]
+        quiet: bool,
+    }
+
+    fn cli(line: &str, variables: &[(&str, &str)], toml: &str) -> Result<Cli, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("serin.toml");
+        fs::write(&path, toml).unwrap();
+        let line = format!("serin {line}").replace("FILE", path.to_str().unwrap());
+        let environment = |name: &str| match variables.iter().find(|(key, _)| *key == name) {
+            Some((_, value)) => Some(value.into()),
+            None => (name == "SERIN_CONFIG").then(|| path.clone().into()),
+        };
+        parse_from(
+            line.split_whitespace().map(Into::into).collect(),
+            &environment,
+        )
+        .map_err(|error| error.to_string())
+    }
+
+    fn run(line: &str, variables: &[(&str, &str)], toml: &str) -> Run {
+        match cli(line, variables, toml).unwrap().action {
+            Action::Run(run) => run,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_flag_beats_a_variable_beats_a_key() {
+        let (variable, key) = ([("SERIN_MAX_SIZE", "3")], "max_size = 2");
+        assert_eq!(run("run --max-size 4", &variable, key).max_size, 4);
+        assert_eq!(run("run", &variable, key).max_size, 3);
+        assert_eq!(run("run", &[("SERIN_MAX_SIZE", "")], key).max_size, 2);
+        assert_eq!(run("run", &[], "").max_size, 1);
+        assert!(!run("run", &[("SERIN_JSON", "False")], "json = true").json);
+    }
+
+    #[test]
+    fn files_are_read_generously() {
+        let toml =
+            "\u{feff}max-size = '7'\r\njson = 'TRUE'\r\napps = ['-a', 2]\r\nlisten = 'ignored'\r\n";
+        let run = run("run --config FILE", &[("SERIN_CONFIG", "")], toml);
+        assert_eq!((run.max_size, run.json), (7, true));
+        assert_eq!(run.apps, ["-a", "2"]);
+    }
+
+    #[test]
+    fn nested_subcommands_get_required_and_global_settings() {
+        let parsed = cli(
+            "--log init init envoy -- x",
+            &[("SERIN_LOG", "no")],
+            "listen = 80",
+        )
+        .unwrap();
+        assert_eq!(parsed.log, "init");
+        assert!(matches!(
+            parsed.action,
+            Action::Init(Init::Envoy {
+                listen: 80,
+                name: Some(_)
+            })
+        ));
+        let parsed = cli(
+            "init envoy --config FILE",
+            &[("SERIN_CONFIG", "")],
+            "listen = 1\nlog = 'x'",
+        );
+        assert_eq!(parsed.unwrap().log, "x");
+    }
+
+    #[test]
+    fn a_higher_layer_silences_a_conflicting_option() {
+        let variable = [("SERIN_CONSUL_ADDR", "a")];
+        assert_eq!(run("run --file f", &variable, "").consul_addr, None);
+        assert_eq!(run("run", &variable, "file = 'f'").file, None);
+        assert!(!run("run --quiet", &[], "json = true").json);
+        assert!(run("run", &[("SERIN_QUIET", "0")], "json = true").json);
+    }
+
+    #[test]
+    fn errors_name_their_origin() {
+        for (toml, expected) in [
+            (
+                "max_sise = 1",
+                "unknown key 'max_sise'; the nearest known key is 'max-size'",
+            ),
+            ("max_size = 'ten'", "invalid value for key 'max_size'"),
+            ("max_size = [1, 2]", "expected one value"),
+            ("max_size = 1\nmax-size = 1", "the same key"),
+            ("file = 'f'\nconsul-addr = 'a'", "cannot be used with"),
+            ("\njson = = 1", "line 2"),
+        ] {
+            let error = cli("run", &[], toml).unwrap_err();
+            assert!(
+                error.contains("serin.toml") && error.contains(expected),
+                "{error}"
+            );
+        }
+        assert!(
+            cli("run", &[("SERIN_JSON", "perhaps")], "")
+                .unwrap_err()
+                .contains("SERIN_JSON")
+        );
+        assert!(
+            cli("run --nope", &[], "json = true")
+                .unwrap_err()
+                .contains("--nope")
+        );
+        assert!(
+            cli("run --max-size x", &[], "max-size = 1")
+                .unwrap_err()
+                .contains("'x'")
+        );
+    }
+
+    #[test]
+    fn help_names_variables_without_values_despite_a_broken_file() {
+        let help = cli("run --help", &[("SERIN_FILE", "hunter2")], "=").unwrap_err();
+        assert!(
+            help.contains("SERIN_FILE") && !help.contains("hunter2"),
+            "{help}"
+        );
+    }
+
+    #[test]
+    fn a_bare_command_still_shows_the_help() {
+        let help = cli("", &[("SERIN_LOG", "debug")], "").unwrap_err();
+        assert!(help.contains("Commands:"), "{help}");
+    }
+}
