@@ -1,1 +1,14 @@
-//! Developer commands.
+//! Developer commands, and what the end-to-end tests share with them.
+
+pub mod command;
+pub mod filter;
+pub mod programs;
+pub mod wasm;
+
+use std::path::Path;
+
+/// The root of the workspace.
+pub fn root() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().unwrap_or(package)
+}
