@@ -1,1 +1,71 @@
-//! End-to-end tests against real programs.
+//! A harness that runs serin with real Consul and real proxies, and sees only what a user sees.
+//!
+//! A test makes a [`World`], fills a [`Consul`] and starts a [`Stack`]. Every call blocks, every
+//! failure panics, and all that was started stops when it is dropped.
+
+// A panic is how a harness reports.
+#![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
+
+mod backend;
+mod client;
+mod consul;
+mod dns;
+mod load;
+mod nginx_map;
+mod ports;
+mod process;
+mod proxy;
+mod sidecar;
+mod stack;
+mod streams;
+mod tls;
+mod wait;
+mod world;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+pub use backend::Backend;
+pub use client::{Client, RawRequest, Reply, Request};
+pub use consul::{Consul, Instance};
+pub use load::Load;
+pub use nginx_map::NginxMap;
+pub use process::Process;
+pub use proxy::{Proxy, RunningProxy};
+pub use sidecar::{Plan, Routes, Sidecar};
+pub use stack::Stack;
+pub use streams::{GrpcStream, WebSocket};
+pub use tls::Certificates;
+pub use wait::{wait_for, wait_until};
+pub use world::World;
+
+/// Runs the backends and the clients' connections.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap()
+});
+
+/// A [`World`]. Only an integration test's own code is told where the binary is, hence a macro.
+#[macro_export]
+macro_rules! world {
+    () => {
+        $crate::World::new(env!("CARGO_BIN_EXE_serin-under-test"))
+    };
+}
+
+/// Turns each `fn(Proxy)` into one test for each kind of proxy.
+#[macro_export]
+macro_rules! on_every_proxy {
+    ($($scenario:ident),+ $(,)?) => {$(
+        mod $scenario {
+            #[test]
+            fn envoy() {
+                super::$scenario($crate::Proxy::Envoy);
+            }
+        }
+    )+};
+}

@@ -1,0 +1,147 @@
+//! An upstream server that says who it is and what it was sent, over HTTP/1.1 or h2c.
+//!
+//! | Request | Response |
+//! |---|---|
+//! | Any | Its name in `x-backend` |
+//! | WebSocket | Echoes each message |
+//! | gRPC | Echoes each frame, then sends `grpc-status: 0` |
+//! | Other | The body, each header as `seen-NAME`, and `seen-path`. `x-status` sets the status |
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Channel, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue, SEC_WEBSOCKET_KEY};
+use hyper::service::service_fn;
+use hyper::{HeaderMap, Request, Response, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_tungstenite::WebSocketStream;
+use tungstenite::handshake::derive_accept_key;
+use tungstenite::protocol::Role;
+
+use crate::RUNTIME;
+
+type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
+
+/// Stops when dropped.
+pub struct Backend {
+    address: SocketAddr,
+    task: JoinHandle<()>,
+}
+
+impl Backend {
+    pub fn start(name: &str, address: SocketAddr) -> Self {
+        let listener = RUNTIME
+            .block_on(TcpListener::bind(address))
+            .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
+        Self {
+            address: listener.local_addr().unwrap(),
+            task: RUNTIME.spawn(serve(listener, name.parse().unwrap())),
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        self.task.abort();
+        // The port is closed only once the task has gone.
+        let _ = RUNTIME.block_on(&mut self.task);
+    }
+}
+
+async fn serve(listener: TcpListener, name: HeaderValue) {
+    let mut connections = JoinSet::new();
+    loop {
+        let (stream, _) = listener.accept().await.unwrap();
+        let _ = stream.set_nodelay(true);
+        let name = name.clone();
+        connections.spawn(async move {
+            let service = service_fn(move |request| answer(request, name.clone()));
+            let builder = auto::Builder::new(TokioExecutor::new());
+            let _ = builder
+                .serve_connection_with_upgrades(TokioIo::new(stream), service)
+                .await;
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn answer(request: Request<Incoming>, name: HeaderValue) -> Answer {
+    let headers = request.headers();
+    let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
+        echo_websocket(request)?
+    } else if headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind == "application/grpc")
+    {
+        echo_grpc(request)?
+    } else {
+        echo(request).await?
+    };
+    response.headers_mut().insert("x-backend", name);
+    Ok(response)
+}
+
+async fn echo(request: Request<Incoming>) -> Answer {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+    let mut response = Response::builder().header("seen-path", path);
+    if let Some(authority) = head.uri.authority() {
+        response = response.header("seen-host", authority.as_str());
+    }
+    for (name, value) in &head.headers {
+        response = response.header(format!("seen-{name}"), value);
+    }
+    if let Some(status) = head.headers.get("x-status") {
+        response = response.status(status.as_bytes());
+    }
+    Ok(response.body(Full::new(body.collect().await?.to_bytes()).boxed())?)
+}
+
+fn echo_websocket(request: Request<Incoming>) -> Answer {
+    let accept = derive_accept_key(request.headers()[SEC_WEBSOCKET_KEY].as_bytes());
+    tokio::spawn(async move {
+        let stream = TokioIo::new(hyper::upgrade::on(request).await?);
+        let mut socket = WebSocketStream::from_raw_socket(stream, Role::Server, None).await;
+        while let Some(message) = socket.next().await {
+            socket.send(message?).await?;
+        }
+        anyhow::Ok(())
+    });
+    Ok(Response::builder()
+        .status(101)
+        .header("connection", "upgrade")
+        .header("upgrade", "websocket")
+        .header("sec-websocket-accept", accept)
+        .body(BoxBody::default())?)
+}
+
+fn echo_grpc(request: Request<Incoming>) -> Answer {
+    anyhow::ensure!(request.version() == Version::HTTP_2, "gRPC needs HTTP/2");
+    let (mut sender, body) = Channel::new(1);
+    let mut incoming = request.into_body();
+    tokio::spawn(async move {
+        while let Some(frame) = incoming.frame().await {
+            if let Ok(data) = frame?.into_data() {
+                sender.send_data(data).await?;
+            }
+        }
+        let mut trailers = HeaderMap::new();
+        trailers.insert("grpc-status", HeaderValue::from(0));
+        anyhow::Ok(sender.send_trailers(trailers).await?)
+    });
+    Ok(Response::builder()
+        .header(CONTENT_TYPE, "application/grpc")
+        .body(body.boxed())?)
+}

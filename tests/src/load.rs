@@ -1,0 +1,103 @@
+//! Steady traffic in the background.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use crate::{Client, Request, wait_until};
+
+const CONNECTIONS: usize = 4;
+
+#[derive(Default)]
+struct State {
+    stopped: bool,
+    served: BTreeMap<String, usize>,
+    failures: Vec<String>,
+}
+
+/// GETs and POSTs from ever new users. Anything but a 200 with the echoed body is a failure.
+pub struct Load {
+    state: Arc<Mutex<State>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Load {
+    /// Returns once traffic flows.
+    pub fn start(address: SocketAddr, host: &'static str) -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        let threads = (0..CONNECTIONS)
+            .map(|first| {
+                let state = state.clone();
+                thread::spawn(move || drive(Client::new(address), host, first, &state))
+            })
+            .collect();
+        let load = Self { state, threads };
+        load.wait_for_more(CONNECTIONS);
+        load
+    }
+
+    /// Waits until `count` further requests have been served.
+    #[track_caller]
+    pub fn wait_for_more(&self, count: usize) {
+        let total = |served: BTreeMap<String, usize>| served.values().sum::<usize>();
+        let goal = total(self.served()) + count;
+        wait_until("more traffic", || total(self.served()) >= goal);
+    }
+
+    /// Stops, asserts that nothing failed, and returns the requests served by each backend.
+    #[track_caller]
+    pub fn finish(mut self) -> BTreeMap<String, usize> {
+        self.state.lock().unwrap().stopped = true;
+        for thread in self.threads.drain(..) {
+            thread.join().unwrap();
+        }
+        self.served()
+    }
+
+    #[track_caller]
+    fn served(&self) -> BTreeMap<String, usize> {
+        let (served, failures) = {
+            let state = self.state.lock().unwrap();
+            (state.served.clone(), state.failures.clone())
+        };
+        assert!(
+            failures.is_empty(),
+            "requests failed after {served:?}: {failures:#?}"
+        );
+        served
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.state.lock().unwrap().stopped = true;
+    }
+}
+
+fn drive(mut client: Client, host: &str, first: usize, state: &Mutex<State>) {
+    for (turn, user) in (first..).step_by(CONNECTIONS).enumerate() {
+        let (method, body) = match turn % 2 {
+            0 => ("GET", String::new()),
+            _ => ("POST", format!("from {user}")),
+        };
+        let reply = client.try_send(
+            Request::to(host)
+                .user(format!("user-{user}"))
+                .body(method, body.clone()),
+        );
+        let mut state = state.lock().unwrap();
+        match reply {
+            Ok(reply) if reply.status == 200 && reply.body == body => {
+                *state.served.entry(reply.backend().to_owned()).or_default() += 1;
+            }
+            failure => {
+                state.failures.push(format!("{method}: {failure:?}"));
+                state.stopped = true;
+            }
+        }
+        if state.stopped {
+            return;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A child process that does not outlive its test.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{env, thread};
+
+use crate::{World, wait_for};
+
+const LOG_LINES_SHOWN: usize = 60;
+
+/// A command that the developer's own Consul and serin settings do not reach.
+pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CONSUL_") || text.starts_with("SERIN_") {
+            command.env_remove(&name);
+        }
+    }
+    command.stdin(Stdio::null());
+    command
+}
+
+/// Killed when dropped; shows the end of its log if the test is failing.
+pub struct Process {
+    name: &'static str,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(world: &World, name: &'static str, command: &mut Command) -> Self {
+        let log = world.dir(name).join("log");
+        let file = File::create(&log).unwrap();
+        let child = command
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Self { name, child, log }
+    }
+
+    /// All that it has written to stdout and stderr.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for one line that holds all the `parts`, and returns it.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, parts: &[&str]) -> String {
+        let path = self.log.clone();
+        self.wait_for(&format!("log {parts:?}"), || {
+            let log = fs::read(&path)?;
+            let log = String::from_utf8_lossy(&log);
+            let line = log
+                .lines()
+                .find(|line| parts.iter().all(|part| line.contains(part)));
+            line.map(str::to_owned)
+                .ok_or_else(|| anyhow::anyhow!("no such line"))
+        })
+    }
+
+    /// Like [`wait_for`], but fails at once if the process exits.
+    #[track_caller]
+    pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+        wait_for(&format!("{} to {what}", self.name), || {
+            if let Some(status) = self.child.try_wait()? {
+                panic!("{} exited ({status}) before it could {what}", self.name);
+            }
+            attempt()
+        })
+    }
+
+    /// Sends SIGKILL and waits until the process is gone.
+    pub fn kill(&mut self) {
+        // These fail only if it is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// The TCP addresses that it listens on.
+    pub fn listening(&self) -> BTreeSet<SocketAddr> {
+        const LISTEN: &str = "0A";
+        let proc = PathBuf::from(format!("/proc/{}", self.child.id()));
+        let open: BTreeSet<_> = fs::read_dir(proc.join("fd"))
+            .unwrap()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+            .collect();
+        let tables = ["net/tcp", "net/tcp6"]
+            .map(|table| fs::read_to_string(proc.join(table)).unwrap_or_default());
+        tables
+            .iter()
+            .flat_map(|table| table.lines().skip(1))
+            .map(|line| line.split_whitespace().collect::<Vec<_>>())
+            .filter(|row| {
+                row[3] == LISTEN && open.contains(&PathBuf::from(format!("socket:[{}]", row[9])))
+            })
+            .map(|row| parse_proc_address(row[1]))
+            .collect()
+    }
+}
+
+/// The kernel prints an address as 32-bit words in host order.
+fn parse_proc_address(text: &str) -> SocketAddr {
+    let (ip, port) = text.split_once(':').unwrap();
+    let port = u16::from_str_radix(port, 16).unwrap();
+    let bytes: Vec<u8> = (0..ip.len())
+        .step_by(8)
+        .flat_map(|at| {
+            u32::from_str_radix(&ip[at..at + 8], 16)
+                .unwrap()
+                .to_ne_bytes()
+        })
+        .collect();
+    match <[u8; 4]>::try_from(bytes) {
+        Ok(v4) => (Ipv4Addr::from(v4), port).into(),
+        Err(v6) => (Ipv6Addr::from(<[u8; 16]>::try_from(v6).unwrap()), port).into(),
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("---- end of the log of {} ----", self.name);
+            for line in &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
+                eprintln!("{line:.400}");
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `serin run` and `serin plan`.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::{Client, Consul, Process, Reply, Request, World, wait_for};
+
+pub struct Sidecar {
+    pub feed: String,
+    pub data_dir: PathBuf,
+    pub process: Process,
+    admin: SocketAddr,
+    command: Command,
+}
+
+impl Sidecar {
+    /// Follows `consul` over HTTP, and returns once ready.
+    pub fn start(world: &World, consul: &Consul, args: &[&str]) -> Self {
+        let mut sidecar = Self::spawn(world, &world.address().to_string(), |command| {
+            command.args(["--consul-addr", &consul.url()]).args(args);
+        });
+        sidecar.wait_until_ready();
+        sidecar
+    }
+
+    /// Returns once the admin server answers. `configure` must name the source.
+    pub fn spawn(world: &World, feed: &str, configure: impl FnOnce(&mut Command)) -> Self {
+        let admin = world.address();
+        let data_dir = world.dir("sidecar").join("data");
+        let mut command = world.serin();
+        command
+            .args(["run", "--feed", feed, "--admin", &admin.to_string()])
+            .args(["--dns-server", &world.dns.address.to_string()])
+            .arg("--data-dir")
+            .arg(&data_dir);
+        configure(&mut command);
+        let process = Process::spawn(world, "serin", &mut command);
+        let mut sidecar = Self {
+            feed: feed.to_owned(),
+            data_dir,
+            process,
+            admin,
+            command,
+        };
+        sidecar.wait_for_200("/healthz");
+        sidecar
+    }
+
+    /// Kills it if it runs, and starts it with the same addresses and data folder.
+    pub fn restart(&mut self, world: &World) {
+        self.process.kill();
+        self.process = Process::spawn(world, "serin", &mut self.command);
+        self.wait_until_ready();
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        self.wait_for_200("/readyz");
+    }
+
+    fn wait_for_200(&mut self, path: &str) {
+        let admin = self.admin;
+        self.process.wait_for(&format!("answer {path}"), || {
+            let reply = get(admin, path)?;
+            ensure!(reply.status == 200, "{reply:?}");
+            Ok(())
+        });
+    }
+
+    /// Asks the admin server.
+    pub fn get(&self, path: &str) -> Reply {
+        get(self.admin, path).unwrap()
+    }
+
+    pub fn routes(&self) -> Routes {
+        Routes(self.get("/v1/routes").json().unwrap())
+    }
+
+    pub fn status(&self) -> Value {
+        self.get("/v1/status").json().unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_routes(&self, condition: impl Fn(&Routes) -> bool) {
+        wait_for("a change in /v1/routes", || {
+            let routes = self.routes();
+            ensure!(condition(&routes), "{routes:?}");
+            Ok(())
+        });
+    }
+
+    /// Waits until `count` filters have applied the latest map.
+    #[track_caller]
+    pub fn wait_for_filters(&self, count: usize) {
+        wait_for(&format!("{count} filters to be current"), || {
+            let status = self.status();
+            let current = items(&status["proxies"])
+                .iter()
+                .filter(|filter| filter["current"] == true);
+            ensure!(current.count() >= count, "{status}");
+            Ok(())
+        });
+    }
+
+    /// The requests and errors that all filters together have reported for a version.
+    pub fn counts(&self, app: &str, version: &str) -> [u64; 2] {
+        let status = self.status();
+        ["requests", "errors"].map(|name| {
+            let filters = items(&status["proxies"]).iter();
+            filters
+                .filter_map(|filter| filter["counts"][app][version][name].as_u64())
+                .sum()
+        })
+    }
+}
+
+fn get(admin: SocketAddr, path: &str) -> Result<Reply> {
+    Client::new(admin).try_send(Request::to(&admin.to_string()).path(path))
+}
+
+fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The outcome of `serin plan --json`.
+pub struct Plan {
+    pub exit_code: Option<i32>,
+    pub routes: Routes,
+}
+
+impl Plan {
+    pub fn of(world: &World, consul: &Consul) -> Self {
+        let output = world
+            .serin()
+            .args(["plan", "--json", "--consul-addr", &consul.url()])
+            .args(["--dns-server", &world.dns.address.to_string()])
+            .output()
+            .unwrap();
+        let routes = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|error| panic!("plan printed no JSON ({error}): {output:?}"));
+        Self {
+            exit_code: output.status.code(),
+            routes: Routes(routes),
+        }
+    }
+}
+
+/// The document of `/v1/routes` and `plan --json`.
+#[derive(PartialEq)]
+pub struct Routes(pub Value);
+
+impl Routes {
+    pub fn apps(&self) -> Vec<&str> {
+        self.0["apps"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(String::as_str)
+            .collect()
+    }
+
+    pub fn weight(&self, app: &str, version: &str) -> Option<f64> {
+        self.0["apps"][app]["versions"][version]["weight"].as_f64()
+    }
+
+    pub fn is_up(&self, app: &str, version: &str) -> bool {
+        self.0["apps"][app]["versions"][version]["up"] == true
+    }
+
+    pub fn instances(&self, app: &str, version: &str) -> &[Value] {
+        items(&self.0["apps"][app]["versions"][version]["instances"])
+    }
+
+    /// Whether a key that ends in `key` is rejected, with a cause.
+    pub fn rejects(&self, app: &str, key: &str) -> bool {
+        self.lists(app, "rejected", key)
+    }
+
+    pub fn warns_of(&self, app: &str, key: &str) -> bool {
+        self.lists(app, "warnings", key)
+    }
+
+    fn lists(&self, app: &str, list: &str, key: &str) -> bool {
+        items(&self.0["apps"][app][list]).iter().any(|item| {
+            item["key"]
+                .as_str()
+                .is_some_and(|listed| listed.ends_with(key))
+                && item["cause"]
+                    .as_str()
+                    .is_some_and(|cause| !cause.is_empty())
+        })
+    }
+}
+
+/// Cut short, as it may list thousands of instances.
+impl fmt::Debug for Routes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.4000}", self.0.to_string())
+    }
+}

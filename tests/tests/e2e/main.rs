@@ -1,0 +1,15 @@
+//! End-to-end tests. They share one binary, since linking is slow.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod bad_values;
+mod changes;
+mod commands;
+mod consul_access;
+mod feed;
+mod groups;
+mod harness;
+mod hosts;
+mod instances;
+mod requests;
+mod weights;
