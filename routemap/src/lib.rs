@@ -1,1 +1,26 @@
 //! serin's route map, its feed encoding and the routing decision.
+//!
+//! The sidecar describes each app as an [`App`] and sends the [differences](feed::AppChange).
+//! A filter applies them to a [`Router`], which decides requests. Nothing here does I/O or reads
+//! a clock, so the same code runs natively and in wasm.
+
+mod app;
+mod decide;
+pub mod feed;
+mod folded;
+mod groups;
+mod hash;
+mod mounts;
+mod path;
+mod pool;
+mod request;
+mod router;
+
+pub use app::{App, Endpoint, Groups, KeyKind, KeySource, Settings, Share, Version};
+pub use decide::{Decision, Refusal, Rule};
+pub use groups::{PatternError, check_patterns};
+pub use hash::USER_BUCKETS;
+pub use path::normalise_path;
+pub use pool::MAX_TRIES;
+pub use request::{Request, find_cookie};
+pub use router::{ApplyError, Router};

@@ -1,0 +1,97 @@
+//! Matching a grouping key against one version's groups.
+
+use std::sync::{Mutex, PoisonError};
+
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::syntax;
+use regex_automata::{Input, MatchKind};
+
+use crate::Groups;
+use crate::folded::FoldedMap;
+
+/// The most memory that one version's compiled patterns may take.
+const PATTERN_BYTES: usize = 1 << 20;
+
+/// The memory for states that the automaton has met; when it is full it starts afresh.
+const CACHE_BYTES: usize = 1 << 20;
+
+/// Why patterns cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PatternError(String);
+
+/// Checks that a filter can match these patterns as one version's groups.
+pub fn check_patterns(patterns: &[String]) -> Result<(), PatternError> {
+    compile(patterns).map(drop)
+}
+
+#[derive(Default)]
+pub(crate) struct Matcher {
+    pub(crate) groups: Groups,
+    exact: FoldedMap<()>,
+    automaton: Option<Box<(DFA, Mutex<Cache>)>>,
+}
+
+impl Matcher {
+    pub(crate) fn new(groups: Groups) -> Result<Self, PatternError> {
+        let mut matcher = Self::default();
+        for key in &groups.exact {
+            matcher.exact.get_or_insert(key.as_bytes(), ());
+        }
+        if !groups.patterns.is_empty() {
+            let dfa = compile(&groups.patterns)?;
+            let cache = Mutex::new(dfa.create_cache());
+            matcher.automaton = Some(Box::new((dfa, cache)));
+        }
+        matcher.groups = groups;
+        Ok(matcher)
+    }
+
+    pub(crate) fn has_exact(&self, key: &[u8]) -> bool {
+        self.exact.get(key).is_some()
+    }
+
+    pub(crate) fn has_pattern_for(&self, key: &[u8]) -> bool {
+        let Some((dfa, cache)) = self.automaton.as_deref() else {
+            return false;
+        };
+        let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+        // As configured, the automaton never gives up, so there is no error to tell of.
+        matches!(
+            dfa.try_search_fwd(&mut cache, &Input::new(key).earliest(true)),
+            Ok(Some(_))
+        )
+    }
+}
+
+/// One lazy automaton for all the patterns: a key is read once, however many there are.
+fn compile(patterns: &[String]) -> Result<DFA, PatternError> {
+    let nfa = thompson::Config::new()
+        .utf8(false)
+        .which_captures(WhichCaptures::None)
+        .nfa_size_limit(Some(PATTERN_BYTES));
+    let search = DFA::config()
+        .match_kind(MatchKind::All)
+        .cache_capacity(CACHE_BYTES)
+        .skip_cache_capacity_check(true);
+    DFA::builder()
+        .syntax(syntax::Config::new().unicode(false).utf8(false))
+        .thompson(nfa)
+        .configure(search)
+        .build_many(patterns)
+        .map_err(|error| PatternError(innermost_cause(&error)))
+}
+
+/// A syntax error draws the pattern over several lines; its last line is the cause.
+fn innermost_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    let text = error.to_string();
+    text.lines()
+        .last()
+        .unwrap_or_default()
+        .trim_start_matches("error: ")
+        .to_owned()
+}

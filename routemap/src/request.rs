@@ -1,0 +1,96 @@
+//! What the decision reads of a request.
+
+use std::borrow::Cow;
+
+use crate::path::split_target;
+use crate::{KeyKind, KeySource};
+
+/// A request, read on demand, because each read costs a filter a call to its host.
+pub trait Request {
+    /// The first header of this lower-case name; `:authority` and `:path` are among them.
+    fn header(&self, name: &str) -> Option<Cow<'_, [u8]>>;
+
+    /// The first cookie of this name across all `Cookie` headers. See [`find_cookie`].
+    fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>>;
+
+    /// The client's IP address, as text.
+    fn client_ip(&self) -> Option<Cow<'_, [u8]>>;
+}
+
+impl KeySource {
+    /// The request's grouping key, which is empty where the request has none.
+    pub fn read<'r>(&self, request: &'r impl Request) -> Cow<'r, [u8]> {
+        let key = match self.kind() {
+            KeyKind::Header => request.header(&self.name),
+            KeyKind::Cookie => request.cookie(&self.name),
+            KeyKind::ClientIp => request.client_ip(),
+            KeyKind::Query => request.header(":path").and_then(|target| match target {
+                Cow::Borrowed(target) => find_parameter(target, &self.name).map(Cow::from),
+                Cow::Owned(target) => {
+                    find_parameter(&target, &self.name).map(|v| v.to_vec().into())
+                }
+            }),
+        };
+        key.unwrap_or_default()
+    }
+}
+
+/// Finds a cookie in one `Cookie` header as nginx does: its name ignores case and may follow
+/// `;` or `,`, and its value runs to the next `;`, undecoded.
+pub fn find_cookie<'h>(header: &'h [u8], name: &str) -> Option<&'h [u8]> {
+    let mut rest = header;
+    loop {
+        let value = strip_name(rest.trim_ascii_start(), name)
+            .and_then(|after| after.trim_ascii_start().strip_prefix(b"="));
+        if let Some(value) = value {
+            return value.trim_ascii_start().split(|&byte| byte == b';').next();
+        }
+        rest = &rest[rest.iter().position(|byte| matches!(byte, b';' | b','))? + 1..];
+    }
+}
+
+/// As nginx's `$arg_name`: the name ignores case and the value is not decoded.
+fn find_parameter<'t>(target: &'t [u8], name: &str) -> Option<&'t [u8]> {
+    let query = split_target(target).1.strip_prefix(b"?")?;
+    query
+        .split(|&byte| byte == b'&')
+        .find_map(|pair| strip_name(pair, name)?.strip_prefix(b"="))
+}
+
+fn strip_name<'t>(text: &'t [u8], name: &str) -> Option<&'t [u8]> {
+    let (start, rest) = text.split_at_checked(name.len())?;
+    start.eq_ignore_ascii_case(name.as_bytes()).then_some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cookies_are_read_as_nginx_reads_them() {
+        for (header, value) in [
+            ("pid=1", Some("1")),
+            ("a=b; PID=1; pid=2", Some("1")),
+            ("a=b,pid=1,c=d", Some("1,c=d")),
+            ("pid = %41\"x\" ;", Some("%41\"x\" ")),
+            ("pid=; pid=2", Some("")),
+            ("xpid=1; pidx=2; a=pid=3; pid", None),
+            ("", None),
+        ] {
+            assert_eq!(
+                find_cookie(header.as_bytes(), "pid"),
+                value.map(str::as_bytes),
+                "{header}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_parameter_needs_its_whole_name() {
+        assert_eq!(
+            find_parameter(b"/u=0?xu=1&u&U=%32&u=3", "u"),
+            Some(&b"%32"[..])
+        );
+        assert_eq!(find_parameter(b"/u=0", "u"), None);
+    }
+}

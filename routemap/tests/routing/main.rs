@@ -1,0 +1,7 @@
+//! The router, through its public interface.
+#![allow(clippy::unwrap_used)]
+
+mod feed;
+mod fixture;
+mod placement;
+mod rules;
