@@ -1,1 +1,33 @@
-//! serin's proxy-wasm filter.
+//! serin's proxy-wasm filter: glue between the ABI and [`serin_routemap`].
+//!
+//! Each instance polls the sidecar for itself, so that a request reads only memory of its own.
+//! Time is counted in ticks, which a change of the wall clock cannot disturb.
+
+mod config;
+mod envoy;
+mod exchange;
+mod failing;
+mod host;
+mod poller;
+mod root;
+mod saved;
+mod tally;
+mod waiting;
+mod worker;
+
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// A number of [`TICK`]s since the instance started.
+type Ticks = u64;
+
+mod entry {
+    #![allow(missing_docs, unreachable_pub, reason = "the SDK's macro writes the export")]
+
+    proxy_wasm::main! {{
+        // This also has a panic logged before it traps.
+        proxy_wasm::set_log_level(proxy_wasm::types::LogLevel::Info);
+        proxy_wasm::set_root_context(|id| Box::new(crate::root::Root::new(id)));
+    }}
+}

@@ -1,0 +1,116 @@
+//! The plugin configuration: `key=value` words, between spaces, commas or lines.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Steer {
+    /// By Envoy's filter state.
+    Envoy,
+    /// As Envoy's upstream filter, which carries out what [`Steer::Envoy`] planned.
+    EnvoyAttempt,
+    /// By named properties that the host reads.
+    Properties,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Config {
+    pub(crate) steer: Steer,
+    /// The host's name for the sidecar's feed.
+    pub(crate) feed: String,
+    /// The start of each worker's id.
+    pub(crate) name: String,
+    /// The app of every request, in place of its host and path.
+    pub(crate) app: Option<String>,
+    /// Whether an Envoy route's metadata may name the app. It costs each request a host call.
+    pub(crate) route_apps: bool,
+    /// Whether Envoy is told the app and version, for its access log.
+    pub(crate) annotate: bool,
+    /// Perhaps from a later release, so they are only warned of.
+    pub(crate) unknown_keys: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error("{0:?} is not of the form key=value")]
+    Word(String),
+    #[error("steer must be given, as steer=envoy, steer=envoy-attempt or steer=properties")]
+    Steer,
+    #[error("{0} must be true or false")]
+    Boolean(String),
+}
+
+impl Config {
+    pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
+        let mut steer = None;
+        let mut config = Self {
+            steer: Steer::Envoy,
+            feed: "serin_feed".into(),
+            name: "proxy".into(),
+            app: None,
+            route_apps: false,
+            annotate: false,
+            unknown_keys: Vec::new(),
+        };
+        let words = text.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}');
+        for word in words.filter(|word| !word.is_empty()) {
+            let (key, value) = word
+                .split_once('=')
+                .ok_or_else(|| ConfigError::Word(word.into()))?;
+            let keyword = value.to_ascii_lowercase();
+            let boolean = || {
+                keyword
+                    .parse()
+                    .map_err(|_| ConfigError::Boolean(key.into()))
+            };
+            match key.to_ascii_lowercase().as_str() {
+                "steer" => steer = Some(keyword),
+                "feed" => config.feed = value.into(),
+                "name" => config.name = value.into(),
+                "app" => config.app = Some(value.into()),
+                "route_apps" => config.route_apps = boolean()?,
+                "annotate" => config.annotate = boolean()?,
+                _ => config.unknown_keys.push(key.into()),
+            }
+        }
+        config.steer = match steer.as_deref() {
+            Some("envoy") => Steer::Envoy,
+            Some("envoy-attempt") => Steer::EnvoyAttempt,
+            Some("properties") => Steer::Properties,
+            _ => return Err(ConfigError::Steer),
+        };
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn untidy_text_reads_as_tidy_text() {
+        let tidy = Config::parse("steer=properties app=Web route_apps=true").unwrap();
+        assert_eq!(
+            (tidy.steer, tidy.app.as_deref()),
+            (Steer::Properties, Some("Web"))
+        );
+        assert_eq!(
+            Config::parse("\u{feff}Steer=Properties,\r\n app=Web\tROUTE_APPS=TRUE\n"),
+            Ok(tidy)
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_an_unknown_key_is_not_one() {
+        assert_eq!(Config::parse(""), Err(ConfigError::Steer));
+        assert_eq!(
+            Config::parse("envoy"),
+            Err(ConfigError::Word("envoy".into()))
+        );
+        assert_eq!(
+            Config::parse("annotate=1"),
+            Err(ConfigError::Boolean("annotate".into()))
+        );
+        assert_eq!(
+            Config::parse("steer=envoy later=1").unwrap().unknown_keys,
+            ["later"]
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! One request and its response.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action, MapType};
+
+use crate::host;
+use crate::tally::Slot;
+use crate::worker::{Flight, Worker};
+
+/// Envoy's response flag for a failed connection, which the other hosts use too.
+const CONNECT_FAILURE: u64 = 32;
+
+enum Stage {
+    /// Not begun, or with nothing more to count.
+    Idle,
+    Waiting,
+    Sent(Flight),
+    /// Counted as a success, which its trailers may yet deny.
+    Answered(Slot),
+}
+
+pub(crate) struct Exchange {
+    id: u32,
+    worker: Rc<RefCell<Worker>>,
+    stage: Stage,
+}
+
+impl Exchange {
+    pub(crate) fn new(id: u32, worker: Rc<RefCell<Worker>>) -> Self {
+        Self {
+            id,
+            worker,
+            stage: Stage::Idle,
+        }
+    }
+
+    fn take_flight(&mut self) -> Option<Flight> {
+        match std::mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Sent(flight) => Some(flight),
+            Stage::Waiting => {
+                let mut worker = self.worker.borrow_mut();
+                worker.waiting.forget(self.id);
+                worker.resumed.remove(&self.id)
+            }
+            Stage::Idle | Stage::Answered(_) => None,
+        }
+    }
+
+    fn count(&self, flight: &Flight, error: bool) {
+        let latency = host::now().saturating_sub(flight.started);
+        let attempts = host::number_property(&["upstream", "request_attempt_count"]).unwrap_or(1);
+        let last_failed = error
+            && host::number_property(&["response", "flags"])
+                .is_some_and(|flags| flags & CONNECT_FAILURE != 0);
+        let failures = attempts.saturating_sub(1) + u64::from(last_failed);
+
+        let worker = &mut *self.worker.borrow_mut();
+        for (endpoint, _) in flight.tries.iter().flatten().zip(0..failures) {
+            worker.failing.note(&endpoint.address, worker.now);
+        }
+        worker.tally.count(flight.slot, |counts| {
+            counts.record(latency, error, failures)
+        });
+    }
+}
+
+impl Context for Exchange {}
+
+impl HttpContext for Exchange {
+    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
+        let worker = &mut *self.worker.borrow_mut();
+        if worker.ready {
+            if let Some(flight) = worker.route() {
+                self.stage = Stage::Sent(flight);
+                return Action::Continue;
+            }
+        } else if worker.waiting.admit(self.id, worker.now) {
+            self.stage = Stage::Waiting;
+        } else {
+            host::refuse(503, "no routes yet, and too many requests wait for them");
+        }
+        Action::Pause
+    }
+
+    // Counted here and not at the end, so that a long stream is not taken for a slow answer.
+    fn on_http_response_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
+        if let Some(flight) = self.take_flight() {
+            let headers = MapType::HttpResponseHeaders;
+            let error = host::number_header(headers, ":status").is_some_and(|status| status >= 500)
+                || (end_of_stream && is_grpc_server_error(headers));
+            self.count(&flight, error);
+            if !error {
+                self.stage = Stage::Answered(flight.slot);
+            }
+        }
+        Action::Continue
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Action {
+        if let Stage::Answered(slot) = self.stage
+            && is_grpc_server_error(MapType::HttpResponseTrailers)
+        {
+            self.worker
+                .borrow_mut()
+                .tally
+                .count(slot, |counts| counts.errors += 1);
+        }
+        Action::Continue
+    }
+
+    // A client that gave up still counts, or a version that hangs would look idle and not slow.
+    fn on_log(&mut self) {
+        if let Some(flight) = self.take_flight() {
+            self.count(&flight, false);
+        }
+    }
+}
+
+/// The codes that stand for a 5xx: unknown, deadline exceeded, and unimplemented to data loss.
+fn is_grpc_server_error(map: MapType) -> bool {
+    matches!(
+        host::number_header(map, "grpc-status"),
+        Some(2 | 4 | 12..=15)
+    )
+}

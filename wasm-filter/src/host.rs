@@ -1,0 +1,93 @@
+//! Reading from and writing to the host, in forms that no request can make panic.
+//!
+//! The SDK's `String` getters trap on bytes that are not UTF-8, so only its `_bytes` ones are used.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::time::{Duration, UNIX_EPOCH};
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::{LogLevel, MapType};
+use serin_routemap::{Request, find_cookie};
+
+/// The request of the effective context.
+#[derive(Default)]
+pub(crate) struct HostRequest {
+    headers: OnceCell<Vec<(String, Vec<u8>)>>,
+}
+
+impl Request for HostRequest {
+    fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        header(MapType::HttpRequestHeaders, name).map(Cow::Owned)
+    }
+
+    fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        // A read by name would give only the first of several `Cookie` headers.
+        self.headers
+            .get_or_init(|| {
+                hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default()
+            })
+            .iter()
+            .filter(|(header, _)| header == "cookie")
+            .find_map(|(_, value)| find_cookie(value, name))
+            .map(Cow::Borrowed)
+    }
+
+    fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
+        let address = text_property(&["source", "address"])?;
+        let (ip, _port) = address.rsplit_once(':')?;
+        let ip = ip.trim_matches(['[', ']']);
+        // A dual-stack listener must place an IPv4 client as an IPv4 listener does.
+        let ip = ip
+            .strip_prefix("::ffff:")
+            .filter(|ip| ip.contains('.'))
+            .unwrap_or(ip);
+        Some(Cow::Owned(ip.into()))
+    }
+}
+
+pub(crate) fn header(map: MapType, name: &str) -> Option<Vec<u8>> {
+    hostcalls::get_map_value_bytes(map, name).ok()?
+}
+
+pub(crate) fn number_header(map: MapType, name: &str) -> Option<u16> {
+    str::from_utf8(&header(map, name)?).ok()?.parse().ok()
+}
+
+pub(crate) fn set_request_header(name: &str, value: &[u8]) {
+    let _ = hostcalls::set_map_value_bytes(MapType::HttpRequestHeaders, name, Some(value));
+}
+
+pub(crate) fn property(path: &[&str]) -> Option<Vec<u8>> {
+    hostcalls::get_property(path.to_vec()).ok()?
+}
+
+pub(crate) fn text_property(path: &[&str]) -> Option<String> {
+    String::from_utf8(property(path)?)
+        .ok()
+        .filter(|text| !text.is_empty())
+}
+
+pub(crate) fn number_property(path: &[&str]) -> Option<u64> {
+    Some(u64::from_le_bytes(property(path)?.try_into().ok()?))
+}
+
+pub(crate) fn set_property(name: &str, value: &[u8]) {
+    let _ = hostcalls::set_property(vec![name], Some(value));
+}
+
+/// Answers the effective request here.
+pub(crate) fn refuse(status: u16, reason: &str) {
+    let headers = vec![("x-serin-reason", reason), ("content-type", "text/plain")];
+    let body = format!("{reason}\n");
+    let _ = hostcalls::send_http_response(status.into(), headers, Some(body.as_bytes()));
+}
+
+pub(crate) fn now() -> Duration {
+    let time = hostcalls::get_current_time().unwrap_or(UNIX_EPOCH);
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+pub(crate) fn log(level: LogLevel, message: &str) {
+    let _ = hostcalls::log(level, &format!("serin: {message}"));
+}

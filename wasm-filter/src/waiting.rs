@@ -1,0 +1,56 @@
+//! Requests that came before the first map.
+
+use std::collections::BTreeMap;
+
+use crate::Ticks;
+
+const CAPACITY: usize = 1024;
+
+/// Five seconds.
+const WAIT_FOR: Ticks = 20;
+
+#[derive(Default)]
+pub(crate) struct Waiting {
+    /// By context id.
+    deadlines: BTreeMap<u32, Ticks>,
+}
+
+impl Waiting {
+    /// Returns whether there was room.
+    pub(crate) fn admit(&mut self, context: u32, now: Ticks) -> bool {
+        let room = self.deadlines.len() < CAPACITY;
+        if room {
+            self.deadlines.insert(context, now + WAIT_FOR);
+        }
+        room
+    }
+
+    pub(crate) fn forget(&mut self, context: u32) {
+        self.deadlines.remove(&context);
+    }
+
+    pub(crate) fn take_due(&mut self, now: Ticks) -> Vec<u32> {
+        let due = self
+            .deadlines
+            .extract_if(.., |_, deadline| *deadline <= now);
+        due.map(|(context, _)| context).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_is_bounded_in_number_and_time() {
+        let mut waiting = Waiting::default();
+        assert!((0..CAPACITY as u32).all(|context| waiting.admit(context, context.min(1).into())));
+        assert!(!waiting.admit(9999, 1));
+        waiting.forget(7);
+        assert!(waiting.admit(9999, 1));
+
+        assert_eq!(waiting.take_due(WAIT_FOR - 1), []);
+        assert_eq!(waiting.take_due(WAIT_FOR), [0]);
+        assert_eq!(waiting.take_due(Ticks::MAX).len(), CAPACITY - 1);
+    }
+}
