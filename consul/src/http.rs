@@ -28,11 +28,7 @@ const INLINE_DECODE_BYTES: usize = 256 << 10;
 /// How much of an error's body goes into a message.
 const EXCERPT_CHARS: usize = 200;
 
-const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
+const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PATH: &AsciiSet = &COMPONENT.remove(b'/');
 
 pub(crate) struct Http {
@@ -50,12 +46,7 @@ impl Http {
             None => None,
         };
         let pool = Pool::new(config.address.clone(), tls);
-        Ok(Self {
-            config,
-            headers,
-            secrets,
-            pool,
-        })
+        Ok(Self { config, headers, secrets, pool })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -84,20 +75,13 @@ impl Http {
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
             _ => return Err(self.refusal(query, &response)),
         };
-        Ok(Reply {
-            data,
-            index: index.unwrap_or_default(),
-        })
+        Ok(Reply { data, index: index.unwrap_or_default() })
     }
 
     async fn get(&self, query: &Query, block: Option<Block>) -> Result<Response<Vec<u8>>, Error> {
         let mut block = block;
         if let Some(connection) = self.pool.take_idle() {
-            match self
-                .pool
-                .send(connection, self.request(query, block)?)
-                .await
-            {
+            match self.pool.send(connection, self.request(query, block)?).await {
                 // The server may have closed it while idle. It may also have been replaced,
                 // by one for which our index means nothing, so the retry does not block.
                 Err(Failure::Unanswered(_)) => block = None,
@@ -105,10 +89,7 @@ impl Http {
             }
         }
         let connection = self.pool.connect().await?;
-        Ok(self
-            .pool
-            .send(connection, self.request(query, block)?)
-            .await?)
+        Ok(self.pool.send(connection, self.request(query, block)?).await?)
     }
 
     fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Empty<Bytes>>, Error> {
@@ -132,12 +113,7 @@ impl Http {
             Query::Catalog => "catalog/services".to_owned(),
         };
         parameters.extend(self.config.namespace.clone().map(|name| ("ns", name)));
-        parameters.extend(
-            self.config
-                .partition
-                .clone()
-                .map(|name| ("partition", name)),
-        );
+        parameters.extend(self.config.partition.clone().map(|name| ("partition", name)));
         if let Some(Block { index, wait }) = block {
             parameters.push(("index", index.to_string()));
             parameters.push(("wait", format!("{}ms", wait.as_millis())));
@@ -145,11 +121,7 @@ impl Http {
         let mut target = format!("{}/v1/{path}", self.address().path_prefix());
         for (position, (name, value)) in parameters.iter().enumerate() {
             let separator = if position == 0 { '?' } else { '&' };
-            let _ = write!(
-                target,
-                "{separator}{name}={}",
-                utf8_percent_encode(value, COMPONENT)
-            );
+            let _ = write!(target, "{separator}{name}={}", utf8_percent_encode(value, COMPONENT));
         }
         target
     }
@@ -164,10 +136,7 @@ impl Http {
             excerpt => format!("{status}: {excerpt}"),
         };
         match status.as_u16() {
-            401 | 403 => Error::Denied {
-                message,
-                needs: query.needs(),
-            },
+            401 | 403 => Error::Denied { message, needs: query.needs() },
             429 => Error::RateLimited(message),
             500.. => Error::Unavailable(message),
             _ => Error::Unexpected(message),
@@ -181,11 +150,7 @@ impl Http {
             text = text.replace(secret, "<hidden>");
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
-        text.trim()
-            .chars()
-            .take(EXCERPT_CHARS)
-            .map(printable)
-            .collect()
+        text.trim().chars().take(EXCERPT_CHARS).map(printable).collect()
     }
 }
 

@@ -62,10 +62,7 @@ pub struct Weights {
 
 impl Default for Weights {
     fn default() -> Self {
-        Self {
-            passing: 1,
-            warning: 1,
-        }
+        Self { passing: 1, warning: 1 }
     }
 }
 

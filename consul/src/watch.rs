@@ -50,11 +50,7 @@ impl<T> Watch<T> {
     {
         Self {
             cursor: Cursor::new(query.wait(), fastrand::Rng::new()),
-            source: Source {
-                client,
-                query,
-                hasher: RandomState::new(),
-            },
+            source: Source { client, query, hasher: RandomState::new() },
             read: Source::read,
             paused_until: None,
         }

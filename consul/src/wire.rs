@@ -62,9 +62,7 @@ impl ServiceNode {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let node = self.node.unwrap_or_default();
         let name = node.node.unwrap_or_default();
-        let service = self
-            .service
-            .ok_or_else(|| format!("node {name:?} lists no service"))?;
+        let service = self.service.ok_or_else(|| format!("node {name:?} lists no service"))?;
         let id = filled(service.id).or(service.service).unwrap_or_default();
         let port = service.port.unwrap_or(0);
         let port =
@@ -78,9 +76,7 @@ impl ServiceNode {
             address: filled(service.address).or(node.address).unwrap_or_default(),
             port,
             tags: tags(service.tags),
-            meta: meta
-                .map(|(key, value)| (key, value.unwrap_or_default()))
-                .collect(),
+            meta: meta.map(|(key, value)| (key, value.unwrap_or_default())).collect(),
             weights: service.weights.map(Weights::from).unwrap_or_default(),
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
         })
@@ -91,10 +87,7 @@ impl From<ServiceWeights> for Weights {
     fn from(weights: ServiceWeights) -> Self {
         let read =
             |weight: Option<i64>| weight.map_or(1, |n| u32::try_from(n.max(0)).unwrap_or(u32::MAX));
-        Self {
-            passing: read(weights.passing).max(1),
-            warning: read(weights.warning),
-        }
+        Self { passing: read(weights.passing).max(1), warning: read(weights.warning) }
     }
 }
 

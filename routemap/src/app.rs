@@ -66,10 +66,7 @@ pub struct KeySource {
 impl KeySource {
     /// The source of this kind and name.
     pub fn new(kind: KeyKind, name: &str) -> Self {
-        Self {
-            kind: kind.into(),
-            name: name.to_ascii_lowercase(),
-        }
+        Self { kind: kind.into(), name: name.to_ascii_lowercase() }
     }
 }
 
@@ -133,9 +130,7 @@ impl Endpoint {
     /// The instance's own name, or else its IP address as a URL has it.
     pub fn host(&self) -> &str {
         if self.name.is_empty() {
-            self.address
-                .rsplit_once(':')
-                .map_or(&self.address, |(ip, _)| ip)
+            self.address.rsplit_once(':').map_or(&self.address, |(ip, _)| ip)
         } else {
             &self.name
         }

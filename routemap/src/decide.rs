@@ -73,28 +73,16 @@ impl Router {
     ) -> Result<Decision<'_>, Refusal> {
         let app = match app {
             Some(name) => self.app(name),
-            None => self
-                .mounts
-                .find(request)
-                .map(|mount| &*self.apps[mount.app]),
+            None => self.mounts.find(request).map(|mount| &*self.apps[mount.app]),
         };
         let app = app.ok_or(Refusal::UnknownApp)?;
         if app.settings.disabled {
             return Err(Refusal::Disabled);
         }
         let key = app.settings.key.read(request);
-        let user = if key.is_empty() {
-            User(rng.u64(..))
-        } else {
-            User::new(app.seed, &key)
-        };
+        let user = if key.is_empty() { User(rng.u64(..)) } else { User::new(app.seed, &key) };
         match app.choose(request, &key, user) {
-            Some((version, rule)) => Ok(Decision {
-                app,
-                version,
-                rule,
-                user,
-            }),
+            Some((version, rule)) => Ok(Decision { app, version, rule, user }),
             None if app.up().next().is_none() => Err(Refusal::NothingUp),
             None => Err(Refusal::NoWeight),
         }
@@ -115,28 +103,13 @@ impl LiveApp {
         user: User,
     ) -> Option<(&LiveVersion, Rule)> {
         let by = |rule| move |version| (version, rule);
-        let by_pattern = || {
-            self.up()
-                .find(|v| !key.is_empty() && v.matcher.has_pattern_for(key))
-        };
-        let by_weight = if key.is_empty() {
-            Rule::Random
-        } else {
-            Rule::Weights
-        };
+        let by_pattern = || self.up().find(|v| !key.is_empty() && v.matcher.has_pattern_for(key));
+        let by_weight = if key.is_empty() { Rule::Random } else { Rule::Weights };
         self.candidate(request)
             .map(by(Rule::Candidate))
-            .or_else(|| {
-                self.up()
-                    .find(|v| v.matcher.has_exact(key))
-                    .map(by(Rule::ExactGroup))
-            })
+            .or_else(|| self.up().find(|v| v.matcher.has_exact(key)).map(by(Rule::ExactGroup)))
             .or_else(|| by_pattern().map(by(Rule::RegexGroup)))
-            .or_else(|| {
-                self.up()
-                    .find(|v| v.share.default)
-                    .map(by(Rule::DefaultGroup))
-            })
+            .or_else(|| self.up().find(|v| v.share.default).map(by(Rule::DefaultGroup)))
             .or_else(|| self.weighted(user).map(by(by_weight)))
     }
 
@@ -205,19 +178,9 @@ impl<'r> Decision<'r> {
         let target = request.header(":path")?;
         let (path, query) = split_target(&target);
         let path = normalise_path(path);
-        let prefixes = settings
-            .paths
-            .iter()
-            .filter(|prefix| is_under(&path, prefix));
-        let length = prefixes
-            .map(String::len)
-            .max()
-            .filter(|&length| length > 0)?;
-        let rest = if length == path.len() {
-            b"/"
-        } else {
-            &path[length..]
-        };
+        let prefixes = settings.paths.iter().filter(|prefix| is_under(&path, prefix));
+        let length = prefixes.map(String::len).max().filter(|&length| length > 0)?;
+        let rest = if length == path.len() { b"/" } else { &path[length..] };
         Some([rest, query].concat())
     }
 }

@@ -15,9 +15,7 @@ impl<V> FoldedMap<V> {
         if self.0.is_empty() {
             return None;
         }
-        self.0
-            .find(hash(key), |(known, _)| known.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value)
+        self.0.find(hash(key), |(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
     }
 
     pub(crate) fn get_or_insert(&mut self, key: &[u8], value: V) -> &mut V {
@@ -33,9 +31,7 @@ impl<V> FoldedMap<V> {
 /// Clients choose what is looked up but not what is stored, so a secret seed would add nothing.
 fn hash(key: &[u8]) -> u64 {
     key.chunks(8).fold(key.len() as u64, |state, chunk| {
-        let word = chunk
-            .iter()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let word = chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
         // Bit 5 is all that tells the cases of a letter apart.
         crate::hash::mix(state ^ (word | 0x2020_2020_2020_2020))
     })

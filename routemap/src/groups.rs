@@ -58,10 +58,7 @@ impl Matcher {
         };
         let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
         // As configured, the automaton never gives up, so there is no error to tell of.
-        matches!(
-            dfa.try_search_fwd(&mut cache, &Input::new(key).earliest(true)),
-            Ok(Some(_))
-        )
+        matches!(dfa.try_search_fwd(&mut cache, &Input::new(key).earliest(true)), Ok(Some(_)))
     }
 }
 
@@ -89,9 +86,5 @@ fn innermost_cause(mut error: &dyn std::error::Error) -> String {
         error = source;
     }
     let text = error.to_string();
-    text.lines()
-        .last()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .to_owned()
+    text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
 }

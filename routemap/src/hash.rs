@@ -29,13 +29,7 @@ impl User {
     pub(crate) fn place<T>(self, versions: impl Iterator<Item = (T, u64, u64)>) -> Option<T> {
         versions
             .map(|(item, seed, weight)| (item, neg_log2(mix(self.0 ^ seed)), u128::from(weight)))
-            .reduce(|best, next| {
-                if next.1 * best.2 < best.1 * next.2 {
-                    next
-                } else {
-                    best
-                }
-            })
+            .reduce(|best, next| if next.1 * best.2 < best.1 * next.2 { next } else { best })
             .map(|(item, ..)| item)
     }
 }
@@ -79,10 +73,7 @@ mod tests {
         for draw in (1..10_000).map(mix).chain(edges) {
             let exact = 64.0 - ((draw | 1) as f64).log2();
             let ours = neg_log2(draw) as f64 / f64::from(1 << FRACTION_BITS);
-            assert!(
-                ours > 0.0 && (ours - exact).abs() < 1e-7,
-                "{draw}: {ours} for {exact}"
-            );
+            assert!(ours > 0.0 && (ours - exact).abs() < 1e-7, "{draw}: {ours} for {exact}");
         }
     }
 }

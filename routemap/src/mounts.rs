@@ -40,13 +40,7 @@ impl Mounts {
                 let list = table.get_or_insert(key.as_bytes(), Vec::new());
                 for prefix in &live.settings.paths {
                     let at = list.partition_point(|mount| mount.prefix.len() >= prefix.len());
-                    list.insert(
-                        at,
-                        Mount {
-                            prefix: prefix.clone(),
-                            app,
-                        },
-                    );
+                    list.insert(at, Mount { prefix: prefix.clone(), app });
                 }
             }
         }
@@ -81,10 +75,7 @@ fn normal_path(request: &impl Request) -> Cow<'_, [u8]> {
 /// The authority without its port and final dot.
 fn host_of(authority: &[u8]) -> &[u8] {
     let end = match authority {
-        [b'[', ..] => authority
-            .iter()
-            .position(|&byte| byte == b']')
-            .map(|at| at + 1),
+        [b'[', ..] => authority.iter().position(|&byte| byte == b']').map(|at| at + 1),
         _ => authority.iter().position(|&byte| byte == b':'),
     };
     let host = &authority[..end.unwrap_or(authority.len())];

@@ -12,9 +12,7 @@ pub(crate) fn split_target(target: &[u8]) -> (&[u8], &[u8]) {
 /// slashes merged. `%2F` stays escaped, since it is data and not a separator.
 pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
     let tidy = path.starts_with(b"/")
-        && path
-            .iter()
-            .all(|&byte| byte != b'%' && byte.is_ascii_graphic())
+        && path.iter().all(|&byte| byte != b'%' && byte.is_ascii_graphic())
         && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
     if tidy {
         return Cow::Borrowed(path);
@@ -41,22 +39,16 @@ fn normalise_escapes(mut rest: &[u8]) -> Vec<u8> {
     let mut normal = Vec::with_capacity(rest.len());
     while let [first, tail @ ..] = rest {
         let (byte, plain, tail) = match unescape(rest) {
-            Some((byte, tail)) => (
-                byte,
-                byte.is_ascii_alphanumeric() || b"-._~".contains(&byte),
-                tail,
-            ),
+            Some((byte, tail)) => {
+                (byte, byte.is_ascii_alphanumeric() || b"-._~".contains(&byte), tail)
+            }
             // A stray `%` is escaped, or it could form a new escape with what is decoded next.
             None => (*first, first.is_ascii_graphic() && *first != b'%', tail),
         };
         if plain {
             normal.push(byte);
         } else {
-            normal.extend([
-                b'%',
-                HEX[usize::from(byte >> 4)],
-                HEX[usize::from(byte & 15)],
-            ]);
+            normal.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
         }
         rest = tail;
     }

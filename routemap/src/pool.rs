@@ -39,10 +39,7 @@ impl Pool {
         let mut picked: [Option<&Arc<Endpoint>>; MAX_TRIES] = [None; MAX_TRIES];
         for slot in 0..MAX_TRIES.min(self.endpoints.len()) {
             let fresh = |endpoint: &Arc<Endpoint>| {
-                !picked
-                    .iter()
-                    .flatten()
-                    .any(|taken| Arc::ptr_eq(taken, endpoint))
+                !picked.iter().flatten().any(|taken| Arc::ptr_eq(taken, endpoint))
             };
             picked[slot] = self
                 .draw(rng, |endpoint| fresh(endpoint) && !avoid(endpoint))
@@ -66,17 +63,10 @@ impl Pool {
             }
         }
         let mut seen = 0;
-        self.endpoints
-            .iter()
-            .filter(|endpoint| wanted(endpoint))
-            .fold(None, |kept, endpoint| {
-                seen += weight(endpoint);
-                if rng.u64(..seen) < weight(endpoint) {
-                    Some(endpoint)
-                } else {
-                    kept
-                }
-            })
+        self.endpoints.iter().filter(|endpoint| wanted(endpoint)).fold(None, |kept, endpoint| {
+            seen += weight(endpoint);
+            if rng.u64(..seen) < weight(endpoint) { Some(endpoint) } else { kept }
+        })
     }
 }
 

@@ -52,9 +52,7 @@ pub fn find_cookie<'h>(header: &'h [u8], name: &str) -> Option<&'h [u8]> {
 /// As nginx's `$arg_name`: the name ignores case and the value is not decoded.
 fn find_parameter<'t>(target: &'t [u8], name: &str) -> Option<&'t [u8]> {
     let query = split_target(target).1.strip_prefix(b"?")?;
-    query
-        .split(|&byte| byte == b'&')
-        .find_map(|pair| strip_name(pair, name)?.strip_prefix(b"="))
+    query.split(|&byte| byte == b'&').find_map(|pair| strip_name(pair, name)?.strip_prefix(b"="))
 }
 
 fn strip_name<'t>(text: &'t [u8], name: &str) -> Option<&'t [u8]> {
@@ -77,20 +75,13 @@ mod tests {
             ("xpid=1; pidx=2; a=pid=3; pid", None),
             ("", None),
         ] {
-            assert_eq!(
-                find_cookie(header.as_bytes(), "pid"),
-                value.map(str::as_bytes),
-                "{header}"
-            );
+            assert_eq!(find_cookie(header.as_bytes(), "pid"), value.map(str::as_bytes), "{header}");
         }
     }
 
     #[test]
     fn a_parameter_needs_its_whole_name() {
-        assert_eq!(
-            find_parameter(b"/u=0?xu=1&u&U=%32&u=3", "u"),
-            Some(&b"%32"[..])
-        );
+        assert_eq!(find_parameter(b"/u=0?xu=1&u&U=%32&u=3", "u"), Some(&b"%32"[..]));
         assert_eq!(find_parameter(b"/u=0", "u"), None);
     }
 }

@@ -80,17 +80,12 @@ impl Router {
 
     /// The applied map as a full update, from which another router can start.
     pub fn to_update(&self) -> Option<Update> {
-        Some(Update::new(
-            None,
-            self.map?,
-            self.apps.iter().map(|app| app.to_change()).collect(),
-        ))
+        Some(Update::new(None, self.map?, self.apps.iter().map(|app| app.to_change()).collect()))
     }
 
     /// Whether the applied map has this version of this app.
     pub fn has_version(&self, app: &str, version: &str) -> bool {
-        self.app(app)
-            .is_some_and(|app| app.position(version).is_ok())
+        self.app(app).is_some_and(|app| app.position(version).is_ok())
     }
 
     pub(crate) fn app(&self, name: &str) -> Option<&LiveApp> {
@@ -98,8 +93,7 @@ impl Router {
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.apps
-            .binary_search_by(|app| app.name.as_str().cmp(name))
+        self.apps.binary_search_by(|app| app.name.as_str().cmp(name))
     }
 
     /// Does all that can fail on copies of the changed apps.
@@ -110,9 +104,7 @@ impl Router {
         let mut staged = BTreeMap::new();
         for change in changes {
             let name = change.name.clone();
-            let app = staged
-                .remove(&name)
-                .unwrap_or_else(|| self.app(&name).cloned());
+            let app = staged.remove(&name).unwrap_or_else(|| self.app(&name).cloned());
             let app = (!change.removed).then(|| app.unwrap_or_default().changed(change));
             staged.insert(name, app.transpose()?);
         }
@@ -146,8 +138,7 @@ impl Router {
 
 impl LiveApp {
     fn position(&self, id: &str) -> Result<usize, usize> {
-        self.versions
-            .binary_search_by(|version| version.id.as_str().cmp(id))
+        self.versions.binary_search_by(|version| version.id.as_str().cmp(id))
     }
 
     fn changed(mut self, change: AppChange) -> Result<Self, ApplyError> {
@@ -163,14 +154,7 @@ impl LiveApp {
             let at = self.position(&change.id).unwrap_or_else(|at| {
                 let seed = hash::version_seed(&self.name, &change.id);
                 let id = change.id.clone();
-                self.versions.insert(
-                    at,
-                    LiveVersion {
-                        id,
-                        seed,
-                        ..LiveVersion::default()
-                    },
-                );
+                self.versions.insert(at, LiveVersion { id, seed, ..LiveVersion::default() });
                 at
             });
             if change.removed {
@@ -212,12 +196,7 @@ impl LiveVersion {
             id: self.id.clone(),
             share: Some(self.share),
             groups: Some(self.matcher.groups.clone()),
-            endpoints: self
-                .pool
-                .endpoints
-                .iter()
-                .map(|endpoint| (**endpoint).clone())
-                .collect(),
+            endpoints: self.pool.endpoints.iter().map(|endpoint| (**endpoint).clone()).collect(),
             ..VersionChange::default()
         }
     }

@@ -218,16 +218,10 @@ impl Setup {
 
     async fn lookup(&self, name: &str) -> Result<Answer, LookupError> {
         if let Ok(address) = name.parse() {
-            return Ok(Answer {
-                addresses: vec![address],
-                ttl: MAX_TTL,
-            });
+            return Ok(Answer { addresses: vec![address], ttl: MAX_TTL });
         }
         if let Some(addresses) = self.hosts.get(&hosts_key(name)) {
-            return Ok(Answer {
-                addresses: addresses.clone(),
-                ttl: HOSTS_TTL,
-            });
+            return Ok(Answer { addresses: addresses.clone(), ttl: HOSTS_TTL });
         }
         let name = Name::from_str_relaxed(name)
             .ok()
@@ -240,11 +234,7 @@ impl Setup {
 fn parse_hosts(text: &str) -> HashMap<String, Vec<IpAddr>> {
     let mut hosts = HashMap::<_, Vec<_>>::new();
     for line in text.trim_start_matches('\u{feff}').lines() {
-        let mut words = line
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace();
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
         if let Some(Ok(address)) = words.next().map(str::parse) {
             for name in words {
                 hosts.entry(hosts_key(name)).or_default().push(address);
@@ -274,10 +264,7 @@ impl Dns {
             })?
         } else {
             let servers = servers.iter().map(name_server).collect();
-            (
-                ResolverConfig::from_name_servers(servers),
-                ResolverOpts::default(),
-            )
+            (ResolverConfig::from_name_servers(servers), ResolverOpts::default())
         };
         options.use_hosts_file = ResolveHosts::Never;
         options.timeout = options.timeout.min(QUERY_TIMEOUT);
@@ -294,11 +281,7 @@ impl Dns {
             .with_options(options)
             .build()
             .map_err(|error| LookupError::Failed(error.to_string()))?;
-        Ok(Self {
-            resolver,
-            search,
-            ndots,
-        })
+        Ok(Self { resolver, search, ndots })
     }
 
     async fn lookup(&self, name: Name) -> Result<Answer, LookupError> {
@@ -350,15 +333,9 @@ fn candidates(mut name: Name, search: &[Name], ndots: usize) -> Vec<Name> {
     if name.is_fqdn() {
         return vec![name];
     }
-    let mut names: Vec<_> = search
-        .iter()
-        .filter_map(|domain| name.clone().append_domain(domain).ok())
-        .collect();
-    let position = if usize::from(name.num_labels()) > ndots {
-        0
-    } else {
-        names.len()
-    };
+    let mut names: Vec<_> =
+        search.iter().filter_map(|domain| name.clone().append_domain(domain).ok()).collect();
+    let position = if usize::from(name.num_labels()) > ndots { 0 } else { names.len() };
     name.set_fqdn(true);
     names.insert(position, name);
     names
@@ -382,10 +359,7 @@ mod tests {
     fn resolver(servers: &[SocketAddr]) -> (Resolver, TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
-        (
-            Resolver::with_files(servers, path("hosts"), path("resolv.conf")),
-            folder,
-        )
+        (Resolver::with_files(servers, path("hosts"), path("resolv.conf")), folder)
     }
 
     /// Answers each query with the code and the addresses, of the family asked for, from `script`.
@@ -452,30 +426,21 @@ mod tests {
     #[tokio::test]
     async fn a_name_with_only_ipv6_resolves() {
         let (resolver, _folder) = resolver(&[mock(|| (0, ips(&["2001:db8::1"]))).await]);
-        assert_eq!(
-            resolver.watch("web.test").next().await,
-            Ok(ips(&["2001:db8::1"]))
-        );
+        assert_eq!(resolver.watch("web.test").next().await, Ok(ips(&["2001:db8::1"])));
     }
 
     #[tokio::test]
     async fn a_server_failure_is_not_taken_for_a_missing_host() {
         let (resolver, _folder) = resolver(&[mock(|| (SERVFAIL, vec![])).await]);
         let outcome = resolver.watch("web.test").next().await;
-        assert!(
-            matches!(outcome, Err(LookupError::Failed(_))),
-            "{outcome:?}"
-        );
+        assert!(matches!(outcome, Err(LookupError::Failed(_))), "{outcome:?}");
     }
 
     #[tokio::test]
     async fn a_silent_server_does_not_hold_up_the_first_outcome() {
         let silent = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let (resolver, _folder) = resolver(&[silent.local_addr().unwrap()]);
-        assert_eq!(
-            resolver.watch("web.test").next().await,
-            Err(LookupError::Timeout)
-        );
+        assert_eq!(resolver.watch("web.test").next().await, Err(LookupError::Timeout));
     }
 
     #[tokio::test]
@@ -492,30 +457,13 @@ mod tests {
     #[test]
     fn failures_keep_the_addresses_and_back_off() {
         let mut history = History::default();
-        let answer = |ttl| {
-            Ok(Answer {
-                addresses: ips(&["192.0.2.1"]),
-                ttl,
-            })
-        };
-        assert_eq!(
-            history.handle("web", answer(Duration::ZERO), 0.0).1,
-            MIN_TTL
-        );
+        let answer = |ttl| Ok(Answer { addresses: ips(&["192.0.2.1"]), ttl });
+        assert_eq!(history.handle("web", answer(Duration::ZERO), 0.0).1, MIN_TTL);
         for _ in 0..50 {
-            assert_eq!(
-                history.handle("web", Err(LookupError::Timeout), 0.0).0,
-                None
-            );
+            assert_eq!(history.handle("web", Err(LookupError::Timeout), 0.0).0, None);
         }
-        assert_eq!(
-            history.handle("web", Err(LookupError::Timeout), 0.0).1,
-            MAX_RETRY / 2
-        );
-        assert_eq!(
-            history.handle("web", answer(Duration::MAX), 0.0),
-            (None, MAX_TTL)
-        );
+        assert_eq!(history.handle("web", Err(LookupError::Timeout), 0.0).1, MAX_RETRY / 2);
+        assert_eq!(history.handle("web", answer(Duration::MAX), 0.0), (None, MAX_TTL));
     }
 
     #[test]

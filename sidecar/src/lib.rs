@@ -1,2 +1,18 @@
-//! Canary routing from Consul into Envoy, with no reload.
-pub fn main() -> std::process::ExitCode { std::process::ExitCode::SUCCESS }
+//! serin: canary routing from Consul into a proxy, with no reload.
+//!
+//! This crate is the `serin` command. Data flows one way: `watch` brings in what Consul says,
+//! `compile` turns it into `routes`, and `feed` hands those to the filters.
+
+mod admin;
+mod cli;
+mod compile;
+mod dns;
+mod feed;
+mod filter;
+mod net;
+mod routes;
+mod rules;
+mod text;
+mod watch;
+
+pub use cli::main;

@@ -69,9 +69,7 @@ async fn serve(listener: TcpListener, name: HeaderValue) {
         connections.spawn(async move {
             let service = service_fn(move |request| answer(request, name.clone()));
             let builder = auto::Builder::new(TokioExecutor::new());
-            let _ = builder
-                .serve_connection_with_upgrades(TokioIo::new(stream), service)
-                .await;
+            let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
         });
         while connections.try_join_next().is_some() {}
     }
@@ -81,10 +79,7 @@ async fn answer(request: Request<Incoming>, name: HeaderValue) -> Answer {
     let headers = request.headers();
     let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
-    } else if headers
-        .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind == "application/grpc")
-    {
+    } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
         echo_grpc(request)?
     } else {
         echo(request).await?
@@ -141,7 +136,5 @@ fn echo_grpc(request: Request<Incoming>) -> Answer {
         trailers.insert("grpc-status", HeaderValue::from(0));
         anyhow::Ok(sender.send_trailers(trailers).await?)
     });
-    Ok(Response::builder()
-        .header(CONTENT_TYPE, "application/grpc")
-        .body(body.boxed())?)
+    Ok(Response::builder().header(CONTENT_TYPE, "application/grpc").body(body.boxed())?)
 }

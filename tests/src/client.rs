@@ -32,9 +32,7 @@ impl Request {
     /// Adds a header, keeping any of the same name.
     pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
         let name: HeaderName = name.parse().unwrap();
-        self.0
-            .headers_mut()
-            .append(name, HeaderValue::from_bytes(value.as_ref()).unwrap());
+        self.0.headers_mut().append(name, HeaderValue::from_bytes(value.as_ref()).unwrap());
         self
     }
 
@@ -82,12 +80,7 @@ impl Reply {
 
     /// The JSON body of a 200.
     pub fn json(&self) -> Result<Value> {
-        ensure!(
-            self.status == 200,
-            "{}: {}",
-            self.status,
-            String::from_utf8_lossy(&self.body)
-        );
+        ensure!(self.status == 200, "{}: {}", self.status, String::from_utf8_lossy(&self.body));
         Ok(serde_json::from_slice(&self.body)?)
     }
 }
@@ -100,10 +93,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: SocketAddr) -> Self {
-        Self {
-            address,
-            connection: None,
-        }
+        Self { address, connection: None }
     }
 
     #[track_caller]
@@ -126,18 +116,10 @@ impl Client {
             connection.ready().await?;
             let (head, body) = connection.send_request(request.0).await?.into_parts();
             let body = body.collect().await?.to_bytes();
-            if head
-                .headers
-                .get("connection")
-                .is_none_or(|value| value != "close")
-            {
+            if head.headers.get("connection").is_none_or(|value| value != "close") {
                 self.connection = Some(connection);
             }
-            Ok(Reply {
-                status: head.status.as_u16(),
-                headers: head.headers,
-                body,
-            })
+            Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
         })
     }
 }
@@ -164,10 +146,7 @@ impl RawRequest {
     pub fn status(self) -> u16 {
         let mut line = String::new();
         BufReader::new(self.0).read_line(&mut line).unwrap();
-        let status = line
-            .split(' ')
-            .nth(1)
-            .and_then(|status| status.parse().ok());
+        let status = line.split(' ').nth(1).and_then(|status| status.parse().ok());
         status.unwrap_or_else(|| panic!("not a status line: {line:?}"))
     }
 }

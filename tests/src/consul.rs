@@ -102,24 +102,12 @@ impl Consul {
             .iter()
             .map(|(version, weight)| (format!("versions/{version}/weight"), weight.to_string()))
             .collect();
-        self.set(
-            app,
-            &keys
-                .iter()
-                .map(|(key, value)| (&**key, &**value))
-                .collect::<Vec<_>>(),
-        );
+        self.set(app, &keys.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>());
     }
 
     /// Deletes an app and its keys.
     pub fn delete(&self, app: &str) {
-        call(
-            self.http,
-            "DELETE",
-            &format!("/v1/kv/{PREFIX}{app}/?recurse"),
-            &Value::Null,
-        )
-        .unwrap();
+        call(self.http, "DELETE", &format!("/v1/kv/{PREFIX}{app}/?recurse"), &Value::Null).unwrap();
     }
 
     /// Gives each version its weight, and one instance: a new backend named after the version.
@@ -165,10 +153,7 @@ impl Consul {
 
     /// Sets a check of the instance's node.
     pub fn set_node_health(&self, instance: &Instance, status: &str) {
-        self.set_check(
-            instance,
-            json!({"CheckID": "node", "Name": "node", "Status": status}),
-        );
+        self.set_check(instance, json!({"CheckID": "node", "Name": "node", "Status": status}));
     }
 
     fn set_check(&self, instance: &Instance, check: Value) {
@@ -185,14 +170,8 @@ impl Consul {
 }
 
 fn call(http: SocketAddr, method: &str, path: &str, body: &Value) -> Result<Value> {
-    let body = if body.is_null() {
-        String::new()
-    } else {
-        body.to_string()
-    };
-    let request = Request::to("consul")
-        .path(path)
-        .header("x-consul-token", MANAGEMENT_TOKEN);
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let request = Request::to("consul").path(path).header("x-consul-token", MANAGEMENT_TOKEN);
     let reply = Client::new(http).try_send(request.body(method, body))?;
     if reply.status == 200 && reply.body.is_empty() {
         return Ok(Value::Null);

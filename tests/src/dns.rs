@@ -37,11 +37,7 @@ impl Dns {
                 }
             }
         });
-        Self {
-            address,
-            names,
-            task,
-        }
+        Self { address, names, task }
     }
 
     pub(crate) fn set(&self, name: &str, ip: IpAddr) {
@@ -59,11 +55,7 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
     let mut labels = Vec::new();
     let mut at = HEADER_LEN;
     while let len @ 1.. = usize::from(*query.get(at)?) {
-        labels.push(
-            str::from_utf8(query.get(at + 1..=at + len)?)
-                .ok()?
-                .to_lowercase(),
-        );
+        labels.push(str::from_utf8(query.get(at + 1..=at + len)?).ok()?.to_lowercase());
         at += len + 1;
     }
     let question = query.get(HEADER_LEN..at + 5)?;

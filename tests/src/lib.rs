@@ -41,13 +41,8 @@ pub use wait::{wait_for, wait_until};
 pub use world::World;
 
 /// Runs the backends and the clients' connections.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()
-        .unwrap()
-});
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
 
 /// A [`World`]. Only an integration test's own code is told where the binary is, hence a macro.
 #[macro_export]

@@ -61,10 +61,7 @@ impl Load {
             let state = self.state.lock().unwrap();
             (state.served.clone(), state.failures.clone())
         };
-        assert!(
-            failures.is_empty(),
-            "requests failed after {served:?}: {failures:#?}"
-        );
+        assert!(failures.is_empty(), "requests failed after {served:?}: {failures:#?}");
         served
     }
 }
@@ -81,11 +78,8 @@ fn drive(mut client: Client, host: &str, first: usize, state: &Mutex<State>) {
             0 => ("GET", String::new()),
             _ => ("POST", format!("from {user}")),
         };
-        let reply = client.try_send(
-            Request::to(host)
-                .user(format!("user-{user}"))
-                .body(method, body.clone()),
-        );
+        let reply = client
+            .try_send(Request::to(host).user(format!("user-{user}")).body(method, body.clone()));
         let mut state = state.lock().unwrap();
         match reply {
             Ok(reply) if reply.status == 200 && reply.body == body => {

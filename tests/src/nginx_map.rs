@@ -17,10 +17,8 @@ impl NginxMap {
     /// `map` key with `host:port`.
     pub fn start(world: &World, apps: &[(&str, &str)], entries: &[(&str, String)]) -> Self {
         let address = world.address();
-        let entries: String = entries
-            .iter()
-            .map(|(key, upstream)| format!("{key} {upstream};\n"))
-            .collect();
+        let entries: String =
+            entries.iter().map(|(key, upstream)| format!("{key} {upstream};\n")).collect();
         let mut http = format!("access_log off; resolver {} ipv6=off;\n", world.dns.address);
         // The built-in paths need root.
         for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"] {
@@ -39,20 +37,13 @@ impl NginxMap {
         let dir = world.dir("nginx-config");
         // One process, so that killing it leaves no worker behind.
         let main = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
-        fs::write(
-            dir.join("nginx.conf"),
-            format!("{main}\nhttp {{\n{http}}}\n"),
-        )
-        .unwrap();
+        fs::write(dir.join("nginx.conf"), format!("{main}\nhttp {{\n{http}}}\n")).unwrap();
 
         let mut command = process::command(Program::Nginx.path().unwrap());
         command.args(["-c", "nginx.conf", "-p"]).arg(dir);
         let mut process = Process::spawn(world, "nginx", &mut command);
         process.wait_for("listen", || Ok(TcpStream::connect(address)?));
-        Self {
-            address,
-            _process: process,
-        }
+        Self { address, _process: process }
     }
 
     pub fn client(&self) -> Client {

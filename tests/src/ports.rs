@@ -24,10 +24,7 @@ impl Ports {
                 [std::process::id(), world / 250, world].map(|n| (n % 250 + 1) as u8);
             match TcpListener::bind((Ipv4Addr::new(127, process, high, low), CLAIM_PORT)) {
                 Ok(claim) => {
-                    return Self {
-                        claim,
-                        next: AtomicU16::new(CLAIM_PORT + 1),
-                    };
+                    return Self { claim, next: AtomicU16::new(CLAIM_PORT + 1) };
                 }
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                 Err(error) => panic!("the tests need all of 127.0.0.0/8 on loopback: {error}"),

@@ -56,11 +56,8 @@ impl Process {
         self.wait_for(&format!("log {parts:?}"), || {
             let log = fs::read(&path)?;
             let log = String::from_utf8_lossy(&log);
-            let line = log
-                .lines()
-                .find(|line| parts.iter().all(|part| line.contains(part)));
-            line.map(str::to_owned)
-                .ok_or_else(|| anyhow::anyhow!("no such line"))
+            let line = log.lines().find(|line| parts.iter().all(|part| line.contains(part)));
+            line.map(str::to_owned).ok_or_else(|| anyhow::anyhow!("no such line"))
         })
     }
 
@@ -110,11 +107,7 @@ fn parse_proc_address(text: &str) -> SocketAddr {
     let port = u16::from_str_radix(port, 16).unwrap();
     let bytes: Vec<u8> = (0..ip.len())
         .step_by(8)
-        .flat_map(|at| {
-            u32::from_str_radix(&ip[at..at + 8], 16)
-                .unwrap()
-                .to_ne_bytes()
-        })
+        .flat_map(|at| u32::from_str_radix(&ip[at..at + 8], 16).unwrap().to_ne_bytes())
         .collect();
     match <[u8; 4]>::try_from(bytes) {
         Ok(v4) => (Ipv4Addr::from(v4), port).into(),

@@ -26,9 +26,8 @@ pub enum Proxy {
 impl Proxy {
     /// Starts it as `serin init` configures it. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
-        let filter = FILTER
-            .as_ref()
-            .unwrap_or_else(|error| panic!("cannot build the filter: {error}"));
+        let filter =
+            FILTER.as_ref().unwrap_or_else(|error| panic!("cannot build the filter: {error}"));
         let address = world.address();
         match self {
             Self::Envoy => {
@@ -63,23 +62,14 @@ impl RunningProxy {
     pub fn envoy(world: &World, config: &Path, address: SocketAddr) -> Self {
         let mut command = process::command(Program::Envoy.path().unwrap());
         command
-            .args([
-                "--disable-hot-restart",
-                "--concurrency",
-                &WORKERS.to_string(),
-                "-c",
-            ])
+            .args(["--disable-hot-restart", "--concurrency", &WORKERS.to_string(), "-c"])
             .arg(config)
             .current_dir(world.dir("elsewhere"));
         let mut process = Process::spawn(world, "envoy", &mut command);
         process.wait_for_log(&["starting workers"]);
         process.wait_for("listen", || Ok(TcpStream::connect(address)?));
         // The main thread runs a filter too.
-        Self {
-            address,
-            filters: WORKERS + 1,
-            process,
-        }
+        Self { address, filters: WORKERS + 1, process }
     }
 
     pub fn client(&self) -> Client {

@@ -40,13 +40,7 @@ impl Sidecar {
             .arg(&data_dir);
         configure(&mut command);
         let process = Process::spawn(world, "serin", &mut command);
-        let mut sidecar = Self {
-            feed: feed.to_owned(),
-            data_dir,
-            process,
-            admin,
-            command,
-        };
+        let mut sidecar = Self { feed: feed.to_owned(), data_dir, process, admin, command };
         sidecar.wait_for_200("/healthz");
         sidecar
     }
@@ -98,9 +92,8 @@ impl Sidecar {
     pub fn wait_for_filters(&self, count: usize) {
         wait_for(&format!("{count} filters to be current"), || {
             let status = self.status();
-            let current = items(&status["proxies"])
-                .iter()
-                .filter(|filter| filter["current"] == true);
+            let current =
+                items(&status["proxies"]).iter().filter(|filter| filter["current"] == true);
             ensure!(current.count() >= count, "{status}");
             Ok(())
         });
@@ -111,9 +104,7 @@ impl Sidecar {
         let status = self.status();
         ["requests", "errors"].map(|name| {
             let filters = items(&status["proxies"]).iter();
-            filters
-                .filter_map(|filter| filter["counts"][app][version][name].as_u64())
-                .sum()
+            filters.filter_map(|filter| filter["counts"][app][version][name].as_u64()).sum()
         })
     }
 }
@@ -142,10 +133,7 @@ impl Plan {
             .unwrap();
         let routes = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|error| panic!("plan printed no JSON ({error}): {output:?}"));
-        Self {
-            exit_code: output.status.code(),
-            routes: Routes(routes),
-        }
+        Self { exit_code: output.status.code(), routes: Routes(routes) }
     }
 }
 
@@ -155,12 +143,7 @@ pub struct Routes(pub Value);
 
 impl Routes {
     pub fn apps(&self) -> Vec<&str> {
-        self.0["apps"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .map(String::as_str)
-            .collect()
+        self.0["apps"].as_object().unwrap().keys().map(String::as_str).collect()
     }
 
     pub fn weight(&self, app: &str, version: &str) -> Option<f64> {
@@ -186,12 +169,8 @@ impl Routes {
 
     fn lists(&self, app: &str, list: &str, key: &str) -> bool {
         items(&self.0["apps"][app][list]).iter().any(|item| {
-            item["key"]
-                .as_str()
-                .is_some_and(|listed| listed.ends_with(key))
-                && item["cause"]
-                    .as_str()
-                    .is_some_and(|cause| !cause.is_empty())
+            item["key"].as_str().is_some_and(|listed| listed.ends_with(key))
+                && item["cause"].as_str().is_some_and(|cause| !cause.is_empty())
         })
     }
 }

@@ -22,10 +22,7 @@ impl Stack {
 
     pub fn around(world: &World, mut sidecar: Sidecar, kind: Proxy) -> Self {
         sidecar.wait_until_ready();
-        let mut stack = Self {
-            proxies: Vec::new(),
-            sidecar,
-        };
+        let mut stack = Self { proxies: Vec::new(), sidecar };
         stack.add_proxy(world, kind);
         stack
     }
@@ -39,8 +36,7 @@ impl Stack {
     #[track_caller]
     pub fn wait_until_live(&self, condition: impl Fn(&Routes) -> bool) {
         self.sidecar.wait_for_routes(condition);
-        self.sidecar
-            .wait_for_filters(self.proxies.iter().map(|proxy| proxy.filters).sum());
+        self.sidecar.wait_for_filters(self.proxies.iter().map(|proxy| proxy.filters).sum());
     }
 
     /// Sets weights and waits until they are live.

@@ -19,11 +19,7 @@ impl WebSocket {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
-        Self(
-            tungstenite::client(format!("ws://{host}/"), stream)
-                .unwrap()
-                .0,
-        )
+        Self(tungstenite::client(format!("ws://{host}/"), stream).unwrap().0)
     }
 
     pub fn assert_echoes(&mut self, text: &str) {
@@ -53,10 +49,7 @@ impl GrpcStream {
                 .body(body)?;
             let response = client.send_request(request).await?;
             anyhow::ensure!(response.headers().contains_key("x-backend"), "{response:?}");
-            Ok(Self {
-                sender,
-                incoming: response.into_body(),
-            })
+            Ok(Self { sender, incoming: response.into_body() })
         })
         .unwrap()
     }

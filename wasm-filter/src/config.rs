@@ -51,15 +51,10 @@ impl Config {
         };
         let words = text.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}');
         for word in words.filter(|word| !word.is_empty()) {
-            let (key, value) = word
-                .split_once('=')
-                .ok_or_else(|| ConfigError::Word(word.into()))?;
+            let (key, value) =
+                word.split_once('=').ok_or_else(|| ConfigError::Word(word.into()))?;
             let keyword = value.to_ascii_lowercase();
-            let boolean = || {
-                keyword
-                    .parse()
-                    .map_err(|_| ConfigError::Boolean(key.into()))
-            };
+            let boolean = || keyword.parse().map_err(|_| ConfigError::Boolean(key.into()));
             match key.to_ascii_lowercase().as_str() {
                 "steer" => steer = Some(keyword),
                 "feed" => config.feed = value.into(),
@@ -87,10 +82,7 @@ mod tests {
     #[test]
     fn untidy_text_reads_as_tidy_text() {
         let tidy = Config::parse("steer=properties app=Web route_apps=true").unwrap();
-        assert_eq!(
-            (tidy.steer, tidy.app.as_deref()),
-            (Steer::Properties, Some("Web"))
-        );
+        assert_eq!((tidy.steer, tidy.app.as_deref()), (Steer::Properties, Some("Web")));
         assert_eq!(
             Config::parse("\u{feff}Steer=Properties,\r\n app=Web\tROUTE_APPS=TRUE\n"),
             Ok(tidy)
@@ -100,17 +92,8 @@ mod tests {
     #[test]
     fn a_mistake_is_named_and_an_unknown_key_is_not_one() {
         assert_eq!(Config::parse(""), Err(ConfigError::Steer));
-        assert_eq!(
-            Config::parse("envoy"),
-            Err(ConfigError::Word("envoy".into()))
-        );
-        assert_eq!(
-            Config::parse("annotate=1"),
-            Err(ConfigError::Boolean("annotate".into()))
-        );
-        assert_eq!(
-            Config::parse("steer=envoy later=1").unwrap().unknown_keys,
-            ["later"]
-        );
+        assert_eq!(Config::parse("envoy"), Err(ConfigError::Word("envoy".into())));
+        assert_eq!(Config::parse("annotate=1"), Err(ConfigError::Boolean("annotate".into())));
+        assert_eq!(Config::parse("steer=envoy later=1").unwrap().unknown_keys, ["later"]);
     }
 }

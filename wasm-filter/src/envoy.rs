@@ -46,10 +46,7 @@ pub(crate) fn steer(
 ) -> bool {
     let tries = || tries.iter().flatten();
     let plan = Plan {
-        next_addresses: tries()
-            .skip(1)
-            .map(|endpoint| endpoint.address.clone())
-            .collect(),
+        next_addresses: tries().skip(1).map(|endpoint| endpoint.address.clone()).collect(),
         authorities: tries()
             .filter(|_| rewrite_host)
             .map(|endpoint| endpoint.host().into())
@@ -60,17 +57,11 @@ pub(crate) fn steer(
     if !plan.is_empty() {
         host::set_property(PLAN, &plan);
     }
-    tries()
-        .next()
-        .is_some_and(|first| set_destination(first.address.clone()))
+    tries().next().is_some_and(|first| set_destination(first.address.clone()))
 }
 
 fn set_destination(address: String) -> bool {
-    let arguments = FilterState {
-        key: DESTINATION.into(),
-        value: address,
-    }
-    .encode_to_vec();
+    let arguments = FilterState { key: DESTINATION.into(), value: address }.encode_to_vec();
     hostcalls::call_foreign_function("set_envoy_filter_state", Some(&arguments)).is_ok()
 }
 

@@ -30,11 +30,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) fn new(id: u32, worker: Rc<RefCell<Worker>>) -> Self {
-        Self {
-            id,
-            worker,
-            stage: Stage::Idle,
-        }
+        Self { id, worker, stage: Stage::Idle }
     }
 
     fn take_flight(&mut self) -> Option<Flight> {
@@ -61,9 +57,7 @@ impl Exchange {
         for (endpoint, _) in flight.tries.iter().flatten().zip(0..failures) {
             worker.failing.note(&endpoint.address, worker.now);
         }
-        worker.tally.count(flight.slot, |counts| {
-            counts.record(latency, error, failures)
-        });
+        worker.tally.count(flight.slot, |counts| counts.record(latency, error, failures));
     }
 }
 
@@ -103,10 +97,7 @@ impl HttpContext for Exchange {
         if let Stage::Answered(slot) = self.stage
             && is_grpc_server_error(MapType::HttpResponseTrailers)
         {
-            self.worker
-                .borrow_mut()
-                .tally
-                .count(slot, |counts| counts.errors += 1);
+            self.worker.borrow_mut().tally.count(slot, |counts| counts.errors += 1);
         }
         Action::Continue
     }
@@ -121,8 +112,5 @@ impl HttpContext for Exchange {
 
 /// The codes that stand for a 5xx: unknown, deadline exceeded, and unimplemented to data loss.
 fn is_grpc_server_error(map: MapType) -> bool {
-    matches!(
-        host::number_header(map, "grpc-status"),
-        Some(2 | 4 | 12..=15)
-    )
+    matches!(host::number_header(map, "grpc-status"), Some(2 | 4 | 12..=15))
 }

@@ -38,10 +38,7 @@ impl Request for HostRequest {
         let (ip, _port) = address.rsplit_once(':')?;
         let ip = ip.trim_matches(['[', ']']);
         // A dual-stack listener must place an IPv4 client as an IPv4 listener does.
-        let ip = ip
-            .strip_prefix("::ffff:")
-            .filter(|ip| ip.contains('.'))
-            .unwrap_or(ip);
+        let ip = ip.strip_prefix("::ffff:").filter(|ip| ip.contains('.')).unwrap_or(ip);
         Some(Cow::Owned(ip.into()))
     }
 }
@@ -63,9 +60,7 @@ pub(crate) fn property(path: &[&str]) -> Option<Vec<u8>> {
 }
 
 pub(crate) fn text_property(path: &[&str]) -> Option<String> {
-    String::from_utf8(property(path)?)
-        .ok()
-        .filter(|text| !text.is_empty())
+    String::from_utf8(property(path)?).ok().filter(|text| !text.is_empty())
 }
 
 pub(crate) fn number_property(path: &[&str]) -> Option<u64> {

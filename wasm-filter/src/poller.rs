@@ -90,10 +90,7 @@ mod tests {
 
     use super::*;
 
-    const MAP: MapId = MapId {
-        epoch: 1,
-        sequence: 1,
-    };
+    const MAP: MapId = MapId { epoch: 1, sequence: 1 };
 
     fn with_map() -> Router {
         let mut router = Router::default();
@@ -115,12 +112,7 @@ mod tests {
         assert!(poll.problem.unwrap().contains("cannot read"));
 
         poller
-            .finish(
-                200,
-                &with_map().to_update().unwrap().encode_to_vec(),
-                &mut router,
-                9,
-            )
+            .finish(200, &with_map().to_update().unwrap().encode_to_vec(), &mut router, 9)
             .unwrap();
         assert_eq!(poller.start("w", &router, 9).unwrap().problem, None);
     }

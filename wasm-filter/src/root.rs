@@ -44,11 +44,7 @@ struct Link {
 
 impl Root {
     pub(crate) fn new(id: u32) -> Self {
-        Self {
-            id,
-            worker: None,
-            link: None,
-        }
+        Self { id, worker: None, link: None }
     }
 }
 
@@ -58,18 +54,12 @@ impl RootContext for Root {
         let config = match Config::parse(&String::from_utf8_lossy(&text)) {
             Ok(config) => config,
             Err(error) => {
-                host::log(
-                    LogLevel::Error,
-                    &format!("bad filter configuration: {error}"),
-                );
+                host::log(LogLevel::Error, &format!("bad filter configuration: {error}"));
                 return false;
             }
         };
         for key in &config.unknown_keys {
-            host::log(
-                LogLevel::Warn,
-                &format!("ignoring unknown filter setting {key:?}"),
-            );
+            host::log(LogLevel::Warn, &format!("ignoring unknown filter setting {key:?}"));
         }
         if config.steer != Steer::EnvoyAttempt {
             self.worker = Some(Rc::new(RefCell::new(Worker::new(config))));
@@ -115,11 +105,7 @@ impl Context for Root {
         let status =
             (headers > 0).then(|| host::number_header(MapType::HttpCallResponseHeaders, ":status"));
         let status = status.flatten().unwrap_or(NO_ANSWER);
-        if link
-            .report_token
-            .take_if(|report| *report == token)
-            .is_some()
-        {
+        if link.report_token.take_if(|report| *report == token).is_some() {
             if status != 204 {
                 worker.tally.report_all_again();
             }
@@ -127,11 +113,7 @@ impl Context for Root {
         }
         let body = (body_size > 0)
             .then(|| hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, body_size));
-        link.polled(
-            worker,
-            status,
-            &body.and_then(|body| body.ok()?).unwrap_or_default(),
-        );
+        link.polled(worker, status, &body.and_then(|body| body.ok()?).unwrap_or_default());
         link.poll(worker);
         release_waiting(worker, self.id);
     }
@@ -147,9 +129,7 @@ impl Context for Root {
 impl Link {
     fn start(worker: &mut Worker) -> Self {
         let number = saved::instance_number();
-        worker
-            .rng
-            .seed(host::now().as_nanos() as u64 ^ number.rotate_right(16));
+        worker.rng.seed(host::now().as_nanos() as u64 ^ number.rotate_right(16));
         let mut link = Self {
             worker_id: format!("{}-{number}-{:08x}", worker.config.name, worker.rng.u32(..)),
             poller: Poller::default(),
@@ -158,10 +138,7 @@ impl Link {
             trouble: None,
         };
         if let Some(Err(error)) = link.saved.load().map(|update| worker.router.apply(update)) {
-            host::log(
-                LogLevel::Warn,
-                &format!("cannot use the saved map: {error}"),
-            );
+            host::log(LogLevel::Warn, &format!("cannot use the saved map: {error}"));
         }
         link.poll(worker);
         link
@@ -179,9 +156,7 @@ impl Link {
     }
 
     fn poll(&mut self, worker: &mut Worker) {
-        if let Some(poll) = self
-            .poller
-            .start(&self.worker_id, &worker.router, worker.now)
+        if let Some(poll) = self.poller.start(&self.worker_id, &worker.router, worker.now)
             && post(&worker.config, POLL_PATH, &poll).is_none()
         {
             self.polled(worker, NO_ANSWER, &[]);
@@ -189,20 +164,14 @@ impl Link {
     }
 
     fn polled(&mut self, worker: &mut Worker, status: u16, body: &[u8]) {
-        let outcome = self
-            .poller
-            .finish(status, body, &mut worker.router, worker.now);
+        let outcome = self.poller.finish(status, body, &mut worker.router, worker.now);
         worker.ready = self.poller.trusts(&worker.router, worker.now);
         let trouble = outcome.err().map(|trouble| trouble.to_string());
         if trouble == self.trouble {
             return;
         }
         if let Some(trouble) = &trouble {
-            let effect = if worker.ready {
-                "keeping the last map"
-            } else {
-                "there is no map yet"
-            };
+            let effect = if worker.ready { "keeping the last map" } else { "there is no map yet" };
             host::log(LogLevel::Warn, &format!("{trouble}; {effect}"));
             self.saved.save(&worker.router);
         } else {
@@ -216,10 +185,8 @@ impl Link {
         if self.report_token.is_some() {
             return;
         }
-        let report = Report {
-            worker: self.worker_id.clone(),
-            versions: worker.tally.take_unreported(),
-        };
+        let report =
+            Report { worker: self.worker_id.clone(), versions: worker.tally.take_unreported() };
         if !report.versions.is_empty() {
             worker.tally.forget_removed(&worker.router);
             self.report_token = post(&worker.config, REPORT_PATH, &report);
@@ -243,10 +210,7 @@ fn post(config: &Config, path: &str, message: &impl Message) -> Option<u32> {
 
 /// Routes all waiting requests once there is a map, and until then refuses the overdue ones.
 fn release_waiting(worker: &mut Worker, root: u32) {
-    for context in worker
-        .waiting
-        .take_due(if worker.ready { Ticks::MAX } else { worker.now })
-    {
+    for context in worker.waiting.take_due(if worker.ready { Ticks::MAX } else { worker.now }) {
         if hostcalls::set_effective_context(context).is_err() {
             continue;
         }

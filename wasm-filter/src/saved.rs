@@ -38,10 +38,7 @@ impl SavedMap {
         if saved.is_some_and(|saved| saved.epoch == map.epoch && saved.sequence >= map.sequence) {
             return;
         }
-        if router
-            .to_update()
-            .is_some_and(|update| write(&self.map_key, &update, None))
-        {
+        if router.to_update().is_some_and(|update| write(&self.map_key, &update, None)) {
             write(&self.id_key, &map, None);
         }
     }
@@ -52,9 +49,7 @@ pub(crate) fn instance_number() -> u64 {
     const KEY: &str = "serin.instances";
     let attempt = |_| {
         let (value, cas) = get_shared_data(KEY).ok()?;
-        let last = value
-            .and_then(|value| u64::decode(&*value).ok())
-            .unwrap_or(0);
+        let last = value.and_then(|value| u64::decode(&*value).ok()).unwrap_or(0);
         write(KEY, &(last + 1), cas).then_some(last + 1)
     };
     (0..100).find_map(attempt).unwrap_or(0)

@@ -28,23 +28,13 @@ impl Tally {
         let entry = self.entries.entry(fingerprint).or_insert_with(|| {
             let (app, version) = (decision.app().into(), decision.version().into());
             Entry {
-                counts: VersionCounts {
-                    app,
-                    version,
-                    ..Default::default()
-                },
+                counts: VersionCounts { app, version, ..Default::default() },
                 unreported: false,
             }
         });
         let bucket = decision.settings().count_buckets.then(|| decision.bucket());
-        entry
-            .counts
-            .buckets
-            .resize_with(bucket.map_or(0, |_| USER_BUCKETS), Counts::default);
-        Slot {
-            fingerprint,
-            bucket,
-        }
+        entry.counts.buckets.resize_with(bucket.map_or(0, |_| USER_BUCKETS), Counts::default);
+        Slot { fingerprint, bucket }
     }
 
     pub(crate) fn count(&mut self, slot: Slot, change: impl Fn(&mut Counts)) {
@@ -53,10 +43,7 @@ impl Tally {
         };
         entry.unreported = true;
         change(&mut entry.counts.total);
-        if let Some(bucket) = slot
-            .bucket
-            .and_then(|bucket| entry.counts.buckets.get_mut(bucket))
-        {
+        if let Some(bucket) = slot.bucket.and_then(|bucket| entry.counts.buckets.get_mut(bucket)) {
             change(bucket);
         }
     }
@@ -69,9 +56,7 @@ impl Tally {
 
     /// For when a report was lost, or the sidecar is a new one.
     pub(crate) fn report_all_again(&mut self) {
-        self.entries
-            .values_mut()
-            .for_each(|entry| entry.unreported = true);
+        self.entries.values_mut().for_each(|entry| entry.unreported = true);
     }
 
     pub(crate) fn forget_removed(&mut self, router: &Router) {

@@ -30,9 +30,7 @@ impl Waiting {
     }
 
     pub(crate) fn take_due(&mut self, now: Ticks) -> Vec<u32> {
-        let due = self
-            .deadlines
-            .extract_if(.., |_, deadline| *deadline <= now);
+        let due = self.deadlines.extract_if(.., |_, deadline| *deadline <= now);
         due.map(|(context, _)| context).collect()
     }
 }

@@ -56,13 +56,10 @@ impl Worker {
         let route_app = self.route_app();
         let app = route_app.as_deref().or(self.config.app.as_deref());
         let decision = self.router.decide(&request, app, &mut self.rng);
-        let decision = decision
-            .map_err(|why| host::refuse(why.status(), &why.to_string()))
-            .ok()?;
+        let decision = decision.map_err(|why| host::refuse(why.status(), &why.to_string())).ok()?;
 
-        let tries = decision.pick(&mut self.rng, |endpoint| {
-            self.failing.contains(&endpoint.address)
-        });
+        let tries =
+            decision.pick(&mut self.rng, |endpoint| self.failing.contains(&endpoint.address));
         let tries = tries.map(Option::<&_>::cloned);
         let target = decision.stripped_target(&request);
         let rewrite_host = decision.settings().rewrite_host;
@@ -76,11 +73,7 @@ impl Worker {
             host::refuse(503, "the proxy did not take the instance's address");
             return None;
         }
-        Some(Flight {
-            slot: self.tally.slot(&decision),
-            tries,
-            started: host::now(),
-        })
+        Some(Flight { slot: self.tally.slot(&decision), tries, started: host::now() })
     }
 
     fn route_app(&self) -> Option<String> {
@@ -101,13 +94,7 @@ fn steer_by_properties(
 ) {
     let set_list = |name, part: fn(&Endpoint) -> &str| {
         let mut list = String::with_capacity(64);
-        list.extend(
-            tries
-                .iter()
-                .flatten()
-                .flat_map(|endpoint| [",", part(endpoint)])
-                .skip(1),
-        );
+        list.extend(tries.iter().flatten().flat_map(|endpoint| [",", part(endpoint)]).skip(1));
         host::set_property(name, list.as_bytes());
     };
     set_list("serin.addresses", |endpoint| &endpoint.address);

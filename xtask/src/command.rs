@@ -29,9 +29,7 @@ pub(crate) fn cargo_at(program: impl AsRef<OsStr>) -> Command {
 pub fn run(command: &mut Command) -> Result<()> {
     let line = describe(command);
     eprintln!("$ {line}");
-    let status = command
-        .status()
-        .with_context(|| format!("cannot run `{line}`"))?;
+    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
     ensure!(status.success(), "`{line}` failed ({status})");
     Ok(())
 }
@@ -39,15 +37,9 @@ pub fn run(command: &mut Command) -> Result<()> {
 /// Runs a command to success and returns what it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let line = describe(command);
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run `{line}`"))?;
+    let output = command.output().with_context(|| format!("cannot run `{line}`"))?;
     let stderr = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "`{line}` failed ({}):\n{stderr}",
-        output.status
-    );
+    ensure!(output.status.success(), "`{line}` failed ({}):\n{stderr}", output.status);
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -60,11 +52,6 @@ pub(crate) fn find(name: &str) -> Option<PathBuf> {
 }
 
 pub(crate) fn describe(command: &Command) -> String {
-    let words = [command.get_program()]
-        .into_iter()
-        .chain(command.get_args());
-    words
-        .map(OsStr::to_string_lossy)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
 }

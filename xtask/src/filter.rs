@@ -25,10 +25,7 @@ pub fn update() -> Result<()> {
         let path = format!("{}/", path.display());
         // A short path such as /src/ also occurs inside relative ones.
         let is_distinctive = path.matches('/').count() > 2;
-        ensure!(
-            !(is_distinctive && text.contains(&path)),
-            "the module contains the path {path}"
-        );
+        ensure!(!(is_distinctive && text.contains(&path)), "the module contains the path {path}");
     }
     fs::create_dir_all(root().join("sidecar/filter"))?;
     fs::write(root().join(MODULE), &module)?;
@@ -107,9 +104,6 @@ mod tests {
     fn only_the_filters_profiles_count() {
         let manifest =
             "[profile.dev]\na = 1\n\n# Why.\n[profile.filter]\nb = 2\n# Why.\n[other]\nc = 3";
-        assert_eq!(
-            super::profile(manifest).collect::<Vec<_>>(),
-            ["[profile.filter]", "b = 2"]
-        );
+        assert_eq!(super::profile(manifest).collect::<Vec<_>>(), ["[profile.filter]", "b = 2"]);
     }
 }

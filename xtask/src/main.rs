@@ -45,16 +45,13 @@ fn test(args: &[&str]) -> Result<()> {
         program.path()?;
     }
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    run(cargo()
-        .args(["clippy", "--locked", "--workspace", "--all-targets"])
-        .args(DENY))?;
+    run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets"]).args(DENY))?;
     run(wasm::cargo("clippy", filter::PACKAGE)?.args(DENY))?;
     // Built here so that the compiler does not compete with the first tests.
     wasm::build(filter::PACKAGE)?;
 
-    let names_package = args
-        .iter()
-        .any(|arg| arg.starts_with("-p") || arg.starts_with("--package"));
+    let names_package =
+        args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package"));
     run(cargo()
         .args(["test", "--locked", "--no-fail-fast"])
         .args((!names_package).then_some("--workspace"))

@@ -32,11 +32,7 @@ impl Program {
         let variable = format!("SERIN_TEST_{self:?}").to_uppercase();
         if let Some(path) = env::var_os(&variable) {
             let path = crate::root().join(path);
-            ensure!(
-                path.is_file(),
-                "{variable} names {}, which is not a file",
-                path.display()
-            );
+            ensure!(path.is_file(), "{variable} names {}, which is not a file", path.display());
             return Ok(path);
         }
         match self {
@@ -77,13 +73,7 @@ fn nginx() -> Result<PathBuf> {
     );
     run(Command::new("apt-get").args(["update", "-qq"]))?;
     run(Command::new("apt-get")
-        .args([
-            "install",
-            "-qq",
-            "--yes",
-            "--no-install-recommends",
-            "nginx",
-        ])
+        .args(["install", "-qq", "--yes", "--no-install-recommends", "nginx"])
         .env("DEBIAN_FRONTEND", "noninteractive"))?;
     find("nginx").context("nginx is not on PATH after its installation")
 }
@@ -92,15 +82,7 @@ pub(crate) fn conda(dir: &Path, packages: &[String]) -> Command {
     let tool = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
     let mut command = Command::new(tool.unwrap_or_else(|| "micromamba".into()));
     command
-        .args([
-            "create",
-            "--yes",
-            "--quiet",
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            "-p",
-        ])
+        .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"])
         .arg(dir)
         .args(packages);
     command
@@ -150,11 +132,7 @@ impl Cached {
             fs::remove_dir_all(&self.dir)?;
         }
         run(&mut command)?;
-        ensure!(
-            self.binary.is_file(),
-            "{tool} did not install {}",
-            self.binary.display()
-        );
+        ensure!(self.binary.is_file(), "{tool} did not install {}", self.binary.display());
         fs::remove_file(&self.unfinished)?;
         Ok(self.binary)
     }

@@ -26,16 +26,10 @@ pub fn cargo(subcommand: &str, package: &str) -> Result<Command> {
         Some(bin) => {
             // Cargo would otherwise run the first rustc and clippy that it finds.
             let inherited = env::var_os("PATH").unwrap_or_default();
-            let path = env::join_paths(
-                [bin.clone()]
-                    .into_iter()
-                    .chain(env::split_paths(&inherited)),
-            )?;
+            let path =
+                env::join_paths([bin.clone()].into_iter().chain(env::split_paths(&inherited)))?;
             let mut cargo = command::cargo_at(bin.join("cargo"));
-            cargo
-                .env("PATH", path)
-                .env("RUSTC", bin.join("rustc"))
-                .env_remove("CARGO");
+            cargo.env("PATH", path).env("RUSTC", bin.join("rustc")).env_remove("CARGO");
             cargo
         }
     };
@@ -51,15 +45,7 @@ pub fn cargo(subcommand: &str, package: &str) -> Result<Command> {
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("RUSTFLAGS")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .args([
-            subcommand,
-            "--locked",
-            "--package",
-            package,
-            "--target",
-            TARGET,
-            "--target-dir",
-        ])
+        .args([subcommand, "--locked", "--package", package, "--target", TARGET, "--target-dir"])
         .arg(target_dir());
     Ok(cargo)
 }
@@ -73,10 +59,8 @@ pub(crate) fn dependencies(package: &str) -> Result<Vec<String>> {
             .args(["--color", "never", "--format", "{f}|{p}"]),
     )?;
     // After the version comes the path of a local package.
-    let mut lines: Vec<_> = tree
-        .lines()
-        .map(|line| line.split(" (").next().unwrap_or(line).to_owned())
-        .collect();
+    let mut lines: Vec<_> =
+        tree.lines().map(|line| line.split(" (").next().unwrap_or(line).to_owned()).collect();
     lines.sort();
     lines.dedup();
     Ok(lines)
@@ -92,10 +76,7 @@ pub(crate) fn local_paths() -> Vec<(PathBuf, &'static str)> {
         .or_else(|| Some(env::home_dir()?.join(".cargo")));
     if let Some(home) = cargo_home {
         // These folders are named after the registry's host.
-        let registries = fs::read_dir(home.join("registry/src"))
-            .into_iter()
-            .flatten()
-            .flatten();
+        let registries = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
         let mut registries: Vec<_> = registries.map(|entry| (entry.path(), "crates")).collect();
         registries.sort();
         paths.push((home, "cargo"));
@@ -111,9 +92,7 @@ fn target_dir() -> PathBuf {
 
 fn sysroot() -> Result<PathBuf> {
     let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    Ok(output(Command::new(rustc).args(["--print", "sysroot"]))?
-        .trim()
-        .into())
+    Ok(output(Command::new(rustc).args(["--print", "sysroot"]))?.trim().into())
 }
 
 /// The `bin` folder of a second toolchain, if the current one cannot have the target.
@@ -131,14 +110,9 @@ fn fallback_toolchain() -> Result<Option<PathBuf>> {
             _ => eprintln!("rustup did not add {TARGET}; installing a toolchain that has it"),
         }
     }
-    let packages = [
-        format!("rust={FALLBACK_RUST}"),
-        format!("rust-std-{TARGET}={FALLBACK_RUST}"),
-    ];
-    let cargo = fallback
-        .install(|dir| conda(dir, &packages))
-        .with_context(|| {
-            format!("cannot get the wasm target (try `rustup target add {TARGET}`)")
-        })?;
+    let packages = [format!("rust={FALLBACK_RUST}"), format!("rust-std-{TARGET}={FALLBACK_RUST}")];
+    let cargo = fallback.install(|dir| conda(dir, &packages)).with_context(|| {
+        format!("cannot get the wasm target (try `rustup target add {TARGET}`)")
+    })?;
     Ok(cargo.parent().map(Path::to_owned))
 }

@@ -36,10 +36,7 @@ impl Address {
             "https" => true,
             "unix" if rest.is_empty() => return Err(bad("has no socket path")),
             "unix" => {
-                return Ok(Self::Unix {
-                    tls: force_tls,
-                    path: rest.into(),
-                });
+                return Ok(Self::Unix { tls: force_tls, path: rest.into() });
             }
             _ => return Err(bad("has an unknown scheme")),
         };
@@ -48,9 +45,7 @@ impl Address {
                 "cannot hold credentials or a query (use CONSUL_HTTP_AUTH or CONSUL_HTTP_TOKEN)",
             ));
         }
-        let uri: Uri = format!("http://{rest}")
-            .parse()
-            .map_err(|_| bad("is malformed"))?;
+        let uri: Uri = format!("http://{rest}").parse().map_err(|_| bad("is malformed"))?;
         let authority = uri.authority().ok_or(bad("has no host"))?;
         let port = match authority.port_u16() {
             Some(port @ 1..) => port,
@@ -100,12 +95,7 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp {
-                tls,
-                authority,
-                path_prefix,
-                ..
-            } => {
+            Self::Tcp { tls, authority, path_prefix, .. } => {
                 let scheme = if *tls { "https" } else { "http" };
                 write!(f, "{scheme}://{authority}{path_prefix}")
             }
@@ -132,17 +122,9 @@ mod tests {
 
     #[test]
     fn a_bad_address_is_refused_without_being_repeated() {
-        for text in [
-            "",
-            "ftp://h",
-            "h:99999",
-            "h:0",
-            "h:x",
-            "a b",
-            "::1",
-            "unix://",
-            "http://u:hunter2@h",
-        ] {
+        for text in
+            ["", "ftp://h", "h:99999", "h:0", "h:x", "a b", "::1", "unix://", "http://u:hunter2@h"]
+        {
             let error = Address::parse(text, false).unwrap_err();
             assert!(!error.to_string().contains("hunter2"));
         }

@@ -54,15 +54,12 @@ impl HttpConfig {
         let variables = Variables(lookup);
         let address = match address {
             Some(address) => address.to_owned(),
-            None => variables
-                .text("CONSUL_HTTP_ADDR")?
-                .unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()),
+            None => {
+                variables.text("CONSUL_HTTP_ADDR")?.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned())
+            }
         };
         Ok(Self {
-            address: Address::parse(
-                &address,
-                variables.flag("CONSUL_HTTP_SSL")?.unwrap_or(false),
-            )?,
+            address: Address::parse(&address, variables.flag("CONSUL_HTTP_SSL")?.unwrap_or(false))?,
             tls: TlsConfig {
                 verify: variables.flag("CONSUL_HTTP_SSL_VERIFY")?.unwrap_or(true),
                 ca_file: variables.path("CONSUL_CACERT"),
@@ -137,34 +134,22 @@ struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
 
 impl Variables<'_> {
     fn path(&self, variable: &str) -> Option<PathBuf> {
-        (self.0)(variable)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
+        (self.0)(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
     }
 
     fn text(&self, variable: &'static str) -> Result<Option<String>, ConfigError> {
         let value = (self.0)(variable).unwrap_or_default();
         let problem = "is not valid UTF-8";
-        let text = value
-            .to_str()
-            .ok_or(ConfigError::Variable { variable, problem })?
-            .trim();
+        let text = value.to_str().ok_or(ConfigError::Variable { variable, problem })?.trim();
         Ok((!text.is_empty()).then(|| text.to_owned()))
     }
 
     fn flag(&self, variable: &'static str) -> Result<Option<bool>, ConfigError> {
-        match self
-            .text(variable)?
-            .map(|text| text.to_ascii_lowercase())
-            .as_deref()
-        {
+        match self.text(variable)?.map(|text| text.to_ascii_lowercase()).as_deref() {
             None => Ok(None),
             Some("1" | "t" | "true") => Ok(Some(true)),
             Some("0" | "f" | "false") => Ok(Some(false)),
-            Some(_) => Err(ConfigError::Variable {
-                variable,
-                problem: "must be true or false",
-            }),
+            Some(_) => Err(ConfigError::Variable { variable, problem: "must be true or false" }),
         }
     }
 }

@@ -23,21 +23,13 @@ struct Entry {
 impl FromJson for Vec<KvEntry> {
     fn from_json(body: &[u8]) -> Result<Self, Error> {
         let mut entries = Vec::new();
-        for entry in parse::<Option<Vec<Option<Entry>>>>(body)?
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        for entry in parse::<Option<Vec<Option<Entry>>>>(body)?.into_iter().flatten().flatten() {
             let Some(key) = entry.key else { continue };
             // Skipping the key would pass for its deletion, so the whole reply fails.
             let value = BASE64_STANDARD
                 .decode(entry.value.unwrap_or_default())
                 .map_err(|_| Error::Unexpected(format!("the value of {key:?} is not base64")))?;
-            entries.push(KvEntry {
-                key,
-                value,
-                modify_index: entry.modify_index.unwrap_or(0),
-            });
+            entries.push(KvEntry { key, value, modify_index: entry.modify_index.unwrap_or(0) });
         }
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(entries)
@@ -83,10 +75,7 @@ mod tests {
                 "Service":{"ID":"a","Address":"","Tags":null,"Meta":{"k":null},"Weights":null}}]"#,
         );
         assert_eq!((&*found[0].address, found[0].port), ("h", 0));
-        assert_eq!(
-            (found[0].weights, found[0].health),
-            (Weights::default(), Health::Passing)
-        );
+        assert_eq!((found[0].weights, found[0].health), (Weights::default(), Health::Passing));
     }
 
     #[test]
@@ -95,10 +84,7 @@ mod tests {
             r#"[{"Service":{"Port":70000}},{"Service":{"Port":-1}},{"Service":{"Tags":3}},null,{},
                 {"Service":{"ID":"b"}},{"Service":{"ID":"a"}}]"#,
         );
-        assert_eq!(
-            found.iter().map(|one| &*one.id).collect::<Vec<_>>(),
-            ["a", "b"]
-        );
+        assert_eq!(found.iter().map(|one| &*one.id).collect::<Vec<_>>(), ["a", "b"]);
     }
 
     #[test]
@@ -106,14 +92,8 @@ mod tests {
         for (check, health) in [
             (r#"{"Status":"warning"}"#, Health::Warning),
             (r#"{"Status":"novel"}"#, Health::Critical),
-            (
-                r#"{"CheckID":"_node_maintenance","Status":"critical"}"#,
-                Health::Maintenance,
-            ),
-            (
-                r#"{"CheckID":"_service_maintenance:a"}"#,
-                Health::Maintenance,
-            ),
+            (r#"{"CheckID":"_node_maintenance","Status":"critical"}"#, Health::Maintenance),
+            (r#"{"CheckID":"_service_maintenance:a"}"#, Health::Maintenance),
         ] {
             let json = format!(r#"[{{"Service":{{}},"Checks":[{check},{{"Status":"passing"}}]}}]"#);
             assert_eq!(instances(&json)[0].health, health);
@@ -123,10 +103,7 @@ mod tests {
     #[test]
     fn shuffled_catalog_tags_are_no_change() {
         let read = |json: &str| Catalog::from_json(json.as_bytes()).unwrap();
-        assert_eq!(
-            read(r#"{"a":["y","x"],"b":null}"#),
-            read(r#"{"b":[],"a":["x","y"]}"#)
-        );
+        assert_eq!(read(r#"{"a":["y","x"],"b":null}"#), read(r#"{"b":[],"a":["x","y"]}"#));
     }
 
     #[test]

@@ -55,11 +55,7 @@ impl From<Failure> for Error {
 
 impl Pool {
     pub(super) fn new(address: Address, tls: Option<tls::Connector>) -> Self {
-        Self {
-            address,
-            tls,
-            idle: Mutex::default(),
-        }
+        Self { address, tls, idle: Mutex::default() }
     }
 
     pub(super) fn take_idle(&self) -> Option<Connection> {
@@ -67,22 +63,17 @@ impl Pool {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Error> {
-        let unreachable = |cause| Error::Connect {
-            address: self.address.to_string(),
-            cause,
-        };
+        let unreachable = |cause| Error::Connect { address: self.address.to_string(), cause };
         let open = async {
             match &self.address {
                 Address::Tcp { host, port, .. } => {
-                    let stream = TcpStream::connect((host.as_str(), *port))
-                        .await
-                        .map_err(unreachable)?;
+                    let stream =
+                        TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
                     stream.set_nodelay(true).map_err(unreachable)?;
                     self.secure(stream).await
                 }
                 Address::Unix { path, .. } => {
-                    self.secure(UnixStream::connect(path).await.map_err(unreachable)?)
-                        .await
+                    self.secure(UnixStream::connect(path).await.map_err(unreachable)?).await
                 }
             }
         };
@@ -99,10 +90,7 @@ impl Pool {
         request: Request<Empty<Bytes>>,
     ) -> Result<Response<Vec<u8>>, Failure> {
         connection.ready().await.map_err(Failure::Unanswered)?;
-        let response = connection
-            .send_request(request)
-            .await
-            .map_err(Failure::Unanswered)?;
+        let response = connection.send_request(request).await.map_err(Failure::Unanswered)?;
         let (head, body) = response.into_parts();
         let body = collect(body).await.map_err(Failure::Body)?;
         let mut idle = self.idle();
@@ -134,9 +122,7 @@ impl Pool {
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<Connection, Error> {
-    let (connection, driver) = http1::handshake(TokioIo::new(stream))
-        .await
-        .map_err(broken)?;
+    let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
     // Ends with the connection. Its errors reach whoever is sending.
     tokio::spawn(driver);
     Ok(connection)

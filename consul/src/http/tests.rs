@@ -13,12 +13,8 @@ const ONE: &str = r#"[{"Key":"k","Value":"MQ==","ModifyIndex":5}]"#;
 const TWO: &str = r#"[{"Key":"k","Value":"Mg==","ModifyIndex":7}]"#;
 
 fn client(address: &str, variables: &[(&str, &str)]) -> Result<Client, ConfigError> {
-    let lookup = |name: &str| {
-        variables
-            .iter()
-            .find(|(key, _)| *key == name)
-            .map(|(_, value)| value.into())
-    };
+    let lookup =
+        |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
     Client::http(HttpConfig::from_variables(Some(address), &lookup)?)
 }
 
@@ -48,9 +44,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
     }
 
     async fn answer(&mut self, status: u16, index: Option<u64>, body: &str) -> String {
-        let index = index
-            .map(|n| format!("X-Consul-Index: {n}\r\n"))
-            .unwrap_or_default();
+        let index = index.map(|n| format!("X-Consul-Index: {n}\r\n")).unwrap_or_default();
         let length = body.len();
         self.answer_raw(&format!(
             "HTTP/1.1 {status} X\r\n{index}Content-Length: {length}\r\n\r\n{body}"
@@ -68,10 +62,7 @@ async fn only_changes_are_returned_and_one_connection_serves_them() {
     assert!(!peer.answer(200, Some(5), ONE).await.contains("index="));
     assert!(peer.answer(200, Some(6), ONE).await.contains("index=5&"));
     assert!(peer.answer(200, Some(7), TWO).await.contains("index=6&"));
-    let values = values
-        .await
-        .unwrap()
-        .map(|keys| keys.unwrap().remove(0).value);
+    let values = values.await.unwrap().map(|keys| keys.unwrap().remove(0).value);
     assert_eq!(values, [b"1", b"2"]);
 }
 
@@ -84,13 +75,7 @@ async fn a_dropped_connection_is_retried_on_a_fresh_one() {
     peer.answer(200, Some(5), ONE).await;
     peer.answer_raw("").await;
     drop(peer);
-    assert!(
-        !accept(&listener)
-            .await
-            .answer(200, Some(2), TWO)
-            .await
-            .contains("index=")
-    );
+    assert!(!accept(&listener).await.answer(200, Some(2), TWO).await.contains("index="));
     assert_eq!(second.await.unwrap().unwrap()[0].value, b"2");
 }
 
@@ -123,12 +108,7 @@ async fn settings_reach_the_request_and_secrets_reach_no_message() {
     ];
     let client = client(&format!("http://{address}/api/"), &variables).unwrap();
     let mut watch = client.watch_service("a/b ?é%");
-    let server = async {
-        accept(&listener)
-            .await
-            .answer(403, None, "hunter2 is unknown")
-            .await
-    };
+    let server = async { accept(&listener).await.answer(403, None, "hunter2 is unknown").await };
     let (outcome, head) = tokio::join!(watch.next(), server);
     assert!(head.starts_with("GET /api/v1/health/service/a%2Fb%20%3F%C3%A9%25?ns=a%26b "));
     assert!(head.contains("x-consul-token: hunter2\r\n") && head.contains("Basic dTpw\r\n"));
@@ -142,8 +122,7 @@ async fn an_oversized_reply_is_refused_unread() {
     let mut watch = client(&address, &[]).unwrap().watch_catalog();
     let outcome = tokio::spawn(async move { watch.next().await });
     let mut peer = accept(&listener).await;
-    peer.answer_raw("HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n")
-        .await;
+    peer.answer_raw("HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n").await;
     assert!(matches!(outcome.await.unwrap(), Err(Error::TooLarge(_))));
 }
 
@@ -163,13 +142,9 @@ async fn a_unix_socket_works() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("consul.sock");
     let listener = UnixListener::bind(&path).unwrap();
-    let mut watch = client(&format!("unix://{}", path.display()), &[])
-        .unwrap()
-        .watch_keys("");
+    let mut watch = client(&format!("unix://{}", path.display()), &[]).unwrap().watch_keys("");
     let keys = tokio::spawn(async move { watch.next().await });
-    Peer(BufReader::new(listener.accept().await.unwrap().0))
-        .answer(200, Some(5), ONE)
-        .await;
+    Peer(BufReader::new(listener.accept().await.unwrap().0)).answer(200, Some(5), ONE).await;
     assert_eq!(keys.await.unwrap().unwrap().len(), 1);
 }
 
@@ -199,21 +174,11 @@ async fn tls_checks_the_name_unless_told_not_to() {
         (("CONSUL_TLS_SERVER_NAME", "server.dc2.consul"), false),
         (("CONSUL_HTTP_SSL_VERIFY", "False"), true),
     ] {
-        let variables = [
-            setting,
-            ("CONSUL_HTTP_SSL", "1"),
-            ("CONSUL_CAPATH", folder.path().to_str().unwrap()),
-        ];
-        let outcome = client(&address, &variables)
-            .unwrap()
-            .watch_keys("k")
-            .next()
-            .await;
+        let variables =
+            [setting, ("CONSUL_HTTP_SSL", "1"), ("CONSUL_CAPATH", folder.path().to_str().unwrap())];
+        let outcome = client(&address, &variables).unwrap().watch_keys("k").next().await;
         assert!(
-            matches!(
-                (&outcome, trusted),
-                (Ok(_), true) | (Err(Error::Tls(_)), false)
-            ),
+            matches!((&outcome, trusted), (Ok(_), true) | (Err(Error::Tls(_)), false)),
             "{outcome:?}"
         );
     }

@@ -71,10 +71,7 @@ impl Connector {
                 .with_client_auth_cert(certificates(CERT, cert)?, private_key(key)?)
                 .map_err(|error| bad_file(KEY, key, format!("it does not fit {CERT}: {error}")))?,
         };
-        Ok(Self {
-            inner: Arc::new(client).into(),
-            name,
-        })
+        Ok(Self { inner: Arc::new(client).into(), name })
     }
 
     pub(super) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
@@ -101,18 +98,11 @@ fn roots(config: &TlsConfig) -> Result<RootCertStore, ConfigError> {
             certificates_under(folder).map_err(|error| bad_file("CONSUL_CAPATH", folder, error))?,
             bad_file("CONSUL_CAPATH", folder, "it holds no usable CA certificate"),
         ),
-        (None, None) => (
-            rustls_native_certs::load_native_certs().certs,
-            ConfigError::NoRoots,
-        ),
+        (None, None) => (rustls_native_certs::load_native_certs().certs, ConfigError::NoRoots),
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found);
-    if roots.is_empty() {
-        Err(if_none)
-    } else {
-        Ok(roots)
-    }
+    if roots.is_empty() { Err(if_none) } else { Ok(roots) }
 }
 
 /// Such folders also hold keys and notes, so a file with no certificate is passed over.
@@ -148,18 +138,11 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, ConfigError> {
 
 fn read_pem(variable: &'static str, path: &Path) -> Result<Vec<u8>, ConfigError> {
     let bytes = fs::read(path).map_err(|error| bad_file(variable, path, error))?;
-    Ok(bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(&bytes)
-        .to_vec())
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
 fn bad_file(variable: &'static str, path: &Path, problem: impl fmt::Display) -> ConfigError {
-    ConfigError::File {
-        variable,
-        path: path.to_owned(),
-        problem: problem.to_string(),
-    }
+    ConfigError::File { variable, path: path.to_owned(), problem: problem.to_string() }
 }
 
 /// Trusts whichever certificate the server shows, provided that it holds the key.

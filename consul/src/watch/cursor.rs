@@ -49,10 +49,7 @@ impl Cursor {
 
     /// How the next call blocks, if it does.
     pub(super) fn block(&self) -> Option<Block> {
-        self.index.map(|index| Block {
-            index,
-            wait: self.wait,
-        })
+        self.index.map(|index| Block { index, wait: self.wait })
     }
 
     /// How long to wait before the next call.
@@ -103,9 +100,7 @@ impl Cursor {
 
     /// Doubles with each repeat. The jitter keeps a fleet from retrying in step.
     fn backoff(&mut self, repeats: u32) -> Duration {
-        let ceiling = FIRST_BACKOFF
-            .saturating_mul(2u32.saturating_pow(repeats))
-            .min(MAX_BACKOFF);
+        let ceiling = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(repeats)).min(MAX_BACKOFF);
         ceiling.mul_f64(0.5 + self.rng.f64() / 2.0)
     }
 }

@@ -89,10 +89,7 @@ mod tests {
             counts.record(Duration::from_micros(micros), micros == 0, 2);
         }
         assert_eq!(counts.latency, [2, 1, 1]);
-        assert_eq!(
-            (counts.requests, counts.errors, counts.connect_failures),
-            (4, 1, 8)
-        );
+        assert_eq!((counts.requests, counts.errors, counts.connect_failures), (4, 1, 8));
 
         counts.record(Duration::MAX, false, 0);
         assert_eq!(counts.latency.get(LATENCY_BOUNDS_MICROS.len()), Some(&1));

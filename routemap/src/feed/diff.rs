@@ -9,15 +9,9 @@ use crate::{App, Endpoint, Version};
 impl AppChange {
     /// What turns `old` into `new`, if they differ. `None` stands for an app that does not exist.
     pub fn between(name: &str, old: Option<&App>, new: Option<&App>) -> Option<Self> {
-        let mut change = Self {
-            name: name.to_owned(),
-            ..Self::default()
-        };
+        let mut change = Self { name: name.to_owned(), ..Self::default() };
         let Some(new) = new else {
-            return old.map(|_| Self {
-                removed: true,
-                ..change
-            });
+            return old.map(|_| Self { removed: true, ..change });
         };
         if old.is_none_or(|old| old.settings != new.settings) {
             change.settings = Some(new.settings.clone());
@@ -25,11 +19,7 @@ impl AppChange {
         for id in old.iter().flat_map(|old| old.versions.keys()) {
             if !new.versions.contains_key(id) {
                 let id = id.clone();
-                change.versions.push(VersionChange {
-                    id,
-                    removed: true,
-                    ..Default::default()
-                });
+                change.versions.push(VersionChange { id, removed: true, ..Default::default() });
             }
         }
         for (id, version) in &new.versions {
@@ -60,9 +50,7 @@ fn version_change(id: &str, old: Option<&Version>, new: &Version) -> VersionChan
             change.endpoints.push(endpoint.clone());
         }
     }
-    change
-        .dropped
-        .extend(before.map(|gone| gone.address.clone()));
+    change.dropped.extend(before.map(|gone| gone.address.clone()));
     change
 }
 
@@ -73,11 +61,7 @@ pub(crate) fn patch_endpoints(
     added: Vec<Endpoint>,
 ) -> Vec<Arc<Endpoint>> {
     let mut edits: BTreeMap<_, _> = dropped.into_iter().map(|address| (address, None)).collect();
-    edits.extend(
-        added
-            .into_iter()
-            .map(|new| (new.address.clone(), Some(Arc::new(new)))),
-    );
+    edits.extend(added.into_iter().map(|new| (new.address.clone(), Some(Arc::new(new)))));
 
     let mut patched = Vec::with_capacity(old.len() + edits.len());
     let mut rest = old;

@@ -73,12 +73,7 @@ pub struct Update {
 impl Update {
     /// The update that leads from `base` to `map`.
     pub fn new(base: Option<MapId>, map: MapId, changes: Vec<AppChange>) -> Self {
-        Self {
-            protocol: PROTOCOL,
-            map,
-            base,
-            changes,
-        }
+        Self { protocol: PROTOCOL, map, base, changes }
     }
 }
 

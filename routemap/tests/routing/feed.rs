@@ -12,32 +12,14 @@ use crate::fixture::*;
 
 /// Drawn from few values, so that two maps have much in common.
 fn any_map() -> impl Strategy<Value = BTreeMap<&'static str, App>> {
-    let version = (
-        0..2u64,
-        any::<bool>(),
-        vec("[ab]", 0..2),
-        btree_map(1..6u16, 1..3u64, 0..5),
-    )
+    let version = (0..2u64, any::<bool>(), vec("[ab]", 0..2), btree_map(1..6u16, 1..3u64, 0..5))
         .prop_map(|(weight, up, keys, endpoints)| Version {
-            share: Share {
-                weight,
-                up,
-                ..Default::default()
-            },
-            groups: Arc::new(Groups {
-                exact: keys.clone(),
-                patterns: keys,
-            }),
-            endpoints: endpoints
-                .into_iter()
-                .map(|(port, weight)| endpoint(port, weight))
-                .collect(),
+            share: Share { weight, up, ..Default::default() },
+            groups: Arc::new(Groups { exact: keys.clone(), patterns: keys }),
+            endpoints: endpoints.into_iter().map(|(port, weight)| endpoint(port, weight)).collect(),
         });
     let app = ("[xy]", btree_map("v[12]", version, 0..3)).prop_map(|(salt, versions)| App {
-        settings: Settings {
-            salt,
-            ..Settings::default()
-        },
+        settings: Settings { salt, ..Settings::default() },
         versions,
     });
     btree_map(select(&["api", "db", "web"][..]), app, 0..4)
@@ -88,47 +70,23 @@ proptest! {
 fn a_refused_update_changes_nothing() {
     let mut router = router([("web", app(&[("v1", 1)]))]);
     let before = router.to_update();
-    let removal = AppChange {
-        name: "web".into(),
-        removed: true,
-        ..AppChange::default()
-    };
+    let removal = AppChange { name: "web".into(), removed: true, ..AppChange::default() };
     let after_removal = |app: App| {
         let change = AppChange::between("new", None, Some(&app)).unwrap();
         Update::new(Some(map_id(1)), map_id(2), vec![removal.clone(), change])
     };
     let (mut bad_pattern, mut bad_key) = (app(&[("v1", 1)]), app(&[]));
-    bad_pattern.versions.get_mut("v1").unwrap().groups = Arc::new(Groups {
-        exact: vec![],
-        patterns: vec!["(".into()],
-    });
+    bad_pattern.versions.get_mut("v1").unwrap().groups =
+        Arc::new(Groups { exact: vec![], patterns: vec!["(".into()] });
     bad_key.settings.key.kind = 99;
 
     for (update, cause) in [
         (after_removal(bad_pattern), "pattern"),
         (after_removal(bad_key), "grouping strategy"),
-        (
-            Update {
-                protocol: 2,
-                ..after_removal(app(&[]))
-            },
-            "protocol 2",
-        ),
-        (
-            Update {
-                base: Some(map_id(7)),
-                ..after_removal(app(&[]))
-            },
-            "does not have",
-        ),
+        (Update { protocol: 2, ..after_removal(app(&[])) }, "protocol 2"),
+        (Update { base: Some(map_id(7)), ..after_removal(app(&[])) }, "does not have"),
     ] {
-        assert!(
-            router
-                .apply(update)
-                .unwrap_err()
-                .to_string()
-                .contains(cause)
-        );
+        assert!(router.apply(update).unwrap_err().to_string().contains(cause));
         assert_eq!(router.to_update(), before);
     }
 }
@@ -137,10 +95,7 @@ fn a_refused_update_changes_nothing() {
 fn unknown_fields_are_ignored() {
     let update = router([("web", app(&[("v1", 1)]))]).to_update().unwrap();
     let field_99 = vec![0x9a, 0x06, 1, 0];
-    assert_eq!(
-        Update::decode(&*[update.encode_to_vec(), field_99].concat()),
-        Ok(update)
-    );
+    assert_eq!(Update::decode(&*[update.encode_to_vec(), field_99].concat()), Ok(update));
 }
 
 #[test]

@@ -10,25 +10,17 @@ pub(crate) struct Headers<'a>(pub(crate) &'a [(&'a str, &'a str)]);
 
 impl Headers<'_> {
     fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        self.0
-            .iter()
-            .filter(move |header| header.0 == name)
-            .map(|header| header.1.as_bytes())
+        self.0.iter().filter(move |header| header.0 == name).map(|header| header.1.as_bytes())
     }
 }
 
 impl Request for Headers<'_> {
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        self.0
-            .iter()
-            .find(|header| header.0 == name)
-            .map(|header| header.1.as_bytes().into())
+        self.0.iter().find(|header| header.0 == name).map(|header| header.1.as_bytes().into())
     }
 
     fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        self.all("cookie")
-            .find_map(|header| find_cookie(header, name))
-            .map(Cow::from)
+        self.all("cookie").find_map(|header| find_cookie(header, name)).map(Cow::from)
     }
 
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
@@ -37,42 +29,23 @@ impl Request for Headers<'_> {
 }
 
 pub(crate) fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
 pub(crate) fn endpoint(port: u16, weight: u64) -> Endpoint {
-    Endpoint {
-        address: format!("127.0.0.1:{port}"),
-        name: String::new(),
-        weight,
-    }
+    Endpoint { address: format!("127.0.0.1:{port}"), name: String::new(), weight }
 }
 
 /// An app whose versions are all up, grouped by the header `key`.
 pub(crate) fn app(weights: &[(&str, u64)]) -> App {
     let version = |weight| Version {
-        share: Share {
-            weight,
-            up: true,
-            ..Default::default()
-        },
+        share: Share { weight, up: true, ..Default::default() },
         endpoints: [endpoint(80, 1)].into(),
         ..Version::default()
     };
     App {
-        settings: Settings {
-            key: KeySource::new(KeyKind::Header, "key"),
-            ..Settings::default()
-        },
-        versions: weights
-            .iter()
-            .map(|&(id, weight)| (id.to_owned(), version(weight)))
-            .collect(),
+        settings: Settings { key: KeySource::new(KeyKind::Header, "key"), ..Settings::default() },
+        versions: weights.iter().map(|&(id, weight)| (id.to_owned(), version(weight))).collect(),
     }
 }
 
@@ -81,13 +54,8 @@ pub(crate) fn map_id(sequence: u64) -> MapId {
 }
 
 pub(crate) fn changes(old: &BTreeMap<&str, App>, new: &BTreeMap<&str, App>) -> Vec<AppChange> {
-    let names = old
-        .keys()
-        .filter(|name| !new.contains_key(*name))
-        .chain(new.keys());
-    names
-        .filter_map(|name| AppChange::between(name, old.get(name), new.get(name)))
-        .collect()
+    let names = old.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
+    names.filter_map(|name| AppChange::between(name, old.get(name), new.get(name))).collect()
 }
 
 pub(crate) fn router<'a>(apps: impl IntoIterator<Item = (&'a str, App)>) -> Router {

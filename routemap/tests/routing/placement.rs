@@ -7,22 +7,11 @@ use crate::fixture::*;
 const IDS: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 fn weighted(weights: &[u64]) -> Router {
-    router([(
-        "web",
-        app(&IDS
-            .into_iter()
-            .zip(weights.iter().copied())
-            .collect::<Vec<_>>()),
-    )])
+    router([("web", app(&IDS.into_iter().zip(weights.iter().copied()).collect::<Vec<_>>()))])
 }
 
 fn place(router: &Router, app: &str, users: usize) -> Vec<String> {
-    let version = |user| {
-        decide(router, app, &format!("user-{user}"))
-            .unwrap()
-            .version()
-            .to_owned()
-    };
+    let version = |user| decide(router, app, &format!("user-{user}")).unwrap().version().to_owned();
     (0..users).map(version).collect()
 }
 
@@ -30,10 +19,7 @@ fn place(router: &Router, app: &str, users: usize) -> Vec<String> {
 fn assert_share(hits: usize, trials: usize, share: f64) {
     let mean = trials as f64 * share;
     let slack = 4.5 * (mean * (1.0 - share)).sqrt();
-    assert!(
-        (hits as f64 - mean).abs() <= slack,
-        "{hits} of {trials}, wanted {mean}"
-    );
+    assert!((hits as f64 - mean).abs() <= slack, "{hits} of {trials}, wanted {mean}");
 }
 
 proptest! {
@@ -75,11 +61,7 @@ proptest! {
 #[test]
 fn a_share_of_one_in_ten_thousand_holds() {
     let placed = place(&weighted(&[1, 9_999]), "web", 1_000_000);
-    assert_share(
-        placed.iter().filter(|version| *version == "a").count(),
-        placed.len(),
-        1e-4,
-    );
+    assert_share(placed.iter().filter(|version| *version == "a").count(), placed.len(), 1e-4);
 }
 
 #[test]
@@ -89,14 +71,8 @@ fn another_app_or_salt_picks_unrelated_users() {
     salted.settings.salt = "pepper".into();
     let plain = router([("web", canary.clone()), ("api", canary)]);
     let web = place(&plain, "web", 20_000);
-    for other in [
-        place(&plain, "api", 20_000),
-        place(&router([("web", salted)]), "web", 20_000),
-    ] {
-        let both = web
-            .iter()
-            .zip(&other)
-            .filter(|(one, other)| *one == "a" && *other == "a");
+    for other in [place(&plain, "api", 20_000), place(&router([("web", salted)]), "web", 20_000)] {
+        let both = web.iter().zip(&other).filter(|(one, other)| *one == "a" && *other == "a");
         assert_share(both.count(), web.len(), 0.01);
     }
 }
@@ -117,17 +93,8 @@ fn a_canary_spreads_over_all_buckets_of_users() {
 #[test]
 fn requests_with_no_key_are_split_at_random() {
     let (router, mut rng) = (weighted(&[25, 75]), Rng::with_seed(1));
-    let mut version = || {
-        router
-            .decide(&Headers(&[]), Some("web"), &mut rng)
-            .unwrap()
-            .version()
-    };
-    assert_share(
-        (0..10_000).filter(|_| version() == "a").count(),
-        10_000,
-        0.25,
-    );
+    let mut version = || router.decide(&Headers(&[]), Some("web"), &mut rng).unwrap().version();
+    assert_share((0..10_000).filter(|_| version() == "a").count(), 10_000, 0.25);
 }
 
 #[test]
@@ -149,9 +116,7 @@ fn endpoints_are_drawn_by_weight_with_avoided_ones_last() {
 
 #[test]
 fn the_hash_is_as_it_always_was() {
-    let vectors = include_str!("../vectors.txt")
-        .lines()
-        .filter(|line| !line.starts_with('#'));
+    let vectors = include_str!("../vectors.txt").lines().filter(|line| !line.starts_with('#'));
     let mut checked = 0;
     for line in vectors {
         let [name, salt, weights, key, version] =
@@ -163,11 +128,7 @@ fn the_hash_is_as_it_always_was() {
             .collect();
         let mut app = app(&weights);
         app.settings.salt = salt.into();
-        assert_eq!(
-            decide(&router([(name, app)]), name, key).unwrap().version(),
-            version,
-            "{line}"
-        );
+        assert_eq!(decide(&router([(name, app)]), name, key).unwrap().version(), version, "{line}");
         checked += 1;
     }
     assert_eq!(checked, 120);

@@ -27,32 +27,17 @@ fn each_rule_gives_way_to_the_next_when_its_version_is_down() {
         ("f", Rule::DefaultGroup),
         ("a", Rule::Weights),
     ];
-    let mut web = app(&[
-        ("a", 1),
-        ("b", 0),
-        ("c", 0),
-        ("d", 0),
-        ("e", 0),
-        ("f", 0),
-        ("g", 0),
-    ]);
-    let groups = |exact, patterns| {
-        Arc::new(Groups {
-            exact: strings(exact),
-            patterns: strings(patterns),
-        })
-    };
+    let mut web = app(&[("a", 1), ("b", 0), ("c", 0), ("d", 0), ("e", 0), ("f", 0), ("g", 0)]);
+    let groups =
+        |exact, patterns| Arc::new(Groups { exact: strings(exact), patterns: strings(patterns) });
     web.versions.get_mut("b").unwrap().groups = groups(&[], &["^x", "ice$"]);
     web.versions.get_mut("c").unwrap().groups = groups(&[], &["^A"]);
     web.versions.get_mut("d").unwrap().groups = groups(&["aLICE"], &[]);
     web.versions.get_mut("e").unwrap().share.candidate = true;
     web.versions.get_mut("f").unwrap().share.default = true;
 
-    let request = Headers(&[
-        ("key", "Alice"),
-        ("x-serin-version", "g"),
-        ("cookie", "serin_version=e"),
-    ]);
+    let request =
+        Headers(&[("key", "Alice"), ("x-serin-version", "g"), ("cookie", "serin_version=e")]);
     let outcome = |web: &App| {
         let router = router([("web", web.clone())]);
         let decision = router.decide(&request, Some("web"), &mut Rng::with_seed(1));
@@ -73,16 +58,9 @@ fn each_rule_gives_way_to_the_next_when_its_version_is_down() {
 fn only_the_empty_group_matches_an_empty_key() {
     for (exact, version) in [(&[][..], "a"), (&[""][..], "b")] {
         let mut web = app(&[("a", 1), ("b", 0)]);
-        web.versions.get_mut("b").unwrap().groups = Arc::new(Groups {
-            exact: strings(exact),
-            patterns: strings(&[".*"]),
-        });
-        assert_eq!(
-            decide(&router([("web", web)]), "web", "")
-                .unwrap()
-                .version(),
-            version
-        );
+        web.versions.get_mut("b").unwrap().groups =
+            Arc::new(Groups { exact: strings(exact), patterns: strings(&[".*"]) });
+        assert_eq!(decide(&router([("web", web)]), "web", "").unwrap().version(), version);
     }
 }
 
@@ -120,11 +98,7 @@ fn the_closest_host_and_then_the_longest_path_find_the_app() {
         ("web.example.", "/apis", Some(("web", None))),
         ("web.example", "/api?q=/v2", Some(("api", Some("/?q=/v2")))),
         ("[::1]:80", "/api/", Some(("api", Some("/")))),
-        (
-            "web.example",
-            "//x/../%61pi/v2/a%2fb?%61",
-            Some(("v2", Some("/a%2Fb?%61"))),
-        ),
+        ("web.example", "//x/../%61pi/v2/a%2fb?%61", Some(("v2", Some("/a%2Fb?%61")))),
         ("web.example", "/api/../admin", Some(("web", None))),
         ("web.shop.example", "/", Some(("wild", None))),
         ("a.b.eu.shop.example", "/", Some(("deep", None))),
@@ -146,14 +120,10 @@ fn the_closest_host_and_then_the_longest_path_find_the_app() {
 
 #[test]
 fn patterns_that_need_backtracking_or_much_memory_are_refused() {
-    for (pattern, cause) in [
-        ("(?=a)", "look-around"),
-        (r"(a)\1", "backreferences"),
-        ("(a{999}){999}", "limit"),
-    ] {
-        let error = check_patterns(&strings(&[pattern]))
-            .unwrap_err()
-            .to_string();
+    for (pattern, cause) in
+        [("(?=a)", "look-around"), (r"(a)\1", "backreferences"), ("(a{999}){999}", "limit")]
+    {
+        let error = check_patterns(&strings(&[pattern])).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }

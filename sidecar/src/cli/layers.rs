@@ -36,19 +36,10 @@ fn parse_from<C: Parser>(
     built.build();
 
     let fail = |message| clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n"));
-    let path = given
-        .try_get_raw(CONFIG)
-        .ok()
-        .flatten()
-        .and_then(Iterator::last)
-        .map(OsStr::to_owned);
-    let path = path
-        .or_else(|| environment(&variable(CONFIG)))
-        .filter(|path| !path.is_empty());
-    let file = path
-        .map(|path| File::read(path.into(), &built))
-        .transpose()
-        .map_err(fail)?;
+    let path =
+        given.try_get_raw(CONFIG).ok().flatten().and_then(Iterator::last).map(OsStr::to_owned);
+    let path = path.or_else(|| environment(&variable(CONFIG))).filter(|path| !path.is_empty());
+    let file = path.map(|path| File::read(path.into(), &built)).transpose().map_err(fail)?;
     let layers = Layers { environment, file };
 
     // Each subcommand's settings go right after its name, where no `--` can precede them.
@@ -76,9 +67,7 @@ fn parse_from<C: Parser>(
 }
 
 fn depth(matches: &ArgMatches) -> usize {
-    matches
-        .subcommand()
-        .map_or(0, |(_, inner)| 1 + depth(inner))
+    matches.subcommand().map_or(0, |(_, inner)| 1 + depth(inner))
 }
 
 /// Where the arguments of the program and of each subcommand begin.
@@ -100,8 +89,7 @@ fn level_starts(lenient: &Command, args: &[OsString], deepest: usize) -> Vec<usi
 /// The option's long name, if it is a setting and not `--help` or the like.
 fn setting_name(arg: &Arg) -> Option<&str> {
     use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
-    arg.get_long()
-        .filter(|_| matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count))
+    arg.get_long().filter(|_| matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count))
 }
 
 fn variable(name: &str) -> String {
@@ -109,21 +97,16 @@ fn variable(name: &str) -> String {
 }
 
 fn name_variables_in_help(command: Command) -> Command {
-    command
-        .mut_subcommands(name_variables_in_help)
-        .mut_args(|mut arg| {
-            let Some(name) = setting_name(&arg).map(variable) else {
-                return arg;
-            };
-            if let Some(help) = arg.get_long_help().cloned() {
-                arg = arg.long_help(format!("{help}\n\n[env: {name}]"));
-            }
-            let help = format!(
-                "{} [env: {name}]",
-                arg.get_help().cloned().unwrap_or_default()
-            );
-            arg.help(help.trim_start().to_owned())
-        })
+    command.mut_subcommands(name_variables_in_help).mut_args(|mut arg| {
+        let Some(name) = setting_name(&arg).map(variable) else {
+            return arg;
+        };
+        if let Some(help) = arg.get_long_help().cloned() {
+            arg = arg.long_help(format!("{help}\n\n[env: {name}]"));
+        }
+        let help = format!("{} [env: {name}]", arg.get_help().cloned().unwrap_or_default());
+        arg.help(help.trim_start().to_owned())
+    })
 }
 
 struct File {
@@ -153,19 +136,13 @@ impl File {
                 return Err(format!("{shown}: key '{key}' cannot name another file"));
             }
             if !known.contains(name.as_str()) {
-                let nearest = known
-                    .iter()
-                    .min_by_key(|known| strsim::damerau_levenshtein(known, &name));
+                let nearest =
+                    known.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &name));
                 let hint = nearest.map(|nearest| format!("; the nearest known key is '{nearest}'"));
-                return Err(format!(
-                    "{shown}: unknown key '{key}'{}",
-                    hint.unwrap_or_default()
-                ));
+                return Err(format!("{shown}: unknown key '{key}'{}", hint.unwrap_or_default()));
             }
             if let Some((other, _)) = keys.insert(name, (key.clone(), value)) {
-                return Err(format!(
-                    "{shown}: '{other}' and '{key}' are the same key; keep one"
-                ));
+                return Err(format!("{shown}: '{other}' and '{key}' are the same key; keep one"));
             }
         }
         Ok(Self { path, keys })
@@ -174,12 +151,8 @@ impl File {
 
 /// The settings of every subcommand, since one file serves them all.
 fn known_keys(command: &Command) -> BTreeSet<&str> {
-    let own = command
-        .get_arguments()
-        .filter_map(setting_name)
-        .filter(|name| *name != CONFIG);
-    own.chain(command.get_subcommands().flat_map(known_keys))
-        .collect()
+    let own = command.get_arguments().filter_map(setting_name).filter(|name| *name != CONFIG);
+    own.chain(command.get_subcommands().flat_map(known_keys)).collect()
 }
 
 struct Layers<'a> {
@@ -199,10 +172,7 @@ impl Layers<'_> {
     fn variable(&self, name: &str) -> Option<Setting> {
         let origin = variable(name);
         let value = (self.environment)(&origin).filter(|value| !value.is_empty())?;
-        Some(Setting {
-            origin,
-            values: Some(vec![value]),
-        })
+        Some(Setting { origin, values: Some(vec![value]) })
     }
 
     fn key(&self, name: &str) -> Option<Setting> {
@@ -212,10 +182,7 @@ impl Layers<'_> {
             Value::Array(items) => items.iter().map(scalar).collect(),
             value => scalar(value).map(|text| vec![text]),
         };
-        Some(Setting {
-            origin: format!("key '{key}' in {}", file.path.display()),
-            values,
-        })
+        Some(Setting { origin: format!("key '{key}' in {}", file.path.display()), values })
     }
 
     /// The flags that stand for the variables and keys of one command's own options.
@@ -254,9 +221,8 @@ impl Layers<'_> {
                 if own.is_empty() {
                     continue;
                 }
-                if let Some((_, rival)) = added
-                    .iter()
-                    .find(|(other, _)| conflict(command, arg, other))
+                if let Some((_, rival)) =
+                    added.iter().find(|(other, _)| conflict(command, arg, other))
                 {
                     return Err(format!("{origin} cannot be used with {rival}; keep one"));
                 }
@@ -292,27 +258,20 @@ fn conflict(command: &Command, a: &Arg, b: &Arg) -> bool {
 fn to_flags(arg: &Arg, name: &str, values: &[OsString]) -> Result<Vec<OsString>, String> {
     let switch = |times: usize| vec![OsString::from(format!("--{name}")); times];
     match (arg.get_action(), values) {
-        (ArgAction::Append, _) | (ArgAction::Set, [_]) => values
-            .iter()
-            .map(|value| checked_flag(arg, name, value))
-            .collect(),
+        (ArgAction::Append, _) | (ArgAction::Set, [_]) => {
+            values.iter().map(|value| checked_flag(arg, name, value)).collect()
+        }
         (ArgAction::Set, [_, ..]) if arg.get_value_delimiter().is_some() => {
             let delimiter =
                 OsString::from(arg.get_value_delimiter().into_iter().collect::<String>());
             Ok(vec![checked_flag(arg, name, &values.join(&delimiter))?])
         }
         (ArgAction::Count, [value]) => {
-            let times = value
-                .to_str()
-                .and_then(|text| text.trim().parse::<u8>().ok());
+            let times = value.to_str().and_then(|text| text.trim().parse::<u8>().ok());
             let times = times.or_else(|| boolean(value).map(u8::from));
-            Ok(switch(
-                times.ok_or("expected a number from 0 to 255")?.into(),
-            ))
+            Ok(switch(times.ok_or("expected a number from 0 to 255")?.into()))
         }
-        (_, [value]) => Ok(switch(
-            boolean(value).ok_or("expected true or false")?.into(),
-        )),
+        (_, [value]) => Ok(switch(boolean(value).ok_or("expected true or false")?.into())),
         _ => Err("expected one value, not an array".to_owned()),
     }
 }
@@ -335,9 +294,7 @@ fn checked_flag(arg: &Arg, name: &str, value: &OsStr) -> Result<OsString, String
         }
         // An environment file with CRLF line ends leaves the CR in the value.
         _ => flag.push(
-            value
-                .to_str()
-                .map_or(value, |text| text.trim_end_matches(['\r', '\n']).as_ref()),
+            value.to_str().map_or(value, |text| text.trim_end_matches(['\r', '\n']).as_ref()),
         ),
     }
     let alone = Arg::new("value")
@@ -345,10 +302,7 @@ fn checked_flag(arg: &Arg, name: &str, value: &OsStr) -> Result<OsString, String
         .value_parser(parser.clone())
         .value_delimiter(arg.get_value_delimiter())
         .ignore_case(arg.is_ignore_case_set());
-    let trial = Command::new("trial")
-        .no_binary_name(true)
-        .disable_help_flag(true)
-        .arg(alone);
+    let trial = Command::new("trial").no_binary_name(true).disable_help_flag(true).arg(alone);
     let Err(error) = trial.try_get_matches_from([&flag]) else {
         return Ok(flag);
     };
@@ -418,11 +372,8 @@ mod tests {
             Some((_, value)) => Some(value.into()),
             None => (name == "SERIN_CONFIG").then(|| path.clone().into()),
         };
-        parse_from(
-            line.split_whitespace().map(Into::into).collect(),
-            &environment,
-        )
-        .map_err(|error| error.to_string())
+        parse_from(line.split_whitespace().map(Into::into).collect(), &environment)
+            .map_err(|error| error.to_string())
     }
 
     fn run(line: &str, variables: &[(&str, &str)], toml: &str) -> Run {
@@ -453,25 +404,12 @@ mod tests {
 
     #[test]
     fn nested_subcommands_get_required_and_global_settings() {
-        let parsed = cli(
-            "--log init init envoy -- x",
-            &[("SERIN_LOG", "no")],
-            "listen = 80",
-        )
-        .unwrap();
+        let parsed =
+            cli("--log init init envoy -- x", &[("SERIN_LOG", "no")], "listen = 80").unwrap();
         assert_eq!(parsed.log, "init");
-        assert!(matches!(
-            parsed.action,
-            Action::Init(Init::Envoy {
-                listen: 80,
-                name: Some(_)
-            })
-        ));
-        let parsed = cli(
-            "init envoy --config FILE",
-            &[("SERIN_CONFIG", "")],
-            "listen = 1\nlog = 'x'",
-        );
+        assert!(matches!(parsed.action, Action::Init(Init::Envoy { listen: 80, name: Some(_) })));
+        let parsed =
+            cli("init envoy --config FILE", &[("SERIN_CONFIG", "")], "listen = 1\nlog = 'x'");
         assert_eq!(parsed.unwrap().log, "x");
     }
 
@@ -487,10 +425,7 @@ mod tests {
     #[test]
     fn errors_name_their_origin() {
         for (toml, expected) in [
-            (
-                "max_sise = 1",
-                "unknown key 'max_sise'; the nearest known key is 'max-size'",
-            ),
+            ("max_sise = 1", "unknown key 'max_sise'; the nearest known key is 'max-size'"),
             ("max_size = 'ten'", "invalid value for key 'max_size'"),
             ("max_size = [1, 2]", "expected one value"),
             ("max_size = 1\nmax-size = 1", "the same key"),
@@ -498,35 +433,17 @@ mod tests {
             ("\njson = = 1", "line 2"),
         ] {
             let error = cli("run", &[], toml).unwrap_err();
-            assert!(
-                error.contains("serin.toml") && error.contains(expected),
-                "{error}"
-            );
+            assert!(error.contains("serin.toml") && error.contains(expected), "{error}");
         }
-        assert!(
-            cli("run", &[("SERIN_JSON", "perhaps")], "")
-                .unwrap_err()
-                .contains("SERIN_JSON")
-        );
-        assert!(
-            cli("run --nope", &[], "json = true")
-                .unwrap_err()
-                .contains("--nope")
-        );
-        assert!(
-            cli("run --max-size x", &[], "max-size = 1")
-                .unwrap_err()
-                .contains("'x'")
-        );
+        assert!(cli("run", &[("SERIN_JSON", "perhaps")], "").unwrap_err().contains("SERIN_JSON"));
+        assert!(cli("run --nope", &[], "json = true").unwrap_err().contains("--nope"));
+        assert!(cli("run --max-size x", &[], "max-size = 1").unwrap_err().contains("'x'"));
     }
 
     #[test]
     fn help_names_variables_without_values_despite_a_broken_file() {
         let help = cli("run --help", &[("SERIN_FILE", "hunter2")], "=").unwrap_err();
-        assert!(
-            help.contains("SERIN_FILE") && !help.contains("hunter2"),
-            "{help}"
-        );
+        assert!(help.contains("SERIN_FILE") && !help.contains("hunter2"), "{help}");
     }
 
     #[test]

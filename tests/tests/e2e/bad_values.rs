@@ -20,11 +20,7 @@ fn a_bad_value_keeps_that_apps_last_good_rules(kind: Proxy) {
 
     consul.set(
         "web",
-        &[
-            ("versions/v1/weight", "0"),
-            ("versions/v2/groups", "default"),
-            (KEY, "ten"),
-        ],
+        &[("versions/v1/weight", "0"), ("versions/v2/groups", "default"), (KEY, "ten")],
     );
     stack.wait_until_live(|routes| routes.rejects("web", KEY));
     assert_eq!(stack.serving("web"), ["v1"]);
@@ -51,13 +47,7 @@ fn disabled_beats_a_bad_value(kind: Proxy) {
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 1)]);
     let stack = Stack::start(&world, &consul, kind);
 
-    consul.set(
-        "web",
-        &[
-            ("versions/v1/groups", "~(?=a)"),
-            ("versions/v2/disabled", "true"),
-        ],
-    );
+    consul.set("web", &[("versions/v1/groups", "~(?=a)"), ("versions/v2/disabled", "true")]);
     stack.wait_until_live(|routes| routes.rejects("web", "versions/v1/groups"));
     assert_eq!(stack.serving("web"), ["v1"]);
 }
@@ -68,11 +58,7 @@ fn with_no_good_rules_only_the_bad_key_is_left_out(kind: Proxy) {
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 1)]);
     consul.set(
         "web",
-        &[
-            ("versions/v2/weight", "-1"),
-            ("versions/v2/groups", "alice"),
-            ("hashSlat", "x"),
-        ],
+        &[("versions/v2/weight", "-1"), ("versions/v2/groups", "alice"), ("hashSlat", "x")],
     );
     let stack = Stack::start(&world, &consul, kind);
 
@@ -82,10 +68,7 @@ fn with_no_good_rules_only_the_bad_key_is_left_out(kind: Proxy) {
         "{routes:?}"
     );
     assert_eq!(stack.serving("web"), ["v1"]);
-    assert_eq!(
-        stack.client().backend(Request::to("web").user("alice")),
-        "v2"
-    );
+    assert_eq!(stack.client().backend(Request::to("web").user("alice")), "v2");
 }
 
 fn the_incumbent_keeps_a_contested_host(kind: Proxy) {

@@ -46,10 +46,7 @@ fn changes_under_load_fail_nothing_and_cut_no_stream(kind: Proxy) {
         grpc.assert_echoes(&change.to_string());
     }
 
-    assert_eq!(
-        Vec::from_iter(load.finish().into_keys()),
-        ["first", "v1", "v2"]
-    );
+    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["first", "v1", "v2"]);
     grpc.finish();
     assert_eq!(stack.serving("web"), ["v2"]);
 }
@@ -74,10 +71,7 @@ fn the_last_state_of_a_burst_wins(kind: Proxy) {
 
     stack.wait_until_live(|routes| {
         routes.weight("web", "v1") == Some(0.0)
-            && routes
-                .instances("web", "v2")
-                .iter()
-                .any(|item| item["node"] == "last")
+            && routes.instances("web", "v2").iter().any(|item| item["node"] == "last")
     });
     assert_eq!(stack.serving("web"), ["last", "v2"]);
 }

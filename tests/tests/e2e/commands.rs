@@ -53,25 +53,14 @@ fn plan_shows_what_is_served() {
     let world = world!();
     let consul = Consul::start(&world);
     consul.deploy(&world, "web", &[("v1", 90), ("v2", 10)]);
-    consul.set(
-        "web",
-        &[
-            ("versions/v2/groups", "alice,~^beta"),
-            ("hosts", "example.com"),
-        ],
-    );
+    consul.set("web", &[("versions/v2/groups", "alice,~^beta"), ("hosts", "example.com")]);
     consul.set_weights("empty", &[("v1", 1)]);
 
     let plan = Plan::of(&world, &consul);
     assert_eq!(plan.exit_code, Some(0));
     assert_eq!(plan.routes, Sidecar::start(&world, &consul, &[]).routes());
     let text = output(world.serin().args(["plan", "--consul-addr", &consul.url()])).unwrap();
-    assert!(
-        ["web", "v1", "v2", "empty"]
-            .iter()
-            .all(|word| text.contains(word)),
-        "{text}"
-    );
+    assert!(["web", "v1", "v2", "empty"].iter().all(|word| text.contains(word)), "{text}");
 }
 
 #[test]
@@ -79,11 +68,8 @@ fn exit_codes_tell_failure_from_bad_usage() {
     let world = world!();
     let unreachable = format!("http://{}", world.address());
     for (extra, code) in [("--json", 1), ("--no-such-flag", 2)] {
-        let output = world
-            .serin()
-            .args(["plan", "--consul-addr", &unreachable, extra])
-            .output()
-            .unwrap();
+        let output =
+            world.serin().args(["plan", "--consul-addr", &unreachable, extra]).output().unwrap();
         assert_eq!(output.status.code(), Some(code), "{output:?}");
         assert!(!output.stderr.is_empty());
     }
@@ -98,10 +84,7 @@ fn logs_can_be_json() {
     sidecar.process.wait_for_log(&["versions/v1/weight"]);
     sidecar.process.kill();
     for line in sidecar.process.log().lines() {
-        assert!(
-            serde_json::from_str::<Value>(line).is_ok_and(|line| line.is_object()),
-            "{line}"
-        );
+        assert!(serde_json::from_str::<Value>(line).is_ok_and(|line| line.is_object()), "{line}");
     }
 }
 

@@ -16,20 +16,16 @@ fn a_read_only_token_is_enough_and_is_never_shown() {
     consul.deploy(&world, "web", &[("v1", 1)]);
     let token = consul.token("serin", READ_ONLY);
     let mut sidecar = Sidecar::spawn(&world, &world.address().to_string(), |command| {
-        command
-            .env("CONSUL_HTTP_ADDR", consul.url())
-            .env("CONSUL_HTTP_TOKEN", &token);
+        command.env("CONSUL_HTTP_ADDR", consul.url()).env("CONSUL_HTTP_TOKEN", &token);
     });
     sidecar.wait_until_ready();
     assert!(sidecar.routes().is_up("web", "v1"));
 
     consul.set_weights("web", &[("v1", 2)]);
     sidecar.wait_for_routes(|routes| routes.weight("web", "v1") == Some(2.0));
-    for text in [
-        sidecar.process.log(),
-        sidecar.status().to_string(),
-        sidecar.routes().0.to_string(),
-    ] {
+    for text in
+        [sidecar.process.log(), sidecar.status().to_string(), sidecar.routes().0.to_string()]
+    {
         assert!(!text.contains(&token), "{text}");
     }
 }

@@ -71,10 +71,7 @@ fn nothing_is_served_until_consul_answers(kind: Proxy) {
 
     let consul = Consul::start_with(&world, http, json!({}));
     consul.deploy(&world, "web", &[("v1", 1)]);
-    let mut stack = Stack {
-        proxies: vec![proxy],
-        sidecar,
-    };
+    let mut stack = Stack { proxies: vec![proxy], sidecar };
     stack.sidecar.wait_until_ready();
     stack.wait_until_live(|routes| routes.is_up("web", "v1"));
     assert_eq!(stack.serving("web"), ["v1"]);
@@ -106,25 +103,17 @@ fn filters_report_requests_and_errors(kind: Proxy) {
 
     // The second round shows that counts are cumulative across maps.
     for round in 1..=2 {
-        for (user, status, times) in [
-            ("bob", 200, 20),
-            ("bob", 404, 3),
-            ("alice", 200, 5),
-            ("alice", 500, 2),
-        ] {
-            let request = Request::to("web")
-                .user(user)
-                .header("x-status", status.to_string());
+        for (user, status, times) in
+            [("bob", 200, 20), ("bob", 404, 3), ("alice", 200, 5), ("alice", 500, 2)]
+        {
+            let request = Request::to("web").user(user).header("x-status", status.to_string());
             for _ in 0..times {
                 assert_eq!(stack.client().send(request.clone()).status, status);
             }
         }
         wait_for("the counts", || {
             let counts = ["v1", "v2"].map(|version| stack.sidecar.counts("web", version));
-            ensure!(
-                counts == [[23 * round, 0], [7 * round, 2 * round]],
-                "{counts:?}"
-            );
+            ensure!(counts == [[23 * round, 0], [7 * round, 2 * round]], "{counts:?}");
             Ok(())
         });
         stack.shift(&consul, "web", &[("v1", 2)]);

@@ -15,18 +15,7 @@ on_every_proxy!(
 const GROUPS: [(&str, &[&str]); 4] = [
     ("v1", &["default"]),
     ("v2", &["~^beta-", "~*^QA[0-9]+$", "~7$"]),
-    (
-        "v3",
-        &[
-            "alice",
-            "beta-exact",
-            r"\default",
-            r"\~x",
-            r#""a,b""#,
-            "~^beta-late",
-            "~mid",
-        ],
-    ),
+    ("v3", &["alice", "beta-exact", r"\default", r"\~x", r#""a,b""#, "~^beta-late", "~mid"]),
     ("v4", &[r#""""#, "'two words'", "~^z*$"]),
 ];
 
@@ -73,11 +62,7 @@ fn ways_to_send(host: &str, key: &str) -> Vec<Request> {
             format!("{name}={key}; {name}=alice"),
         ];
         requests.extend(cookies.map(|cookie| plain().header("cookie", cookie)));
-        requests.push(
-            plain()
-                .header("cookie", "a=1")
-                .header("cookie", format!("{name}={key}")),
-        );
+        requests.push(plain().header("cookie", "a=1").header("cookie", format!("{name}={key}")));
     }
     requests
 }
@@ -89,11 +74,7 @@ fn existing_data_routes_as_an_nginx_map_does(kind: Proxy) {
     for (version, groups) in GROUPS {
         let (name, address) = (format!("{version}.serin.test"), world.backend(version));
         world.resolve(&name, address);
-        entries.extend(
-            groups
-                .iter()
-                .map(|&group| (group, format!("{name}:{}", address.port()))),
-        );
+        entries.extend(groups.iter().map(|&group| (group, format!("{name}:{}", address.port()))));
         for (app, strategy, _) in APPS {
             consul.register(&Instance::new(app, version, address).with("Address", &*name));
             consul.set(
@@ -108,11 +89,7 @@ fn existing_data_routes_as_an_nginx_map_does(kind: Proxy) {
             );
         }
     }
-    let nginx = NginxMap::start(
-        &world,
-        &APPS.map(|(app, _, variable)| (app, variable)),
-        &entries,
-    );
+    let nginx = NginxMap::start(&world, &APPS.map(|(app, _, variable)| (app, variable)), &entries);
     let mut reference = nginx.client();
     let mut cases = Vec::new();
     for (app, ..) in APPS {
@@ -122,11 +99,7 @@ fn existing_data_routes_as_an_nginx_map_does(kind: Proxy) {
             reached.insert(expected.clone());
             cases.push((request, expected));
         }
-        assert_eq!(
-            reached.len(),
-            GROUPS.len(),
-            "the keys must reach every version of {app}"
-        );
+        assert_eq!(reached.len(), GROUPS.len(), "the keys must reach every version of {app}");
     }
 
     let stack = Stack::start(&world, &consul, kind);
@@ -140,40 +113,19 @@ fn the_key_can_be_any_cookie_header_or_parameter(kind: Proxy) {
     let world = world!();
     let consul = Consul::start(&world);
     let cases = [
-        (
-            "a",
-            "cookie:uid",
-            Request::to("a").header("cookie", "uid=alice"),
-        ),
-        (
-            "b",
-            "header:X-User",
-            Request::to("b").header("x-user", "alice"),
-        ),
-        (
-            "c",
-            "query:uid",
-            Request::to("c").path("/?xuid=bob&uid=alice"),
-        ),
+        ("a", "cookie:uid", Request::to("a").header("cookie", "uid=alice")),
+        ("b", "header:X-User", Request::to("b").header("x-user", "alice")),
+        ("c", "query:uid", Request::to("c").path("/?xuid=bob&uid=alice")),
         ("d", "unheard_of", Request::to("d").user("alice")),
     ];
     for (app, strategy, _) in &cases {
         consul.deploy(&world, app, &[("v1", 1), ("v2", 0)]);
-        consul.set(
-            app,
-            &[
-                ("groupingStrategy", strategy),
-                ("versions/v2/groups", "alice"),
-            ],
-        );
+        consul.set(app, &[("groupingStrategy", strategy), ("versions/v2/groups", "alice")]);
     }
     consul.deploy(&world, "by-ip", &[("v1", 1), ("v2", 0)]);
     consul.set(
         "by-ip",
-        &[
-            ("groupingStrategy", "client_ip"),
-            ("versions/v2/groups", r"~^127\.[0-9.]+$"),
-        ],
+        &[("groupingStrategy", "client_ip"), ("versions/v2/groups", r"~^127\.[0-9.]+$")],
     );
 
     let stack = Stack::start(&world, &consul, kind);
@@ -184,33 +136,22 @@ fn the_key_can_be_any_cookie_header_or_parameter(kind: Proxy) {
     }
     assert!(stack.sidecar.routes().warns_of("d", "groupingStrategy"));
     assert_eq!(client.backend(Request::to("by-ip")), "v2");
-    assert_eq!(
-        client.backend(Request::to("by-ip").header("x-forwarded-for", "192.0.2.1")),
-        "v2"
-    );
+    assert_eq!(client.backend(Request::to("by-ip").header("x-forwarded-for", "192.0.2.1")), "v2");
 }
 
 fn only_a_feature_candidate_can_be_asked_for(kind: Proxy) {
     let world = world!();
     let consul = Consul::start(&world);
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 0), ("v3", 0)]);
-    consul.set(
-        "web",
-        &[
-            ("versions/v2/feature_candidate", "true"),
-            ("versions/v3/groups", "alice"),
-        ],
-    );
+    consul
+        .set("web", &[("versions/v2/feature_candidate", "true"), ("versions/v3/groups", "alice")]);
     let stack = Stack::start(&world, &consul, kind);
     let mut client = stack.client();
     let asking = |version: &str| Request::to("web").header("x-serin-version", version);
 
     assert_eq!(client.backend(asking("v2")), "v2");
     assert_eq!(client.backend(asking("v2").user("alice")), "v2");
-    assert_eq!(
-        client.backend(Request::to("web").header("cookie", "serin_version=v2")),
-        "v2"
-    );
+    assert_eq!(client.backend(Request::to("web").header("cookie", "serin_version=v2")), "v2");
     assert_eq!(client.backend(asking("v3")), "v1");
     assert_eq!(client.backend(asking("v9")), "v1");
 
@@ -231,10 +172,7 @@ fn a_changed_group_moves_its_user(kind: Proxy) {
     assert_eq!(versions(), ["v2", "v1"]);
 
     // The weight only marks the change.
-    consul.set(
-        "web",
-        &[("versions/v2/groups", "~^b"), ("versions/v1/weight", "2")],
-    );
+    consul.set("web", &[("versions/v2/groups", "~^b"), ("versions/v1/weight", "2")]);
     stack.wait_until_live(|routes| routes.weight("web", "v1") == Some(2.0));
     assert_eq!(versions(), ["v1", "v2"]);
 }

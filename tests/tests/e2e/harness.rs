@@ -11,11 +11,7 @@ fn a_backend_echoes_every_protocol() {
 
     let reply = Client::new(address).send(Request::to("web").path("/a?b").body("POST", "hello"));
     assert_eq!(
-        [
-            reply.backend(),
-            reply.header("seen-host"),
-            reply.header("seen-path")
-        ],
+        [reply.backend(), reply.header("seen-host"), reply.header("seen-path")],
         ["one", "web", "/a?b"]
     );
     assert_eq!(reply.body, "hello");
@@ -38,10 +34,7 @@ fn consul_holds_what_it_is_given() {
     let world = world!();
     let consul = Consul::start(&world);
     consul.set_weights("web", &[("v1", 7)]);
-    assert_eq!(
-        consul.get("/v1/kv/canary/apps/web/versions/v1/weight?raw"),
-        json!(7)
-    );
+    assert_eq!(consul.get("/v1/kv/canary/apps/web/versions/v1/weight?raw"), json!(7));
 
     let instances = ["a", "b"].map(|id| Instance::new("web", id, world.address()).weight(3));
     consul.register_all(&instances);
@@ -51,14 +44,6 @@ fn consul_holds_what_it_is_given() {
     assert_eq!(passing[0]["Service"]["Weights"]["Passing"], 3);
 
     let listening = consul.process.listening();
-    assert!(
-        listening
-            .iter()
-            .any(|address| consul.url().ends_with(&address.to_string()))
-    );
-    assert!(
-        listening
-            .iter()
-            .all(|address| address.ip() == world.address().ip())
-    );
+    assert!(listening.iter().any(|address| consul.url().ends_with(&address.to_string())));
+    assert!(listening.iter().all(|address| address.ip() == world.address().ip()));
 }

@@ -31,16 +31,10 @@ fn the_version_comes_from_id_then_meta_then_tag(kind: Proxy) {
         ("none", "", "x"),
     ] {
         let instance = Instance::new("web", id, world.backend(id));
-        consul.register(
-            &instance
-                .with("Meta", json!({"version": meta}))
-                .with("Tags", json!([tag])),
-        );
+        consul
+            .register(&instance.with("Meta", json!({"version": meta})).with("Tags", json!([tag])));
     }
-    assert_eq!(
-        Stack::start(&world, &consul, kind).serving("web"),
-        ["meta", "tag", "v1"]
-    );
+    assert_eq!(Stack::start(&world, &consul, kind).serving("web"), ["meta", "tag", "v1"]);
 }
 
 fn only_passing_instances_serve(kind: Proxy) {
@@ -126,9 +120,8 @@ fn instances_share_by_their_consul_weights(kind: Proxy) {
     let mut client = stack.client();
 
     // One user throughout, as the instance must not follow the key.
-    let small = (0..1000)
-        .filter(|_| client.backend(Request::to("web").user("alice")) == "small")
-        .count();
+    let small =
+        (0..1000).filter(|_| client.backend(Request::to("web").user("alice")) == "small").count();
     // Over six standard deviations.
     assert!(small.abs_diff(200) < 80, "{small} of 1000");
 }
@@ -138,10 +131,8 @@ fn ipv6_and_localhost_addresses_work(kind: Proxy) {
     let consul = Consul::start(&world);
     consul.set_weights("web", &[("v1", 1)]);
     let ipv6 = |name| world.backend_at(name, (Ipv6Addr::LOCALHOST, 0).into());
-    let (named, local) = (
-        ipv6("ipv6-name"),
-        world.backend_at("localhost", (Ipv4Addr::LOCALHOST, 0).into()),
-    );
+    let (named, local) =
+        (ipv6("ipv6-name"), world.backend_at("localhost", (Ipv4Addr::LOCALHOST, 0).into()));
     world.resolve("six.serin.test", named);
     consul.register(&Instance::new("web", "v1", ipv6("ipv6")));
     consul.register(&Instance::new("web", "v1", named).with("Address", "six.serin.test"));
@@ -164,9 +155,7 @@ fn a_host_name_is_resolved_again(kind: Proxy) {
     assert_eq!(stack.serving("web"), ["old"]);
 
     world.resolve("web.serin.test", new);
-    wait_until("the new address to serve", || {
-        stack.serving("web") == ["new"]
-    });
+    wait_until("the new address to serve", || stack.serving("web") == ["new"]);
 }
 
 fn one_id_on_two_nodes_is_two_instances(kind: Proxy) {
@@ -185,10 +174,7 @@ fn one_id_on_two_nodes_is_two_instances(kind: Proxy) {
 
     consul.deregister(&instances[0]);
     stack.wait_until_live(|routes| routes.instances("web", "v1").len() == 1);
-    assert_eq!(
-        stack.sidecar.routes().instances("web", "v1")[0]["node"],
-        "rack/b"
-    );
+    assert_eq!(stack.sidecar.routes().instances("web", "v1")[0]["node"], "rack/b");
     assert_eq!(stack.serving("web"), ["b"]);
 }
 
@@ -223,17 +209,9 @@ fn thousands_of_instances_are_listed_alike_everywhere() {
     let health = consul.get("/v1/health/service/web");
     let in_consul = sorted(
         health.as_array().unwrap(),
-        [
-            "/Node/Node",
-            "/Service/ID",
-            "/Node/Address",
-            "/Service/Port",
-        ],
+        ["/Node/Node", "/Service/ID", "/Node/Address", "/Service/Port"],
     );
-    let in_routes = sorted(
-        routes.instances("web", "v1"),
-        ["/node", "/id", "/address", "/port"],
-    );
+    let in_routes = sorted(routes.instances("web", "v1"), ["/node", "/id", "/address", "/port"]);
     assert!(in_consul == in_routes, "Consul and /v1/routes differ");
     let plan = Plan::of(&world, &consul);
     assert!(

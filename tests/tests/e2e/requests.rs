@@ -53,19 +53,12 @@ fn a_retry_stays_within_its_version(kind: Proxy) {
 fn no_header_bytes_stop_the_filter(kind: Proxy) {
     let world = world!();
     let consul = Consul::start(&world);
-    let apps = [
-        ("header", "random_session"),
-        ("cookie", "random_user"),
-        ("query", "query:u"),
-    ];
+    let apps = [("header", "random_session"), ("cookie", "random_user"), ("query", "query:u")];
     for (app, strategy) in apps {
         consul.deploy(&world, app, &[("v1", 1), ("v2", 0)]);
         consul.set(
             app,
-            &[
-                ("groupingStrategy", strategy),
-                ("versions/v2/groups", "alice,~*^(a+)+b$"),
-            ],
+            &[("groupingStrategy", strategy), ("versions/v2/groups", "alice,~*^(a+)+b$")],
         );
     }
     let mut stack = Stack::start(&world, &consul, kind);
@@ -74,27 +67,13 @@ fn no_header_bytes_stop_the_filter(kind: Proxy) {
     let mut client = stack.client();
 
     let (high, long) = (Vec::from_iter(0x80..=0xff), vec![b'a'; 4000]);
-    let values: [&[u8]; 10] = [
-        b"\xff",
-        b"\xc3",
-        b"a\xf0\x9f",
-        b"",
-        b";;==;",
-        b"\"",
-        b"%",
-        b"%ff%0",
-        &high,
-        &long,
-    ];
+    let values: [&[u8]; 10] =
+        [b"\xff", b"\xc3", b"a\xf0\x9f", b"", b";;==;", b"\"", b"%", b"%ff%0", &high, &long];
     for (app, _) in apps {
         for value in values {
-            for name in [
-                "x-correlation-id",
-                "x-serin-version",
-                "cookie",
-                "x-forwarded-for",
-                "content-type",
-            ] {
+            for name in
+                ["x-correlation-id", "x-serin-version", "cookie", "x-forwarded-for", "content-type"]
+            {
                 assert_eq!(client.backend(Request::to(app).header(name, value)), "v1");
             }
             for cookie in ["aid_3=", "serin_version="] {
@@ -110,11 +89,7 @@ fn no_header_bytes_stop_the_filter(kind: Proxy) {
             ] {
                 let bytes = [before.as_bytes(), value, after.as_bytes(), b"\r\n\r\n"].concat();
                 let status = RawRequest::send(stack.proxy().address, &bytes).status();
-                assert!(
-                    status < 500,
-                    "{status} for {:.200}",
-                    bytes.escape_ascii().to_string()
-                );
+                assert!(status < 500, "{status} for {:.200}", bytes.escape_ascii().to_string());
             }
         }
     }
@@ -137,9 +112,7 @@ fn no_header_picks_the_upstream(kind: Proxy) {
             "x-serin-upstream",
             "x-serin-version",
         ];
-        names.iter().fold(Request::to(host), |request, name| {
-            request.header(name, &private)
-        })
+        names.iter().fold(Request::to(host), |request, name| request.header(name, &private))
     };
 
     assert_eq!(client.backend(steered("web")), "v1");

@@ -39,10 +39,7 @@ fn a_growing_canary_keeps_its_users_on_every_proxy(kind: Proxy) {
             "{} users at {percent} %",
             users.len()
         );
-        assert!(
-            users.is_superset(&before),
-            "a user left the canary at {percent} %"
-        );
+        assert!(users.is_superset(&before), "a user left the canary at {percent} %");
         assert_eq!(users, canary_users(&stack.proxies[1]));
         before = users;
     }
@@ -59,10 +56,8 @@ fn the_pinned_vectors_hold_in_wasm(kind: Proxy) {
 
     let world = world!();
     let consul = Consul::start(&world);
-    let apps: BTreeSet<_> = vectors
-        .iter()
-        .map(|&[app, salt, weights, ..]| (app, salt, weights))
-        .collect();
+    let apps: BTreeSet<_> =
+        vectors.iter().map(|&[app, salt, weights, ..]| (app, salt, weights)).collect();
     for (app, salt, weights) in apps {
         if !salt.is_empty() {
             consul.set(app, &[("hashSalt", salt)]);
@@ -75,11 +70,7 @@ fn the_pinned_vectors_hold_in_wasm(kind: Proxy) {
     let stack = Stack::start(&world, &consul, kind);
     let mut client = stack.client();
     for [app, _, _, key, version] in vectors {
-        assert_eq!(
-            client.backend(Request::to(app).user(key)),
-            version,
-            "{key:?} in {app}"
-        );
+        assert_eq!(client.backend(Request::to(app).user(key)), version, "{key:?} in {app}");
     }
 }
 
@@ -89,9 +80,7 @@ fn requests_without_a_key_are_spread(kind: Proxy) {
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 1), ("v3", 0)]);
     let stack = Stack::start(&world, &consul, kind);
     let mut client = stack.client();
-    let seen: BTreeSet<_> = (0..100)
-        .map(|_| client.backend(Request::to("web")))
-        .collect();
+    let seen: BTreeSet<_> = (0..100).map(|_| client.backend(Request::to("web"))).collect();
     assert_eq!(Vec::from_iter(seen), ["v1", "v2"]);
 }
 
@@ -111,10 +100,7 @@ fn disabled_stops_a_version_or_an_app(kind: Proxy) {
     stack.wait_until_live(|routes| routes.weight("web", "v1") == Some(2.0));
     stack.client().send(Request::to("web")).assert_refused(503);
 
-    consul.set(
-        "web",
-        &[("disabled", "false"), ("versions/v2/disabled", "false")],
-    );
+    consul.set("web", &[("disabled", "false"), ("versions/v2/disabled", "false")]);
     stack.wait_until_live(|routes| routes.is_up("web", "v2"));
     assert_eq!(stack.serving("web"), ["v1", "v2"]);
 }

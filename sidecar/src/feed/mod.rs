@@ -1,0 +1,97 @@
+//! The sidecar's side of the feed: publishes maps, and hears what filters apply and count.
+
+mod http;
+mod published;
+mod workers;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use serin_routemap::feed::{Poll, Report};
+use tokio::sync::Notify;
+
+use crate::net::Connection;
+use crate::routes::Routes;
+pub(crate) use http::handle;
+pub(crate) use published::Published;
+pub(crate) use workers::WorkerStatus;
+use workers::Workers;
+
+const MAX_WAIT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Feed {
+    epoch: u64,
+    published: ArcSwapOption<Published>,
+    changed: Notify,
+    workers: Mutex<Workers>,
+}
+
+pub(crate) enum Answer {
+    Update(Bytes),
+    Unchanged,
+    NotReady,
+}
+
+impl Feed {
+    pub(crate) fn new() -> Self {
+        Self {
+            epoch: fastrand::u64(..),
+            published: ArcSwapOption::empty(),
+            changed: Notify::new(),
+            workers: Mutex::default(),
+        }
+    }
+
+    /// `None` until the first routes are complete.
+    pub(crate) fn published(&self) -> Option<Arc<Published>> {
+        self.published.load_full()
+    }
+
+    pub(crate) fn publish(&self, routes: Routes) -> Arc<Published> {
+        let published = Arc::new(match self.published() {
+            Some(previous) => previous.followed_by(routes),
+            None => Published::first(self.epoch, routes),
+        });
+        self.published.store(Some(published.clone()));
+        self.changed.notify_waiters();
+        published
+    }
+
+    /// Answers as soon as there is something that the filter lacks.
+    pub(crate) async fn poll(&self, poll: Poll, connection: Weak<Connection>) -> Answer {
+        let applied = poll.applied.filter(|_| poll.problem.is_none());
+        let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
+        self.workers().polled(poll, connection, Instant::now());
+        let update = async {
+            loop {
+                let changed = self.changed.notified();
+                if let Some(update) =
+                    self.published().and_then(|published| published.update_from(applied))
+                {
+                    return update;
+                }
+                changed.await;
+            }
+        };
+        match tokio::time::timeout(wait, update).await {
+            Ok(update) => Answer::Update(update),
+            Err(_) if self.published().is_some() => Answer::Unchanged,
+            Err(_) => Answer::NotReady,
+        }
+    }
+
+    /// Returns whether the report was kept, which takes a map and a worker that has polled.
+    pub(crate) fn report(&self, report: Report) -> bool {
+        self.published().is_some_and(|published| self.workers().reported(report, &published.routes))
+    }
+
+    pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {
+        self.workers().statuses(self.published().map(|published| published.id), Instant::now())
+    }
+
+    fn workers(&self) -> MutexGuard<'_, Workers> {
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,139 @@
+//! One published map, with the ways to reach it from earlier ones.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use prost::Message;
+use serin_routemap::feed::{AppChange, MapId, Update};
+
+use crate::routes::{AppRoutes, Routes};
+
+/// A filter further behind than either of these gets a full map.
+const MAX_STEPS: usize = 128;
+const MAX_STEP_BYTES: usize = 256 << 10;
+
+pub(crate) struct Published {
+    pub(crate) id: MapId,
+    pub(crate) routes: Routes,
+    /// The changes that led here, the latest first.
+    steps: Vec<Arc<Step>>,
+    full: OnceLock<Bytes>,
+}
+
+struct Step {
+    changes: Vec<AppChange>,
+    bytes: usize,
+}
+
+impl Published {
+    pub(super) fn first(epoch: u64, routes: Routes) -> Self {
+        Self { id: MapId { epoch, sequence: 1 }, routes, steps: Vec::new(), full: OnceLock::new() }
+    }
+
+    /// Routes that differ only in what filters are not told keep the same id.
+    pub(super) fn followed_by(&self, routes: Routes) -> Self {
+        let changes = changes(&self.routes, &routes);
+        if changes.is_empty() {
+            return Self {
+                id: self.id,
+                routes,
+                steps: self.steps.clone(),
+                full: self.full.clone(),
+            };
+        }
+        let mut bytes = changes.iter().map(Message::encoded_len).sum();
+        let mut steps = vec![Arc::new(Step { changes, bytes })];
+        let fits = |step: &&Arc<Step>| {
+            bytes += step.bytes;
+            bytes <= MAX_STEP_BYTES
+        };
+        steps.extend(self.steps.iter().take(MAX_STEPS - 1).take_while(fits).cloned());
+        Self {
+            id: MapId { sequence: self.id.sequence + 1, ..self.id },
+            routes,
+            steps,
+            full: OnceLock::new(),
+        }
+    }
+
+    /// The encoded update for a filter that has `applied`, unless that is this map.
+    pub(super) fn update_from(&self, applied: Option<MapId>) -> Option<Bytes> {
+        let steps = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
+            let behind = self.id.sequence.checked_sub(applied.sequence)?;
+            self.steps.get(..usize::try_from(behind).ok()?)
+        });
+        let encode =
+            |base, changes| Bytes::from(Update::new(base, self.id, changes).encode_to_vec());
+        match steps {
+            Some([]) => None,
+            Some(steps) => Some(encode(
+                applied,
+                steps.iter().rev().flat_map(|step| step.changes.clone()).collect(),
+            )),
+            None => Some(
+                self.full
+                    .get_or_init(|| encode(None, changes(&Routes::default(), &self.routes)))
+                    .clone(),
+            ),
+        }
+    }
+}
+
+fn changes(old: &Routes, new: &Routes) -> Vec<AppChange> {
+    let differences = new.since(old).into_iter();
+    differences
+        .filter_map(|(name, old, new)| {
+            AppChange::between(
+                name,
+                old.map(AppRoutes::to_app).as_ref(),
+                new.map(AppRoutes::to_app).as_ref(),
+            )
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_consul::KvEntry;
+    use serin_routemap::Router;
+
+    use super::*;
+    use crate::compile::{Compiler, Input, Options};
+
+    fn routes(weight: usize) -> Routes {
+        let mut compiler = Compiler::new(Options::default());
+        let (key, value) = ("web/versions/v1/weight".into(), weight.to_string().into());
+        compiler.handle(Input::Keys(vec![KvEntry { key, value, modify_index: 1 }]));
+        compiler.handle(Input::Instances("web".into(), vec![]));
+        compiler.compile().unwrap()
+    }
+
+    fn update(published: &Published, epoch: u64, sequence: u64) -> Option<Update> {
+        published
+            .update_from(Some(MapId { epoch, sequence }))
+            .map(|bytes| Update::decode(bytes).unwrap())
+    }
+
+    #[test]
+    fn a_filter_gets_changes_if_they_are_known_and_else_a_full_map() {
+        let first = Published::first(7, routes(1));
+        let mut router = Router::default();
+        router.apply(update(&first, 0, 0).unwrap()).unwrap();
+
+        let latest =
+            (2..=MAX_STEPS + 1).fold(first, |last, weight| last.followed_by(routes(weight)));
+        let changes = update(&latest, 7, 1).unwrap();
+        assert_eq!((changes.base, changes.changes.len()), (router.map(), MAX_STEPS));
+        router.apply(changes).unwrap();
+        assert_eq!(
+            router.to_update().unwrap().changes[0].versions[0].share.unwrap().weight,
+            129_000_000_000
+        );
+        assert_eq!(update(&latest.followed_by(routes(MAX_STEPS + 1)), 7, latest.id.sequence), None);
+
+        let later = latest.followed_by(routes(0));
+        for (epoch, sequence) in [(7, 1), (7, 999), (8, later.id.sequence)] {
+            assert_eq!(update(&later, epoch, sequence).unwrap().base, None);
+        }
+    }
+}

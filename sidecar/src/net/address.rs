@@ -1,0 +1,90 @@
+//! Where a server listens.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum AddressError {
+    #[error("expected IP:PORT, such as 127.0.0.1:8080 or [::1]:8080")]
+    NotTcp,
+    #[error("expected a path after unix:")]
+    NoPath,
+    #[error("this server has no authentication, so it must be on loopback or on unix:PATH")]
+    NotLocal,
+}
+
+impl Address {
+    /// `IP:PORT`; also `localhost:PORT`, and `:PORT` for every IPv4 address.
+    pub(crate) fn parse_tcp(text: &str) -> Result<SocketAddr, AddressError> {
+        let text = text.trim();
+        let with_port = |ip: Ipv4Addr, port: &str| port.parse().map(|port| (ip, port).into()).ok();
+        let address = match text.rsplit_once(':') {
+            Some(("", port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
+            Some((host, port)) if host.eq_ignore_ascii_case("localhost") => {
+                with_port(Ipv4Addr::LOCALHOST, port)
+            }
+            _ => text.parse().ok(),
+        };
+        address.ok_or(AddressError::NotTcp)
+    }
+
+    /// An address that only this machine can reach.
+    pub(crate) fn parse_local(text: &str) -> Result<Self, AddressError> {
+        match text.parse()? {
+            Self::Tcp(address) if !address.ip().is_loopback() => Err(AddressError::NotLocal),
+            address => Ok(address),
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let text = text.trim();
+        match text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")) {
+            Some("") => Err(AddressError::NoPath),
+            Some(path) => Ok(Self::Unix(path.into())),
+            None => {
+                Self::parse_tcp(text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/'))
+                    .map(Self::Tcp)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_spellings_are_read() {
+        for (text, address) in [
+            (" http://localhost:1/", "127.0.0.1:1"),
+            ("[::1]:2", "[::1]:2"),
+            (":3", "0.0.0.0:3"),
+            ("unix:///run/s", "unix:/run/s"),
+        ] {
+            assert_eq!(text.parse::<Address>().unwrap().to_string(), address);
+        }
+        assert_eq!(Address::parse_local(":3"), Err(AddressError::NotLocal));
+        assert_eq!(Address::parse_local("7460"), Err(AddressError::NotTcp));
+    }
+}

@@ -1,0 +1,139 @@
+//! The JSON form of routes, as `plan --json` and `/v1/routes` give it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Serialize, Serializer};
+use serin_consul::Instance;
+use serin_routemap::{KeyKind, KeySource};
+
+use super::{AppRoutes, Exclusion, Member, Routes, VersionRoutes};
+use crate::rules::{Finding, ScaleMode, UpstreamHost};
+
+#[derive(Serialize)]
+struct Document<'a> {
+    apps: BTreeMap<&'a str, AppDocument<'a>>,
+}
+
+#[derive(Serialize)]
+struct AppDocument<'a> {
+    disabled: bool,
+    hosts: &'a [String],
+    paths: Vec<&'a str>,
+    strip_path: bool,
+    grouping_key: String,
+    hash_salt: &'a str,
+    scale_mode: ScaleMode,
+    upstream_host: UpstreamHost,
+    versions: BTreeMap<&'a str, VersionDocument<'a>>,
+    unassigned: Vec<Excluded<'a>>,
+    rejected: &'a [Finding],
+    warnings: &'a [Finding],
+}
+
+#[derive(Serialize)]
+struct VersionDocument<'a> {
+    up: bool,
+    disabled: bool,
+    weight: f64,
+    share: f64,
+    groups: &'a [String],
+    feature_candidate: bool,
+    min_healthy: usize,
+    instances: Vec<Serving<'a>>,
+    excluded: Vec<Excluded<'a>>,
+}
+
+#[derive(Serialize)]
+struct Identity<'a> {
+    datacenter: &'a str,
+    node: &'a str,
+    id: &'a str,
+    address: &'a str,
+}
+
+#[derive(Serialize)]
+struct Serving<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    port: u16,
+    weight: u32,
+    resolved: &'a [IpAddr],
+}
+
+#[derive(Serialize)]
+struct Excluded<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    cause: String,
+}
+
+impl Serialize for Routes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let apps = self.apps.iter().map(|(name, routes)| (&**name, app(routes))).collect();
+        Document { apps }.serialize(serializer)
+    }
+}
+
+fn app(routes: &AppRoutes) -> AppDocument<'_> {
+    let rules = &routes.rules;
+    AppDocument {
+        disabled: rules.disabled,
+        hosts: &rules.hosts,
+        paths: rules.paths.iter().map(|path| if path.is_empty() { "/" } else { path }).collect(),
+        strip_path: rules.strip_path,
+        grouping_key: grouping_key(&rules.key),
+        hash_salt: &rules.salt,
+        scale_mode: rules.scale_mode,
+        upstream_host: routes.upstream_host,
+        versions: routes.versions().map(|each| (each.id, version(routes, &each))).collect(),
+        unassigned: routes
+            .unassigned
+            .iter()
+            .map(|instance| excluded(instance, &Exclusion::NoVersion))
+            .collect(),
+        rejected: &routes.rejected,
+        warnings: &routes.warnings,
+    }
+}
+
+fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<'a> {
+    let VersionRoutes { rules, members, share, .. } = *version;
+    let (serving, idle) =
+        members.serving.split_at(if share.up { members.serving.len() } else { 0 });
+    let idle = idle.iter().map(|member| excluded(&member.instance, &Exclusion::VersionDown));
+    VersionDocument {
+        up: share.up,
+        disabled: rules.disabled,
+        weight: app.rules.weight_of(rules).as_f64(),
+        share: app.part_of(version),
+        groups: &rules.written_groups,
+        feature_candidate: rules.candidate,
+        min_healthy: rules.min_healthy.unwrap_or(1),
+        instances: serving.iter().map(self::serving).collect(),
+        excluded: idle
+            .chain(members.excluded.iter().map(|(instance, why)| excluded(instance, why)))
+            .collect(),
+    }
+}
+
+fn grouping_key(source: &KeySource) -> String {
+    match source.kind() {
+        KeyKind::ClientIp => "client_ip".to_owned(),
+        kind => format!("{kind:?}:{}", source.name).to_lowercase(),
+    }
+}
+
+fn serving(member: &Member) -> Serving<'_> {
+    let Member { instance, port, weight, resolved } = member;
+    Serving { identity: identity(instance), port: *port, weight: *weight, resolved }
+}
+
+fn excluded<'a>(instance: &'a Instance, why: &Exclusion) -> Excluded<'a> {
+    Excluded { identity: identity(instance), cause: why.to_string() }
+}
+
+fn identity(instance: &Instance) -> Identity<'_> {
+    let Instance { datacenter, node, id, address, .. } = instance;
+    Identity { datacenter, node, id, address }
+}

@@ -1,0 +1,112 @@
+//! The value of `groups`: a list of nginx `map` keys.
+
+use serin_routemap::{Groups, check_patterns};
+
+use super::pattern;
+use super::values::BadValue;
+
+#[derive(Debug, Default)]
+pub(super) struct GroupList {
+    pub(super) written: Vec<String>,
+    pub(super) groups: Groups,
+    pub(super) default: bool,
+}
+
+pub(super) fn parse(mut rest: &str) -> Result<GroupList, BadValue> {
+    let mut list = GroupList::default();
+    loop {
+        rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
+        if rest.is_empty() {
+            break;
+        }
+        let (written, after) = split_item(rest)?;
+        list.add(written)?;
+        rest = after;
+    }
+    if list.groups.patterns.len() > 1 {
+        check_patterns(&list.groups.patterns)
+            .map_err(|error| BadValue::Pattern("(all together)".into(), error.to_string()))?;
+    }
+    Ok(list)
+}
+
+impl GroupList {
+    fn add(&mut self, written: &str) -> Result<(), BadValue> {
+        let quoted = written.starts_with(['"', '\'']);
+        let key = if quoted { &written[1..written.len() - 1] } else { written };
+        if let Some(regex) = key.strip_prefix('~') {
+            let pattern = pattern::translate(&unescape(regex)).map_err(|mut cause| {
+                if !quoted && regex.contains('{') && !regex.contains('}') {
+                    cause.push_str("; put quotes round a regex that has a comma");
+                }
+                BadValue::Pattern(written.to_owned(), cause)
+            })?;
+            self.groups.patterns.push(pattern);
+        } else if key == "default" {
+            self.default = true;
+        } else {
+            self.groups.exact.push(unescape(key.strip_prefix('\\').unwrap_or(key)));
+        }
+        self.written.push(written.to_owned());
+        Ok(())
+    }
+}
+
+/// The first item, with its quotes, and what follows it.
+fn split_item(text: &str) -> Result<(&str, &str), BadValue> {
+    let item_end = |text: &str| text.find([',', '\n']).unwrap_or(text.len());
+    let Some(quote) = text.chars().next().filter(|first| matches!(first, '"' | '\'')) else {
+        let (item, rest) = text.split_at(item_end(text));
+        return Ok((item.trim_end(), rest));
+    };
+    let mut escaped = false;
+    let close = text.char_indices().skip(1).find(|&(_, c)| {
+        let closes = c == quote && !escaped;
+        escaped = c == '\\' && !escaped;
+        closes
+    });
+    close
+        .map(|(at, _)| text.split_at(at + 1))
+        .filter(|(_, rest)| rest[..item_end(rest)].trim().is_empty())
+        .ok_or_else(|| BadValue::Quote(text[..item_end(text)].to_owned()))
+}
+
+/// nginx reads `\\`, `\"` and `\'` in its configuration as one character.
+fn unescape(text: &str) -> String {
+    let mut chars = text.chars().peekable();
+    std::iter::from_fn(|| match chars.next()? {
+        '\\' => chars.next_if(|next| matches!(next, '\\' | '"' | '\'')).or(Some('\\')),
+        other => Some(other),
+    })
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_are_read_as_nginx_map_keys() {
+        let list =
+            parse(r#" a b ,, "c,d" ,'',\default,\~x, "e\"f", ~^\\d+, "~*x{1,2}", "default","#)
+                .unwrap();
+        assert_eq!(list.groups.exact, ["a b", "c,d", "", "default", "~x", "e\"f"]);
+        assert_eq!(list.groups.patterns, [r"^\d+", "(?i)x{1,2}"]);
+        assert!(list.default);
+        assert_eq!(parse("a\r\nb").unwrap().groups.exact, ["a", "b"]);
+    }
+
+    #[test]
+    fn a_broken_item_is_named() {
+        for (text, cause) in [
+            ("a,\"b", "not closed"),
+            ("'a'b", "text after it"),
+            ("\"", "not closed"),
+            ("~a{1,2}", "put quotes round"),
+            ("~(?!a)", "look-around"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+}

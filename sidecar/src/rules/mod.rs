@@ -1,0 +1,100 @@
+//! An app's rules, as its keys state them.
+
+mod groups;
+mod keys;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serin_routemap::{Groups, KeyKind, KeySource};
+
+pub(crate) use keys::{HOSTS_KEY, Keys, Reading, read};
+pub(crate) use values::{ScaleMode, UpstreamHost, Weight};
+
+/// The version that takes the instances which no other claims.
+pub(crate) const CATCH_ALL: &str = "all";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rules {
+    pub(crate) key: KeySource,
+    pub(crate) scale_mode: ScaleMode,
+    pub(crate) disabled: bool,
+    pub(crate) hosts: Vec<String>,
+    pub(crate) paths: Vec<String>,
+    pub(crate) strip_path: bool,
+    pub(crate) upstream_host: Option<UpstreamHost>,
+    pub(crate) upstream_port: Option<u16>,
+    pub(crate) salt: String,
+    pub(crate) versions: BTreeMap<String, VersionRules>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct VersionRules {
+    pub(crate) weight: Option<Weight>,
+    /// The groups as they were written.
+    pub(crate) written_groups: Arc<[String]>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) default: bool,
+    pub(crate) candidate: bool,
+    pub(crate) disabled: bool,
+    pub(crate) min_healthy: Option<usize>,
+}
+
+/// Something wrong with a key.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Finding {
+    /// The whole key, as Consul has it.
+    pub(crate) key: String,
+    pub(crate) cause: String,
+}
+
+impl Rules {
+    fn new(app: &str) -> Self {
+        Self {
+            key: session_key(),
+            scale_mode: ScaleMode::Linear,
+            disabled: false,
+            hosts: default_hosts(app),
+            paths: vec![String::new()],
+            strip_path: false,
+            upstream_host: None,
+            upstream_port: None,
+            salt: String::new(),
+            versions: BTreeMap::new(),
+        }
+    }
+
+    /// Takes over what `newer` disables: that switch beats every bad value.
+    pub(crate) fn disable_as(&mut self, newer: &Self) {
+        self.disabled |= newer.disabled;
+        for (id, version) in &mut self.versions {
+            version.disabled |= newer.versions.get(id).is_some_and(|newer| newer.disabled);
+        }
+    }
+
+    /// The weight that counts: an only version needs none to take everything.
+    pub(crate) fn weight_of(&self, version: &VersionRules) -> Weight {
+        let alone = self.versions.len() == 1 && version.written_groups.is_empty();
+        version.weight.unwrap_or(if alone { Weight::ONE } else { Weight::ZERO })
+    }
+}
+
+fn session_key() -> KeySource {
+    KeySource::new(KeyKind::Header, "x-correlation-id")
+}
+
+/// The host that equals the app's name, and those whose first label does.
+pub(crate) fn default_hosts(app: &str) -> Vec<String> {
+    // A name must not turn into a wildcard.
+    if app.contains('*') {
+        return Vec::new();
+    }
+    let name = app.to_ascii_lowercase();
+    let first_label = (!name.contains('.')).then(|| format!("{name}.*"));
+    std::iter::once(name).chain(first_label).collect()
+}

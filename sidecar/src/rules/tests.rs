@@ -1,0 +1,125 @@
+use serin_routemap::{KeyKind, KeySource};
+
+use super::*;
+
+fn reading(keys: &[(&str, &str)]) -> Reading {
+    let keys = keys.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    read("apps/", "web", &keys, false)
+}
+
+fn rejected(keys: &[(&str, &str)]) -> Vec<String> {
+    let findings = reading(keys).rejected.into_iter();
+    findings.map(|finding| format!("{}: {}", finding.key, finding.cause)).collect()
+}
+
+#[test]
+fn untidy_keys_read_as_tidy_ones() {
+    let tidy = reading(&[
+        ("groupingStrategy", "random_user"),
+        ("hosts", "*.example.com,shop.example"),
+        ("paths", "/,/api"),
+        ("upstreamHost", "address"),
+        ("upstreamPort", "80"),
+        ("versions/v1/weight", "0.25"),
+        ("versions/v1/groups", "a,b"),
+        ("versions/v1/feature_candidate", "true"),
+    ]);
+    assert_eq!(tidy.rules.key, KeySource::new(KeyKind::Cookie, "aid_3"));
+    assert_eq!(tidy.rules.paths, ["", "/api"]);
+    assert_eq!(tidy.rules.versions["v1"].weight.unwrap().billionths(), 250_000_000);
+    assert_eq!((&tidy.rejected[..], &tidy.warnings[..]), (&[][..], &[][..]));
+
+    let untidy = reading(&[
+        ("GroupingStrategy", "\u{feff}RANDOM_USER\r\n"),
+        ("hosts", " Shop.Example.:443 , *.example.com,"),
+        ("paths", "api/, /"),
+        ("hashSalt", "\n"),
+        ("upstreamHost", "Address "),
+        ("upstreamPort", "'80'"),
+        ("versions/v1/weight", " \"0.250\"\n"),
+        ("versions/v1/groups", "\u{feff} a , b\r\n"),
+        ("versions/v1/feature_candidate", "True"),
+    ]);
+    assert_eq!(untidy, tidy);
+}
+
+#[test]
+fn a_bad_value_is_named_with_its_key() {
+    let weights = ["ten", "-1", "NaN", "inf", "1,5", "1e99", "1e-99", "%", "1 0"];
+    let others = [
+        ("groupingStrategy", "cookie:"),
+        ("hosts", "http://a.example"),
+        ("hosts", "a.*"),
+        ("hosts", ","),
+        ("paths", "/api/*"),
+        ("upstreamPort", "0"),
+        ("upstreamHost", "other"),
+        ("disabled", "maybe"),
+        ("versions/v1/minHealthy", "1.5"),
+    ];
+    for (key, value) in
+        weights.map(|weight| ("versions/v1/weight", weight)).into_iter().chain(others)
+    {
+        let [finding] = &rejected(&[(key, value)])[..] else { panic!("{key} = {value} was taken") };
+        assert!(finding.starts_with(&format!("apps/web/{key}: {value:?} is not")), "{finding}");
+    }
+}
+
+#[test]
+fn percentages_must_be_all_of_the_weights_and_total_100() {
+    let with = |a, b, c| {
+        rejected(&[("versions/a/weight", a), ("versions/b/weight", b), ("versions/c/weight", c)])
+    };
+    assert!(with("99.99%", "0.01 %", "0").is_empty());
+    assert!(with("33.3%", "33.3%", "33.4%").is_empty());
+    assert_eq!(
+        with("60%", "30%", "0")[1],
+        "apps/web/versions/b/weight: the percentages total 90, not 100"
+    );
+    assert!(with("60%", "40", "0")[0].ends_with("all above 0 must be"));
+}
+
+#[test]
+fn a_group_belongs_to_one_version() {
+    for (first, second) in [("x,Alice", "y,aLICE"), ("default", "y,default")] {
+        let reading = reading(&[("versions/a/groups", first), ("versions/b/groups", second)]);
+        assert_eq!(reading.rejected[0].key, "apps/web/versions/b/groups");
+        assert_eq!(reading.rules.versions["b"], VersionRules::default());
+    }
+    assert!(
+        rejected(&[("versions/a/groups", "x,x,default"), ("versions/b/groups", r"\default")])
+            .is_empty()
+    );
+}
+
+#[test]
+fn what_has_no_effect_is_warned_of() {
+    let reading = reading(&[
+        ("groupingStrategy", "by_moon"),
+        ("versions/a/groups", "default"),
+        ("versions/a/wieght", "1"),
+        ("versions/b/weight", "1"),
+    ]);
+    let causes: Vec<_> = reading.warnings.iter().map(|finding| finding.cause.as_str()).collect();
+    assert_eq!(
+        causes,
+        [
+            "unknown strategy \"by_moon\"; it acts as random_session",
+            "unknown key; did you mean \"weight\"?",
+            "the weight has no effect while version \"a\" has the group default",
+        ]
+    );
+    assert_eq!((reading.rules.key, reading.rejected), (session_key(), vec![]));
+}
+
+#[test]
+fn an_only_version_needs_no_weight() {
+    for (key, value, weight) in [
+        ("versions/a/b/feature_candidate", "false", Weight::ONE),
+        ("versions/a/b/weight", "0", Weight::ZERO),
+        ("versions/a/b/groups", "x", Weight::ZERO),
+    ] {
+        let rules = reading(&[(key, value)]).rules;
+        assert_eq!(rules.weight_of(&rules.versions["a/b"]), weight, "{key}");
+    }
+}
