@@ -1,0 +1,202 @@
+//! Host calls for properties, shared data, queues and metrics.
+
+use std::collections::btree_map::Entry;
+use std::num::NonZeroU32;
+
+use super::call::{Call, KEPT_BYTE_COST, Outcome, Status};
+use crate::metrics::Cell;
+use crate::queues::QueueError;
+use crate::shared::ENTRY_BYTES;
+use crate::{LogLevel, MetricKind, NotStored, Stream, lock};
+
+const MAX_ROOT_PROPERTIES: usize = 256;
+const MAX_ROOT_PROPERTY_BYTES: usize = 64 << 10;
+
+/// Finding a queue or a metric by name is a search through all of them.
+const SEARCH_COST: usize = 10_000;
+
+impl From<QueueError> for Status {
+    fn from(error: QueueError) -> Self {
+        match error {
+            QueueError::Unknown => Self::NotFound,
+            QueueError::Empty => Self::Empty,
+            QueueError::Full => Self::InternalFailure,
+        }
+    }
+}
+
+/// Some SDKs end a path with NUL too.
+fn tidy(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b"\0").unwrap_or(path)
+}
+
+impl<S: Stream> Call<'_, S> {
+    pub(super) fn proxy_get_property(
+        &mut self,
+        path: u32,
+        path_size: u32,
+        value_out: u32,
+        size_out: u32,
+    ) -> Outcome {
+        self.give(value_out, size_out, |memory, state, bytes| {
+            let path = tidy(memory.read(path, path_size)?);
+            let own =
+                state.lasting.stream(state.effective).and_then(|stream| stream.property(path));
+            bytes.extend_from_slice(match (&own, path) {
+                (Some(value), _) => value,
+                (None, b"plugin_name" | b"plugin_vm_id") => state.common.config.name.as_bytes(),
+                (None, b"plugin_root_id") => b"",
+                (None, _) => state.root_properties.get(path).ok_or(Status::NotFound)?,
+            });
+            Ok(())
+        })
+    }
+
+    pub(super) fn proxy_set_property(
+        &mut self,
+        path: u32,
+        path_size: u32,
+        value: u32,
+        size: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        let (path, value) = (tidy(memory.read(path, path_size)?), memory.read(value, size)?);
+        let (size, root) = (path.len() + value.len(), &mut state.root_properties);
+        match state.lasting.stream(state.effective) {
+            Some(stream) => stream.set_property(path, value),
+            None if size <= MAX_ROOT_PROPERTY_BYTES
+                && (root.len() < MAX_ROOT_PROPERTIES || root.contains_key(path)) =>
+            {
+                root.insert(path.to_vec(), value.to_vec());
+            }
+            None => return Err(Status::InternalFailure),
+        }
+        state.spend((ENTRY_BYTES + size) * KEPT_BYTE_COST);
+        Ok(())
+    }
+
+    pub(super) fn proxy_get_shared_data(
+        &mut self,
+        key: u32,
+        key_size: u32,
+        value_out: u32,
+        size_out: u32,
+        cas_out: u32,
+    ) -> Outcome {
+        let cas = self.give(value_out, size_out, |memory, state, bytes| {
+            state
+                .common
+                .config
+                .shared_data
+                .get(memory.read(key, key_size)?, bytes)
+                .ok_or(Status::NotFound)
+        })?;
+        self.write_u32(cas_out, cas.get())
+    }
+
+    pub(super) fn proxy_set_shared_data(
+        &mut self,
+        key: u32,
+        key_size: u32,
+        value: u32,
+        size: u32,
+        cas: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        let (key, value) = (memory.read(key, key_size)?, memory.read(value, size)?);
+        let outcome = state.common.config.shared_data.set(key, value, NonZeroU32::new(cas));
+        if outcome == Err(NotStored::Full) {
+            let message =
+                format!("the filter's shared data has no room for a value of {size} bytes");
+            state.common.log(LogLevel::Error, message.as_bytes());
+            state.spend(super::process::LOG_COST);
+        }
+        // The only failure that SDKs expect here; they trap on any other.
+        outcome.map_err(|_| Status::CasMismatch)
+    }
+
+    pub(super) fn proxy_register_shared_queue(
+        &mut self,
+        name: u32,
+        name_size: u32,
+        id_out: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        state.spend(SEARCH_COST);
+        let id =
+            lock(&state.common.queues).register(memory.read(name, name_size)?, &state.inbox)?;
+        self.write_u32(id_out, id)
+    }
+
+    pub(super) fn proxy_resolve_shared_queue(
+        &mut self,
+        vm: u32,
+        vm_size: u32,
+        name: u32,
+        name_size: u32,
+        id_out: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        state.spend(SEARCH_COST);
+        let (vm, name) = (memory.read(vm, vm_size)?, memory.read(name, name_size)?);
+        let ours = vm.is_empty() || vm == state.common.config.name.as_bytes();
+        let id = lock(&state.common.queues).resolve(name).filter(|_| ours);
+        self.write_u32(id_out, id.ok_or(Status::NotFound)?)
+    }
+
+    pub(super) fn proxy_enqueue_shared_queue(&mut self, id: u32, item: u32, size: u32) -> Outcome {
+        let (memory, state) = self.parts();
+        Ok(lock(&state.common.queues).push(id, memory.read(item, size)?)?)
+    }
+
+    pub(super) fn proxy_dequeue_shared_queue(
+        &mut self,
+        id: u32,
+        item_out: u32,
+        size_out: u32,
+    ) -> Outcome {
+        self.give(item_out, size_out, |_, state, bytes| {
+            *bytes = lock(&state.common.queues).pop(id)?;
+            Ok(())
+        })
+    }
+
+    pub(super) fn proxy_define_metric(
+        &mut self,
+        kind: u32,
+        name: u32,
+        name_size: u32,
+        id_out: u32,
+    ) -> Outcome {
+        let kinds = [MetricKind::Counter, MetricKind::Gauge, MetricKind::Histogram];
+        let kind = *kinds.get(kind as usize).ok_or(Status::BadArgument)?;
+        let (memory, state) = self.parts();
+        state.spend(SEARCH_COST);
+        let id = lock(&state.common.metrics)
+            .define(kind, &String::from_utf8_lossy(memory.read(name, name_size)?));
+        self.write_u32(id_out, id.ok_or(Status::InternalFailure)?)
+    }
+
+    pub(super) fn proxy_record_metric(&mut self, id: u32, value: u64) -> Outcome {
+        self.metric(id).map(|metric| metric.record(value))
+    }
+
+    pub(super) fn proxy_increment_metric(&mut self, id: u32, offset: i64) -> Outcome {
+        if self.metric(id)?.increment(offset) { Ok(()) } else { Err(Status::BadArgument) }
+    }
+
+    pub(super) fn proxy_get_metric(&mut self, id: u32, value_out: u32) -> Outcome {
+        let value = self.metric(id)?.value().ok_or(Status::BadArgument)?;
+        self.write(value_out, &value.to_le_bytes())
+    }
+
+    fn metric(&mut self, id: u32) -> Outcome<&Cell> {
+        let state = self.state();
+        Ok(match state.metrics.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(lock(&state.common.metrics).get(id).ok_or(Status::NotFound)?)
+            }
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! Host calls for bodies, for steering a stream, and for a guest's own requests.
+
+use std::time::Duration;
+
+use super::call::{Call, Outcome, Status};
+use super::maps::decode;
+use crate::state::State;
+use crate::{CallId, Direction, Effect, Headers, HttpCall, LocalReply, Stream, StreamId};
+
+const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_OPEN_CALLS: usize = 4096;
+
+/// For a call that names no time-out, so that every call ends.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+fn direction(half: u32) -> Outcome<Direction> {
+    match half {
+        0 => Ok(Direction::Request),
+        1 => Ok(Direction::Response),
+        // The halves of a TCP stream.
+        2 | 3 => Err(Status::Unimplemented),
+        _ => Err(Status::BadArgument),
+    }
+}
+
+fn body<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut Vec<u8>> {
+    let direction = direction(kind)
+        .map_err(|_| if kind <= 8 { Status::NotFound } else { Status::BadArgument })?;
+    state
+        .lasting
+        .stream(state.effective)
+        .and_then(|stream| stream.body(direction))
+        .ok_or(Status::NotFound)
+}
+
+fn buffer<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&[u8]> {
+    match kind {
+        4 => Ok(&state.call_response.body),
+        // The VM configuration.
+        6 => Ok(&[]),
+        7 => Ok(&state.common.config.configuration),
+        _ => body(state, kind).map(|body| &body[..]),
+    }
+}
+
+/// The part of `length` bytes that a start and a size cover.
+fn clip(start: u32, size: u32, length: usize) -> std::ops::Range<usize> {
+    (start as usize).min(length)..(start as usize).saturating_add(size as usize).min(length)
+}
+
+impl<S: Stream> Call<'_, S> {
+    pub(super) fn proxy_get_buffer_status(
+        &mut self,
+        kind: u32,
+        size_out: u32,
+        flags_out: u32,
+    ) -> Outcome {
+        let size = buffer(self.state(), kind)?.len();
+        self.write_u32(size_out, size as u32)?;
+        self.write_u32(flags_out, 0)
+    }
+
+    pub(super) fn proxy_get_buffer_bytes(
+        &mut self,
+        kind: u32,
+        start: u32,
+        max_size: u32,
+        bytes_out: u32,
+        size_out: u32,
+    ) -> Outcome {
+        self.give(bytes_out, size_out, |_, state, bytes| {
+            buffer(state, kind)
+                .map(|buffer| bytes.extend_from_slice(&buffer[clip(start, max_size, buffer.len())]))
+        })
+    }
+
+    pub(super) fn proxy_set_buffer_bytes(
+        &mut self,
+        kind: u32,
+        start: u32,
+        replaced: u32,
+        bytes: u32,
+        size: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        let (bytes, body) = (memory.read(bytes, size)?, body(state, kind)?);
+        let replaced = clip(start, replaced, body.len());
+        let shifted = body.len() - replaced.end;
+        if body.len() - replaced.len() + bytes.len() > MAX_BODY_BYTES {
+            return Err(Status::BadArgument);
+        }
+        body.splice(replaced, bytes.iter().copied());
+        state.spend(shifted);
+        Ok(())
+    }
+
+    /// In the root context this does nothing, as in Envoy.
+    pub(super) fn proxy_continue_stream(&mut self, half: u32) -> Outcome {
+        let direction = direction(half)?;
+        self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Resume(id, direction)))
+    }
+
+    pub(super) fn proxy_close_stream(&mut self, half: u32) -> Outcome {
+        direction(half)?;
+        self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Reset(id)))
+    }
+
+    #[allow(clippy::too_many_arguments, reason = "the ABI's own")]
+    pub(super) fn proxy_send_local_response(
+        &mut self,
+        status: u32,
+        details: u32,
+        details_size: u32,
+        body: u32,
+        body_size: u32,
+        headers: u32,
+        headers_size: u32,
+        grpc_status: i32,
+    ) -> Outcome {
+        let (memory, _) = self.parts();
+        memory.read(details, details_size)?;
+        let status = u16::try_from(status).ok().filter(|status| (200..600).contains(status));
+        let reply = LocalReply {
+            status: status.ok_or(Status::BadArgument)?,
+            headers: decode(memory.read(headers, headers_size)?)?,
+            body: memory.read(body, body_size)?.to_vec(),
+            grpc_status: grpc_status.try_into().ok(),
+        };
+        self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Reply(id, reply)))
+    }
+
+    #[allow(clippy::too_many_arguments, reason = "the ABI's own")]
+    pub(super) fn proxy_http_call(
+        &mut self,
+        upstream: u32,
+        upstream_size: u32,
+        headers: u32,
+        headers_size: u32,
+        body: u32,
+        body_size: u32,
+        trailers: u32,
+        trailers_size: u32,
+        timeout: u32,
+        id_out: u32,
+    ) -> Outcome {
+        let (memory, state) = self.parts();
+        let name = memory.read(upstream, upstream_size)?;
+        let upstream = state.common.config.upstreams.iter().find(|known| known.as_bytes() == name);
+        let call = HttpCall {
+            upstream: upstream.ok_or(Status::BadArgument)?.clone(),
+            headers: decode(memory.read(headers, headers_size)?)?,
+            body: memory.read(body, body_size)?.to_vec(),
+            trailers: decode(memory.read(trailers, trailers_size)?)?,
+            timeout: if timeout == 0 {
+                DEFAULT_TIMEOUT
+            } else {
+                Duration::from_millis(timeout.into())
+            },
+            id: CallId(state.fresh_id()),
+        };
+        if [":method", ":path", ":authority"]
+            .iter()
+            .any(|name| call.headers.get(name.as_bytes()).is_none())
+        {
+            return Err(Status::BadArgument);
+        }
+        if state.calls.len() == MAX_OPEN_CALLS {
+            return Err(Status::InternalFailure);
+        }
+        self.write_u32(id_out, call.id.0)?;
+        self.state().calls.insert(call.id);
+        self.effect(Effect::Call(call))
+    }
+
+    /// The status of the HTTP call being answered.
+    pub(super) fn proxy_get_status(
+        &mut self,
+        code_out: u32,
+        message_out: u32,
+        size_out: u32,
+    ) -> Outcome {
+        let status = self.state().call_response.headers.get(b":status");
+        let code = status.and_then(|status| str::from_utf8(status).ok()?.parse().ok());
+        self.write_u32(code_out, code.unwrap_or(0))?;
+        self.give(message_out, size_out, |_, _, _| Ok(()))
+    }
+
+    fn stream_id(&mut self) -> Option<StreamId> {
+        let state = self.state();
+        state.lasting.stream(state.effective).map(|_| StreamId(state.effective))
+    }
+}

@@ -1,0 +1,68 @@
+//! Data that all instances of a plugin share.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Mutex;
+
+use crate::lock;
+
+/// A store of values with compare-and-swap. A proxy whose workers are processes brings its own.
+pub trait SharedData: Send + Sync {
+    /// Appends the key's value to `value`, and returns the number that changes with each write.
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Option<NonZeroU32>;
+
+    /// Stores a value, unless the key exists and `cas` is given and is not its number.
+    fn set(&self, key: &[u8], value: &[u8], cas: Option<NonZeroU32>) -> Result<(), NotStored>;
+}
+
+/// Why a value was not stored. The old one is still there.
+#[derive(Debug, PartialEq, Eq)]
+pub enum NotStored {
+    /// Another write came first.
+    Changed,
+    /// There is no room.
+    Full,
+}
+
+/// Shared data for workers that are threads. It holds up to 256 MiB.
+#[derive(Default)]
+pub struct LocalSharedData(Mutex<Values>);
+
+#[derive(Default)]
+struct Values {
+    by_key: HashMap<Vec<u8>, (Vec<u8>, NonZeroU32)>,
+    bytes: usize,
+}
+
+const MAX_BYTES: usize = 256 << 20;
+
+/// Roughly what an entry takes besides its bytes, so that empty ones count too.
+pub(crate) const ENTRY_BYTES: usize = 128;
+
+impl SharedData for LocalSharedData {
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Option<NonZeroU32> {
+        let values = lock(&self.0);
+        let (stored, cas) = values.by_key.get(key)?;
+        value.extend_from_slice(stored);
+        Some(*cas)
+    }
+
+    fn set(&self, key: &[u8], value: &[u8], cas: Option<NonZeroU32>) -> Result<(), NotStored> {
+        let mut values = lock(&self.0);
+        let size = |value: &[u8]| ENTRY_BYTES + key.len() + value.len();
+        let (freed, next) = match values.by_key.get(key) {
+            Some((_, current)) if cas.is_some_and(|cas| cas != *current) => {
+                return Err(NotStored::Changed);
+            }
+            Some((old, current)) => (size(old), current.checked_add(1)),
+            None => (0, None),
+        };
+        let bytes = values.bytes - freed + size(value);
+        if bytes > MAX_BYTES {
+            return Err(NotStored::Full);
+        }
+        values.bytes = bytes;
+        values.by_key.insert(key.to_vec(), (value.to_vec(), next.unwrap_or(NonZeroU32::MIN)));
+        Ok(())
+    }
+}

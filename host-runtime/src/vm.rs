@@ -1,0 +1,233 @@
+//! One worker's instance of a plugin, replaced whenever it traps.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use wasmtime::{Store, WasmParams, WasmResults};
+
+use crate::guest::{self, Callback, Guest};
+use crate::queues::Inbox;
+use crate::state::{Lasting, Open, ROOT_CONTEXT, State};
+use crate::{
+    Action, CallId, CallResponse, Direction, Effect, Headers, LoadError, LogLevel, Plugin, Stream,
+    StreamId, Wake,
+};
+
+/// Starting may have taken all the fuel that there is, so a failed start is not repeated at once.
+const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(1);
+
+/// The stream's instance has trapped, in this call or an earlier one. The log has the cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the filter failed")]
+pub struct Trapped;
+
+/// Runs a plugin for one worker. After each call, drain [`Vm::next_effect`].
+pub struct Vm<S: Stream> {
+    plugin: Plugin<S>,
+    store: Store<State<S>>,
+    /// `None` from a trap until the next stream or tick.
+    guest: Option<Guest>,
+    failed_start: Option<Instant>,
+}
+
+impl<S: Stream> Vm<S> {
+    /// Starts and configures the first instance.
+    pub fn start(plugin: &Plugin<S>, wake: Wake) -> Result<Self, LoadError> {
+        let mut store = new_store(plugin, Inbox::new(wake), Lasting::default());
+        let guest = Some(Guest::start(plugin, &mut store)?);
+        Ok(Self { plugin: plugin.clone(), store, guest, failed_start: None })
+    }
+
+    /// The next thing that the guest wants done.
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.lasting().effects.pop_front()
+    }
+
+    /// Takes a stream in, until [`Vm::close`].
+    pub fn open(&mut self, stream: S) -> StreamId {
+        self.restart_if_trapped();
+        let (id, known) = (StreamId(self.store.data_mut().fresh_id()), self.guest.is_some());
+        self.lasting().streams.insert(id, Open { stream, known });
+        let _ = self.call(id.0, |guest| &guest.create, (id.0, ROOT_CONTEXT));
+        id
+    }
+
+    /// An open stream, even if its instance has trapped.
+    pub fn stream(&mut self, id: StreamId) -> Option<&mut S> {
+        self.lasting().streams.get_mut(&id).map(|open| &mut open.stream)
+    }
+
+    /// Shows the guest the headers that the stream now has.
+    pub fn on_headers(
+        &mut self,
+        id: StreamId,
+        direction: Direction,
+        end_of_stream: bool,
+    ) -> Result<Action, Trapped> {
+        let arguments = (id.0, count(self.known(id)?.headers(direction)), end_of_stream.into());
+        self.call(id.0, |guest| &guest.headers[direction as usize], arguments).map(action)
+    }
+
+    /// Shows the guest the body that the stream now holds.
+    pub fn on_body(
+        &mut self,
+        id: StreamId,
+        direction: Direction,
+        end_of_stream: bool,
+    ) -> Result<Action, Trapped> {
+        let size = self.known(id)?.body(direction).map_or(0, |body| body.len() as u32);
+        self.call(id.0, |guest| &guest.body[direction as usize], (id.0, size, end_of_stream.into()))
+            .map(action)
+    }
+
+    /// Shows the guest the trailers that the stream now has.
+    pub fn on_trailers(&mut self, id: StreamId, direction: Direction) -> Result<Action, Trapped> {
+        let arguments = (id.0, count(self.known(id)?.trailers(direction)));
+        self.call(id.0, |guest| &guest.trailers[direction as usize], arguments).map(action)
+    }
+
+    /// Lets the guest see the end of a stream, and gives the stream back.
+    pub fn close(&mut self, id: StreamId) -> Option<S> {
+        if self.known(id).is_ok() {
+            self.end_context(id.0);
+        }
+        self.lasting().streams.remove(&id).map(|open| open.stream)
+    }
+
+    /// To be called as [`Effect::TickPeriod`] asks.
+    pub fn tick(&mut self) {
+        if self.guest.is_some() {
+            let _ = self.call(ROOT_CONTEXT, |guest| &guest.tick, ROOT_CONTEXT);
+        } else {
+            self.restart_if_trapped();
+        }
+    }
+
+    /// Tells the guest of the items that have reached its queues.
+    pub fn deliver_queues(&mut self) {
+        for (queue, items) in self.store.data().inbox.take() {
+            let mut notify = |_| {
+                self.call(ROOT_CONTEXT, |guest| &guest.queue_ready, (ROOT_CONTEXT, queue)).map(drop)
+            };
+            let _ = (0..items).try_for_each(&mut notify);
+        }
+    }
+
+    /// Ends an [`Effect::Call`]; `None` says that it failed. An earlier instance's call is ignored.
+    pub fn on_call_response(&mut self, id: CallId, response: Option<CallResponse>) {
+        let state = self.store.data_mut();
+        if state.calls.remove(&id) {
+            state.call_response = response.unwrap_or_default();
+            let CallResponse { headers, body, trailers } = &state.call_response;
+            let arguments = (
+                ROOT_CONTEXT,
+                id.0,
+                headers.0.len() as u32,
+                body.len() as u32,
+                trailers.0.len() as u32,
+            );
+            let _ = self.call(ROOT_CONTEXT, |guest| &guest.call_response, arguments);
+            self.store.data_mut().call_response = CallResponse::default();
+        }
+    }
+
+    /// Lets the guest see the end of its root context, and drops the instance.
+    pub fn shut_down(&mut self) {
+        self.end_context(ROOT_CONTEXT);
+        self.discard_instance();
+    }
+
+    fn lasting(&mut self) -> &mut Lasting<S> {
+        &mut self.store.data_mut().lasting
+    }
+
+    fn known(&mut self, id: StreamId) -> Result<&mut S, Trapped> {
+        self.lasting().stream(id.0).ok_or(Trapped)
+    }
+
+    /// A guest cannot put the end off: as in Envoy, what `done` returns for a stream is ignored.
+    fn end_context(&mut self, context: u32) {
+        let _ = self.call(context, |guest| &guest.done, context);
+        if context != ROOT_CONTEXT {
+            let _ = self.call(context, |guest| &guest.log, context);
+        }
+        let _ = self.call(context, |guest| &guest.delete, context);
+    }
+
+    fn call<P: WasmParams, R: WasmResults>(
+        &mut self,
+        context: u32,
+        callback: impl FnOnce(&Guest) -> &Callback<P, R>,
+        arguments: P,
+    ) -> Result<Option<R>, Trapped> {
+        let callback = callback(self.guest.as_ref().ok_or(Trapped)?);
+        guest::call(&mut self.store, context, callback, arguments).map_err(|error| {
+            self.log_error(&format!(
+                "the filter trapped, and a new instance takes its place: {error:#}"
+            ));
+            self.discard_instance();
+            Trapped
+        })
+    }
+
+    /// An instance's memory is freed only with its store, so the streams move to a new one.
+    fn discard_instance(&mut self) {
+        let mut lasting = std::mem::take(self.lasting());
+        for (id, open) in lasting.streams.iter_mut().filter(|(_, open)| open.known) {
+            open.known = false;
+            lasting.effects.push_back(Effect::Failed(*id));
+        }
+        self.guest = None;
+        self.store = new_store(&self.plugin, self.store.data().inbox.clone(), lasting);
+    }
+
+    fn restart_if_trapped(&mut self) {
+        if self.guest.is_some()
+            || self.failed_start.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILED_START)
+        {
+            return;
+        }
+        self.lasting().effects.push_back(Effect::TickPeriod(None));
+        match Guest::start(&self.plugin, &mut self.store) {
+            Ok(guest) => self.guest = Some(guest),
+            Err(error) => {
+                self.log_error(&format!("the filter cannot be started again: {error}"));
+                self.discard_instance();
+                self.failed_start = Some(Instant::now());
+                self.lasting()
+                    .effects
+                    .push_back(Effect::TickPeriod(Some(PAUSE_AFTER_FAILED_START)));
+            }
+        }
+    }
+
+    fn log_error(&self, message: &str) {
+        self.plugin.common.log(LogLevel::Error, message.as_bytes());
+    }
+}
+
+fn new_store<S: Stream>(
+    plugin: &Plugin<S>,
+    inbox: Arc<Inbox>,
+    lasting: Lasting<S>,
+) -> Store<State<S>> {
+    let mut store = Store::new(
+        plugin.linked.module().engine(),
+        State::new(plugin.common.clone(), inbox, lasting),
+    );
+    store.limiter(|state| &mut state.limits);
+    store
+}
+
+fn count(headers: Option<&mut dyn Headers>) -> u32 {
+    let mut count = 0;
+    if let Some(headers) = headers {
+        headers.for_each(&mut |_, _| count += 1);
+    }
+    count
+}
+
+/// Some SDKs return Envoy's further ways of stopping, which all mean a pause here.
+fn action(returned: Option<u32>) -> Action {
+    if returned.unwrap_or(0) == 0 { Action::Continue } else { Action::Pause }
+}
