@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Any | Its name in `x-backend` |
 //! | WebSocket | Echoes each message |
-//! | gRPC | Echoes each frame, then sends `grpc-status: 0` |
+//! | gRPC | Echoes each frame, then each trailer as `seen-NAME`, with `grpc-status: 0` |
 //! | Other | The body, each header as `seen-NAME`, and `seen-path`. `x-status` sets the status |
 
 use std::convert::Infallible;
@@ -15,7 +15,7 @@ use futures_util::{SinkExt, StreamExt};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Channel, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue, SEC_WEBSOCKET_KEY};
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, SEC_WEBSOCKET_KEY};
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -127,12 +127,16 @@ fn echo_grpc(request: Request<Incoming>) -> Answer {
     let (mut sender, body) = Channel::new(1);
     let mut incoming = request.into_body();
     tokio::spawn(async move {
+        let mut trailers = HeaderMap::new();
         while let Some(frame) = incoming.frame().await {
-            if let Ok(data) = frame?.into_data() {
+            let frame = frame?;
+            for (name, value) in frame.trailers_ref().into_iter().flatten() {
+                trailers.append(HeaderName::try_from(format!("seen-{name}"))?, value.clone());
+            }
+            if let Ok(data) = frame.into_data() {
                 sender.send_data(data).await?;
             }
         }
-        let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", HeaderValue::from(0));
         anyhow::Ok(sender.send_trailers(trailers).await?)
     });

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use crate::wait::{PATIENCE, block_on};
 
 #[derive(Clone, Debug)]
-pub struct Request(hyper::Request<Full<Bytes>>);
+pub struct Request(pub(crate) hyper::Request<Full<Bytes>>);
 
 impl Request {
     /// `GET /` for a host.
@@ -124,7 +124,7 @@ impl Client {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<SendRequest<Full<Bytes>>> {
+pub(crate) async fn connect(address: SocketAddr) -> Result<SendRequest<Full<Bytes>>> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;

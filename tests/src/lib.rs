@@ -7,19 +7,25 @@
 #![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
 
 mod backend;
+mod built_in;
 mod client;
 mod consul;
 mod dns;
+mod envoy_config;
+mod guest;
+mod http2;
 mod load;
 mod nginx_map;
 mod ports;
 mod process;
 mod proxy;
+mod relay;
 mod sidecar;
 mod stack;
 mod streams;
 mod tls;
 mod wait;
+mod wire;
 mod world;
 
 use std::sync::LazyLock;
@@ -27,17 +33,22 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 
 pub use backend::Backend;
+pub use built_in::BuiltIn;
 pub use client::{Client, RawRequest, Reply, Request};
 pub use consul::{Consul, Instance};
+pub use envoy_config::EnvoyConfig;
+pub use guest::Guest;
 pub use load::Load;
 pub use nginx_map::NginxMap;
 pub use process::Process;
 pub use proxy::{Proxy, RunningProxy};
+pub use relay::Relay;
 pub use sidecar::{Plan, Routes, Sidecar};
 pub use stack::Stack;
 pub use streams::{GrpcStream, WebSocket};
 pub use tls::Certificates;
 pub use wait::{wait_for, wait_until};
+pub use wire::{Scripted, Wire};
 pub use world::World;
 
 /// Runs the backends and the clients' connections.

@@ -79,6 +79,21 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        xtask::command::output(Command::new("sh").args(["-c", &kill])).unwrap();
+    }
+
+    /// Waits until it exits by itself, and gives its exit code.
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> Option<i32> {
+        wait_for(&format!("{} to exit", self.name), || {
+            self.child.try_wait()?.ok_or_else(|| anyhow::anyhow!("it still runs"))
+        })
+        .code()
+    }
+
     /// The TCP addresses that it listens on.
     pub fn listening(&self) -> BTreeSet<SocketAddr> {
         const LISTEN: &str = "0A";

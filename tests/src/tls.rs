@@ -2,8 +2,14 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::World;
 
@@ -12,9 +18,14 @@ pub struct Certificates(PathBuf);
 
 impl Certificates {
     pub fn new(world: &World) -> Self {
+        Self::for_name(world, &world.address().ip().to_string())
+    }
+
+    /// For a server with this host name or IP address.
+    pub fn for_name(world: &World, host: &str) -> Self {
         let dir = world.dir("tls");
         let params = |name: &str| {
-            let mut params = CertificateParams::new([world.address().ip().to_string()]).unwrap();
+            let mut params = CertificateParams::new([host.to_owned()]).unwrap();
             params.distinguished_name.push(DnType::CommonName, name);
             params
         };
@@ -36,4 +47,38 @@ impl Certificates {
     pub fn path(&self, file: &str) -> String {
         self.0.join(file).to_str().unwrap().to_owned()
     }
+
+    pub(crate) fn client_config(&self) -> ClientConfig {
+        ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(self.roots())
+            .with_no_client_auth()
+    }
+
+    /// Demands a client certificate from the same CA.
+    pub(crate) fn server_config(&self) -> ServerConfig {
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.roots().into(), provider())
+            .build()
+            .unwrap();
+        let chain = vec![CertificateDer::from_pem_file(self.path("server.pem")).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(self.path("server.key")).unwrap();
+        ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .unwrap()
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.path("ca.pem")).unwrap()).unwrap();
+        roots
+    }
+}
+
+#[allow(deprecated, reason = "ring is what serin itself is built with")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
 }

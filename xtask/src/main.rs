@@ -46,9 +46,11 @@ fn test(args: &[&str]) -> Result<()> {
     }
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets"]).args(DENY))?;
-    run(wasm::cargo("clippy", filter::PACKAGE)?.args(DENY))?;
-    // Built here so that the compiler does not compete with the first tests.
-    wasm::build(filter::PACKAGE)?;
+    for package in [filter::PACKAGE, wasm::TEST_GUEST] {
+        run(wasm::cargo("clippy", package)?.args(DENY))?;
+        // Built here so that the compiler does not compete with the first tests.
+        wasm::build(package)?;
+    }
 
     let names_package =
         args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package"));

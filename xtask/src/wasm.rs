@@ -9,6 +9,9 @@ use anyhow::{Context, Result};
 use crate::command::{self, output};
 use crate::programs::{Cached, cache, conda, lock};
 
+/// The package of the filter that tests hosts.
+pub const TEST_GUEST: &str = "serin-test-guest";
+
 pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
 const FALLBACK_RUST: &str = "1.96.0";
 

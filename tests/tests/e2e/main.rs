@@ -5,11 +5,14 @@
 mod bad_values;
 mod changes;
 mod commands;
+mod conformance;
 mod consul_access;
+mod envoy_settings;
 mod feed;
 mod groups;
 mod harness;
 mod hosts;
 mod instances;
 mod requests;
+mod unreadable_map;
 mod weights;

@@ -1,0 +1,51 @@
+//! The filter's settings for an Envoy configuration of one's own.
+
+use serde_json::json;
+use serin_tests::{Consul, EnvoyConfig, Request, Sidecar, World, world};
+
+/// With apps `web` and `api`, and a route that names `api` for paths under `/named`.
+fn config(world: &World, consul: &Consul) -> EnvoyConfig {
+    consul.deploy(world, "web", &[("web-1", 1)]);
+    consul.deploy(world, "api", &[("api-1", 1)]);
+    let route = json!({
+        "match": {"prefix": "/named"},
+        "route": {"cluster": "serin_http"},
+        "metadata": {"filter_metadata": {"serin": {"app": "api"}}},
+    });
+    EnvoyConfig::init(world, Sidecar::start(world, consul, &[])).prepend("routes", route)
+}
+
+#[test]
+fn app_takes_every_request() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    let stack = config(&world, &consul).settings("app=web").start(&world);
+
+    // Without `route_apps`, the route's metadata counts for nothing.
+    for request in [Request::to("api"), Request::to("unknown"), Request::to("api").path("/named")] {
+        assert_eq!(stack.client().backend(request), "web-1");
+    }
+}
+
+#[test]
+fn a_route_names_its_app_and_the_access_log_tells_the_decision() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    let format = "%REQ(:PATH)% went to %FILTER_STATE(wasm.serin.app:PLAIN)% \
+        at %FILTER_STATE(wasm.serin.version:PLAIN)%\n";
+    let log = json!([{"name": "log", "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
+        "log_format": {"text_format_source": {"inline_string": format}},
+    }}]);
+    let mut stack = config(&world, &consul)
+        .settings("route_apps=true annotate=true")
+        .after("stat_prefix: serin", &format!("access_log: {log}"))
+        .start(&world);
+
+    let mut client = stack.client();
+    assert_eq!(client.backend(Request::to("web").path("/named")), "api-1");
+    assert_eq!(client.backend(Request::to("web").path("/plain")), "web-1");
+    client.send(Request::to("unknown")).assert_refused(404);
+    stack.proxies[0].process.wait_for_log(&["/named went to api at api-1"]);
+    stack.proxies[0].process.wait_for_log(&["/plain went to web at web-1"]);
+}
