@@ -8,6 +8,7 @@ mod cli;
 mod compile;
 mod dns;
 mod feed;
+mod file;
 mod filter;
 mod net;
 mod routes;

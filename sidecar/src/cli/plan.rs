@@ -17,10 +17,13 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let routes =
-        args.source.start()?.next().await.map_err(|trouble| anyhow::anyhow!("{trouble}"))?;
+    let from_file = args.source.is_file();
+    let routes = args.source.start()?.next().await?;
     super::print(&if args.json {
         serde_json::to_string_pretty(&routes)? + "\n"
+    } else if routes.apps.is_empty() {
+        let doubt = if from_file { "" } else { ", or the token cannot read them" };
+        format!("No app is routed: there are no keys under the prefix{doubt}.\n")
     } else {
         describe(&routes)
     })?;
@@ -30,9 +33,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn describe(routes: &Routes) -> String {
-    if routes.apps.is_empty() {
-        return "No app is routed: there are no keys under the prefix, or the token cannot read them.\n".into();
-    }
     let mut lines = String::new();
     for (name, app) in &routes.apps {
         lines += &format!("{}: {}\n", printable(name), app.summary());

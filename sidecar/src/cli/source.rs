@@ -1,6 +1,7 @@
 //! The settings that `run` and `plan` share, so that a dry run shows what would be served.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use serin_consul::{Client, HttpConfig};
 use wildmatch::WildMatch;
@@ -10,7 +11,7 @@ use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::net::Address;
 use crate::rules::UpstreamHost;
-use crate::watch::Pipeline;
+use crate::watch::{Pipeline, Source};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -18,6 +19,10 @@ pub(super) struct Args {
     /// Consul's HTTP API [default: CONSUL_HTTP_ADDR, then 127.0.0.1:8500]
     #[arg(long, value_name = "URL", help_heading = "Source")]
     consul_addr: Option<String>,
+
+    /// A watched JSON file of keys and instances, in place of Consul
+    #[arg(long, value_name = "PATH", conflicts_with = "consul_addr", help_heading = "Source")]
+    file: Option<PathBuf>,
 
     /// The KV folder of the routing keys
     #[arg(long, default_value = "canary/apps/", value_parser = parse_prefix, help_heading = "Source")]
@@ -55,10 +60,16 @@ pub(super) struct Args {
 }
 
 impl Args {
+    pub(super) fn is_file(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub(super) fn start(self) -> Result<Pipeline, Misuse> {
-        let client = HttpConfig::from_env(self.consul_addr.as_deref()).and_then(Client::http);
-        let client = client.map_err(|error| Misuse(error.to_string()))?;
-        tracing::debug!(consul = %client, prefix = self.prefix, "watching");
+        let source = match self.file {
+            Some(path) => Source::File(path),
+            None => Source::Consul(consul(self.consul_addr.as_deref())?),
+        };
+        tracing::debug!(?source, prefix = self.prefix, "watching");
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
         let compiler = Compiler::new(Options {
             prefix: self.prefix,
@@ -68,8 +79,12 @@ impl Args {
             upstream_host: self.upstream_host,
             upstream_port: self.upstream_port,
         });
-        Ok(Pipeline::start(compiler, client, Resolver::new(&self.dns_server)))
+        Ok(Pipeline::start(compiler, source, Resolver::new(&self.dns_server)))
     }
+}
+
+pub(super) fn consul(address: Option<&str>) -> Result<Client, Misuse> {
+    HttpConfig::from_env(address).and_then(Client::http).map_err(|error| Misuse(error.to_string()))
 }
 
 fn parse_prefix(text: &str) -> Result<String, &'static str> {

@@ -2,11 +2,14 @@
 
 mod tasks;
 
+use std::path::PathBuf;
+
 use serin_consul::{Client, Watch};
 use tokio::sync::mpsc;
 
 use crate::compile::{Compiler, Input};
 use crate::dns::Resolver;
+use crate::file;
 use crate::routes::Routes;
 use tasks::{Task, Tasks};
 
@@ -18,40 +21,59 @@ const QUEUE: usize = 64;
 #[error("cannot read {subject}: {cause}")]
 pub(crate) struct Trouble {
     subject: String,
-    cause: serin_consul::Error,
+    cause: Box<dyn std::error::Error + Send + Sync>,
 }
 
-type Events = mpsc::Sender<Result<Input, Trouble>>;
+/// Where keys and instances come from.
+#[derive(Debug)]
+pub(crate) enum Source {
+    Consul(Client),
+    File(PathBuf),
+}
+
+enum Event {
+    Input(Input),
+    /// Taken in at once, so that no routes join the keys of one save with the instances of another.
+    File(file::Contents),
+}
+
+type Events = mpsc::Sender<Result<Event, Trouble>>;
 
 pub(crate) struct Pipeline {
     compiler: Compiler,
-    client: Client,
+    source: Source,
     resolver: Resolver,
     sender: Events,
-    receiver: mpsc::Receiver<Result<Input, Trouble>>,
+    receiver: mpsc::Receiver<Result<Event, Trouble>>,
     _standing: Vec<Task>,
     services: Tasks,
     names: Tasks,
 }
 
 impl Pipeline {
-    pub(crate) fn start(compiler: Compiler, client: Client, resolver: Resolver) -> Self {
+    pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         let options = compiler.options();
-        let keys = client.watch_keys(&options.prefix);
-        let subject = format!("the keys under {:?}", options.prefix);
-        let mut standing = vec![Task::spawn(follow(keys, subject, Input::Keys, sender.clone()))];
-        if options.expose_tag.is_some() {
-            let catalog = follow(
-                client.watch_catalog(),
-                "the catalog".into(),
-                Input::Catalog,
-                sender.clone(),
-            );
-            standing.push(Task::spawn(catalog));
+        let mut standing = Vec::new();
+        match &source {
+            Source::Consul(client) => {
+                let keys = client.watch_keys(&options.prefix);
+                let subject = format!("the keys under {:?}", options.prefix);
+                standing.push(Task::spawn(follow(keys, subject, Input::Keys, sender.clone())));
+                if options.expose_tag.is_some() {
+                    let (watch, subject) = (client.watch_catalog(), "the catalog".into());
+                    let catalog = follow(watch, subject, Input::Catalog, sender.clone());
+                    standing.push(Task::spawn(catalog));
+                }
+            }
+            Source::File(path) => {
+                let watch = file::Watch::new(path.clone(), options.prefix.clone());
+                let (subject, events) = (path.display().to_string(), sender.clone());
+                tokio::task::spawn_blocking(move || follow_file(watch, &subject, &events));
+            }
         }
         let (services, names) = Default::default();
-        Self { compiler, client, resolver, sender, receiver, _standing: standing, services, names }
+        Self { compiler, source, resolver, sender, receiver, _standing: standing, services, names }
     }
 
     /// The next routes, or word that a watch has begun to fail.
@@ -59,7 +81,7 @@ impl Pipeline {
         loop {
             for _ in 0..QUEUE {
                 let Ok(event) = self.receiver.try_recv() else { break };
-                self.compiler.handle(event?);
+                self.handle(event?);
             }
             let routes = self.compiler.compile();
             self.adjust_watches();
@@ -67,22 +89,34 @@ impl Pipeline {
                 return Ok(routes);
             }
             if let Some(event) = self.receiver.recv().await {
-                self.compiler.handle(event?);
+                self.handle(event?);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Input(input) => self.compiler.handle(input),
+            Event::File(mut contents) => {
+                self.compiler.handle(Input::Keys(std::mem::take(&mut contents.keys)));
+                self.compiler.handle(Input::Catalog(contents.catalog()));
+                for name in self.compiler.services().cloned().collect::<Vec<_>>() {
+                    let instances = contents.instances(&name);
+                    self.compiler.handle(Input::Instances(name, instances));
+                }
             }
         }
     }
 
     fn adjust_watches(&mut self) {
-        self.services.keep(self.compiler.services(), |name| {
-            let (watch, subject) =
-                (self.client.watch_service(&name), format!("the instances of {name:?}"));
-            follow(
-                watch,
-                subject,
-                move |list| Input::Instances(name.clone(), list),
-                self.sender.clone(),
-            )
-        });
+        if let Source::Consul(client) = &self.source {
+            self.services.keep(self.compiler.services(), |name| {
+                let (watch, subject) =
+                    (client.watch_service(&name), format!("the instances of {name:?}"));
+                let input = move |list| Input::Instances(name.clone(), list);
+                follow(watch, subject, input, self.sender.clone())
+            });
+        }
         self.names.keep(self.compiler.names(), |name| {
             follow_name(self.resolver.clone(), name, self.sender.clone())
         });
@@ -102,17 +136,29 @@ async fn follow<T: Send + 'static>(
                 if failing_with.take().is_some() {
                     tracing::info!("reading {subject} again");
                 }
-                Ok(input(data))
+                Ok(Event::Input(input(data)))
             }
             Err(cause) if failing_with == Some(cause.to_string()) => continue,
             Err(cause) => {
                 failing_with = Some(cause.to_string());
-                Err(Trouble { subject: subject.clone(), cause })
+                Err(Trouble { subject: subject.clone(), cause: cause.into() })
             }
         };
         if events.send(event).await.is_err() {
             return;
         }
+    }
+}
+
+fn follow_file(mut watch: file::Watch, subject: &str, events: &Events) {
+    let mut failing = false;
+    while !events.is_closed() {
+        let Some(outcome) = watch.next() else { continue };
+        if std::mem::replace(&mut failing, outcome.is_err()) && outcome.is_ok() {
+            tracing::info!("reading {subject} again");
+        }
+        let trouble = |cause: file::Error| Trouble { subject: subject.into(), cause: cause.into() };
+        let _ = events.blocking_send(outcome.map(Event::File).map_err(trouble));
     }
 }
 
@@ -127,7 +173,7 @@ async fn follow_name(resolver: Resolver, name: String, events: Events) {
                 "a host name does not resolve; its instances get no traffic"
             );
         }
-        if events.send(Ok(Input::Addresses(name.clone(), outcome))).await.is_err() {
+        if events.send(Ok(Event::Input(Input::Addresses(name.clone(), outcome)))).await.is_err() {
             return;
         }
     }

@@ -9,6 +9,7 @@ mod conformance;
 mod consul_access;
 mod envoy_settings;
 mod feed;
+mod file;
 mod groups;
 mod harness;
 mod hosts;
