@@ -15,12 +15,13 @@ struct Status {
     proxies: Vec<WorkerStatus>,
 }
 
-pub(crate) async fn handle(feed: Arc<Feed>, request: Request) -> Response {
+pub(crate) async fn handle(feed: Arc<Feed>, request: Request, draining: bool) -> Response {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed here");
     }
     match (request.uri().path(), feed.published()) {
         ("/healthz", _) => text(StatusCode::OK, "ok"),
+        ("/readyz", _) if draining => text(StatusCode::SERVICE_UNAVAILABLE, "not ready: draining"),
         ("/readyz", Some(_)) => text(StatusCode::OK, "ready"),
         // Big routes take a while to write, and changes must not wait for that.
         ("/v1/routes", Some(published)) => {

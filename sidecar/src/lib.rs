@@ -11,6 +11,8 @@ mod feed;
 mod file;
 mod filter;
 mod net;
+#[cfg(feature = "proxy")]
+mod proxy;
 mod routes;
 mod rules;
 mod text;

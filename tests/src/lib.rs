@@ -72,6 +72,11 @@ macro_rules! on_every_proxy {
             fn envoy() {
                 super::$scenario($crate::Proxy::Envoy);
             }
+
+            #[test]
+            fn built_in() {
+                super::$scenario($crate::Proxy::BuiltIn);
+            }
         }
     )+};
 }

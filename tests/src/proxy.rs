@@ -21,10 +21,12 @@ static FILTER: LazyLock<Result<Vec<u8>, String>> = LazyLock::new(|| {
 #[derive(Clone, Copy, Debug)]
 pub enum Proxy {
     Envoy,
+    /// `serin run --proxy`, in a process of its own.
+    BuiltIn,
 }
 
 impl Proxy {
-    /// Starts it as `serin init` configures it. It may not have a map yet.
+    /// Starts it as a user would, to follow `feed`. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
         let filter =
             FILTER.as_ref().unwrap_or_else(|error| panic!("cannot build the filter: {error}"));
@@ -45,6 +47,18 @@ impl Proxy {
                 xtask::command::output(init.arg(&dir)).unwrap();
                 fs::write(dir.join("filter.wasm"), filter).unwrap();
                 RunningProxy::envoy(world, &dir.join("envoy.yaml"), address)
+            }
+            Self::BuiltIn => {
+                let module = world.dir("proxy").join("filter.wasm");
+                fs::write(&module, filter).unwrap();
+                let mut command = world.serin();
+                command
+                    .args(["run", "--proxy", &address.to_string(), "--proxy-feed", feed])
+                    .args(["--proxy-workers", &WORKERS.to_string(), "--routing-filter"])
+                    .arg(module);
+                let mut process = Process::spawn(world, "proxy", &mut command);
+                process.wait_for_log(&["the proxy is listening"]);
+                RunningProxy { address, filters: WORKERS, process }
             }
         }
     }

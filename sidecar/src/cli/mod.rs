@@ -5,6 +5,8 @@ mod init;
 mod layers;
 mod logs;
 mod plan;
+#[cfg(feature = "proxy")]
+mod proxy;
 mod run;
 mod source;
 
@@ -33,7 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Follow Consul and feed routes to proxies
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Show the routes that would be served, and exit 1 if a value is bad
     Plan(plan::Args),
     /// Write a proxy's complete configuration, and the filter
@@ -57,7 +59,7 @@ pub fn main() -> ExitCode {
     let cli = layers::parse::<Cli>().unwrap_or_else(|error| error.exit());
     cli.logs.start();
     let outcome = match cli.command {
-        Command::Run(args) => block_on(run::run(args)),
+        Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(args)),
         Command::Init(proxy) => init::run(proxy),
         Command::Filter { out } => files::replace(&out, crate::filter::WASM),

@@ -5,9 +5,10 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::source;
 use crate::admin;
@@ -34,13 +35,22 @@ pub(super) struct Args {
 
     #[command(flatten)]
     source: source::Args,
+
+    #[cfg(feature = "proxy")]
+    #[command(flatten)]
+    proxy: super::proxy::Args,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    // Scripts written for a template renderer send this after every change.
-    let _hang_up = signal(SignalKind::hangup())?;
+    let mut signals = Signals::new()?;
+    let feed = Arc::new(Feed::new());
+    #[cfg(feature = "proxy")]
+    if args.proxy.stands_alone() {
+        let proxy = args.proxy.start(feed)?;
+        tracing::info!(signal = signals.stop().await, "stopping");
+        drain(proxy, signals).await;
+        return Ok(());
+    }
 
     let pipeline = args.source.start()?;
     if let Some(folder) = &args.data_dir {
@@ -48,20 +58,62 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let (feed_listener, admin_listener) =
         (listen(&args.feed, "--feed").await?, listen(&args.admin, "--admin").await?);
+    #[cfg(feature = "proxy")]
+    let proxy = args.proxy.start(feed.clone())?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
-    let feed = Arc::new(Feed::new());
-    let (for_filters, for_admin) = (feed.clone(), feed.clone());
-    let signal = tokio::select! {
+    let stopping = Arc::new(AtomicBool::new(false));
+    let stop = async {
+        let signal = signals.stop().await;
+        stopping.store(true, Ordering::Relaxed);
+        tracing::info!(signal, "stopping; proxies keep their last routes");
+        #[cfg(feature = "proxy")]
+        drain(proxy, signals).await;
+    };
+    let (for_filters, for_admin, is_stopping) = (feed.clone(), feed.clone(), stopping.clone());
+    tokio::select! {
         never = publish(pipeline, &feed) => match never {},
         never = net::serve(feed_listener, move |request, connection| feed::handle(for_filters.clone(), request, connection)) => match never {},
-        never = net::serve(admin_listener, move |request, _| admin::handle(for_admin.clone(), request)) => match never {},
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-    };
-    tracing::info!(signal, "stopping; proxies keep their last routes");
-    Ok(())
+        never = net::serve(admin_listener, move |request, _| admin::handle(for_admin.clone(), request, is_stopping.load(Ordering::Relaxed))) => match never {},
+        () = stop => Ok(()),
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    /// Ignored: scripts written for a template renderer send it after every change.
+    _hang_up: Signal,
+}
+
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            _hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for a signal to stop, and returns its name.
+    async fn stop(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+}
+
+/// A second signal cuts the drain short.
+#[cfg(feature = "proxy")]
+async fn drain(proxy: Option<crate::proxy::Running>, mut signals: Signals) {
+    let Some(proxy) = proxy else { return };
+    tracing::info!("draining the proxy's connections");
+    tokio::select! {
+        () = proxy.drain() => {}
+        signal = signals.stop() => tracing::warn!(signal, "stopping at once"),
+    }
 }
 
 /// Routing matters more than the folder, so this does not fail.

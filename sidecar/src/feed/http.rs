@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::{Method, StatusCode};
+use hyper::body::Body;
+use hyper::{Method, Request, StatusCode};
 use prost::Message;
 use serin_routemap::feed::{CONTENT_TYPE, POLL_PATH, REPORT_PATH};
 
 use super::{Answer, Feed};
-use crate::net::{Connection, Request, Response, respond, text};
+use crate::net::{Connection, Response, respond, text};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_POLL_BYTES: usize = 64 << 10;
 const MAX_REPORT_BYTES: usize = 16 << 20;
 
 pub(crate) async fn handle(
     feed: Arc<Feed>,
-    request: Request,
+    request: Request<impl Body<Error: Into<BoxError>>>,
     connection: Arc<Connection>,
 ) -> Response {
     let answer = match (request.method(), request.uri().path()) {
@@ -46,8 +49,8 @@ pub(crate) async fn handle(
 }
 
 async fn read<M: Message + Default>(
-    request: Request,
+    request: Request<impl Body<Error: Into<BoxError>>>,
     limit: usize,
-) -> Result<M, Box<dyn std::error::Error + Send + Sync>> {
+) -> Result<M, BoxError> {
     Ok(M::decode(Limited::new(request.into_body(), limit).collect().await?.to_bytes())?)
 }

@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, UnixListener};
 use super::Address;
 
 /// Accepting fails when file descriptors run out, and would then fail again at once.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+pub(crate) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 

@@ -20,6 +20,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 
 pub(crate) use address::Address;
 pub(crate) use listener::Listener;
+#[cfg(feature = "proxy")]
+pub(crate) use listener::{PAUSE_AFTER_ERROR, Stream};
 
 pub(crate) type Request = hyper::Request<Incoming>;
 pub(crate) type Response = hyper::Response<Full<Bytes>>;

@@ -1,0 +1,192 @@
+//! The flags of the built-in proxy.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use clap::value_parser;
+use humantime::Duration;
+use ipnet::IpNet;
+
+use super::Misuse;
+use crate::feed::Feed;
+use crate::net::Address;
+use crate::proxy::{
+    self, CannotListen, KeyPair, Limits, Running, Settings, UpstreamTls, UserFilter,
+};
+
+const DEFAULT: Limits = Limits::DEFAULT;
+const LONGEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Built-in proxy")]
+pub(super) struct Args {
+    /// Also serve traffic here, with the built-in proxy: IP:PORT
+    #[arg(long, value_name = "ADDR", value_parser = Address::parse_tcp)]
+    proxy: Option<SocketAddr>,
+
+    /// How many threads serve traffic [default: one for each core]
+    #[arg(long, value_name = "N", requires = "proxy")]
+    proxy_workers: Option<NonZeroUsize>,
+
+    /// Be only a proxy, and follow another sidecar's feed: IP:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", requires = "proxy")]
+    proxy_feed: Option<Address>,
+
+    /// A build of serin's filter, in place of the embedded one
+    #[arg(long, value_name = "FILE", requires = "proxy")]
+    routing_filter: Option<PathBuf>,
+
+    /// A proxy-wasm filter of your own, which sees requests before they are routed
+    #[arg(long, value_name = "FILE", requires = "proxy")]
+    filter: Option<PathBuf>,
+
+    /// That filter's plugin configuration
+    #[arg(long, value_name = "FILE", requires = "filter")]
+    filter_config: Option<PathBuf>,
+
+    /// A server that the filter may call (repeats)
+    #[arg(long, value_name = "NAME=IP:PORT", value_delimiter = ',', value_parser = parse_upstream, requires = "filter")]
+    filter_upstream: Vec<(String, SocketAddr)>,
+
+    /// Believe X-Forwarded-* headers from these addresses
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network, requires = "proxy")]
+    trusted_proxies: Vec<IpNet>,
+
+    /// Append a JSON line for each request to this file; - is standard output
+    #[arg(long, value_name = "PATH", requires = "proxy")]
+    access_log: Option<PathBuf>,
+
+    /// Serve TLS with this PEM certificate chain, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key", requires = "proxy")]
+    tls_cert: Option<PathBuf>,
+
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Speak TLS to instances, and verify each by its host name
+    #[arg(long, requires = "proxy")]
+    upstream_tls: bool,
+
+    /// The authorities of instances' certificates [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "upstream_tls")]
+    upstream_ca: Option<PathBuf>,
+
+    /// A client certificate to show instances, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "upstream_key", requires = "upstream_tls")]
+    upstream_cert: Option<PathBuf>,
+
+    /// The key of --upstream-cert
+    #[arg(long, value_name = "FILE", requires = "upstream_cert")]
+    upstream_key: Option<PathBuf>,
+
+    /// How long an instance has to accept a connection
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value_t = DEFAULT.connect_timeout.into())]
+    connect_timeout: Duration,
+
+    /// How long a client has to send a request's headers
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value_t = DEFAULT.header_timeout.into())]
+    header_timeout: Duration,
+
+    /// How long an instance has to begin its response
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value_t = DEFAULT.response_timeout.into())]
+    response_timeout: Duration,
+
+    /// How long a connection, a body or a WebSocket may be silent
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value_t = DEFAULT.idle_timeout.into())]
+    idle_timeout: Duration,
+
+    /// How long requests have to finish after SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value_t = DEFAULT.drain_timeout.into())]
+    drain_timeout: Duration,
+
+    /// The most that a request's line and headers may take
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(256..=8 << 20), default_value_t = DEFAULT.max_header_bytes)]
+    max_header_bytes: u32,
+
+    /// The most client connections at a time
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 28), default_value_t = DEFAULT.max_connections)]
+    max_connections: u32,
+}
+
+impl Args {
+    /// Whether the process is to be a proxy and nothing else.
+    pub(super) fn stands_alone(&self) -> bool {
+        self.proxy_feed.is_some()
+    }
+
+    /// Starts the proxy, if one is asked for.
+    pub(super) fn start(mut self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
+        let Some(listen) = self.proxy else { return Ok(None) };
+        let running = match self.proxy_feed.take() {
+            Some(feed) => proxy::start_following(self.settings(listen), feed),
+            None => proxy::start(self.settings(listen), own_feed),
+        };
+        let running = running.map_err(|error| {
+            if error.is::<CannotListen>() { error } else { Misuse(format!("{error:#}")).into() }
+        })?;
+        tracing::info!(proxy = %running.address(), "the proxy is listening");
+        Ok(Some(running))
+    }
+
+    fn settings(self, listen: SocketAddr) -> Settings {
+        let pair = |cert: Option<_>, key| cert.zip(key).map(|(cert, key)| KeyPair { cert, key });
+        Settings {
+            listen,
+            workers: self.proxy_workers.unwrap_or(Settings::new(listen).workers),
+            routing_filter: self.routing_filter,
+            filter: self.filter.map(|module| UserFilter {
+                module,
+                configuration: self.filter_config,
+                upstreams: self.filter_upstream,
+            }),
+            trusted_proxies: self.trusted_proxies,
+            access_log: self.access_log,
+            tls: pair(self.tls_cert, self.tls_key),
+            upstream_tls: self.upstream_tls.then(|| UpstreamTls {
+                ca: self.upstream_ca,
+                identity: pair(self.upstream_cert, self.upstream_key),
+            }),
+            limits: Limits {
+                connect_timeout: self.connect_timeout.into(),
+                header_timeout: self.header_timeout.into(),
+                response_timeout: self.response_timeout.into(),
+                idle_timeout: self.idle_timeout.into(),
+                drain_timeout: self.drain_timeout.into(),
+                max_header_bytes: self.max_header_bytes,
+                max_connections: self.max_connections,
+            },
+        }
+    }
+}
+
+fn parse_upstream(text: &str) -> anyhow::Result<(String, SocketAddr)> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+    let (name, address) = parts.context("expected NAME=IP:PORT, such as auth=127.0.0.1:9000")?;
+    Ok((name.trim().into(), Address::parse_tcp(address)?))
+}
+
+fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "expected an IP address, or a network such as 10.0.0.0/8")
+}
+
+fn parse_time(text: &str) -> anyhow::Result<Duration> {
+    let time: Duration = text.trim().parse()?;
+    ensure!(*time <= LONGEST_TIMEOUT, "it must be at most 365 days");
+    Ok(time)
+}
+
+fn parse_timeout(text: &str) -> anyhow::Result<Duration> {
+    let time = parse_time(text)?;
+    ensure!(
+        !time.is_zero(),
+        "it must be more than zero; for no limit give a long time, such as 30d"
+    );
+    Ok(time)
+}

@@ -1,0 +1,95 @@
+//! Accepts connections, counts them, and deals them out to the workers.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+
+use tokio::net::TcpSocket;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+
+use super::Limits;
+use crate::net::PAUSE_AFTER_ERROR;
+
+const BACKLOG: u32 = 4096;
+
+/// How many connections over the limit are told so at a time. More are just closed.
+const MAX_REFUSALS: usize = 256;
+
+/// It closes when the drain begins.
+pub(super) type Inbox = mpsc::UnboundedReceiver<Accepted>;
+
+pub(super) struct Accepted {
+    pub(super) stream: TcpStream,
+    pub(super) peer: SocketAddr,
+    pub(super) over_limit: bool,
+    pub(super) permit: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the proxy cannot listen on {0}")]
+pub(crate) struct CannotListen(SocketAddr, #[source] io::Error);
+
+pub(super) struct Acceptor {
+    listener: TcpListener,
+    address: SocketAddr,
+    workers: Vec<mpsc::UnboundedSender<Accepted>>,
+    draining: watch::Receiver<bool>,
+    places: Arc<Semaphore>,
+    refusals: Arc<Semaphore>,
+}
+
+impl Acceptor {
+    pub(super) fn bind(
+        address: SocketAddr,
+        limits: &Limits,
+        workers: Vec<mpsc::UnboundedSender<Accepted>>,
+        draining: watch::Receiver<bool>,
+    ) -> Result<Self, CannotListen> {
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            Ok((socket.local_addr()?, socket.listen(BACKLOG)?.into_std()?))
+        };
+        let (address, listener) = listen().map_err(|error| CannotListen(address, error))?;
+        let places = Arc::new(Semaphore::new(limits.max_connections as usize));
+        let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
+        Ok(Self { listener, address, workers, draining, places, refusals })
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Registers with the current runtime. The future accepts until the drain begins.
+    pub(super) fn start(self) -> io::Result<impl Future<Output = ()>> {
+        let Self { listener, address, workers, mut draining, places, refusals } = self;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let mut turn = 0;
+        let mut deal = move |(stream, peer)| {
+            let place = places.clone().try_acquire_owned();
+            let over_limit = place.is_err();
+            if let Ok(permit) = place.or_else(|_| refusals.clone().try_acquire_owned()) {
+                turn = (turn + 1) % workers.len();
+                let _ = workers[turn].send(Accepted { stream, peer, over_limit, permit });
+            }
+        };
+        Ok(async move {
+            loop {
+                let accepted = tokio::select! {
+                    accepted = listener.accept() => accepted,
+                    _ = draining.changed() => break,
+                };
+                let accepted = accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
+                if let Err(error) = accepted.map(&mut deal) {
+                    tracing::warn!(%address, %error, "the proxy cannot accept a connection");
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+            // These clients are connected already, and closing would reset them.
+            if let Ok(listener) = listener.into_std() {
+                (0..BACKLOG).map_while(|_| listener.accept().ok()).for_each(deal);
+            }
+        })
+    }
+}

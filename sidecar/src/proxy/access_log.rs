@@ -1,0 +1,123 @@
+//! The access log. A thread of its own writes it, so a slow disk or reader costs only lines.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use hyper::Method;
+use hyper::header::{HOST, HeaderValue};
+use hyper::http::uri::PathAndQuery;
+use serde::Serialize;
+
+use super::facts::{APP, Facts, VERSION};
+use super::head::RequestHead;
+
+const MAX_WAITING_LINES: usize = 16_384;
+
+/// Lines gather for this long, which spares the workers from waking the writer for each.
+const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(10);
+
+/// nginx's status for a request that ended with no response.
+const NO_RESPONSE: u16 = 499;
+
+pub(super) struct AccessLog {
+    lines: SyncSender<Vec<u8>>,
+    dropped: Arc<AtomicU64>,
+}
+
+/// A request as the client sent it, before any filter changed it.
+pub(super) struct Asked {
+    method: Method,
+    host: Option<HeaderValue>,
+    target: PathAndQuery,
+}
+
+impl From<&RequestHead> for Asked {
+    fn from(head: &RequestHead) -> Self {
+        let (method, target) = (head.line.method.clone(), head.line.target.clone());
+        Self { method, host: head.fields.get(HOST).cloned(), target }
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: String,
+    method: &'a str,
+    host: Option<Cow<'a, str>>,
+    /// Without the query, which may hold secrets.
+    path: &'a str,
+    status: u16,
+    app: Option<&'a str>,
+    version: Option<&'a str>,
+    upstream: Option<SocketAddr>,
+    client: IpAddr,
+    duration_ms: f64,
+}
+
+impl AccessLog {
+    /// The thread drops `alive` once the log is dropped and all its lines are written.
+    pub(super) fn open(path: &Path, alive: impl Send + 'static) -> anyhow::Result<Self> {
+        let out: Box<dyn Write + Send> = if path == Path::new("-") {
+            Box::new(io::stdout())
+        } else {
+            let file = File::options().create(true).append(true).open(path);
+            Box::new(
+                file.with_context(|| format!("cannot open the access log {}", path.display()))?,
+            )
+        };
+        let (lines, waiting) = sync_channel(MAX_WAITING_LINES);
+        let log = Self { lines, dropped: Arc::default() };
+        let dropped = log.dropped.clone();
+        std::thread::Builder::new().name("access-log".into()).spawn(move || {
+            write_lines(&waiting, BufWriter::with_capacity(64 << 10, out), &dropped);
+            drop(alive);
+        })?;
+        Ok(log)
+    }
+
+    pub(super) fn record(&self, asked: &Asked, facts: &Facts) {
+        let properties = facts.properties.borrow();
+        let line = Line {
+            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            method: asked.method.as_str(),
+            host: asked.host.as_ref().map(|host| String::from_utf8_lossy(host.as_bytes())),
+            path: asked.target.path(),
+            status: facts.status.get().map_or(NO_RESPONSE, u16::from),
+            app: properties.text(APP),
+            version: properties.text(VERSION),
+            upstream: facts.upstream.get(),
+            client: facts.source.ip(),
+            duration_ms: facts.started.elapsed().as_micros() as f64 / 1000.0,
+        };
+        let mut text = Vec::with_capacity(256);
+        let _ = serde_json::to_writer(&mut text, &line);
+        text.push(b'\n');
+        if self.lines.try_send(text).is_err() {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+fn write_lines(waiting: &Receiver<Vec<u8>>, mut out: impl Write, dropped: &AtomicU64) {
+    let mut failing = false;
+    while let Ok(first) = waiting.recv() {
+        let mut batch = [first].into_iter().chain(waiting.try_iter().take(MAX_WAITING_LINES));
+        let outcome = batch.try_for_each(|line| out.write_all(&line)).and_then(|()| out.flush());
+        batch.for_each(drop);
+        if let (Err(error), false) = (&outcome, failing) {
+            tracing::warn!(%error, "cannot write the access log");
+        }
+        failing = outcome.is_err();
+        if let lines @ 1.. = dropped.swap(0, Ordering::Relaxed) {
+            tracing::warn!(lines, "the access log could not keep up, and lost lines");
+        }
+        std::thread::sleep(PAUSE_BETWEEN_WRITES);
+    }
+}

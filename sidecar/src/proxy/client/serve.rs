@@ -1,0 +1,191 @@
+//! Finds out what a connection speaks, and drives hyper on it.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
+
+use super::framing::Framing;
+use super::socket::Socket;
+use super::{Client, GRACE, Overdue};
+use crate::net::Stream;
+use crate::proxy::accept::Accepted;
+use crate::proxy::alarm::Alarm;
+use crate::proxy::exchange::{self, Tunnel};
+use crate::proxy::reply::Refusal;
+use crate::proxy::worker::{ThisThread, Worker};
+
+/// Enough of HTTP/2's preface to tell it from any HTTP/1 request.
+const HTTP2_START: &[u8] = b"PRI * HTTP/2";
+
+const MAX_HTTP2_STREAMS: u32 = 256;
+
+/// hyper's default, which bounds a head as well as each read.
+const HTTP1_BUFFER_BYTES: usize = 408 << 10;
+
+const SLOW_HEAD: Refusal =
+    Refusal(StatusCode::REQUEST_TIMEOUT, "the request's headers did not arrive in time");
+
+pub(in crate::proxy) async fn serve(worker: Rc<Worker>, accepted: Accepted) {
+    let Accepted { stream, peer, over_limit, permit: _permit } = accepted;
+    let serve = async {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        let client = Rc::new(Client::new(worker, peer, stream.local_addr()?, over_limit));
+        let stream = TcpStream::from_std(stream)?;
+        let stream: Box<dyn Stream> = match &client.worker.shared.tls {
+            Some(tls) => match Box::pin(client.in_time(tls.accept(stream))).await {
+                Ok(stream) => Box::new(stream?),
+                Err(_) => return Err(io::ErrorKind::TimedOut.into()),
+            },
+            None => Box::new(stream),
+        };
+        speak(stream, client).await
+    };
+    if let Err(error) = serve.await {
+        tracing::debug!(%peer, %error, "a client's connection failed");
+    }
+}
+
+async fn speak(mut stream: Box<dyn Stream>, client: Rc<Client>) -> io::Result<()> {
+    let Ok(start) = client.in_time(read_start(&mut stream)).await else {
+        return close(stream, Some(SLOW_HEAD), true).await;
+    };
+    let socket = Socket { stream, unread: start?, framing: None, client };
+    if socket.unread.starts_with(HTTP2_START) {
+        Box::pin(serve_http2(socket)).await.map_err(io::Error::other)
+    } else {
+        serve_http1(socket).await
+    }
+}
+
+async fn read_start(stream: &mut Box<dyn Stream>) -> io::Result<Bytes> {
+    let mut start = Vec::with_capacity(1024);
+    while start.len() < HTTP2_START.len()
+        && HTTP2_START.starts_with(&start)
+        && stream.read_buf(&mut start).await? > 0
+    {}
+    Ok(start.into())
+}
+
+async fn serve_http1(mut socket: Socket) -> io::Result<()> {
+    let client = socket.client.clone();
+    let max_head_bytes = client.limits().max_header_bytes as usize;
+    socket.framing = Some(Framing::new(max_head_bytes));
+    let service = service_fn(|request| Box::pin(exchange::handle(client.clone(), request)));
+    let mut connection = http1::Builder::new()
+        .max_buf_size(HTTP1_BUFFER_BYTES.max(2 * max_head_bytes))
+        .serve_connection(TokioIo::new(socket), service);
+
+    let mut closing = false;
+    let work = poll_fn(|context| {
+        loop {
+            if let Poll::Ready(outcome) = connection.poll_without_shutdown(context) {
+                return Poll::Ready(outcome.map(|()| None));
+            }
+            if let Some(refusal) = client.refusal.get().filter(|_| !client.is_answering()) {
+                return Poll::Ready(Ok(Some(refusal)));
+            }
+            // hyper would cut off a request that it has yet to see whole.
+            let expects_request = !client.used.get() || client.head_since.get().is_some();
+            if closing || expects_request || !client.worker.draining.get() {
+                return Poll::Pending;
+            }
+            closing = true;
+            Pin::new(&mut connection).graceful_shutdown();
+        }
+    });
+    let outcome = client.in_time(work).await;
+    let tunnel = client.tunnel.take();
+    let http1::Parts { io, read_buf, .. } = connection.into_parts();
+    let mut socket = io.into_inner();
+    let unfinished = socket.framing.take().is_some_and(|framing| !framing.between_requests());
+    match (outcome, tunnel) {
+        (Ok(Ok(None)), Some(tunnel)) => {
+            socket.unread = [read_buf, socket.unread].concat().into();
+            carry(socket, *tunnel).await
+        }
+        (Ok(Ok(refusal)), _) => {
+            close(socket.stream, refusal, unfinished || refusal.is_some()).await
+        }
+        // hyper has answered it.
+        (Ok(Err(error)), _) if error.is_parse() => close(socket.stream, None, true).await,
+        (Ok(Err(error)), _) => Err(io::Error::other(error)),
+        (Err(Overdue::Head), _) => close(socket.stream, Some(SLOW_HEAD), true).await,
+        (Err(Overdue::Idle), _) if client.is_answering() => Err(io::ErrorKind::TimedOut.into()),
+        (Err(Overdue::Idle), _) => close(socket.stream, None, false).await,
+    }
+}
+
+async fn serve_http2(socket: Socket) -> hyper::Result<()> {
+    let client = socket.client.clone();
+    let for_service = client.clone();
+    let service = service_fn(move |request| exchange::handle(for_service.clone(), request));
+    let mut connection = pin!(
+        http2::Builder::new(ThisThread)
+            .max_concurrent_streams(MAX_HTTP2_STREAMS)
+            .max_header_list_size(client.limits().max_header_bytes)
+            .serve_connection(TokioIo::new(socket), service)
+    );
+    let (mut alarm, mut told_to_go) = (Alarm::default(), None::<Instant>);
+    poll_fn(|context| {
+        loop {
+            if let Poll::Ready(outcome) = connection.as_mut().poll(context) {
+                return Poll::Ready(outcome);
+            }
+            match told_to_go {
+                // A client that ignores GOAWAY is not waited for.
+                Some(at) if !client.is_answering() => {
+                    return alarm.poll(at.max(client.moved.get()) + GRACE, context).map(Ok);
+                }
+                Some(_) => return client.poll_overdue(&mut alarm, context).map(|_| Ok(())),
+                None if client.is_unwelcome() && client.used.get() => {}
+                None if client.poll_overdue(&mut alarm, context).is_ready() => {}
+                None => return Poll::Pending,
+            }
+            told_to_go = Some(Instant::now());
+            connection.as_mut().graceful_shutdown();
+        }
+    })
+    .await
+}
+
+/// Copies a WebSocket's bytes both ways.
+async fn carry(mut socket: Socket, Tunnel { upstream, exchange: _open }: Tunnel) -> io::Result<()> {
+    let client = socket.client.clone();
+    client.refusal.set(None);
+    let copy = async {
+        let mut upstream = TokioIo::new(upstream.await.map_err(io::Error::other)?);
+        tokio::io::copy_bidirectional(&mut socket, &mut upstream).await.map(drop)
+    };
+    client.in_time(copy).await.unwrap_or(Ok(()))
+}
+
+/// Closing on a client that is `still_sending` would reset it, and could lose it the response.
+async fn close(
+    mut stream: Box<dyn Stream>,
+    refusal: Option<Refusal>,
+    still_sending: bool,
+) -> io::Result<()> {
+    let farewell = async {
+        if let Some(refusal) = refusal {
+            stream.write_all(refusal.to_wire().as_bytes()).await?;
+        }
+        stream.shutdown().await?;
+        if still_sending {
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+        }
+        Ok(())
+    };
+    timeout(GRACE, farewell).await.unwrap_or(Ok(()))
+}

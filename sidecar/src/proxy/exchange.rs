@@ -1,0 +1,248 @@
+//! One request: through the user's filter and the routing filter to an instance, and back.
+
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+
+use bytes::Bytes;
+use hyper::body::{Body as _, Incoming, SizeHint};
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode, Version};
+use serin_host::Direction;
+use tokio::time::Instant;
+
+use super::BoxError;
+use super::access_log::Asked;
+use super::alarm::Alarm;
+use super::body::{Body, Polled};
+use super::client::Client;
+use super::facts::Facts;
+use super::filter::{Context, Filtered, Stop};
+use super::forwarding;
+use super::head::{RequestHead, ResponseHead};
+use super::reply::{Refusal, Reply};
+use super::upstream::{self, Lease, Upload};
+
+const OVER_LIMIT: Refusal = Refusal::unavailable("the proxy has too many connections");
+const BAD_UPGRADE: Refusal =
+    Refusal(StatusCode::BAD_GATEWAY, "the instance switched to a protocol that was not asked for");
+
+/// Lives until the response has been sent, or the client has gone.
+pub(super) struct Exchange {
+    client: Rc<Client>,
+    facts: Rc<Facts>,
+    asked: Option<Asked>,
+    grpc: bool,
+    user: Option<Rc<Context>>,
+    routing: OnceCell<Context>,
+    upload: OnceCell<Rc<Upload>>,
+    lease: Cell<Option<Lease>>,
+}
+
+/// A WebSocket, for the client's connection to carry once the response has been sent.
+pub(super) struct Tunnel {
+    pub(super) upstream: OnUpgrade,
+    pub(super) exchange: Exchange,
+}
+
+struct Answer {
+    head: ResponseHead,
+    body: Body,
+    upgrade: Option<OnUpgrade>,
+}
+
+/// An error breaks the stream off.
+pub(super) async fn handle(
+    client: Rc<Client>,
+    request: Request<Incoming>,
+) -> Result<Response<ResponseBody>, BoxError> {
+    let (parts, body) = request.into_parts();
+    let (version, is_head) = (parts.version, parts.method == Method::HEAD);
+    let shared = &client.worker.shared;
+    let source = client.peer.client(&parts.headers, &shared.trusted_proxies);
+    let facts = Rc::new(Facts::new(source, client.local, version));
+    let (head, verdict) = forwarding::inbound(parts, &client.peer);
+    let verdict = if client.over_limit { Err(OVER_LIMIT) } else { verdict };
+    let user_filter = client.worker.user_filter.as_ref().filter(|_| verdict.is_ok());
+    let exchange = Exchange {
+        asked: shared.access_log.as_ref().map(|_| Asked::from(&head)),
+        grpc: forwarding::is_grpc(&head),
+        user: user_filter.map(|filter| Rc::new(filter.open(facts.clone()))),
+        routing: OnceCell::new(),
+        upload: OnceCell::new(),
+        lease: Cell::new(None),
+        client: client.clone(),
+        facts,
+    };
+    let awaited = client.begin_request();
+
+    let Answer { mut head, body, upgrade } = match verdict {
+        Ok(()) => exchange.run(head, Body::Streamed(body)).await?,
+        Err(refusal) => exchange.local(refusal.into()),
+    };
+    drop(awaited);
+    exchange.facts.status.set(Some(head.line));
+    if verdict.is_err() && version != Version::HTTP_2 {
+        head.fields.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    let exchange = match upgrade.filter(|_| head.line == StatusCode::SWITCHING_PROTOCOLS) {
+        Some(upstream) => {
+            client.tunnel.set(Some(Box::new(Tunnel { upstream, exchange })));
+            None
+        }
+        None => Some(exchange),
+    };
+    let body = if is_head { Body::Whole(Bytes::new()) } else { body };
+    let mut response = Response::new(ResponseBody {
+        body,
+        exchange,
+        waiting_since: None,
+        alarm: Alarm::default(),
+    });
+    (*response.status_mut(), *response.headers_mut()) = (head.line, head.fields);
+    Ok(response)
+}
+
+impl Exchange {
+    async fn run(&self, head: RequestHead, body: Body) -> Result<Answer, BoxError> {
+        let Some(user) = &self.user else { return self.route(head, body).await };
+        // Boxed, so that a proxy with no such filter has smaller futures.
+        Box::pin(self.run_filtered(user, head, body)).await
+    }
+
+    async fn run_filtered(
+        &self,
+        user: &Rc<Context>,
+        head: RequestHead,
+        body: Body,
+    ) -> Result<Answer, BoxError> {
+        let onward = async {
+            let head = self.unless_idle(user.request_headers(head, body.is_end_stream())).await?;
+            let body = Filtered::wrap(body, user, Direction::Request);
+            let stopped = |context: &mut task::Context<'_>| user.poll_stop(context);
+            let outcome = tokio::select! {
+                biased;
+                stop = poll_fn(stopped) => return Err(stop),
+                outcome = self.route(head, body) => outcome,
+            };
+            outcome.map_err(|_| Stop::Reset)
+        };
+        // As in Envoy, a filter sees the reply that it made to a request.
+        let Answer { head, body, upgrade } = onward.await.or_else(|stop| self.stopped(stop))?;
+        self.facts.status.set(Some(head.line));
+        match self.unless_idle(user.response_headers(head, body.is_end_stream())).await {
+            Ok(head) => {
+                Ok(Answer { head, body: Filtered::wrap(body, user, Direction::Response), upgrade })
+            }
+            Err(stop) => self.stopped(stop),
+        }
+    }
+
+    async fn route(&self, head: RequestHead, body: Body) -> Result<Answer, BoxError> {
+        let worker = &self.client.worker;
+        let routing = self.routing.get_or_init(|| worker.routing_filter.open(self.facts.clone()));
+        let head = match routing.request_headers(head, body.is_end_stream()).await {
+            Ok(head) => head,
+            Err(stop) => return self.stopped(stop),
+        };
+        let upload = (!body.is_end_stream()).then(|| self.upload.get_or_init(|| Upload::new(body)));
+        let outcome = upstream::send(worker, &self.facts, &head, upload).await;
+        let outcome = outcome.and_then(|(response, lease)| self.accept(&head, response, lease));
+        let mut answer = outcome.unwrap_or_else(|refusal| self.local(refusal.into()));
+        routing.show_response(&mut answer.head, answer.body.is_end_stream());
+        Ok(answer)
+    }
+
+    fn accept(
+        &self,
+        request: &RequestHead,
+        mut response: Response<Incoming>,
+        lease: Lease,
+    ) -> Result<Answer, Refusal> {
+        let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if switched
+            && ![&request.fields, response.headers()].into_iter().all(forwarding::is_websocket)
+        {
+            return Err(BAD_UPGRADE);
+        }
+        let upgrade = switched.then(|| hyper::upgrade::on(&mut response));
+        let (parts, body) = response.into_parts();
+        let mut head = ResponseHead { line: parts.status, fields: parts.headers };
+        forwarding::strip_hop_by_hop(&mut head.fields);
+        if switched {
+            forwarding::mark_websocket(&mut head.fields);
+        }
+        self.lease.set(Some(lease));
+        Ok(Answer { head, body: Body::Streamed(body), upgrade })
+    }
+
+    /// A filter that pauses and then forgets must not hold a request for ever.
+    async fn unless_idle<T>(&self, step: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+        let overdue = Refusal(StatusCode::GATEWAY_TIMEOUT, "the filter held the request too long");
+        let outcome = tokio::time::timeout(self.client.limits().idle_timeout, step).await;
+        outcome.unwrap_or_else(|_| Err(overdue.into()))
+    }
+
+    fn stopped(&self, stop: Stop) -> Result<Answer, BoxError> {
+        match stop {
+            Stop::Reply(reply) => Ok(self.local(*reply)),
+            Stop::Reset => Err("a filter reset the stream".into()),
+        }
+    }
+
+    fn local(&self, reply: Reply) -> Answer {
+        let (head, body) = reply.into_parts(self.grpc);
+        Answer { head, body: Body::Whole(body), upgrade: None }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.client.end_request();
+        if let (Some(log), Some(asked)) = (&self.client.worker.shared.access_log, &self.asked) {
+            log.record(asked, &self.facts);
+        }
+    }
+}
+
+pub(super) struct ResponseBody {
+    body: Body,
+    exchange: Option<Exchange>,
+    waiting_since: Option<Instant>,
+    alarm: Alarm,
+}
+
+impl hyper::body::Body for ResponseBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Polled {
+        let Self { body, exchange, waiting_since, alarm } = self.get_mut();
+        let Some(exchange) = exchange else { return Poll::Ready(None) };
+        let Poll::Ready(mut frame) = Pin::new(body).poll_frame(context) else {
+            // A stream that still moves the other way is not idle.
+            let since = *waiting_since.get_or_insert_with(Instant::now);
+            let since = exchange.upload.get().map_or(since, |upload| since.max(upload.moved()));
+            let stalled = alarm.poll(since + exchange.client.limits().idle_timeout, context);
+            return stalled.map(|()| Some(Err("the response stalled".into())));
+        };
+        *waiting_since = None;
+        if let Some(Ok(frame)) = &mut frame
+            && let (Some(trailers), Some(routing)) = (frame.trailers_mut(), exchange.routing.get())
+        {
+            routing.show_response_trailers(trailers);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,112 @@
+//! A body that passes through a filter, which may hold it back and change it.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::body::{Body as _, Frame};
+use serin_host::Direction;
+
+use super::{Context, View};
+use crate::proxy::body::{Body, Polled};
+use crate::proxy::reply::Refusal;
+
+/// Envoy's default limit.
+const MAX_HELD_BYTES: usize = 1 << 20;
+
+const TOO_LARGE: Refusal =
+    Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the body is too large for the filter to hold");
+
+pub(in crate::proxy) struct Filtered {
+    source: Body,
+    filter: Rc<Context>,
+    direction: Direction,
+    source_ended: bool,
+    /// Whether trailers have come that have not gone on.
+    has_trailers: bool,
+    ended: bool,
+}
+
+impl Filtered {
+    pub(in crate::proxy) fn wrap(source: Body, filter: &Rc<Context>, direction: Direction) -> Body {
+        if source.is_end_stream() {
+            return source;
+        }
+        Body::Filtered(Box::new(Self {
+            source,
+            filter: filter.clone(),
+            direction,
+            source_ended: false,
+            has_trailers: false,
+            ended: false,
+        }))
+    }
+
+    pub(in crate::proxy) fn is_end_stream(&self) -> bool {
+        self.ended
+    }
+
+    pub(in crate::proxy) fn poll_frame(&mut self, context: &mut task::Context<'_>) -> Polled {
+        let filter = self.filter.clone();
+        loop {
+            if let ready @ Poll::Ready(_) = filter.view(|view| self.release(view, context)) {
+                return ready;
+            }
+            if self.source_ended {
+                return Poll::Pending;
+            }
+            let frame = task::ready!(Pin::new(&mut self.source).poll_frame(context));
+            self.show(frame.transpose()?.map(Frame::into_data));
+        }
+    }
+
+    /// The next part that the filter has let go.
+    fn release(&mut self, view: &mut View, context: &task::Context<'_>) -> Polled {
+        if self.ended {
+            return Poll::Ready(None);
+        }
+        let held = view.half(self.direction);
+        if held.paused && held.body.as_ref().is_some_and(|body| body.len() > MAX_HELD_BYTES) {
+            view.stop(TOO_LARGE.into());
+        }
+        if view.stop.is_some() || (view.request_stopped && self.direction == Direction::Request) {
+            return Poll::Ready(Some(Err("a filter stopped the stream".into())));
+        }
+        let half = view.half(self.direction);
+        if half.paused {
+            return view.wait(self.direction, context);
+        }
+        let frame = match half.body.take().filter(|body| !body.is_empty()) {
+            Some(body) => Some(Frame::data(body.into())),
+            None if !self.source_ended => return view.wait(self.direction, context),
+            None if std::mem::take(&mut self.has_trailers) => {
+                half.trailers.as_ref().map(|trailers| Frame::trailers(trailers.fields.clone()))
+            }
+            None => None,
+        };
+        self.ended = self.source_ended && !self.has_trailers;
+        Poll::Ready(frame.map(Ok))
+    }
+
+    /// Shows the filter data, trailers or the end.
+    fn show(&mut self, part: Option<Result<Bytes, Frame<Bytes>>>) {
+        let direction = self.direction;
+        self.source_ended = !matches!(part, Some(Ok(_))) || self.source.is_end_stream();
+        match part.transpose() {
+            Ok(data) => {
+                let data = data.unwrap_or_default();
+                self.filter
+                    .view(|view| view.half(direction).body.get_or_insert_default().extend(&*data));
+                self.filter.call(direction, |vm, id| vm.on_body(id, direction, self.source_ended));
+            }
+            Err(frame) => {
+                let trailers = Box::new(frame.into_trailers().unwrap_or_default().into());
+                self.has_trailers = true;
+                self.filter.view(|view| view.half(direction).trailers = Some(trailers));
+                self.filter.call(direction, |vm, id| vm.on_trailers(id, direction));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What a filter sees of one request, and what it has decided about it.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use serin_host::{Direction, Headers, Stream};
+
+use crate::proxy::facts::Facts;
+use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
+use crate::proxy::reply::{Refusal, Reply};
+
+pub(super) const FAILED: Refusal = Refusal::unavailable("a filter failed");
+
+/// How a filter ends a request early.
+pub(in crate::proxy) enum Stop {
+    Reply(Box<Reply>),
+    Reset,
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Reply(Box::new(refusal.into()))
+    }
+}
+
+pub(super) struct View {
+    facts: Rc<Facts>,
+    pub(super) request: Option<RequestHead>,
+    pub(super) response: Option<ResponseHead>,
+    halves: [Half; 2],
+    /// Until it is carried out.
+    pub(super) stop: Option<Stop>,
+    /// For good: no more of the request may go on.
+    pub(super) request_stopped: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Half {
+    pub(super) body: Option<Vec<u8>>,
+    pub(super) trailers: Option<Box<Trailers>>,
+    pub(super) paused: bool,
+    waker: Option<Waker>,
+}
+
+impl View {
+    pub(super) fn new(facts: Rc<Facts>) -> Self {
+        Self {
+            facts,
+            request: None,
+            response: None,
+            halves: Default::default(),
+            stop: None,
+            request_stopped: false,
+        }
+    }
+
+    pub(super) fn half(&mut self, direction: Direction) -> &mut Half {
+        &mut self.halves[direction as usize]
+    }
+
+    pub(super) fn resume(&mut self, direction: Direction) {
+        let half = self.half(direction);
+        half.paused = false;
+        half.wake();
+    }
+
+    /// The first decision stands.
+    pub(super) fn stop(&mut self, stop: Stop) {
+        self.stop.get_or_insert(stop);
+        self.request_stopped = true;
+        self.halves.iter_mut().for_each(Half::wake);
+    }
+
+    /// Has the task woken when this direction is resumed, or the request is stopped.
+    pub(super) fn wait<T>(&mut self, direction: Direction, context: &Context<'_>) -> Poll<T> {
+        self.half(direction).waker = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Half {
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+impl Stream for View {
+    fn headers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
+        match direction {
+            Direction::Request => Some(self.request.as_mut()?),
+            Direction::Response => Some(self.response.as_mut()?),
+        }
+    }
+
+    fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
+        Some(self.half(direction).trailers.as_deref_mut()?)
+    }
+
+    fn body(&mut self, direction: Direction) -> Option<&mut Vec<u8>> {
+        self.half(direction).body.as_mut()
+    }
+
+    fn property(&self, path: &[u8]) -> Option<Cow<'_, [u8]>> {
+        let header = |name: &[u8]| self.request.as_ref()?.get(name);
+        let target = || self.request.as_ref().map(|request| &request.line.target);
+        Some(Cow::Borrowed(match path {
+            b"request\0path" => header(b":path")?,
+            b"request\0url_path" => target()?.path().as_bytes(),
+            b"request\0query" => target()?.query().unwrap_or_default().as_bytes(),
+            b"request\0host" => header(b":authority")?,
+            b"request\0method" => header(b":method")?,
+            b"request\0scheme" => header(b":scheme")?,
+            b"request\0referer" => header(b"referer")?,
+            b"request\0useragent" => header(b"user-agent")?,
+            b"request\0id" => header(b"x-request-id")?,
+            _ => match path.strip_prefix(b"request\0headers\0") {
+                Some(name) => header(name)?,
+                None => return self.facts.property(path),
+            },
+        }))
+    }
+
+    fn set_property(&mut self, path: &[u8], value: &[u8]) {
+        self.facts.properties.borrow_mut().set(path, value);
+    }
+}

@@ -1,0 +1,98 @@
+//! The built-in proxy: a reverse proxy on hyper that the same filter steers as steers Envoy.
+//!
+//! Each `worker` is a thread with its own filter instances and upstream connections. `client`
+//! serves a connection, and `exchange` takes each request through `filter` to `upstream` and back.
+
+mod accept;
+mod access_log;
+mod alarm;
+mod body;
+mod client;
+mod exchange;
+mod facts;
+mod filter;
+mod forwarding;
+mod head;
+mod reply;
+mod settings;
+mod tls;
+mod upstream;
+mod worker;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::sync::{mpsc, watch};
+
+use crate::feed::Feed;
+use crate::net::Address;
+pub(crate) use accept::CannotListen;
+use accept::{Acceptor, Inbox};
+use access_log::AccessLog;
+use filter::{Program, Target};
+pub(crate) use settings::{KeyPair, Limits, Settings, UpstreamTls, UserFilter};
+use worker::Shared;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A proxy that serves. Dropping it starts a drain, but does not wait for it.
+pub(crate) struct Running {
+    address: SocketAddr,
+    draining: watch::Sender<bool>,
+    /// Each of the proxy's threads holds a sender until it ends.
+    threads: mpsc::Receiver<()>,
+    limits: Limits,
+}
+
+/// Starts a proxy that follows a feed in this process. It needs a runtime, and blocks while the
+/// filters compile.
+pub(crate) fn start(settings: Settings, feed: Arc<Feed>) -> anyhow::Result<Running> {
+    launch(settings, Target::Feed(feed))
+}
+
+/// Like [`start`], for the feed of another process.
+pub(crate) fn start_following(settings: Settings, feed: Address) -> anyhow::Result<Running> {
+    launch(settings, Target::Server(feed))
+}
+
+fn launch(settings: Settings, feed: Target) -> anyhow::Result<Running> {
+    let (alive, threads) = mpsc::channel(1);
+    let (draining, drain_signal) = watch::channel(false);
+    let log = settings.access_log.as_deref().map(|path| AccessLog::open(path, alive.clone()));
+    let shared = Arc::new(Shared {
+        access_log: log.transpose()?,
+        tls: settings.tls.as_ref().map(tls::acceptor).transpose()?,
+        upstream_tls: settings.upstream_tls.as_ref().map(tls::Connector::new).transpose()?,
+        user_filter: settings.filter.as_ref().map(Program::user).transpose()?,
+        routing_filter: Program::routing(settings.routing_filter.as_deref(), feed)?,
+        trusted_proxies: settings.trusted_proxies,
+        limits: settings.limits,
+    });
+
+    let (outboxes, inboxes): (_, Vec<Inbox>) =
+        (0..settings.workers.get()).map(|_| mpsc::unbounded_channel()).unzip();
+    let acceptor = Acceptor::bind(settings.listen, &settings.limits, outboxes, drain_signal)?;
+    let address = acceptor.address();
+    let mut acceptor = Some(acceptor);
+    for inbox in inboxes {
+        worker::spawn(shared.clone(), inbox, acceptor.take(), alive.clone())
+            .context("cannot start the proxy")?;
+    }
+    Ok(Running { address, draining, threads, limits: settings.limits })
+}
+
+impl Running {
+    /// With the port that it was given, where it asked for any.
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Stops listening, and lets requests finish for as long as the drain may take.
+    pub(crate) async fn drain(mut self) {
+        self.draining.send_replace(true);
+        // Workers keep the time themselves. This is for an access log that nobody reads.
+        let patience = self.limits.drain_timeout + client::GRACE;
+        let _ = tokio::time::timeout(patience, self.threads.recv()).await;
+    }
+}

@@ -1,0 +1,83 @@
+//! How the proxy is set up.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+pub(crate) struct Settings {
+    pub(crate) listen: SocketAddr,
+    pub(crate) workers: NonZeroUsize,
+    /// In place of the embedded one.
+    pub(crate) routing_filter: Option<PathBuf>,
+    pub(crate) filter: Option<UserFilter>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    /// `-` is standard output.
+    pub(crate) access_log: Option<PathBuf>,
+    pub(crate) tls: Option<KeyPair>,
+    pub(crate) upstream_tls: Option<UpstreamTls>,
+    pub(crate) limits: Limits,
+}
+
+impl Settings {
+    pub(crate) fn new(listen: SocketAddr) -> Self {
+        Self {
+            listen,
+            workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            routing_filter: None,
+            filter: None,
+            trusted_proxies: Vec::new(),
+            access_log: None,
+            tls: None,
+            upstream_tls: None,
+            limits: Limits::DEFAULT,
+        }
+    }
+}
+
+/// A proxy-wasm filter that sees requests before they are routed.
+pub(crate) struct UserFilter {
+    pub(crate) module: PathBuf,
+    pub(crate) configuration: Option<PathBuf>,
+    /// The servers that it may call, by name.
+    pub(crate) upstreams: Vec<(String, SocketAddr)>,
+}
+
+/// The PEM files of a certificate chain and its key.
+#[derive(Clone)]
+pub(crate) struct KeyPair {
+    pub(crate) cert: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+pub(crate) struct UpstreamTls {
+    /// In place of the system's authorities.
+    pub(crate) ca: Option<PathBuf>,
+    pub(crate) identity: Option<KeyPair>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) connect_timeout: Duration,
+    pub(crate) header_timeout: Duration,
+    pub(crate) response_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) max_header_bytes: u32,
+    pub(crate) max_connections: u32,
+}
+
+impl Limits {
+    pub(crate) const DEFAULT: Self = Self {
+        connect_timeout: Duration::from_secs(1),
+        header_timeout: Duration::from_secs(60),
+        response_timeout: Duration::from_secs(60),
+        idle_timeout: Duration::from_secs(3600),
+        // Within the 30 seconds that Kubernetes allows.
+        drain_timeout: Duration::from_secs(25),
+        max_header_bytes: 60 << 10,
+        max_connections: 10_000,
+    };
+}

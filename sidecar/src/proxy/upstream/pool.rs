@@ -1,0 +1,186 @@
+//! One worker's connections to instances.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::Either;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout};
+
+use super::upload::RequestBody;
+use crate::net::{Address, Stream};
+use crate::proxy::worker::ThisThread;
+use crate::proxy::{BoxError, tls};
+
+const KEEP_UNUSED_FOR: Duration = Duration::from_secs(60);
+const SWEEP_EVERY: Duration = Duration::from_secs(5);
+
+/// The least that HTTP/2 advises a server to allow. More would queue behind long streams.
+const STREAMS_PER_CONNECTION: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::proxy) enum Protocol {
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(in crate::proxy) struct Destination {
+    pub(in crate::proxy) address: Address,
+    pub(in crate::proxy) protocol: Protocol,
+    /// The name to ask for and verify; none for a connection in clear.
+    pub(in crate::proxy) tls_name: Option<Box<str>>,
+}
+
+enum Sender {
+    /// In the pool only between requests.
+    Http1(http1::SendRequest<RequestBody>),
+    /// Always in the pool. Each stream holds a count.
+    Http2(Rc<RefCell<http2::SendRequest<RequestBody>>>),
+}
+
+/// The connections to one destination with the time of their last use, the latest last.
+type Shelf = RefCell<Vec<(Sender, Instant)>>;
+
+pub(in crate::proxy) struct Pool {
+    connect_timeout: Duration,
+    tls: Option<tls::Connector>,
+    shelves: RefCell<HashMap<Destination, Rc<Shelf>>>,
+}
+
+/// The use of a connection for one request. Dropping it gives the connection back.
+pub(in crate::proxy) struct Lease {
+    sender: Option<Sender>,
+    shelf: Rc<Shelf>,
+}
+
+impl Pool {
+    pub(in crate::proxy) fn start(
+        connect_timeout: Duration,
+        tls: Option<tls::Connector>,
+    ) -> Rc<Self> {
+        let pool = Rc::new(Self { connect_timeout, tls, shelves: RefCell::default() });
+        let swept = pool.clone();
+        spawn_local(async move {
+            loop {
+                tokio::time::sleep(SWEEP_EVERY).await;
+                swept.sweep(Instant::now());
+            }
+        });
+        pool
+    }
+
+    pub(in crate::proxy) async fn lease(
+        &self,
+        destination: Destination,
+    ) -> Result<Lease, BoxError> {
+        let shelf = self.shelves.borrow_mut().entry(destination.clone()).or_default().clone();
+        if let Some(sender) = take(&mut shelf.borrow_mut(), destination.protocol) {
+            return Ok(Lease { sender: Some(sender), shelf: shelf.clone() });
+        }
+        // Boxed, or every request's future would have room for a TLS handshake.
+        let sender = Box::pin(timeout(self.connect_timeout, self.connect(&destination))).await??;
+        if let Sender::Http2(shared) = &sender {
+            shelf.borrow_mut().push((Sender::Http2(shared.clone()), Instant::now()));
+        }
+        Ok(Lease { sender: Some(sender), shelf })
+    }
+
+    async fn connect(&self, destination: &Destination) -> Result<Sender, BoxError> {
+        let mut stream = open(&destination.address).await?;
+        if let (Some(tls), Some(name)) = (&self.tls, &destination.tls_name) {
+            stream = tls.connect(name, destination.protocol, stream).await?;
+        }
+        Ok(match destination.protocol {
+            Protocol::Http1 => {
+                let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+                spawn_local(connection.with_upgrades());
+                Sender::Http1(sender)
+            }
+            Protocol::Http2 => {
+                let (sender, connection) =
+                    http2::handshake(ThisThread, TokioIo::new(stream)).await?;
+                spawn_local(connection);
+                Sender::Http2(Rc::new(RefCell::new(sender)))
+            }
+        })
+    }
+
+    fn sweep(&self, now: Instant) {
+        self.shelves.borrow_mut().retain(|_, shelf| {
+            shelf.borrow_mut().retain(|(sender, used)| {
+                let closed = match sender {
+                    Sender::Http1(sender) => sender.is_closed(),
+                    Sender::Http2(sender) => sender.borrow().is_closed(),
+                };
+                !closed && now - *used < KEEP_UNUSED_FOR
+            });
+            Rc::strong_count(shelf) > 1 || !shelf.borrow().is_empty()
+        });
+    }
+}
+
+async fn open(address: &Address) -> io::Result<Box<dyn Stream>> {
+    Ok(match address {
+        Address::Tcp(address) => {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            Box::new(stream)
+        }
+        Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
+    })
+}
+
+/// Favours the same few connections, so that the others fall out of use.
+fn take(shelf: &mut Vec<(Sender, Instant)>, protocol: Protocol) -> Option<Sender> {
+    match protocol {
+        Protocol::Http1 => std::iter::from_fn(|| shelf.pop())
+            .map(|(sender, _)| sender)
+            .find(|sender| matches!(sender, Sender::Http1(sender) if sender.is_ready())),
+        Protocol::Http2 => shelf.iter_mut().find_map(|(sender, used)| {
+            let Sender::Http2(shared) = sender else { return None };
+            let has_room = Rc::strong_count(shared) <= STREAMS_PER_CONNECTION;
+            (has_room && !shared.borrow().is_closed()).then(|| {
+                *used = Instant::now();
+                Sender::Http2(shared.clone())
+            })
+        }),
+    }
+}
+
+type Sent = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
+
+impl Lease {
+    pub(in crate::proxy) fn send(
+        &mut self,
+        request: Request<RequestBody>,
+    ) -> impl Future<Output = Sent> {
+        match self.sender.as_mut().expect("it is taken only in drop") {
+            Sender::Http1(sender) => Either::Left(sender.try_send_request(request)),
+            Sender::Http2(sender) => Either::Right(sender.borrow_mut().try_send_request(request)),
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
+        let shelf = self.shelf.clone();
+        let put_back =
+            move |sender| shelf.borrow_mut().push((Sender::Http1(sender), Instant::now()));
+        if sender.is_ready() {
+            put_back(sender);
+        } else if !sender.is_closed() {
+            // hyper has yet to finish the exchange, or to find that it was abandoned.
+            spawn_local(async move { sender.ready().await.map(|()| put_back(sender)) });
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A request's body, whose start is kept so that another attempt can send it again.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use hyper::body::{Body as _, Frame};
+use tokio::time::Instant;
+
+use crate::proxy::BoxError;
+use crate::proxy::body::{Body, Polled};
+
+const MAX_KEPT_BYTES: usize = 64 << 10;
+const MAX_KEPT_FRAMES: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Progress {
+    AwaitsClient,
+    AwaitsInstance,
+    Ended,
+    Failed,
+}
+
+pub(in crate::proxy) struct Upload {
+    body: RefCell<Body>,
+    /// All that has been read, unless that was too much.
+    kept: RefCell<Option<Vec<Frame<Bytes>>>>,
+    read_bytes: Cell<usize>,
+    /// Only the latest attempt may read.
+    attempt: Cell<u8>,
+    progress: Cell<Progress>,
+    moved: Cell<Instant>,
+}
+
+impl Upload {
+    pub(in crate::proxy) fn new(body: Body) -> Rc<Self> {
+        Rc::new(Self {
+            body: RefCell::new(body),
+            kept: RefCell::new(Some(Vec::new())),
+            read_bytes: Cell::new(0),
+            attempt: Cell::new(0),
+            progress: Cell::new(Progress::AwaitsInstance),
+            moved: Cell::new(Instant::now()),
+        })
+    }
+
+    /// When a part was last passed on.
+    pub(in crate::proxy) fn moved(&self) -> Instant {
+        self.moved.get()
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress.get()
+    }
+
+    pub(super) fn can_replay(&self) -> bool {
+        self.kept.borrow().is_some()
+    }
+
+    /// For when there will be no further attempt.
+    pub(super) fn forget(&self) {
+        self.kept.take();
+    }
+
+    fn poll_frame(&self, context: &mut Context<'_>) -> Polled {
+        if self.progress.get() == Progress::Ended {
+            return Poll::Ready(None);
+        }
+        let mut body = self.body.borrow_mut();
+        let polled = Pin::new(&mut *body).poll_frame(context);
+        self.progress.set(match &polled {
+            Poll::Pending => Progress::AwaitsClient,
+            Poll::Ready(None) => Progress::Ended,
+            Poll::Ready(Some(Err(_))) => Progress::Failed,
+            Poll::Ready(Some(Ok(frame))) => {
+                self.keep(frame);
+                if body.is_end_stream() { Progress::Ended } else { Progress::AwaitsInstance }
+            }
+        });
+        if polled.is_ready() {
+            self.moved.set(Instant::now());
+        }
+        polled
+    }
+
+    fn keep(&self, frame: &Frame<Bytes>) {
+        let mut kept = self.kept.borrow_mut();
+        let Some(frames) = &mut *kept else { return };
+        frames.push(copy(frame));
+        self.read_bytes.update(|bytes| bytes + frame.data_ref().map_or(0, Bytes::len));
+        if self.read_bytes.get() > MAX_KEPT_BYTES || frames.len() > MAX_KEPT_FRAMES {
+            *kept = None;
+        }
+    }
+}
+
+fn copy(frame: &Frame<Bytes>) -> Frame<Bytes> {
+    match frame.trailers_ref() {
+        Some(trailers) => Frame::trailers(trailers.clone()),
+        None => Frame::data(frame.data_ref().cloned().unwrap_or_default()),
+    }
+}
+
+/// One attempt's reading of an [`Upload`].
+pub(in crate::proxy) struct RequestBody {
+    upload: Option<Rc<Upload>>,
+    attempt: u8,
+    /// What earlier attempts have read.
+    again: std::vec::IntoIter<Frame<Bytes>>,
+}
+
+impl RequestBody {
+    pub(super) fn new(upload: Option<&Rc<Upload>>) -> Self {
+        let mut body = Self { upload: upload.cloned(), attempt: 0, again: Default::default() };
+        if let Some(upload) = upload {
+            upload.attempt.update(|attempt| attempt + 1);
+            body.attempt = upload.attempt.get();
+            body.again =
+                Vec::from_iter(upload.kept.borrow().iter().flatten().map(copy)).into_iter();
+        }
+        body
+    }
+}
+
+impl hyper::body::Body for RequestBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
+        let Self { upload, attempt, again } = self.get_mut();
+        match (upload, again.next()) {
+            (None, _) => Poll::Ready(None),
+            (_, Some(frame)) => Poll::Ready(Some(Ok(frame))),
+            (Some(upload), None) if upload.attempt.get() == *attempt => upload.poll_frame(context),
+            _ => Poll::Ready(Some(Err("another attempt has taken the body".into()))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let ended = |upload: &Rc<Upload>| {
+            upload.attempt.get() == self.attempt && upload.progress.get() == Progress::Ended
+        };
+        self.again.len() == 0 && self.upload.as_ref().is_none_or(ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_small_body_can_be_sent_again() {
+        for (size, can_replay) in [(MAX_KEPT_BYTES, true), (MAX_KEPT_BYTES + 1, false)] {
+            let upload = Upload::new(Body::Whole(vec![7; size].into()));
+            let (stale, first) = (RequestBody::new(Some(&upload)), RequestBody::new(Some(&upload)));
+            assert!(stale.collect().await.is_err());
+            assert_eq!(first.collect().await.unwrap().to_bytes().len(), size);
+            assert_eq!(upload.can_replay(), can_replay);
+            if can_replay {
+                let second = RequestBody::new(Some(&upload));
+                assert_eq!(second.collect().await.unwrap().to_bytes(), vec![7; size]);
+            }
+        }
+    }
+}
