@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::http::{FromJson, Http};
 use crate::query::{Block, Query, Reply};
-use crate::{ConfigError, Error, HttpConfig, Instance, KvEntry, Watch};
+use crate::{ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, Watch};
 
 /// Data that every transport can decode.
 pub(crate) trait Data: FromJson + Hash + Send + 'static {}
@@ -46,6 +46,15 @@ impl Client {
     /// Watches the names of all services, each with the sorted tags of its instances.
     pub fn watch_catalog(&self) -> Watch<BTreeMap<String, Vec<String>>> {
         Watch::new(self.clone(), Query::Catalog)
+    }
+
+    /// Applies all the operations or none. Consul takes at most 64.
+    ///
+    /// It is never retried. After a time-out or a broken connection it may have taken effect.
+    pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
+        match &*self.transport {
+            Transport::Http(http) => http.transact(operations).await,
+        }
     }
 
     pub(crate) async fn read<T: Data>(

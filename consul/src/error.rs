@@ -39,7 +39,7 @@ pub enum ConfigError {
     Tls(String),
 }
 
-/// A failed read. The watch stays usable, and retries on its next call.
+/// A failed call. A watch stays usable, and retries on its next call.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -80,6 +80,9 @@ pub enum Error {
     /// Consul cannot answer now, as during an election.
     #[error("Consul cannot answer ({0}); check that its servers are up and have a leader")]
     Unavailable(String),
+    /// An operation of a transaction failed, so none took effect.
+    #[error("Consul rolled the transaction back ({0})")]
+    RolledBack(String),
     /// The reply exceeds the limit, in bytes.
     #[error("Consul's reply exceeds {} MiB; watch a narrower prefix or a smaller service", .0 >> 20)]
     TooLarge(usize),

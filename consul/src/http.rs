@@ -7,12 +7,13 @@ mod pool;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod txn;
 
 use std::fmt::Write;
 
 use bytes::Bytes;
-use http_body_util::Empty;
-use hyper::{HeaderMap, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use self::address::Address;
@@ -73,7 +74,7 @@ impl Http {
             (StatusCode::OK, Some(_), _) => decode(response.into_body()).await?,
             // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
-            _ => return Err(self.refusal(query, &response)),
+            _ => return Err(self.refusal(query.needs(), &response)),
         };
         Ok(Reply { data, index: index.unwrap_or_default() })
     }
@@ -92,9 +93,20 @@ impl Http {
         Ok(self.pool.send(connection, self.request(query, block)?).await?)
     }
 
-    fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Empty<Bytes>>, Error> {
-        let mut request = Request::get(self.target(query, block))
-            .body(Empty::new())
+    fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Full<Bytes>>, Error> {
+        self.form(Method::GET, self.target(query, block), Bytes::new())
+    }
+
+    fn form(
+        &self,
+        method: Method,
+        url: String,
+        body: Bytes,
+    ) -> Result<Request<Full<Bytes>>, Error> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url)
+            .body(Full::new(body))
             .map_err(|error| Error::Unexpected(format!("cannot form the request: {error}")))?;
         request.headers_mut().clone_from(&self.headers);
         Ok(request)
@@ -112,12 +124,16 @@ impl Http {
             }
             Query::Catalog => "catalog/services".to_owned(),
         };
-        parameters.extend(self.config.namespace.clone().map(|name| ("ns", name)));
-        parameters.extend(self.config.partition.clone().map(|name| ("partition", name)));
         if let Some(Block { index, wait }) = block {
             parameters.push(("index", index.to_string()));
             parameters.push(("wait", format!("{}ms", wait.as_millis())));
         }
+        self.url(&path, parameters)
+    }
+
+    fn url(&self, path: &str, mut parameters: Vec<(&str, String)>) -> String {
+        parameters.extend(self.config.namespace.clone().map(|name| ("ns", name)));
+        parameters.extend(self.config.partition.clone().map(|name| ("partition", name)));
         let mut target = format!("{}/v1/{path}", self.address().path_prefix());
         for (position, (name, value)) in parameters.iter().enumerate() {
             let separator = if position == 0 { '?' } else { '&' };
@@ -126,7 +142,7 @@ impl Http {
         target
     }
 
-    fn refusal(&self, query: &Query, response: &Response<Vec<u8>>) -> Error {
+    fn refusal(&self, needs: String, response: &Response<Vec<u8>>) -> Error {
         let status = response.status();
         if status == StatusCode::OK {
             return Error::Unexpected("no X-Consul-Index header".to_owned());
@@ -136,7 +152,7 @@ impl Http {
             excerpt => format!("{status}: {excerpt}"),
         };
         match status.as_u16() {
-            401 | 403 => Error::Denied { message, needs: query.needs() },
+            401 | 403 => Error::Denied { message, needs },
             429 => Error::RateLimited(message),
             500.. => Error::Unavailable(message),
             _ => Error::Unexpected(message),

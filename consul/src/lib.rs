@@ -1,4 +1,4 @@
-//! A Consul client that watches keys, services and the catalog.
+//! A Consul client that watches keys, services and the catalog, and writes in transactions.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -21,6 +21,7 @@
 mod client;
 mod error;
 mod http;
+mod operation;
 mod query;
 mod records;
 mod watch;
@@ -29,5 +30,6 @@ mod wire;
 pub use client::Client;
 pub use error::{ConfigError, Error};
 pub use http::HttpConfig;
+pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Weights};
 pub use watch::Watch;

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper::{Request, Response};
@@ -30,7 +30,7 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Room for about 100,000 instances of one service.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
-type Connection = http1::SendRequest<Empty<Bytes>>;
+type Connection = http1::SendRequest<Full<Bytes>>;
 
 pub(super) struct Pool {
     address: Address,
@@ -87,7 +87,7 @@ impl Pool {
     pub(super) async fn send(
         &self,
         mut connection: Connection,
-        request: Request<Empty<Bytes>>,
+        request: Request<Full<Bytes>>,
     ) -> Result<Response<Vec<u8>>, Failure> {
         connection.ready().await.map_err(Failure::Unanswered)?;
         let response = connection.send_request(request).await.map_err(Failure::Unanswered)?;

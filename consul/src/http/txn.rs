@@ -1,0 +1,59 @@
+//! Transactions over HTTP.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hyper::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::Http;
+use crate::query::time_limit;
+use crate::{Error, Operation};
+
+impl Http {
+    pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
+        let body = operations.iter().map(encode).collect::<Value>().to_string();
+        let request = self.form(Method::PUT, self.url("txn", Vec::new()), body.into())?;
+        // On a new connection: if an idle one broke, nobody could tell whether to send it again.
+        let send =
+            async { Ok::<_, Error>(self.pool.send(self.pool.connect().await?, request).await?) };
+        let limit = time_limit(None);
+        let response =
+            tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
+
+        let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        let needs = operations.iter().map(Operation::needs).collect::<BTreeSet<_>>();
+        let needs = Vec::from_iter(needs).join(" and ");
+        match (response.status(), reply["Errors"][0]["What"].as_str()) {
+            (StatusCode::OK, _) if reply.get("Results").is_some() => Ok(()),
+            (StatusCode::OK, _) => Err(Error::Unexpected("no results of the transaction".into())),
+            (StatusCode::CONFLICT, Some(cause)) => Err(match self.excerpt(cause.as_bytes()) {
+                message if message.contains("Permission denied") => {
+                    Error::Denied { message, needs }
+                }
+                message => Error::RolledBack(message),
+            }),
+            _ => Err(self.refusal(needs, &response)),
+        }
+    }
+}
+
+fn encode(operation: &Operation) -> Value {
+    match operation {
+        Operation::SetKey { key, value } => {
+            json!({"KV": {"Verb": "set", "Key": key, "Value": STANDARD.encode(value)}})
+        }
+        Operation::DeleteKeys { prefix } => json!({"KV": {"Verb": "delete-tree", "Key": prefix}}),
+        Operation::SetNode { node, address } => {
+            json!({"Node": {"Verb": "set", "Node": {"Node": node, "Address": address}}})
+        }
+        Operation::DeleteNode { node } => {
+            json!({"Node": {"Verb": "delete", "Node": {"Node": node}}})
+        }
+        Operation::SetService { node, service, id, port } => {
+            let service = json!({"ID": id, "Service": service, "Port": port});
+            json!({"Service": {"Verb": "set", "Node": node, "Service": service}})
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a transaction can do.
+
+/// One step of a transaction.
+// No `Debug`: a value may be anyone's secret.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Creates or replaces a key.
+    SetKey {
+        /// The whole key.
+        key: String,
+        /// Its value.
+        value: Vec<u8>,
+    },
+    /// Deletes every key that starts with a prefix.
+    DeleteKeys {
+        /// End it with `/` to spare the folder's neighbours.
+        prefix: String,
+    },
+    /// Puts a node that has no agent in the catalog.
+    SetNode {
+        /// Its name.
+        node: String,
+        /// Its IP address or host name.
+        address: String,
+    },
+    /// Removes a node from the catalog, with its services and checks.
+    DeleteNode {
+        /// Its name.
+        node: String,
+    },
+    /// Registers an instance, at its node's address.
+    SetService {
+        /// A node that is in the catalog.
+        node: String,
+        /// The service's name.
+        service: String,
+        /// The instance's ID on the node.
+        id: String,
+        /// Its port.
+        port: u16,
+    },
+}
+
+impl Operation {
+    /// The ACL right that it needs, for messages.
+    pub(crate) fn needs(&self) -> &'static str {
+        match self {
+            Self::SetKey { .. } | Self::DeleteKeys { .. } => "key:write",
+            Self::SetNode { .. } | Self::DeleteNode { .. } => "node:write",
+            Self::SetService { .. } => "service:write",
+        }
+    }
+}
