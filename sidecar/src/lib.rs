@@ -6,6 +6,8 @@
 mod admin;
 mod cli;
 mod compile;
+#[cfg(feature = "proxy")]
+mod demo;
 mod dns;
 mod feed;
 mod file;

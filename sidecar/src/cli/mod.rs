@@ -1,5 +1,7 @@
 //! The command line.
 
+#[cfg(feature = "proxy")]
+mod demo;
 mod files;
 mod init;
 mod layers;
@@ -34,6 +36,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a canary release under traffic; needs nothing else installed
+    #[cfg(feature = "proxy")]
+    Demo(demo::Args),
     /// Follow Consul and feed routes to proxies
     Run(Box<run::Args>),
     /// Show the routes that would be served, and exit 1 if a value is bad
@@ -59,6 +64,8 @@ pub fn main() -> ExitCode {
     let cli = layers::parse::<Cli>().unwrap_or_else(|error| error.exit());
     cli.logs.start();
     let outcome = match cli.command {
+        #[cfg(feature = "proxy")]
+        Command::Demo(args) => block_on(demo::run(args)),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(args)),
         Command::Init(proxy) => init::run(proxy),

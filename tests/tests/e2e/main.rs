@@ -7,6 +7,7 @@ mod changes;
 mod commands;
 mod conformance;
 mod consul_access;
+mod demo;
 mod envoy_settings;
 mod feed;
 mod file;

@@ -1,0 +1,151 @@
+//! `serin demo`: a canary release through the real pipeline and proxy, measured from outside.
+
+mod screen;
+mod stage;
+mod store;
+mod tally;
+mod traffic;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use serin_consul::Client;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use screen::{Row, Screen};
+use stage::Stage;
+use store::Store;
+use traffic::Traffic;
+
+const VERSIONS: [&str; 2] = ["v1", "v2"];
+
+/// The canary's weight at each step, in percent.
+const STEPS: [u8; 7] = [0, 1, 5, 25, 50, 75, 100];
+
+/// A step lasts until it has this many answers, so that its split means something.
+const MIN_ANSWERS: u64 = 200;
+
+const FRAME: Duration = Duration::from_millis(50);
+
+pub(crate) struct Settings {
+    /// `None` for a temporary file.
+    pub(crate) consul: Option<Client>,
+    pub(crate) pace: Duration,
+    pub(crate) keep: bool,
+}
+
+pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
+    let mut stop = Stop::new()?;
+    let screen = Screen::detect();
+    screen.title();
+    let backends = [stage::backend(VERSIONS[0]).await?, stage::backend(VERSIONS[1]).await?];
+    let store = Store::new(settings.consul.clone(), backends)?;
+    store.set_canary(STEPS[0]).await?;
+
+    let outcome = perform(&settings, &store, &screen, &mut stop).await;
+    let removed = store.remove().await;
+    match (outcome, removed) {
+        (Err(error), Err(leftovers)) => Err(leftovers.context(format!("{error:#}"))),
+        (outcome, removed) => outcome.and(removed),
+    }
+}
+
+async fn perform(
+    settings: &Settings,
+    store: &Store,
+    screen: &Screen,
+    stop: &mut Stop,
+) -> anyhow::Result<()> {
+    let stage = Stage::start(store)?;
+    let Some(applied) = stop.unless(stage.applied(STEPS[0])).await else { return Ok(()) };
+    applied?;
+    screen.cast(store, stage.address());
+
+    let traffic = Traffic::start(stage.address());
+    let walked = walk(settings.pace, store, &stage, &traffic, screen, stop).await;
+    let tally = traffic.finish().await;
+    let finished = walked?;
+    screen.summary(&tally, finished);
+
+    if finished && settings.keep && tally.failed == 0 {
+        store.set_canary(50).await?;
+        stage.applied(50).await?;
+        screen.invitation(store, stage.address(), stage::admin(&stage).await?);
+        stop.wait().await;
+    }
+    stage.drain().await;
+    let cause = tally.first_failure.unwrap_or_default();
+    ensure!(tally.failed == 0, "{} of the requests failed; the first: {cause}", tally.failed);
+    Ok(())
+}
+
+/// Returns whether it reached the last step. It never stops during a write, which could then land
+/// after the clean-up.
+async fn walk(
+    pace: Duration,
+    store: &Store,
+    stage: &Stage,
+    traffic: &Traffic,
+    screen: &Screen,
+    stop: &mut Stop,
+) -> anyhow::Result<bool> {
+    for weight in STEPS {
+        let (started, failed_before) = (Instant::now(), traffic.tally().failed);
+        let mut applied_in = None;
+        if weight != STEPS[0] {
+            store.set_canary(weight).await?;
+            let Some(applied) = stop.unless(stage.applied(weight)).await else { return Ok(false) };
+            applied_in = Some(applied? - started);
+        }
+        traffic.tally().begin_step();
+        loop {
+            let stopped = stop.unless(tokio::time::sleep(FRAME)).await.is_none();
+            let row = {
+                let tally = traffic.tally();
+                Row { weight, applied_in, split: tally.split, failed: tally.failed - failed_before }
+            };
+            let telling = row.split.iter().sum::<u64>() >= MIN_ANSWERS || row.failed > 0;
+            let done = stopped || (telling && started.elapsed() >= pace);
+            screen.row(&row, done);
+            if stopped {
+                return Ok(false);
+            }
+            if done {
+                break;
+            }
+        }
+        traffic.tally().end_step();
+    }
+    Ok(true)
+}
+
+/// Ctrl-C, `kill`, or the terminal closing. One that comes early waits to be heard.
+struct Stop([Signal; 3]);
+
+impl Stop {
+    fn new() -> anyhow::Result<Self> {
+        let listen = |kind| signal(kind).context("cannot listen for signals");
+        Ok(Self([
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::hangup())?,
+        ]))
+    }
+
+    /// The outcome of `work`, or `None` if told to stop first.
+    async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = self.wait() => None,
+        }
+    }
+
+    async fn wait(&mut self) {
+        let [interrupt, terminate, hang_up] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The demo's servers: the backends, and the pipeline and proxy that `serin run` would start.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use hyper::StatusCode;
+
+use super::VERSIONS;
+use super::store::Store;
+use crate::compile::{Compiler, Options};
+use crate::dns::Resolver;
+use crate::feed::Feed;
+use crate::net::{self, Address, Listener};
+use crate::rules::Weight;
+use crate::watch::Pipeline;
+use crate::{admin, proxy};
+
+const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// The resolution of the times shown. The runtime's own timers count whole milliseconds.
+const GLANCE: Duration = Duration::from_micros(100);
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Stage {
+    app: String,
+    feed: Arc<Feed>,
+    proxy: proxy::Running,
+    workers: usize,
+}
+
+impl Stage {
+    pub(super) fn start(store: &Store) -> anyhow::Result<Self> {
+        let compiler =
+            Compiler::new(Options { prefix: store.prefix.clone(), ..Options::default() });
+        let mut pipeline = Pipeline::start(compiler, store.source(), Resolver::new(&[]));
+        let feed = Arc::new(Feed::new());
+        let settings = proxy::Settings::new(FREE_PORT);
+        let workers = settings.workers.get();
+        let proxy = proxy::start(settings, feed.clone())?;
+        let publisher = feed.clone();
+        tokio::spawn(async move {
+            loop {
+                match pipeline.next().await {
+                    Ok(routes) => drop(publisher.publish(routes)),
+                    Err(trouble) => tracing::warn!("{trouble}; keeping the last routes"),
+                }
+            }
+        });
+        Ok(Self { app: store.app.clone(), feed, proxy, workers })
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.proxy.address()
+    }
+
+    /// Waits until every worker of the proxy has confirmed a map with this weight for the canary.
+    pub(super) async fn applied(&self, weight: u8) -> anyhow::Result<Instant> {
+        let (feed, app, started) = (self.feed.clone(), self.app.clone(), Instant::now());
+        let workers = self.workers;
+        let wait = move || {
+            while !is_live(&feed, &app, weight, workers) {
+                ensure!(
+                    started.elapsed() < PATIENCE,
+                    "the keys of {app} did not reach the proxy; with Consul, check that the token can read them"
+                );
+                thread::sleep(GLANCE);
+            }
+            Ok(Instant::now())
+        };
+        tokio::task::spawn_blocking(wait).await?
+    }
+
+    pub(super) async fn drain(self) {
+        self.proxy.drain().await;
+    }
+}
+
+fn is_live(feed: &Feed, app: &str, percent: u8, workers: usize) -> bool {
+    let weight = feed.published().and_then(|published| {
+        published.routes.apps.get(app)?.rules.versions.get(VERSIONS[1])?.weight
+    });
+    if weight.map(Weight::as_f64) != Some(percent.into()) {
+        return false;
+    }
+    // By the same account that `/v1/status` gives.
+    let is_current =
+        |worker: &_| serde_json::to_value(worker).is_ok_and(|it| it["current"] == true);
+    feed.worker_statuses().into_iter().filter(is_current).count() >= workers
+}
+
+/// Starts a server that answers every request with its version.
+pub(super) async fn backend(version: &'static str) -> anyhow::Result<SocketAddr> {
+    let (listener, address) = listen().await?;
+    tokio::spawn(net::serve(
+        listener,
+        move |_, _| async move { net::text(StatusCode::OK, version) },
+    ));
+    Ok(address)
+}
+
+pub(super) async fn admin(stage: &Stage) -> anyhow::Result<SocketAddr> {
+    let ((listener, address), feed) = (listen().await?, stage.feed.clone());
+    tokio::spawn(net::serve(listener, move |request, _| {
+        admin::handle(feed.clone(), request, false)
+    }));
+    Ok(address)
+}
+
+async fn listen() -> anyhow::Result<(Listener, SocketAddr)> {
+    let listener = Listener::bind(&Address::Tcp(FREE_PORT)).await;
+    let listener = listener.context("cannot listen on loopback")?;
+    let &Address::Tcp(address) = listener.address() else { anyhow::bail!("no port was given") };
+    Ok((listener, address))
+}

@@ -1,0 +1,135 @@
+//! Where the demo keeps its keys and instances: a temporary file, or its own corner of Consul.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde_json::json;
+use serin_consul::{Client, Operation};
+use tempfile::TempDir;
+
+use super::VERSIONS;
+use crate::watch::Source;
+
+/// The key that the visitor is invited to flip.
+const SWITCH: &str = "versions/v2/disabled";
+
+pub(super) struct Store {
+    pub(super) app: String,
+    pub(super) prefix: String,
+    pub(super) backends: [SocketAddr; 2],
+    place: Place,
+}
+
+enum Place {
+    File { folder: TempDir, path: PathBuf },
+    Consul(Client),
+}
+
+impl Store {
+    /// Writes nothing yet.
+    pub(super) fn new(consul: Option<Client>, backends: [SocketAddr; 2]) -> anyhow::Result<Self> {
+        let Some(client) = consul else {
+            let folder = TempDir::with_prefix("serin-demo-");
+            let folder = folder.context("cannot create a temporary folder; check TMPDIR")?;
+            let place = Place::File { path: folder.path().join("routes.json"), folder };
+            return Ok(Self { app: "shop".into(), prefix: "canary/apps/".into(), backends, place });
+        };
+        // One name for the folder, the service and the node, and one that nobody else has.
+        let app = format!("serin-demo-{:08x}", fastrand::u32(..));
+        Ok(Self { prefix: format!("{app}/"), app, backends, place: Place::Consul(client) })
+    }
+
+    pub(super) fn source(&self) -> Source {
+        match &self.place {
+            Place::File { path, .. } => Source::File(path.clone()),
+            Place::Consul(client) => Source::Consul(client.clone()),
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match &self.place {
+            Place::File { path, .. } => path.display().to_string(),
+            Place::Consul(client) => format!("Consul at {client}, under {}", self.prefix),
+        }
+    }
+
+    /// A shell command that disables the canary.
+    pub(super) fn switch_command(&self) -> String {
+        match &self.place {
+            Place::File { path, .. } => {
+                format!("sed -i /disabled/s/false/true/ {}", quoted(&path.to_string_lossy()))
+            }
+            Place::Consul(client) => {
+                let (address, Self { prefix, app, .. }) = (quoted(&client.to_string()), self);
+                format!("consul kv put -http-addr {address} {prefix}{app}/{SWITCH} true")
+            }
+        }
+    }
+
+    /// Writes the keys and instances, as one change, with this percentage on the canary.
+    pub(super) async fn set_canary(&self, percent: u8) -> anyhow::Result<()> {
+        let keys = [
+            // So that a browser or a bare curl reaches the app.
+            ("hosts", "127.0.0.1,localhost".to_owned()),
+            ("versions/v1/weight", (100 - percent).to_string()),
+            ("versions/v2/weight", percent.to_string()),
+            (SWITCH, false.to_string()),
+        ];
+        let instances = VERSIONS.into_iter().zip(self.backends);
+        match &self.place {
+            Place::File { path, .. } => {
+                let instances: Vec<_> = instances
+                    .map(|(id, address)| json!({"version": id, "address": address}))
+                    .collect();
+                let document = json!({
+                    "keys": {&self.app: BTreeMap::from(keys)},
+                    "instances": {&self.app: instances},
+                });
+                let draft = path.with_extension("new");
+                fs::write(&draft, format!("{document:#}\n"))
+                    .and_then(|()| fs::rename(&draft, path))
+                    .with_context(|| format!("cannot write {}", path.display()))
+            }
+            Place::Consul(client) => {
+                let (node, address) = (self.app.clone(), self.backends[0].ip().to_string());
+                let mut operations = vec![Operation::SetNode { node, address }];
+                operations.extend(instances.map(|(id, address)| Operation::SetService {
+                    node: self.app.clone(),
+                    service: self.app.clone(),
+                    id: id.to_owned(),
+                    port: address.port(),
+                }));
+                operations.extend(keys.map(|(key, value)| Operation::SetKey {
+                    key: format!("{}{}/{key}", self.prefix, self.app),
+                    value: value.into(),
+                }));
+                let written = client.transact(&operations).await;
+                written.with_context(|| format!("cannot write the keys and node of {}", self.app))
+            }
+        }
+    }
+
+    pub(super) async fn remove(self) -> anyhow::Result<()> {
+        let Self { app, prefix, place, .. } = self;
+        match place {
+            Place::File { folder, .. } => folder.close().context("cannot remove the demo's folder"),
+            Place::Consul(client) => {
+                let left = format!("cannot remove the keys under {prefix} and the node {app}");
+                let operations =
+                    [Operation::DeleteKeys { prefix }, Operation::DeleteNode { node: app }];
+                client.transact(&operations).await.context(left)
+            }
+        }
+    }
+}
+
+/// The text as one word of a shell.
+fn quoted(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
