@@ -63,7 +63,9 @@ pub(super) async fn send(
             }
         };
         let mut head = head.clone();
-        head.fields.extend(host.map(|host| (HOST, host)));
+        if let Some(host) = host {
+            head.fields.insert(HOST, host);
+        }
         head.line.scheme = if tls { Scheme::HTTPS } else { Scheme::HTTP };
         let request = request(head, upload, protocol).ok_or(BAD_HOST)?;
         let mut failure = match in_time(lease.send(request), upload, &worker.shared.limits).await? {
