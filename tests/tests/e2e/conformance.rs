@@ -18,6 +18,17 @@ fn envoy() {
     check(Host { address: proxy.address, process: &mut proxy.process });
 }
 
+#[test]
+fn built_in() {
+    let world = world!();
+    let (consul, guest, _silent) = prepare(&world);
+    let mut proxy = guest.in_built_in(&world, &consul, 2);
+    let host = Host { address: proxy.address, process: &mut proxy.sidecar.process };
+    // Envoy offers these. 12 is the ABI's "unimplemented".
+    assert_eq!(host.ask("/grpc-calls"), ["12"; 4]);
+    check(host);
+}
+
 fn prepare(world: &World) -> (Consul, Guest, Scripted) {
     let consul = Consul::start(world);
     consul.deploy(world, "web", &[("v1", 1)]);

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod bad_values;
+mod built_in;
 mod changes;
 mod commands;
 mod conformance;
@@ -13,6 +14,7 @@ mod feed;
 mod file;
 mod groups;
 mod harness;
+mod hostile_guests;
 mod hosts;
 mod instances;
 mod requests;
