@@ -39,6 +39,10 @@ fn buffer<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&[u8]> {
         // The VM configuration.
         6 => Ok(&[]),
         7 => Ok(&state.common.config.configuration),
+        // As in Envoy, a stream's body is empty while there is none.
+        0 | 1 if state.lasting.stream(state.effective).is_some() => {
+            Ok(body(state, kind).map_or(&[], |body| &body[..]))
+        }
         _ => body(state, kind).map(|body| &body[..]),
     }
 }
