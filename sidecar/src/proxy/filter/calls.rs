@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::Response;
 use hyper::header::CONTENT_LENGTH;
+use hyper::{Response, StatusCode};
 use serin_host::{CallResponse, Headers, HttpCall};
 
 use crate::feed::{self, Feed};
@@ -43,14 +43,18 @@ impl Caller {
         Self { targets, pool, presence: Arc::new(Connection) }
     }
 
-    pub(super) async fn call(&self, call: HttpCall) -> Option<CallResponse> {
+    /// As in Envoy, a call that fails is answered with 503, and one that is too slow with 504.
+    pub(super) async fn call(&self, call: HttpCall) -> CallResponse {
         let upstream = call.upstream.clone();
         let limit = if call.timeout.is_zero() { LONGEST_CALL } else { call.timeout };
-        let outcome = tokio::time::timeout(limit, self.send(call)).await;
-        let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        outcome
-            .inspect_err(|error| tracing::debug!(upstream, %error, "a filter's call failed"))
-            .ok()
+        let (line, error) = match tokio::time::timeout(limit, self.send(call)).await {
+            Ok(Ok(response)) => return response,
+            Ok(Err(error)) => (StatusCode::SERVICE_UNAVAILABLE, error),
+            Err(elapsed) => (StatusCode::GATEWAY_TIMEOUT, elapsed.into()),
+        };
+        tracing::debug!(upstream, %error, "a filter's call failed");
+        let headers = ResponseHead { line, ..Default::default() }.to_list();
+        CallResponse { headers, ..Default::default() }
     }
 
     async fn send(&self, call: HttpCall) -> Result<CallResponse, BoxError> {

@@ -97,7 +97,7 @@ impl Filter {
                     let (filter, caller) = (self.clone(), caller.clone());
                     spawn_local(async move {
                         let (id, response) = (call.id, caller.call(call).await);
-                        filter.with(|vm| vm.on_call_response(id, response));
+                        filter.with(|vm| vm.on_call_response(id, Some(response)));
                     });
                 }
             }
