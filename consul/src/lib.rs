@@ -20,7 +20,9 @@
 
 mod client;
 mod error;
+mod gossip;
 mod http;
+mod msgpack;
 mod operation;
 mod query;
 mod records;
@@ -29,6 +31,7 @@ mod wire;
 
 pub use client::Client;
 pub use error::{ConfigError, Error};
+pub use gossip::{Key, KeyError};
 pub use http::HttpConfig;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Weights};
