@@ -26,6 +26,7 @@ mod msgpack;
 mod operation;
 mod query;
 mod records;
+mod rpc;
 mod watch;
 mod wire;
 
@@ -35,4 +36,5 @@ pub use gossip::{Key, KeyError};
 pub use http::HttpConfig;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Weights};
+pub use rpc::{RpcConfig, Server};
 pub use watch::Watch;

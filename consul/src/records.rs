@@ -49,6 +49,8 @@ pub struct Instance {
     pub weights: Weights,
     /// The worst of its node and service checks.
     pub health: Health,
+    /// Whether its node is a gossip member, as a `serfHealth` check shows.
+    pub on_member: bool,
 }
 
 /// An instance's relative share of traffic, by its health.

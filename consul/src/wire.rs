@@ -78,6 +78,7 @@ impl ServiceNode {
             tags: tags(service.tags),
             meta: meta.map(|(key, value)| (key, value.unwrap_or_default())).collect(),
             weights: service.weights.map(Weights::from).unwrap_or_default(),
+            on_member: checks.clone().any(|check| check.id.as_deref() == Some("serfHealth")),
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
         })
     }

@@ -14,6 +14,7 @@ fn instance(node: &str, id: &str, address: &str) -> Instance {
         meta: BTreeMap::new(),
         weights: Weights::default(),
         health: Health::Passing,
+        on_member: false,
     }
 }
 

@@ -60,6 +60,7 @@ fn instance(json: Json<'_>, service: &str) -> Result<Instance, Error> {
         meta,
         weights: Weights { passing: weight, warning: weight },
         health: health.map_or(Ok(Health::Passing), read_health)?,
+        on_member: false,
     })
 }
 

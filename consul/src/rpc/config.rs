@@ -1,0 +1,59 @@
+//! Which servers there are, and how to talk to them.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A Consul server, as gossip describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    /// Its node name.
+    pub name: String,
+    /// Its RPC address.
+    pub address: SocketAddr,
+    /// Whether it advertises TLS.
+    pub offers_tls: bool,
+}
+
+/// How to call Consul's servers. The TLS settings mean what they mean to a Consul agent.
+#[derive(Clone, Default)]
+pub struct RpcConfig {
+    /// The servers' datacenter.
+    pub datacenter: String,
+    /// This member's name, for which `auto_encrypt` asks a certificate.
+    pub node_name: String,
+    /// The cluster's domain. Default: `consul`.
+    pub domain: Option<String>,
+    /// The ACL token.
+    pub token: Option<String>,
+    /// A file with the ACL token. If it is not empty, it wins.
+    pub token_file: Option<PathBuf>,
+    /// The token for `auto_encrypt`. Default: the ACL token.
+    pub agent_token: Option<String>,
+    /// A CA file. With a CA, TLS is used with every server that offers it.
+    pub ca_file: Option<PathBuf>,
+    /// A folder of CA files, used if there is no `ca_file`.
+    pub ca_path: Option<PathBuf>,
+    /// A client certificate.
+    pub cert_file: Option<PathBuf>,
+    /// The client certificate's key.
+    pub key_file: Option<PathBuf>,
+    /// Never connect without TLS.
+    pub verify_outgoing: bool,
+    /// Require the name `server.<datacenter>.<domain>`. Implies `verify_outgoing`.
+    pub verify_server_hostname: bool,
+    /// Get the client certificate from the servers, and renew it. Implies `verify_outgoing`.
+    pub auto_encrypt: bool,
+    /// How long a follower may have been without its leader and still be believed. Default: 5 s.
+    pub max_stale: Option<Duration>,
+}
+
+impl fmt::Debug for RpcConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RpcConfig")
+            .field("datacenter", &self.datacenter)
+            .field("node_name", &self.node_name)
+            .finish_non_exhaustive()
+    }
+}
