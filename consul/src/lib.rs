@@ -19,6 +19,7 @@
 //! the back-off sit above it and do not know which transport it is.
 
 mod client;
+mod discover;
 mod error;
 mod gossip;
 mod http;
@@ -31,6 +32,7 @@ mod watch;
 mod wire;
 
 pub use client::Client;
+pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
 pub use gossip::{Key, KeyError};
 pub use http::HttpConfig;

@@ -1,0 +1,85 @@
+//! A member named by its address or by DNS.
+
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use super::{DEFAULT_PORT, DiscoverError, JoinTargetError};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Host {
+    /// A DNS name, or an IP address without brackets.
+    name: String,
+    port: u16,
+}
+
+impl Host {
+    /// Every A and AAAA record.
+    pub(super) async fn find(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
+        let found = tokio::net::lookup_host((self.name.as_str(), self.port)).await;
+        Ok(found.map_err(DiscoverError::Dns)?.collect())
+    }
+}
+
+impl FromStr for Host {
+    type Err = JoinTargetError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bad = JoinTargetError::Address;
+        if text.contains("://") {
+            return Err(bad("is a URL, but gossip has a port of its own, usually 8301"));
+        }
+        let (name, port) = match text.rsplit_once(':') {
+            Some((name, port)) if ip(text).is_none() => {
+                let port = port.parse().ok().filter(|port| *port != 0);
+                (name, port.ok_or(bad("has a port outside 1 to 65535"))?)
+            }
+            _ => (text, DEFAULT_PORT),
+        };
+        let name = match ip(name) {
+            Some(ip) => ip.to_string(),
+            None if is_dns_name(name) => name.to_owned(),
+            None => return Err(bad("is neither an IP address nor a host name")),
+        };
+        Ok(Self { name, port })
+    }
+}
+
+fn ip(text: &str) -> Option<IpAddr> {
+    text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text).parse().ok()
+}
+
+/// The resolver would read a mistyped `10.0.1` as 10.0.0.1, so digits alone are no name.
+fn is_dns_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    text.strip_suffix('.').unwrap_or(text).split('.').all(is_label)
+        && text.chars().any(|c| c.is_ascii_alphabetic())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_port_is_optional_in_every_spelling() {
+        for (text, name, port) in [
+            ("10.0.0.1", "10.0.0.1", 8301),
+            ("10.0.0.1:9", "10.0.0.1", 9),
+            ("::1", "::1", 8301),
+            ("[::1]", "::1", 8301),
+            ("[::1]:9", "::1", 9),
+            ("consul.internal.", "consul.internal.", 8301),
+            ("consul_1:9", "consul_1", 9),
+        ] {
+            assert_eq!(text.parse::<Host>().unwrap(), Host { name: name.into(), port });
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused() {
+        for text in ["", ":9", "h:", "h:0", "h:99999", "a b", "a,b", "a..b", "10.0.1", "http://h"] {
+            assert!(text.parse::<Host>().is_err(), "{text}");
+        }
+    }
+}
