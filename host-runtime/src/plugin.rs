@@ -40,6 +40,10 @@ impl Module {
         // Fuel and not a clock: it needs no thread, and a busy machine cannot make it run out.
         let mut config = wasmtime::Config::new();
         config.consume_fuel(true).generate_address_map(false).wasm_backtrace_max_frames(None);
+        if cfg!(debug_assertions) {
+            // A debug build of the compiler is slow, and every test waits for it.
+            config.cranelift_opt_level(wasmtime::OptLevel::None);
+        }
         let module =
             Engine::new(&config).and_then(|engine| wasmtime::Module::from_binary(&engine, wasm));
         let module = module.map_err(|error| LoadError::Compile(format!("{error:#}")))?;
