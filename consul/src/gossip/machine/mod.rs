@@ -1,0 +1,259 @@
+//! memberlist and Serf as a state machine: messages and the time go in, effects come out.
+//!
+//! It is slower to condemn than memberlist. It suspects a member, and later declares it dead,
+//! only after a probe that the member missed and that another member answered.
+
+mod contact;
+mod members;
+mod probe;
+mod query;
+mod queue;
+mod rumours;
+mod serf;
+mod sync;
+mod wire;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use self::contact::Contact;
+use self::members::Members;
+pub(super) use self::members::{Member, Status, Tags};
+use self::probe::Prober;
+use self::queue::Queue;
+use self::rumours::Suspicion;
+use self::serf::{Phase, Serf};
+use self::sync::Chores;
+pub(super) use self::sync::{peek_request, read_members};
+use self::wire::{Answer, PushPull, UserHeader, decode, kind};
+use super::keyring::Keyring;
+use crate::msgpack::{self, Malformed};
+
+const GOSSIP_INTERVAL: Duration = Duration::from_millis(200);
+const GOSSIP_FANOUT: usize = 3;
+/// Consul does not nest compounds at all.
+const MAX_NESTING: u8 = 2;
+
+/// Who we are.
+pub(super) struct Local {
+    pub(super) name: String,
+    pub(super) address: SocketAddr,
+    pub(super) tags: BTreeMap<String, String>,
+    pub(super) incarnation: u32,
+}
+
+/// What the driver is to do. It must take them all after each call.
+#[derive(Debug, PartialEq)]
+pub(super) enum Effect {
+    /// A datagram, with room left for encryption and a checksum.
+    Send {
+        to: SocketAddr,
+        message: Vec<u8>,
+    },
+    /// A TCP exchange, whose reply goes to [`Machine::handle_reply`].
+    Dial {
+        to: SocketAddr,
+        request: Vec<u8>,
+    },
+    /// It comes before the `Send` that confirms the change.
+    KeyringChanged,
+    MembersChanged,
+    /// Another member claims our name.
+    Conflict {
+        address: SocketAddr,
+    },
+    /// The pool has been told that we leave.
+    Left,
+}
+
+pub(super) struct Machine {
+    me: Member,
+    members: Members,
+    suspicions: BTreeMap<String, Suspicion>,
+    queue: Queue,
+    prober: Prober,
+    contact: Contact,
+    serf: Serf,
+    phase: Phase,
+    chores: Chores,
+    keyring: Option<Keyring>,
+    /// The last member that we asked knows our name at another address.
+    name_is_taken: bool,
+    next_gossip: Instant,
+    rng: Rng,
+    effects: VecDeque<Effect>,
+    members_changed: bool,
+}
+
+impl Machine {
+    pub(super) fn new(local: Local, keyring: Option<Keyring>, seed: u64, now: Instant) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let ip = local.address.ip().to_canonical();
+        Self {
+            me: Member {
+                name: local.name,
+                address: (ip, local.address.port()).into(),
+                tags: Tags::new(&local.tags),
+                status: Status::Alive,
+                ip: wire::octets(ip).into(),
+                versions: wire::VERSIONS,
+                incarnation: local.incarnation,
+                death: None,
+                intent_time: 0,
+                leaving: false,
+                stale: false,
+            },
+            members: Members::default(),
+            suspicions: BTreeMap::new(),
+            queue: Queue::default(),
+            prober: Prober::new(&mut rng, now),
+            contact: Contact::new(now),
+            serf: Serf::default(),
+            phase: Phase::Running,
+            chores: Chores::new(now),
+            keyring,
+            name_is_taken: false,
+            next_gossip: now + GOSSIP_INTERVAL.mul_f64(rng.f64()),
+            rng,
+            effects: VecDeque::new(),
+            members_changed: false,
+        }
+    }
+
+    /// A datagram, with its encryption, checksum and compression removed.
+    pub(super) fn handle_packet(
+        &mut self,
+        from: SocketAddr,
+        message: &[u8],
+        now: Instant,
+    ) -> Result<(), Malformed> {
+        self.review_contact(now);
+        self.dispatch(from, message, 0, now)
+    }
+
+    fn dispatch(
+        &mut self,
+        from: SocketAddr,
+        message: &[u8],
+        depth: u8,
+        now: Instant,
+    ) -> Result<(), Malformed> {
+        let (kind, body) = wire::split(message)?;
+        match kind {
+            kind::PING => self.on_ping(&decode(body)?, from),
+            kind::INDIRECT_PING => self.on_indirect_ping(&decode(body)?, from, now),
+            kind::ACK => self.on_ack(decode::<Answer>(body)?.seq_no, now),
+            kind::NACK => self.on_nack(decode::<Answer>(body)?.seq_no, now),
+            kind::ALIVE => self.on_alive(&decode(body)?, Some(message), now),
+            kind::SUSPECT => self.on_suspect(&decode(body)?, Some(message), now),
+            kind::DEAD => self.on_dead(&decode(body)?, Some(message), now),
+            kind::USER => self.on_serf(message, now)?,
+            kind::COMPOUND if depth < MAX_NESTING => {
+                // A bad part does not spoil the others.
+                let mut outcome = Ok(());
+                for part in wire::parts(body)? {
+                    outcome = outcome.and(self.dispatch(from, part, depth + 1, now));
+                }
+                return outcome;
+            }
+            other => return Err(wire::unexpected(other)),
+        }
+        Ok(())
+    }
+
+    /// A whole inbound TCP message. Returns the reply, if it has one.
+    pub(super) fn handle_stream(
+        &mut self,
+        request: &[u8],
+        now: Instant,
+    ) -> Result<Option<Vec<u8>>, Malformed> {
+        self.review_contact(now);
+        match wire::split(request)? {
+            (kind::PING, body) => Ok(self.ack_for(&decode(body)?)),
+            (kind::USER, mut body) => {
+                let header: UserHeader = msgpack::decode(&mut body)?;
+                let message = body.get(..header.user_msg_len).ok_or_else(wire::cut_short)?;
+                self.on_serf(&[&[kind::USER], message].concat(), now).map(|()| None)
+            }
+            _ => {
+                let theirs = PushPull::decode(request, members::MAX_MEMBERS)?;
+                let ours = self.state(now);
+                self.merge(&theirs, now);
+                Ok(Some(ours))
+            }
+        }
+    }
+
+    /// The reply to an [`Effect::Dial`] or to [`Self::join_request`].
+    pub(super) fn handle_reply(&mut self, reply: &[u8], now: Instant) -> Result<(), Malformed> {
+        self.review_contact(now);
+        match wire::split(reply)? {
+            (kind::ACK, body) => self.on_ack(decode::<Answer>(body)?.seq_no, now),
+            _ => self.on_pulled(&PushPull::decode(reply, members::MAX_MEMBERS)?, now),
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.review_contact(now);
+        self.run_probes(now);
+        if now >= self.next_gossip {
+            self.next_gossip = now + GOSSIP_INTERVAL;
+            self.continue_leaving(now);
+            self.run_chores(now);
+            self.gossip(now);
+        }
+    }
+
+    /// When to call [`Self::handle_timeout`]. Any other call can bring it forward.
+    pub(super) fn next_deadline(&self) -> Instant {
+        self.next_gossip.min(self.prober.next_deadline())
+    }
+
+    pub(super) fn poll_effect(&mut self) -> Option<Effect> {
+        let effect = self.effects.pop_front();
+        effect
+            .or_else(|| std::mem::take(&mut self.members_changed).then_some(Effect::MembersChanged))
+    }
+
+    /// Everyone but us.
+    pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter()
+    }
+
+    pub(super) fn keyring(&self) -> Option<&Keyring> {
+        self.keyring.as_ref()
+    }
+
+    fn pool_size(&self) -> usize {
+        self.members.live() + 1
+    }
+
+    fn gossip(&mut self, now: Instant) {
+        if self.queue.is_empty() {
+            return;
+        }
+        // The newly failed are included, so that they can refute.
+        let listens = |member: &Member| member.status != Status::Left && !member.is_buried(now);
+        for to in self.members.pick(GOSSIP_FANOUT, &mut self.rng, listens) {
+            self.send_with_gossip(to, Vec::new());
+        }
+    }
+
+    fn send_with_gossip(&mut self, to: SocketAddr, mut parts: Vec<Vec<u8>>) {
+        let size = self.pool_size();
+        self.queue.fill(&mut parts, size);
+        if !parts.is_empty() {
+            self.send(to, wire::compound(parts));
+        }
+    }
+
+    fn send(&mut self, to: SocketAddr, message: Vec<u8>) {
+        if message.len() <= wire::MAX_PACKET {
+            self.effects.push_back(Effect::Send { to, message });
+        }
+    }
+}
