@@ -18,6 +18,7 @@
 //! A transport answers one query at a time. The records, the index rules and
 //! the back-off sit above it and do not know which transport it is.
 
+mod agent_config;
 mod client;
 mod discover;
 mod error;
@@ -31,6 +32,7 @@ mod rpc;
 mod watch;
 mod wire;
 
+pub use agent_config::{AgentConfig, AgentConfigError, Place};
 pub use client::Client;
 pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};

@@ -1,0 +1,69 @@
+//! Finding and reading an agent's files.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::AgentConfigError as Error;
+use crate::Key;
+
+/// The paths and texts, in the order of merging. A folder gives its `.hcl` and `.json` files by
+/// name, and not those of its subfolders.
+pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(PathBuf, String)>, Error> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() {
+            files.extend(list(path).map_err(|error| unusable(path, error))?);
+        } else {
+            files.push(path.clone());
+        }
+    }
+    files.into_iter().map(|path| text(&path).map(|text| (path, text))).collect()
+}
+
+fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut files = entries.collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension().is_some_and(|it| it == "hcl" || it == "json") && !file.is_dir()
+    });
+    if files.is_empty() {
+        return Err(io::Error::other("it holds no .hcl or .json file"));
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn text(path: &Path) -> Result<String, Error> {
+    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
+    String::from_utf8(bytes).map_err(|_| unusable(path, "it is not UTF-8 text; save it as UTF-8"))
+}
+
+/// The ID that an agent keeps in its data folder.
+pub(super) fn node_id(data_dir: &Path) -> Result<Option<String>, Error> {
+    stored(&data_dir.join("node-id"), "it does not hold a UUID", super::parse_node_id)
+}
+
+/// The keys that an agent keeps in its data folder, the primary one first.
+pub(super) fn keyring(data_dir: &Path) -> Result<Option<Vec<Key>>, Error> {
+    stored(&data_dir.join("serf/local.keyring"), "it is not a JSON array of gossip keys", |text| {
+        let keys: Vec<String> = serde_json::from_str(text).ok()?;
+        keys.iter().map(|key| key.parse().ok()).collect()
+    })
+}
+
+fn stored<T>(
+    path: &Path,
+    problem: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    match fs::read_to_string(path) {
+        Ok(text) => parse(text.trim()).map(Some).ok_or_else(|| unusable(path, problem)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(unusable(path, error)),
+    }
+}
+
+fn unusable(path: &Path, problem: impl ToString) -> Error {
+    Error::File { path: path.into(), problem: problem.to_string() }
+}
