@@ -36,7 +36,7 @@ pub use agent_config::{AgentConfig, AgentConfigError, Place};
 pub use client::Client;
 pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
-pub use gossip::{Key, KeyError};
+pub use gossip::{Gossip, GossipConfig, GossipError, Key, KeyError};
 pub use http::HttpConfig;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Weights};

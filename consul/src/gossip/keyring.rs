@@ -68,6 +68,10 @@ impl Keyring {
         Self(vec![primary])
     }
 
+    pub(super) fn primary(&self) -> &Key {
+        &self.0[0]
+    }
+
     pub(super) fn keys(&self) -> &[Key] {
         &self.0
     }

@@ -1,6 +1,111 @@
 //! Being a member of a datacenter's LAN gossip pool.
+//!
+//! `machine` is the protocol, with no sockets or clock. `node` runs it, `envelope` and `stream`
+//! carry its messages, `join` finds and checks the cluster, and `store` remembers.
 
+mod config;
+mod envelope;
+mod join;
 mod keyring;
 mod machine;
+mod node;
+mod store;
+mod stream;
+mod view;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use crate::Server;
+pub use config::GossipConfig;
+use join::Joiner;
 pub use keyring::{Key, KeyError};
+use node::{Shared, Sockets};
+use store::Store;
+
+/// Why gossip cannot start. Trouble after that is logged, and tried again.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum GossipError {
+    /// The gossip port cannot be had.
+    #[error("cannot bind the gossip address {0}: {1}; beside a Consul agent, choose another port")]
+    Bind(std::net::SocketAddr, io::Error),
+    /// There is no join target and no remembered peer.
+    #[error("there is nobody to join; name a member of the cluster with --join or retry_join")]
+    NobodyToJoin,
+    /// The cluster could not be read, for this reason.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+/// A member of the pool. It stops, without leaving, when its last clone is dropped.
+#[derive(Clone)]
+pub struct Gossip(Arc<Running>);
+
+struct Running {
+    shared: Arc<Shared>,
+    task: Option<AbortHandle>,
+}
+
+impl Gossip {
+    /// Binds the gossip port. It then joins in the background, and again whenever it is left alone.
+    pub async fn start(config: GossipConfig) -> Result<Self, GossipError> {
+        let (shared, joiner) = prepare(&config)?;
+        let sockets = Sockets::bind(config.bind).await;
+        let sockets = sockets.map_err(|error| GossipError::Bind(config.bind, error))?;
+        shared.store.save();
+        let task = tokio::spawn(node::run(shared.clone(), sockets, joiner));
+        Ok(Self(Arc::new(Running { shared, task: Some(task.abort_handle()) })))
+    }
+
+    /// Learns the servers once, without joining. It binds nothing and writes nothing.
+    pub async fn peek(config: GossipConfig) -> Result<Self, GossipError> {
+        let (shared, joiner) = prepare(&config)?;
+        let contact = joiner.find(&shared).await;
+        let contact = contact.map_err(|error| GossipError::Unreachable(error.to_string()))?;
+        shared.view.update(contact.members.iter(), false);
+        Ok(Self(Arc::new(Running { shared, task: None })))
+    }
+
+    /// The datacenter's live servers; while none is known to live, the last that were.
+    pub fn servers(&self) -> watch::Receiver<Vec<Server>> {
+        self.0.shared.view.servers.subscribe()
+    }
+
+    /// The nodes that have failed or left. It is empty while this member is itself cut off.
+    pub fn lost_nodes(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.0.shared.view.lost.subscribe()
+    }
+
+    /// Tells the pool that this member is going, which takes a few seconds at most.
+    pub async fn leave(&self) {
+        if self.0.task.is_some() {
+            self.0.shared.leave().await;
+        }
+    }
+}
+
+fn prepare(config: &GossipConfig) -> Result<(Arc<Shared>, Joiner), GossipError> {
+    let store = Store::open(config);
+    if config.join.is_empty() && store.peers().is_empty() {
+        return Err(GossipError::NobodyToJoin);
+    }
+    let joiner = Joiner::new(config, store.node_id());
+    Ok((Arc::new(Shared::new(store, &config.datacenter)), joiner))
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl fmt::Debug for Gossip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Gossip")
+    }
+}

@@ -1,0 +1,145 @@
+//! Runs the machine on real sockets and the real clock.
+
+mod membership;
+mod sockets;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+
+use super::machine::{Effect, Machine};
+use super::store::Store;
+use super::view::View;
+use super::{envelope, stream};
+pub(super) use membership::run;
+pub(super) use sockets::Sockets;
+
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What exists before, and apart from, membership.
+pub(super) struct Shared {
+    pub(super) store: Store,
+    pub(super) view: View,
+    /// Made only once the cluster has been checked, so that until then nothing speaks for us.
+    node: OnceLock<Arc<Node>>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Staying,
+    Leaving,
+    Left,
+}
+
+struct Node {
+    machine: Mutex<Machine>,
+    sockets: Arc<Sockets>,
+    address: SocketAddr,
+    /// Another task has called the machine, so its next deadline may be sooner.
+    touched: Notify,
+}
+
+impl Shared {
+    pub(super) fn new(store: Store, datacenter: &str) -> Self {
+        Self {
+            store,
+            view: View::new(datacenter),
+            node: OnceLock::new(),
+            phase: watch::Sender::new(Phase::Staying),
+        }
+    }
+
+    pub(super) async fn leave(self: &Arc<Self>) {
+        self.phase.send_replace(Phase::Leaving);
+        let Some(node) = self.node.get() else { return };
+        self.store.set_left();
+        self.store.save();
+        self.call(node, Machine::leave);
+        let mut phase = self.phase.subscribe();
+        match tokio::time::timeout(LEAVE_TIMEOUT, phase.wait_for(|phase| *phase == Phase::Left))
+            .await
+        {
+            Ok(_) => tracing::info!("left the cluster"),
+            Err(_) => tracing::warn!(
+                "could not tell the cluster of leaving; it will show this node as failed"
+            ),
+        }
+    }
+
+    /// For tasks other than the one that keeps the machine's time.
+    fn call<T>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        call: impl FnOnce(&mut Machine, Instant) -> T,
+    ) -> T {
+        node.touched.notify_one();
+        self.drive(node, call)
+    }
+
+    /// Calls the machine, and carries out what it asks for.
+    fn drive<T>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        call: impl FnOnce(&mut Machine, Instant) -> T,
+    ) -> T {
+        let machine = &mut *node.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = call(machine, Instant::now());
+        let mut members_changed = false;
+        while let Some(effect) = machine.poll_effect() {
+            match effect {
+                Effect::Send { to, message } => {
+                    if let Some(packet) = envelope::seal_packet(machine.keyring(), message) {
+                        node.sockets.send(&packet, to);
+                    }
+                }
+                Effect::Dial { to, request } => {
+                    let (shared, node) = (self.clone(), node.clone());
+                    tokio::spawn(async move {
+                        if let Err(error) = shared.dial(&node, to, request).await {
+                            tracing::debug!(%to, %error, "a gossip exchange failed");
+                        }
+                    });
+                }
+                // On disk before the answer goes out, or a restart could lose a confirmed key.
+                Effect::KeyringChanged => {
+                    machine.keyring().inspect(|keyring| self.store.set_keyring(keyring));
+                    self.store.save();
+                    tracing::info!("the gossip keyring has changed");
+                }
+                Effect::MembersChanged => members_changed = true,
+                Effect::Conflict { address } => {
+                    tracing::warn!(%address, "another member is trying to use this node's name");
+                }
+                Effect::Left => {
+                    self.phase.send_replace(Phase::Left);
+                }
+            }
+        }
+        if members_changed {
+            self.refresh_view(machine);
+        }
+        outcome
+    }
+
+    fn refresh_view(self: &Arc<Self>, machine: &Machine) {
+        let peers = self.view.update(machine.members(), machine.is_cut_off(Instant::now()));
+        if self.store.set_peers(peers) {
+            let shared = self.clone();
+            tokio::task::spawn_blocking(move || shared.store.save());
+        }
+    }
+
+    async fn dial(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        to: SocketAddr,
+        request: Vec<u8>,
+    ) -> Result<(), stream::StreamError> {
+        let (reply, _) = stream::exchange(to, self.store.keyring().as_ref(), request).await?;
+        let outcome = self.call(node, |machine, now| machine.handle_reply(&reply, now));
+        Ok(outcome.map_err(envelope::Unreadable::from)?)
+    }
+}
