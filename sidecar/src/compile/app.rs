@@ -7,7 +7,7 @@ use serin_consul::Instance;
 
 use super::Options;
 use super::claims::Claim;
-use super::members::{self, Membership, Names};
+use super::members::{self, Membership, Network};
 use crate::routes::{AppRoutes, Exclusion};
 use crate::rules::{self, Finding, HOSTS_KEY, Keys, Reading, Rules};
 
@@ -68,6 +68,10 @@ impl AppState {
         self.dirty = true;
     }
 
+    pub(super) fn is_on_any(&self, nodes: &BTreeSet<&String>) -> bool {
+        self.instances().any(|instance| nodes.contains(&instance.node))
+    }
+
     /// The rules to serve, unless another app has their hosts.
     fn wanted(&self) -> &Rules {
         match &self.last_good {
@@ -118,10 +122,10 @@ impl AppState {
     }
 
     /// `None` until its instances are known: unknown is not the same as empty.
-    pub(super) fn routes(&mut self, names: &Names, options: &Options) -> Option<AppRoutes> {
+    pub(super) fn routes(&mut self, network: &Network, options: &Options) -> Option<AppRoutes> {
         let rules = self.served.clone()?;
         if self.membership.is_none() {
-            self.membership = self.assign(&rules, names, options);
+            self.membership = self.assign(&rules, network, options);
         }
         let membership = self.membership.as_ref()?;
         Some(AppRoutes {
@@ -135,15 +139,20 @@ impl AppState {
     }
 
     /// A look-up under way delays new instances only where going without would take a version down.
-    fn assign(&mut self, rules: &Rules, names: &Names, options: &Options) -> Option<Membership> {
-        let membership = members::assign(self.latest.as_ref()?, rules, names, options);
+    fn assign(
+        &mut self,
+        rules: &Rules,
+        network: &Network,
+        options: &Options,
+    ) -> Option<Membership> {
+        let membership = members::assign(self.latest.as_ref()?, rules, network, options);
         let must_wait =
             rules.versions.values().zip(membership.versions.values()).any(|(version, members)| {
                 members.excluded.iter().any(|(_, why)| *why == Exclusion::Resolving)
                     && (self.settled.is_none() || !members.enough_for(version))
             });
         if must_wait {
-            return Some(members::assign(self.settled.as_ref()?, rules, names, options));
+            return Some(members::assign(self.settled.as_ref()?, rules, network, options));
         }
         self.settled = self.latest.clone();
         self.collect_names();
@@ -151,8 +160,10 @@ impl AppState {
     }
 
     fn collect_names(&mut self) {
-        let instances =
-            self.latest.iter().chain(&self.settled).flat_map(|instances| instances.iter());
-        self.names = instances.filter_map(|instance| members::host_name(instance)).collect();
+        self.names = self.instances().filter_map(|instance| members::host_name(instance)).collect();
+    }
+
+    fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.latest.iter().chain(&self.settled).flat_map(|instances| instances.iter())
     }
 }

@@ -1,6 +1,6 @@
 //! Sorting an app's instances into its versions, and finding the addresses that get traffic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -12,8 +12,14 @@ use crate::routes::{Exclusion, Member, Members};
 use crate::rules::{CATCH_ALL, Rules};
 use crate::text::is_host_name;
 
-/// The outcome of looking up each host name; `None` until there is one.
-pub(super) type Names = BTreeMap<String, Option<Result<Vec<IpAddr>, String>>>;
+/// What is known of instances from elsewhere than the catalog.
+#[derive(Default)]
+pub(super) struct Network {
+    /// The outcome of looking up each host name; `None` until there is one.
+    pub(super) names: BTreeMap<String, Option<Result<Vec<IpAddr>, String>>>,
+    /// The nodes that gossip finds failed or gone.
+    pub(super) lost_nodes: BTreeSet<String>,
+}
 
 /// A weight is split among a name's addresses, and this divides evenly by 1 to 8.
 const WEIGHT_SCALE: u64 = 840;
@@ -52,7 +58,7 @@ pub(super) fn host_name(instance: &Instance) -> Option<String> {
 pub(super) fn assign(
     instances: &[Arc<Instance>],
     rules: &Rules,
-    names: &Names,
+    network: &Network,
     options: &Options,
 ) -> Membership {
     let mut versions: BTreeMap<_, _> =
@@ -64,7 +70,7 @@ pub(super) fn assign(
             unassigned.push(instance.clone());
             continue;
         };
-        match admit(instance, port, names, options) {
+        match admit(instance, port, network, options) {
             Ok(member) => members.serving.push(member),
             Err(why) => members.excluded.push((instance.clone(), why)),
         }
@@ -89,7 +95,7 @@ fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'r String> {
 fn admit(
     instance: &Arc<Instance>,
     port: Option<u16>,
-    names: &Names,
+    network: &Network,
     options: &Options,
 ) -> Result<Member, Exclusion> {
     let weight = match instance.health {
@@ -99,13 +105,17 @@ fn admit(
         Health::Critical => return Err(Exclusion::Critical),
         Health::Maintenance => return Err(Exclusion::Maintenance),
     };
+    // An external node may have the name of a member that once was.
+    if instance.on_member && network.lost_nodes.contains(&instance.node) {
+        return Err(Exclusion::NodeLost);
+    }
     if weight == 0 {
         return Err(Exclusion::NoWeight);
     }
     let resolved = match address(instance) {
         Address::Ip(ip) => vec![ip],
         Address::Invalid => return Err(Exclusion::BadAddress),
-        Address::Name(name) => match names.get(&name).and_then(Option::as_ref) {
+        Address::Name(name) => match network.names.get(&name).and_then(Option::as_ref) {
             Some(outcome) => outcome.clone().map_err(Exclusion::Unresolved)?,
             None => return Err(Exclusion::Resolving),
         },

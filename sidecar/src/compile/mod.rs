@@ -16,7 +16,7 @@ use wildmatch::WildMatch;
 use crate::routes::Routes;
 use crate::rules::UpstreamHost;
 use app::{AppState, Definition};
-use members::Names;
+use members::Network;
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -37,6 +37,8 @@ pub(crate) enum Input {
     Catalog(BTreeMap<String, Vec<String>>),
     Instances(String, Vec<Instance>),
     Addresses(String, Result<Vec<IpAddr>, String>),
+    /// The nodes that gossip finds failed or gone.
+    LostNodes(BTreeSet<String>),
 }
 
 pub(crate) struct Compiler {
@@ -45,7 +47,7 @@ pub(crate) struct Compiler {
     /// `None` until the catalog is known.
     exposed: Option<BTreeSet<String>>,
     apps: BTreeMap<String, AppState>,
-    names: Names,
+    network: Network,
     routes: Routes,
     rules_changed: bool,
     app_removed: bool,
@@ -60,7 +62,7 @@ impl Compiler {
             exposed: options.expose_tag.is_none().then(BTreeSet::new),
             options,
             apps: BTreeMap::new(),
-            names: Names::new(),
+            network: Network::default(),
             routes: Routes::default(),
             rules_changed: false,
             app_removed: false,
@@ -80,7 +82,7 @@ impl Compiler {
 
     /// The host names whose addresses it needs, in order.
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> + Clone {
-        self.names.keys()
+        self.network.names.keys()
     }
 
     pub(crate) fn handle(&mut self, input: Input) {
@@ -107,8 +109,16 @@ impl Compiler {
                     app.set_instances(instances);
                 }
             }
+            Input::LostNodes(lost) => {
+                let changed = lost.symmetric_difference(&self.network.lost_nodes).collect();
+                self.apps
+                    .values_mut()
+                    .filter(|app| app.is_on_any(&changed))
+                    .for_each(AppState::reassign);
+                self.network.lost_nodes = lost;
+            }
             Input::Addresses(name, outcome) => {
-                if let Some(known) = self.names.get_mut(&name) {
+                if let Some(known) = self.network.names.get_mut(&name) {
                     *known = Some(outcome);
                     self.apps
                         .values_mut()
@@ -131,8 +141,8 @@ impl Compiler {
         }
         for (name, app) in self.apps.iter_mut().filter(|(_, app)| app.dirty) {
             app.dirty = false;
-            names_changed |= !app.names.is_empty() || !self.names.is_empty();
-            if let Some(routes) = app.routes(&self.names, &self.options) {
+            names_changed |= !app.names.is_empty() || !self.network.names.is_empty();
+            if let Some(routes) = app.routes(&self.network, &self.options) {
                 self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
                 self.unpublished = true;
             }
@@ -200,7 +210,7 @@ impl Compiler {
 
     fn collect_names(&mut self) {
         let wanted: BTreeSet<_> = self.apps.values().flat_map(|app| &app.names).collect();
-        let keep = |name: &String| (name.clone(), self.names.remove(name).flatten());
-        self.names = wanted.into_iter().map(keep).collect();
+        let keep = |name: &String| (name.clone(), self.network.names.remove(name).flatten());
+        self.network.names = wanted.into_iter().map(keep).collect();
     }
 }

@@ -214,3 +214,20 @@ fn a_tag_exposes_a_service_within_the_listed_apps() {
     assert_eq!(apps["web"]["versions"]["all"]["up"], true);
     assert_eq!(compiler.step(Input::Catalog(BTreeMap::new())), Some(json!({})));
 }
+
+#[test]
+fn a_lost_node_takes_its_instances_along_unless_it_is_external() {
+    let mut compiler = compiler();
+    compiler.handle(keys(&[("web/versions/v1/weight", "1")]));
+    let on = |node, on_member| Instance { on_member, ..instance(node, "v1", "127.0.0.1") };
+    compiler
+        .step(Input::Instances("web".into(), vec![on("a", true), on("b", true), on("c", false)]));
+    let mut serving_without = |lost: &[&str]| {
+        let apps =
+            compiler.step(Input::LostNodes(lost.iter().map(|node| node.to_string()).collect()));
+        apps.map(|apps| column(&apps["web"]["versions"]["v1"]["instances"], "node"))
+    };
+    assert_eq!(serving_without(&["elsewhere"]), None);
+    assert_eq!(serving_without(&["a", "c"]), Some(json!(["b", "c"])));
+    assert_eq!(serving_without(&[]), Some(json!(["a", "b", "c"])));
+}

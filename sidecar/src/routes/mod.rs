@@ -54,6 +54,8 @@ pub(crate) enum Exclusion {
     Warning,
     #[error("it is in maintenance")]
     Maintenance,
+    #[error("gossip finds its node failed or gone")]
+    NodeLost,
     #[error("its weight in Consul is 0")]
     NoWeight,
     #[error("its address is neither an IP address nor a host name")]

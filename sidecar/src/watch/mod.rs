@@ -4,7 +4,7 @@ mod tasks;
 
 use std::path::PathBuf;
 
-use serin_consul::{Client, Watch};
+use serin_consul::{Client, Gossip, Watch};
 use tokio::sync::mpsc;
 
 use crate::compile::{Compiler, Input};
@@ -28,6 +28,8 @@ pub(crate) struct Trouble {
 #[derive(Debug)]
 pub(crate) enum Source {
     Consul(Client),
+    /// Consul's servers, as a member of their gossip pool.
+    Member(Client, Gossip),
     File(PathBuf),
 }
 
@@ -56,7 +58,7 @@ impl Pipeline {
         let options = compiler.options();
         let mut standing = Vec::new();
         match &source {
-            Source::Consul(client) => {
+            Source::Consul(client) | Source::Member(client, _) => {
                 let keys = client.watch_keys(&options.prefix);
                 let subject = format!("the keys under {:?}", options.prefix);
                 standing.push(Task::spawn(follow(keys, subject, Input::Keys, sender.clone())));
@@ -71,6 +73,9 @@ impl Pipeline {
                 let (subject, events) = (path.display().to_string(), sender.clone());
                 tokio::task::spawn_blocking(move || follow_file(watch, &subject, &events));
             }
+        }
+        if let Source::Member(_, gossip) = &source {
+            standing.push(Task::spawn(follow_lost_nodes(gossip.clone(), sender.clone())));
         }
         let (services, names) = Default::default();
         Self { compiler, source, resolver, sender, receiver, _standing: standing, services, names }
@@ -109,7 +114,7 @@ impl Pipeline {
     }
 
     fn adjust_watches(&mut self) {
-        if let Source::Consul(client) = &self.source {
+        if let Source::Consul(client) | Source::Member(client, _) = &self.source {
             self.services.keep(self.compiler.services(), |name| {
                 let (watch, subject) =
                     (client.watch_service(&name), format!("the instances of {name:?}"));
@@ -145,6 +150,17 @@ async fn follow<T: Send + 'static>(
             }
         };
         if events.send(event).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn follow_lost_nodes(gossip: Gossip, events: Events) {
+    let mut lost = gossip.lost_nodes();
+    loop {
+        let nodes = lost.borrow_and_update().clone();
+        let sent = events.send(Ok(Event::Input(Input::LostNodes(nodes)))).await;
+        if sent.is_err() || lost.changed().await.is_err() {
             return;
         }
     }
