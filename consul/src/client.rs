@@ -5,14 +5,19 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use crate::http::{FromJson, Http};
 use crate::query::{Block, Query, Reply};
-use crate::{ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, Watch};
+use crate::rpc::{FromRpc, Rpc};
+use crate::{
+    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch,
+};
 
 /// Data that every transport can decode.
-pub(crate) trait Data: FromJson + Hash + Send + 'static {}
+pub(crate) trait Data: FromRpc + FromJson + Hash + Send + 'static {}
 
-impl<T: FromJson + Hash + Send + 'static> Data for T {}
+impl<T: FromRpc + FromJson + Hash + Send + 'static> Data for T {}
 
 /// A Consul client. Clones share their connections. It displays as its address.
 #[derive(Clone)]
@@ -21,13 +26,25 @@ pub struct Client {
 }
 
 enum Transport {
-    Http(Http),
+    Http(Box<Http>),
+    Rpc(Box<Rpc>),
 }
 
 impl Client {
     /// A client of the HTTP API. Reads the token and TLS files, but does not connect yet.
     pub fn http(config: HttpConfig) -> Result<Self, ConfigError> {
-        let transport = Arc::new(Transport::Http(Http::new(config)?));
+        let transport = Arc::new(Transport::Http(Box::new(Http::new(config)?)));
+        Ok(Self { transport })
+    }
+
+    /// A client of the servers' RPC port. Reads the token and TLS files, but does not connect yet.
+    ///
+    /// It follows `servers` as they change. A call waits until a first one is listed.
+    pub fn rpc(
+        config: RpcConfig,
+        servers: watch::Receiver<Vec<Server>>,
+    ) -> Result<Self, ConfigError> {
+        let transport = Arc::new(Transport::Rpc(Box::new(Rpc::new(config, servers)?)));
         Ok(Self { transport })
     }
 
@@ -54,6 +71,7 @@ impl Client {
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
         match &*self.transport {
             Transport::Http(http) => http.transact(operations).await,
+            Transport::Rpc(rpc) => rpc.transact(operations).await,
         }
     }
 
@@ -64,6 +82,7 @@ impl Client {
     ) -> Result<Reply<T>, Error> {
         match &*self.transport {
             Transport::Http(http) => http.read(query, block).await,
+            Transport::Rpc(rpc) => rpc.read(query, block).await,
         }
     }
 }
@@ -72,6 +91,7 @@ impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.transport {
             Transport::Http(http) => http.address().fmt(f),
+            Transport::Rpc(rpc) => rpc.fmt(f),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A setting that cannot be used. Retrying does not help.
@@ -53,6 +54,9 @@ pub enum Error {
         /// What the system reported.
         cause: io::Error,
     },
+    /// Every server was tried. This holds the most telling failure.
+    #[error("no Consul server can be used: {0}")]
+    NoServer(Arc<Error>),
     /// The TLS handshake failed.
     #[error(
         "TLS with Consul failed: {0}; check that the port serves TLS, and the CA, server name and client certificate"
@@ -89,4 +93,15 @@ pub enum Error {
     /// The reply is not one that Consul gives to this query.
     #[error("unexpected reply ({0}); check that the address is that of Consul's API")]
     Unexpected(String),
+}
+
+impl Error {
+    /// Consul reports a missing right as one more reason to roll back.
+    pub(crate) fn rolled_back(message: String, needs: String) -> Self {
+        if message.contains("Permission denied") {
+            Self::Denied { message, needs }
+        } else {
+            Self::RolledBack(message)
+        }
+    }
 }

@@ -20,14 +20,8 @@ use self::address::Address;
 pub use self::config::HttpConfig;
 pub(crate) use self::json::FromJson;
 use self::pool::{Failure, Pool};
-use crate::query::{Block, Query, Reply, time_limit};
-use crate::{ConfigError, Error};
-
-/// A larger reply is decoded on another thread, so that it delays no other watch.
-const INLINE_DECODE_BYTES: usize = 256 << 10;
-
-/// How much of an error's body goes into a message.
-const EXCERPT_CHARS: usize = 200;
+use crate::query::{Block, Query, Reply, decode, time_limit};
+use crate::{ConfigError, Error, secret};
 
 const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PATH: &AsciiSet = &COMPONENT.remove(b'/');
@@ -71,7 +65,7 @@ impl Http {
             .get("x-consul-index")
             .and_then(|value| value.to_str().ok()?.parse().ok());
         let data = match (response.status(), index, query) {
-            (StatusCode::OK, Some(_), _) => decode(response.into_body()).await?,
+            (StatusCode::OK, Some(_), _) => decode(response.into_body(), T::from_json).await?,
             // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
             _ => return Err(self.refusal(query.needs(), &response)),
@@ -159,22 +153,7 @@ impl Http {
         }
     }
 
-    /// One short line for a log. An error page may echo the request's credentials.
     fn excerpt(&self, body: &[u8]) -> String {
-        let mut text = String::from_utf8_lossy(body).into_owned();
-        for secret in &self.secrets {
-            text = text.replace(secret, "<hidden>");
-        }
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        text.trim().chars().take(EXCERPT_CHARS).map(printable).collect()
+        secret::excerpt(&String::from_utf8_lossy(body), &self.secrets)
     }
-}
-
-async fn decode<T: FromJson + Send + 'static>(body: Vec<u8>) -> Result<T, Error> {
-    if body.len() <= INLINE_DECODE_BYTES {
-        return T::from_json(&body);
-    }
-    tokio::task::spawn_blocking(move || T::from_json(&body))
-        .await
-        .map_err(|error| Error::Unexpected(format!("decoding stopped: {error}")))?
 }

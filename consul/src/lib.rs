@@ -29,6 +29,8 @@ mod operation;
 mod query;
 mod records;
 mod rpc;
+mod secret;
+mod tls;
 mod watch;
 mod wire;
 

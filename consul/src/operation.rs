@@ -1,5 +1,7 @@
 //! What a transaction can do.
 
+use std::collections::BTreeSet;
+
 /// One step of a transaction.
 // No `Debug`: a value may be anyone's secret.
 #[derive(Clone)]
@@ -43,8 +45,12 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// The ACL right that it needs, for messages.
-    pub(crate) fn needs(&self) -> &'static str {
+    /// The ACL rights that a transaction needs, for messages.
+    pub(crate) fn all_need(operations: &[Self]) -> String {
+        Vec::from_iter(operations.iter().map(Self::needs).collect::<BTreeSet<_>>()).join(" and ")
+    }
+
+    fn needs(&self) -> &'static str {
         match self {
             Self::SetKey { .. } | Self::DeleteKeys { .. } => "key:write",
             Self::SetNode { .. } | Self::DeleteNode { .. } => "node:write",

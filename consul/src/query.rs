@@ -2,6 +2,14 @@
 
 use std::time::Duration;
 
+use crate::Error;
+
+/// Room for about 100,000 instances of one service.
+pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// A larger reply is decoded on another thread, so that it delays no other watch.
+const INLINE_DECODE_BYTES: usize = 256 << 10;
+
 /// Something that can be read and watched.
 #[derive(Clone, Debug)]
 pub(crate) enum Query {
@@ -49,4 +57,16 @@ pub(crate) fn time_limit(block: Option<Block>) -> Duration {
 pub(crate) struct Reply<T> {
     pub(crate) data: T,
     pub(crate) index: u64,
+}
+
+pub(crate) async fn decode<T: Send + 'static>(
+    body: Vec<u8>,
+    parse: fn(&[u8]) -> Result<T, Error>,
+) -> Result<T, Error> {
+    if body.len() <= INLINE_DECODE_BYTES {
+        return parse(&body);
+    }
+    tokio::task::spawn_blocking(move || parse(&body))
+        .await
+        .map_err(|error| Error::Unexpected(format!("decoding stopped: {error}")))?
 }

@@ -1,5 +1,177 @@
-//! The RPC transport: queries sent straight to Consul's servers.
+//! The RPC transport: which answers to believe, and when to ask again.
+//!
+//! `keeper` chooses a server, `dial` opens a socket to it, `connection` carries calls over that,
+//! and `call` and `records` are their bytes.
 
+mod auto_encrypt;
+mod call;
 mod config;
+mod connection;
+mod dial;
+mod keeper;
+mod records;
 
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use self::call::Caller;
 pub use self::config::{RpcConfig, Server};
+use self::connection::Connection;
+use self::dial::Dialer;
+use self::keeper::{Keeper, Link};
+use self::records::Answer;
+pub(crate) use self::records::FromRpc;
+use crate::query::{Block, Query, Reply, decode, time_limit};
+use crate::{ConfigError, Error, Operation, secret};
+
+const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
+
+/// How long a read is tried again before its failure is reported. It outlasts an election.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Rpc {
+    caller: Caller,
+    max_stale: Duration,
+    link: watch::Receiver<Link>,
+    /// Until the first call starts it: a client may be made outside a runtime.
+    keeper: Mutex<Option<Keeper>>,
+    warned_of_filtering: AtomicBool,
+}
+
+impl Rpc {
+    pub(crate) fn new(
+        config: RpcConfig,
+        servers: watch::Receiver<Vec<Server>>,
+    ) -> Result<Self, ConfigError> {
+        let token = secret::read_token("the token file setting", config.token_file.as_deref())?
+            .or_else(|| secret::tidy(config.token.as_deref()?));
+        // Consul reads its own in lower case.
+        let caller = Caller { datacenter: config.datacenter.to_lowercase(), token };
+        let max_stale = config.max_stale.unwrap_or(DEFAULT_MAX_STALE);
+        let (keeper, link) = Keeper::new(Dialer::new(&config, &caller)?, servers, max_stale);
+        let keeper = Mutex::new(Some(keeper));
+        Ok(Self { caller, max_stale, link, keeper, warned_of_filtering: false.into() })
+    }
+
+    pub(crate) async fn read<T: FromRpc>(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+    ) -> Result<Reply<T>, Error> {
+        let mut link = self.link();
+        let (mut block, mut failures) = (block, 0);
+        let mut troubled_since = None;
+        loop {
+            let (connection, led) = usable(&mut link).await?;
+            if !led {
+                // It would sleep through changes that it no longer hears of.
+                block = None;
+            }
+            let started = Instant::now();
+            let outcome = tokio::select! {
+                outcome = self.read_from(&connection, query, &mut block) => outcome,
+                Ok(()) = link.changed() => continue,
+            };
+            let error = match outcome {
+                Ok(answer) => return Ok(self.reply(query, answer)),
+                Err(error) if call::may_pass(&error) => error,
+                Err(error) => return Err(error),
+            };
+            // Time spent blocked, as asked, was no trouble.
+            if started.elapsed() > PATIENCE && !matches!(error, Error::Timeout(_)) {
+                troubled_since = None;
+            }
+            if troubled_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                return Err(error);
+            }
+            if failures > 0 || !matches!(error, Error::Unavailable(_)) {
+                connection.shun();
+            }
+            let _ = timeout(backoff(failures), link.changed()).await;
+            failures += 1;
+        }
+    }
+
+    /// Only a blocking read may be answered by a follower: its index says what would be a step
+    /// back. `block` is cleared once that answer has proved too old.
+    async fn read_from(
+        &self,
+        connection: &Connection,
+        query: &Query,
+        block: &mut Option<Block>,
+    ) -> Result<Answer, Error> {
+        let follower = !self.max_stale.is_zero();
+        let ask = async |block| {
+            let request = records::read(&self.caller, query, block, follower);
+            let reply = connection.call(request, time_limit(block)).await?;
+            decode(self.caller.body(reply, || query.needs())?, call::parse::<Answer>).await
+        };
+        if let Some(Block { index, .. }) = *block {
+            let answer = ask(*block).await?;
+            if answer.is_current(index, self.max_stale) {
+                return Ok(answer);
+            }
+            *block = None;
+        }
+        ask(None).await
+    }
+
+    fn reply<T: FromRpc>(&self, query: &Query, answer: Answer) -> Reply<T> {
+        // A narrow token is meant to hide part of the catalog.
+        if answer.is_filtered()
+            && !matches!(query, Query::Catalog)
+            && !self.warned_of_filtering.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(needs = query.needs(), "ACLs hide some results from the token");
+        }
+        Reply { index: answer.index(), data: T::from_rpc(answer) }
+    }
+
+    pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
+        let (connection, _) = usable(&mut self.link()).await?;
+        let request = records::transaction(&self.caller, operations);
+        let reply = connection.call(request, time_limit(None)).await?;
+        let needs = || Operation::all_need(operations);
+        match records::rollback(&self.caller.body(reply, needs)?)? {
+            Some(cause) => Err(Error::rolled_back(self.caller.excerpt(&cause), needs())),
+            None => Ok(()),
+        }
+    }
+
+    fn link(&self) -> watch::Receiver<Link> {
+        if let Some(keeper) = self.keeper.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            tokio::spawn(keeper.run());
+        }
+        self.link.clone()
+    }
+}
+
+impl fmt::Display for Rpc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the servers of {}", self.caller.datacenter)
+    }
+}
+
+/// Waits out a search. Gives the connection, and whether its server follows a leader.
+async fn usable(link: &mut watch::Receiver<Link>) -> Result<(Arc<Connection>, bool), Error> {
+    loop {
+        match &*link.borrow_and_update() {
+            Link::Up { connection, led } if connection.is_open() => {
+                return Ok((connection.clone(), *led));
+            }
+            Link::Down(cause) => return Err(Error::NoServer(cause.clone())),
+            Link::Up { .. } | Link::Searching => {}
+        }
+        link.changed().await.map_err(|_| Error::Disconnected("the client has stopped".into()))?;
+    }
+}
+
+/// Doubles with each repeat, up to 2 s. The jitter keeps a fleet from retrying in step.
+fn backoff(repeats: u32) -> Duration {
+    Duration::from_millis(125 << repeats.min(4)).mul_f64(0.5 + fastrand::f64() / 2.0)
+}

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
@@ -10,7 +10,8 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 
 use super::address::Address;
 use super::tls::TlsConfig;
-use crate::ConfigError;
+use crate::tls::Files;
+use crate::{ConfigError, secret};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
 const TOKEN: &str = "CONSUL_HTTP_TOKEN";
@@ -58,14 +59,17 @@ impl HttpConfig {
                 variables.text("CONSUL_HTTP_ADDR")?.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned())
             }
         };
+        let file = |variable| (variable, variables.path(variable));
         Ok(Self {
             address: Address::parse(&address, variables.flag("CONSUL_HTTP_SSL")?.unwrap_or(false))?,
             tls: TlsConfig {
                 verify: variables.flag("CONSUL_HTTP_SSL_VERIFY")?.unwrap_or(true),
-                ca_file: variables.path("CONSUL_CACERT"),
-                ca_folder: variables.path("CONSUL_CAPATH"),
-                cert_file: variables.path("CONSUL_CLIENT_CERT"),
-                key_file: variables.path("CONSUL_CLIENT_KEY"),
+                files: Files {
+                    ca_file: file("CONSUL_CACERT"),
+                    ca_folder: file("CONSUL_CAPATH"),
+                    cert: file("CONSUL_CLIENT_CERT"),
+                    key: file("CONSUL_CLIENT_KEY"),
+                },
                 server_name: variables.text("CONSUL_TLS_SERVER_NAME")?,
             },
             namespace: variables.text("CONSUL_NAMESPACE")?,
@@ -98,18 +102,9 @@ impl HttpConfig {
 
     /// The token, and the variable that led to it.
     fn token(&self) -> Result<Option<(&'static str, String)>, ConfigError> {
-        if let Some(path) = &self.token_file {
-            let text = fs::read_to_string(path).map_err(|error| ConfigError::File {
-                variable: TOKEN_FILE,
-                path: path.clone(),
-                problem: error.to_string(),
-            })?;
-            let token = text.trim_start_matches('\u{feff}').trim();
-            if !token.is_empty() {
-                return Ok(Some((TOKEN_FILE, token.to_owned())));
-            }
-        }
-        Ok(self.token.clone().map(|token| (TOKEN, token)))
+        let from_file = secret::read_token(TOKEN_FILE, self.token_file.as_deref())?;
+        let from_file = from_file.map(|token| (TOKEN_FILE, token));
+        Ok(from_file.or_else(|| Some((TOKEN, self.token.clone()?))))
     }
 }
 

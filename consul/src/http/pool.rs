@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::address::Address;
 use super::tls;
 use crate::Error;
+use crate::query::MAX_REPLY_BYTES;
 
 /// For the name lookup, TCP and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,9 +27,6 @@ const MAX_IDLE: usize = 32;
 
 /// A firewall may forget an idle connection silently, and using it would cost a time-out.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
-
-/// Room for about 100,000 instances of one service.
-const MAX_REPLY_BYTES: usize = 256 << 20;
 
 type Connection = http1::SendRequest<Full<Bytes>>;
 

@@ -154,7 +154,7 @@ async fn tls_checks_the_name_unless_told_not_to() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("ca.pem"), identity.cert.pem()).unwrap();
     let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
-    let server = rustls::ServerConfig::builder_with_provider(super::tls::provider())
+    let server = rustls::ServerConfig::builder_with_provider(crate::tls::provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()

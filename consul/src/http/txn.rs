@@ -1,7 +1,5 @@
 //! Transactions over HTTP.
 
-use std::collections::BTreeSet;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::{Method, StatusCode};
@@ -23,17 +21,13 @@ impl Http {
             tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
 
         let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        let needs = operations.iter().map(Operation::needs).collect::<BTreeSet<_>>();
-        let needs = Vec::from_iter(needs).join(" and ");
+        let needs = Operation::all_need(operations);
         match (response.status(), reply["Errors"][0]["What"].as_str()) {
             (StatusCode::OK, _) if reply.get("Results").is_some() => Ok(()),
             (StatusCode::OK, _) => Err(Error::Unexpected("no results of the transaction".into())),
-            (StatusCode::CONFLICT, Some(cause)) => Err(match self.excerpt(cause.as_bytes()) {
-                message if message.contains("Permission denied") => {
-                    Error::Denied { message, needs }
-                }
-                message => Error::RolledBack(message),
-            }),
+            (StatusCode::CONFLICT, Some(cause)) => {
+                Err(Error::rolled_back(self.excerpt(cause.as_bytes()), needs))
+            }
             _ => Err(self.refusal(needs, &response)),
         }
     }

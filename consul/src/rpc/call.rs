@@ -1,0 +1,125 @@
+//! One call's bytes: a header and a body each way, with no length prefix.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::msgpack::{self, Scanner};
+use crate::{Error, secret};
+
+/// What every request states.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Caller {
+    pub(super) datacenter: String,
+    pub(super) token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Header {
+    error: Option<String>,
+}
+
+impl Caller {
+    pub(super) fn request(&self, method: &str, arguments: impl Serialize) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Body<'c, A> {
+            #[serde(flatten)]
+            caller: &'c Caller,
+            #[serde(flatten)]
+            arguments: A,
+        }
+        request(method, &Body { caller: self, arguments })
+    }
+
+    /// A reply's body, or the error in its header.
+    pub(super) fn body(
+        &self,
+        mut reply: Vec<u8>,
+        needs: impl FnOnce() -> String,
+    ) -> Result<Vec<u8>, Error> {
+        let (refusal, body) = split(&reply)?;
+        if refusal.is_empty() {
+            reply.drain(..reply.len() - body.len());
+            return Ok(reply);
+        }
+        // A follower puts its own words before the leader's.
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| refusal.contains(phrase));
+        let message = self.excerpt(&refusal);
+        Err(if says(&["Permission denied", "ACL not found"]) {
+            Error::Denied { message, needs: needs() }
+        } else if says(&["rate limit exceeded"]) {
+            Error::RateLimited(message)
+        } else if says(&["No path to datacenter", "can't find"]) {
+            Error::Unexpected(message)
+        } else {
+            Error::Unavailable(message)
+        })
+    }
+
+    pub(super) fn excerpt(&self, text: &str) -> String {
+        secret::excerpt(text, self.token.as_slice())
+    }
+}
+
+pub(super) fn request(method: &str, body: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // A stream carries one call, so the number tells nothing apart.
+    msgpack::encode(&json!({"ServiceMethod": method, "Seq": 1}), &mut bytes);
+    msgpack::encode(body, &mut bytes);
+    bytes
+}
+
+/// A reply's error, which is empty on success, and its body.
+pub(super) fn split(mut reply: &[u8]) -> Result<(String, &[u8]), Error> {
+    let header: Header = msgpack::decode(&mut reply).map_err(not_rpc)?;
+    Ok((header.error.unwrap_or_default(), reply))
+}
+
+pub(super) fn parse<T: DeserializeOwned>(mut body: &[u8]) -> Result<T, Error> {
+    msgpack::decode(&mut body).map_err(not_rpc)
+}
+
+/// Whether another server, or this one in a moment, may do better.
+pub(super) fn may_pass(error: &Error) -> bool {
+    match error {
+        // The other limit is the leader's, which every server shares.
+        Error::RateLimited(message) => message.contains("different server"),
+        Error::Disconnected(_) | Error::Timeout(_) | Error::Unavailable(_) => true,
+        _ => false,
+    }
+}
+
+/// Sends a request and reads its reply, of at most `limit` bytes. Calls `progress` as they come.
+pub(super) async fn exchange(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    request: Vec<u8>,
+    limit: usize,
+    progress: impl Fn(),
+) -> Result<Vec<u8>, Error> {
+    stream.write_all(&request).await.map_err(broken)?;
+    stream.flush().await.map_err(broken)?;
+    drop(request);
+    let (mut reply, mut scanner) = (Vec::new(), Scanner::new(2));
+    while scanner.scan(&reply).map_err(not_rpc)?.is_none() {
+        if stream.read_buf(&mut reply).await.map_err(broken)? == 0 {
+            return Err(broken("the server closed it"));
+        }
+        if reply.len() > limit {
+            return Err(Error::TooLarge(limit));
+        }
+        progress();
+    }
+    Ok(reply)
+}
+
+pub(super) fn broken(cause: impl ToString) -> Error {
+    Error::Disconnected(cause.to_string())
+}
+
+/// The decoder's own message quotes the data, which may be secret.
+fn not_rpc(_: msgpack::Malformed) -> Error {
+    Error::Unexpected("not Consul's msgpack".into())
+}

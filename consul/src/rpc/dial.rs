@@ -1,0 +1,164 @@
+//! Opens a socket to a server, with TLS where a Consul agent would use it.
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use rustls::RootCertStore;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::auto_encrypt::{Applicant, Issued};
+use super::call::{Caller, broken};
+use super::connection::{Connection, SILENCE};
+use super::{RpcConfig, Server};
+use crate::query::time_limit;
+use crate::tls::{self, Check, Files};
+use crate::{ConfigError, Error};
+
+// A connection's first byte says what follows.
+pub(super) const TLS: u8 = 3;
+pub(super) const YAMUX: u8 = 4;
+pub(super) const TLS_FOR_SIGNING: u8 = 7;
+
+pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
+
+pub(super) type Socket = Box<dyn Duplex>;
+
+pub(super) struct Dialer {
+    /// None without a CA.
+    tls: Option<Tls>,
+    applicant: Option<Applicant>,
+}
+
+struct Tls {
+    files: Files,
+    name: ServerName<'static>,
+    verify_name: bool,
+    /// Even with a server that does not advertise it.
+    always: bool,
+    credentials: Mutex<Credentials>,
+}
+
+struct Credentials {
+    roots: RootCertStore,
+    issued: Option<Issued>,
+    connector: TlsConnector,
+}
+
+impl Dialer {
+    pub(super) fn new(config: &RpcConfig, caller: &Caller) -> Result<Self, ConfigError> {
+        let files = Files {
+            ca_file: ("ca_file or CONSUL_CACERT", config.ca_file.clone()),
+            ca_folder: ("ca_path or CONSUL_CAPATH", config.ca_path.clone()),
+            cert: ("cert_file or CONSUL_CLIENT_CERT", config.cert_file.clone()),
+            key: ("key_file or CONSUL_CLIENT_KEY", config.key_file.clone()),
+        };
+        let always = config.verify_outgoing || config.verify_server_hostname || config.auto_encrypt;
+        let Some(roots) = files.roots()? else {
+            if always {
+                let problem = "must name Consul's CA, for verify_outgoing, verify_server_hostname or auto_encrypt";
+                return Err(ConfigError::Variable { variable: files.ca_file.0, problem });
+            }
+            return Ok(Self { tls: None, applicant: None });
+        };
+        let domain = config.domain.as_deref().unwrap_or("consul").trim_matches('.');
+        let name = format!("server.{}.{domain}", caller.datacenter);
+        let name = ServerName::try_from(name.clone()).map_err(|_| {
+            ConfigError::Tls(format!("{name:?} is no host name; check datacenter and domain"))
+        })?;
+        let verify_name = config.verify_server_hostname;
+        let connector = tls::connector(check(roots.clone(), verify_name), files.identity()?)?;
+        let credentials = Mutex::new(Credentials { roots, issued: None, connector });
+        Ok(Self {
+            tls: Some(Tls { files, name, verify_name, always, credentials }),
+            applicant: config.auto_encrypt.then(|| Applicant::new(config, caller)),
+        })
+    }
+
+    pub(super) fn needs_certificate(&self) -> bool {
+        self.applicant.is_some()
+    }
+
+    pub(super) async fn connect(&self, server: Server) -> Result<Connection, Error> {
+        let mut socket = self.open(&server, TLS).await?;
+        socket.write_all(&[YAMUX]).await.map_err(broken)?;
+        Connection::open(server, socket).await
+    }
+
+    /// Has `server` sign a certificate for the connections to come. Returns when to renew it.
+    pub(super) async fn certify(&self, server: &Server) -> Result<Duration, Error> {
+        let (Some(tls), Some(applicant)) = (&self.tls, &self.applicant) else {
+            return Ok(Duration::MAX);
+        };
+        let socket = self.open(server, TLS_FOR_SIGNING).await?;
+        let limit = time_limit(None);
+        let issued =
+            timeout(limit, applicant.apply(socket)).await.map_err(|_| Error::Timeout(limit))??;
+        let renew_in = issued.renew_in(SystemTime::now());
+        tracing::info!(
+            server = server.name,
+            renew_in_s = renew_in.as_secs(),
+            "auto_encrypt issued a certificate"
+        );
+        tls.credentials().issued = Some(issued);
+        Ok(renew_in)
+    }
+
+    /// `selector` announces TLS, if that is used.
+    async fn open(&self, server: &Server, selector: u8) -> Result<Socket, Error> {
+        let unreachable = |cause| Error::Connect { address: server.address.to_string(), cause };
+        let open = async {
+            let mut stream = TcpStream::connect(server.address).await.map_err(unreachable)?;
+            stream.set_nodelay(true).map_err(unreachable)?;
+            let Some(tls) = self.tls.as_ref().filter(|tls| tls.always || server.offers_tls) else {
+                return Ok(Box::new(stream) as Socket);
+            };
+            stream.write_all(&[selector]).await.map_err(unreachable)?;
+            let handshake = tls.connector(selector == TLS).connect(tls.name.clone(), stream);
+            Ok(Box::new(handshake.await.map_err(Error::Tls)?))
+        };
+        timeout(SILENCE, open).await.map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
+    }
+}
+
+impl Tls {
+    /// Reads the files again, since they are rotated under a running process.
+    fn connector(&self, identify: bool) -> TlsConnector {
+        let mut credentials = self.credentials();
+        match self.files.roots() {
+            Ok(roots) => credentials.roots = roots.unwrap_or_else(RootCertStore::empty),
+            Err(error) => tracing::warn!(%error, "keeping the CA that was last read"),
+        }
+        let mut roots = credentials.roots.clone();
+        let mut verify_name = self.verify_name;
+        if let Some(issued) = &credentials.issued {
+            roots.add_parsable_certificates(issued.roots.iter().cloned());
+            verify_name |= issued.verify_server_hostname;
+        }
+        let identity = match &credentials.issued {
+            // An expired certificate would spoil the request for its successor.
+            _ if !identify => Ok(None),
+            Some(issued) => Ok(Some(issued.identity.clone())),
+            None => self.files.identity(),
+        };
+        match identity.and_then(|identity| tls::connector(check(roots, verify_name), identity)) {
+            Ok(connector) => credentials.connector = connector,
+            Err(error) => tracing::warn!(%error, "keeping the certificate that was last read"),
+        }
+        credentials.connector.clone()
+    }
+
+    fn credentials(&self) -> MutexGuard<'_, Credentials> {
+        self.credentials.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn check(roots: RootCertStore, verify_name: bool) -> Check {
+    if verify_name { Check::IssuerAndName(roots) } else { Check::Issuer(roots) }
+}

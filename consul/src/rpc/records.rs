@@ -1,0 +1,188 @@
+//! The bodies of reads and transactions, and of their replies.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+use serde_json::{Value, json};
+
+use super::call::{self, Caller};
+use crate::query::{Block, Query};
+use crate::records::Catalog;
+use crate::{Error, Instance, KvEntry, Operation, wire};
+
+/// With no `block`, the leader answers, after making sure that it still leads.
+pub(super) fn read(
+    caller: &Caller,
+    query: &Query,
+    block: Option<Block>,
+    follower: bool,
+) -> Vec<u8> {
+    let (method, mut arguments) = match query {
+        Query::Keys { prefix } => ("KVS.List", json!({"Key": prefix})),
+        Query::Service { name } => ("Health.ServiceNodes", json!({"ServiceName": name})),
+        Query::Catalog => ("Catalog.ListServices", json!({})),
+    };
+    match block {
+        Some(Block { index, wait }) => {
+            arguments["MinQueryIndex"] = index.into();
+            arguments["MaxQueryTime"] = i64::try_from(wait.as_nanos()).unwrap_or(i64::MAX).into();
+            arguments["AllowStale"] = follower.into();
+        }
+        None => arguments["RequireConsistent"] = true.into(),
+    }
+    caller.request(method, arguments)
+}
+
+/// The reply to any read.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Answer {
+    /// Required, so that some other map is not taken for "nothing there".
+    index: u64,
+    known_leader: Option<bool>,
+    /// Nanoseconds since the server heard from the leader.
+    last_contact: Option<i64>,
+    #[serde(rename = "ResultsFilteredByACLs")]
+    filtered: Option<bool>,
+    entries: Option<Vec<Option<Entry>>>,
+    nodes: Option<Vec<Listed>>,
+    services: Option<wire::Services>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    key: Option<ByteBuf>,
+    value: Option<ByteBuf>,
+    modify_index: Option<u64>,
+}
+
+/// An odd instance must not fail the whole reply.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Listed {
+    Instance(Box<wire::ServiceNode>),
+    Odd(IgnoredAny),
+}
+
+impl Answer {
+    pub(super) fn index(&self) -> u64 {
+        self.index
+    }
+
+    pub(super) fn is_filtered(&self) -> bool {
+        self.filtered == Some(true)
+    }
+
+    /// Whether a follower may be believed by a watch that has seen the index `seen`.
+    pub(super) fn is_current(&self, seen: u64, max_stale: Duration) -> bool {
+        let age = Duration::from_nanos(self.last_contact.unwrap_or(0).try_into().unwrap_or(0));
+        self.known_leader == Some(true) && age <= max_stale && self.index.max(1) >= seen
+    }
+}
+
+/// The data of a reply.
+pub(crate) trait FromRpc {
+    fn from_rpc(answer: Answer) -> Self;
+}
+
+impl FromRpc for Vec<KvEntry> {
+    fn from_rpc(answer: Answer) -> Self {
+        let convert = |entry: Entry| {
+            Some(KvEntry {
+                key: String::from_utf8_lossy(&entry.key?).into_owned(),
+                value: entry.value.unwrap_or_default().into_vec(),
+                modify_index: entry.modify_index.unwrap_or(0),
+            })
+        };
+        let mut entries: Self =
+            answer.entries.into_iter().flatten().flatten().filter_map(convert).collect();
+        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        entries
+    }
+}
+
+impl FromRpc for Vec<Instance> {
+    fn from_rpc(answer: Answer) -> Self {
+        wire::instances(answer.nodes.unwrap_or_default().into_iter().map(|listed| match listed {
+            Listed::Instance(instance) => Ok(*instance),
+            Listed::Odd(_) => Err("a field has the wrong type or is not UTF-8".to_owned()),
+        }))
+    }
+}
+
+impl FromRpc for Catalog {
+    fn from_rpc(answer: Answer) -> Self {
+        answer.services.map(wire::Services::into_catalog).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all_fields = "PascalCase")]
+enum Step<'o> {
+    #[serde(rename = "KV")]
+    Key {
+        verb: &'static str,
+        dir_ent: NewEntry<'o>,
+    },
+    Node {
+        verb: &'static str,
+        node: Value,
+    },
+    Service {
+        verb: &'static str,
+        node: &'o str,
+        service: Value,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct NewEntry<'o> {
+    key: &'o str,
+    value: &'o Bytes,
+}
+
+pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Arguments<'o> {
+        ops: Vec<Step<'o>>,
+    }
+    let on_key =
+        |verb, key, value| Step::Key { verb, dir_ent: NewEntry { key, value: Bytes::new(value) } };
+    let on_node = |verb, node: &str, address: &str| Step::Node {
+        verb,
+        node: json!({"Node": node, "Address": address, "Datacenter": caller.datacenter}),
+    };
+    let steps = operations.iter().map(|operation| match operation {
+        Operation::SetKey { key, value } => on_key("set", key, value),
+        Operation::DeleteKeys { prefix } => on_key("delete-tree", prefix, &[]),
+        Operation::SetNode { node, address } => on_node("set", node, address),
+        Operation::DeleteNode { node } => on_node("delete", node, ""),
+        Operation::SetService { node, service, id, port } => Step::Service {
+            verb: "set",
+            node,
+            service: json!({"ID": id, "Service": service, "Port": port}),
+        },
+    });
+    caller.request("Txn.Apply", Arguments { ops: steps.collect() })
+}
+
+/// Why a transaction was rolled back, if it was. The reply's header does not tell.
+pub(super) fn rollback(body: &[u8]) -> Result<Option<String>, Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Outcome {
+        errors: Option<Vec<Failure>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Failure {
+        what: Option<String>,
+    }
+    let first = call::parse::<Outcome>(body)?.errors.into_iter().flatten().next();
+    Ok(first.map(|failure| failure.what.unwrap_or_default()))
+}

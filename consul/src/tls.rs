@@ -1,0 +1,208 @@
+//! TLS files and checks, for every transport.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs, io};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::TlsConnector;
+
+use crate::ConfigError;
+
+/// A path if one is set, and the name of the setting, for messages.
+pub(crate) type Setting = (&'static str, Option<PathBuf>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Files {
+    pub(crate) ca_file: Setting,
+    pub(crate) ca_folder: Setting,
+    pub(crate) cert: Setting,
+    pub(crate) key: Setting,
+}
+
+/// What a server's certificate must show.
+pub(crate) enum Check {
+    IssuerAndName(RootCertStore),
+    Issuer(RootCertStore),
+    Nothing,
+}
+
+impl Files {
+    /// The CA file's certificates, else the folder's. None if neither is set.
+    pub(crate) fn roots(&self) -> Result<Option<RootCertStore>, ConfigError> {
+        let (setting, path, found) = match (&self.ca_file, &self.ca_folder) {
+            ((setting, Some(file)), _) => (setting, file, certificates(setting, file)?),
+            (_, (setting, Some(folder))) => {
+                let found = certificates_under(setting, folder);
+                (setting, folder, found.map_err(|error| bad_file(setting, folder, error))?)
+            }
+            _ => return Ok(None),
+        };
+        let roots = root_store(found);
+        roots.map(Some).ok_or_else(|| bad_file(setting, path, "it holds no usable CA certificate"))
+    }
+
+    /// The client certificate and its key, if they are set.
+    pub(crate) fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, ConfigError> {
+        match (&self.cert, &self.key) {
+            ((_, None), (_, None)) => Ok(None),
+            ((cert_setting, Some(cert)), (key_setting, Some(key))) => {
+                let chain = certificates(cert_setting, cert)?;
+                CertifiedKey::from_der(chain, private_key(key_setting, key)?, &provider())
+                    .map(|identity| Some(Arc::new(identity)))
+                    .map_err(|error| {
+                        bad_file(
+                            key_setting,
+                            key,
+                            format!("it does not fit {cert_setting}: {error}"),
+                        )
+                    })
+            }
+            ((variable, None), _) | (_, (variable, None)) => Err(ConfigError::Variable {
+                variable,
+                problem: "must be set too: a client certificate and its key go together",
+            }),
+        }
+    }
+}
+
+pub(crate) fn connector(
+    check: Check,
+    identity: Option<Arc<CertifiedKey>>,
+) -> Result<TlsConnector, ConfigError> {
+    let provider = provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let any_name = |roots| Arc::new(AnyName { roots, algorithms });
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| ConfigError::Tls(error.to_string()))?;
+    let builder = match check {
+        Check::IssuerAndName(roots) => builder.with_root_certificates(roots),
+        Check::Issuer(roots) => {
+            builder.dangerous().with_custom_certificate_verifier(any_name(Some(roots)))
+        }
+        Check::Nothing => builder.dangerous().with_custom_certificate_verifier(any_name(None)),
+    };
+    let client = match identity {
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(client).into())
+}
+
+/// ring lacks post-quantum key exchange, for which rustls deprecates it, but is light to build.
+#[allow(deprecated)]
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
+/// None if no certificate is usable.
+pub(crate) fn root_store(found: Vec<CertificateDer<'static>>) -> Option<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found);
+    (!roots.is_empty()).then_some(roots)
+}
+
+/// Such folders also hold keys and notes, so a file with no certificate is passed over.
+fn certificates_under(
+    setting: &'static str,
+    folder: &Path,
+) -> io::Result<Vec<CertificateDer<'static>>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            found.extend(certificates_under(setting, &entry.path())?);
+        } else if entry.path().is_file() {
+            found.extend(certificates(setting, &entry.path()).unwrap_or_default());
+        }
+    }
+    Ok(found)
+}
+
+fn certificates(
+    variable: &'static str,
+    path: &Path,
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    CertificateDer::pem_slice_iter(&read_pem(variable, path)?)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| bad_file(variable, path, "it holds no PEM certificate"))
+}
+
+fn private_key(variable: &'static str, path: &Path) -> Result<PrivateKeyDer<'static>, ConfigError> {
+    // The parser's own message can quote the key.
+    PrivateKeyDer::from_pem_slice(&read_pem(variable, path)?)
+        .map_err(|_| bad_file(variable, path, "it holds no unencrypted PEM private key"))
+}
+
+fn read_pem(variable: &'static str, path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let bytes = fs::read(path).map_err(|error| bad_file(variable, path, error))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+fn bad_file(variable: &'static str, path: &Path, problem: impl fmt::Display) -> ConfigError {
+    ConfigError::File { variable, path: path.to_owned(), problem: problem.to_string() }
+}
+
+/// Trusts a server of any name that holds its certificate's key. Without roots, of any issuer too.
+#[derive(Debug)]
+struct AnyName {
+    roots: Option<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        cert: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(roots) = &self.roots {
+            let cert = ParsedCertificate::try_from(cert)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &cert,
+                roots,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
