@@ -10,6 +10,8 @@ mod connection;
 mod dial;
 mod keeper;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -65,34 +67,44 @@ impl Rpc {
     ) -> Result<Reply<T>, Error> {
         let mut link = self.link();
         let (mut block, mut failures) = (block, 0);
-        let mut troubled_since = None;
+        let mut spent = Duration::ZERO;
         loop {
             let (connection, led) = usable(&mut link).await?;
             if !led {
                 // It would sleep through changes that it no longer hears of.
                 block = None;
             }
-            let started = Instant::now();
+            let (started, blocking) = (Instant::now(), block.is_some());
             let outcome = tokio::select! {
                 outcome = self.read_from(&connection, query, &mut block) => outcome,
-                Ok(()) = link.changed() => continue,
+                Ok(()) = link.changed() => {
+                    if connection.is_open() {
+                        continue;
+                    }
+                    Err(call::broken("it is closed"))
+                }
             };
             let error = match outcome {
                 Ok(answer) => return Ok(self.reply(query, answer)),
                 Err(error) if call::may_pass(&error) => error,
                 Err(error) => return Err(error),
             };
-            // Time spent blocked, as asked, was no trouble.
-            if started.elapsed() > PATIENCE && !matches!(error, Error::Timeout(_)) {
-                troubled_since = None;
+            // Time spent blocked, as asked, was no trouble. Every read gets a second try.
+            if !blocking {
+                spent += started.elapsed();
             }
-            if troubled_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            if failures > 0 && spent >= PATIENCE {
                 return Err(error);
+            }
+            if matches!(error, Error::Timeout(_)) {
+                block = None;
             }
             if failures > 0 || !matches!(error, Error::Unavailable(_)) {
                 connection.shun();
             }
-            let _ = timeout(backoff(failures), link.changed()).await;
+            let pause = backoff(failures);
+            let _ = timeout(pause, link.changed()).await;
+            spent += pause;
             failures += 1;
         }
     }

@@ -116,7 +116,8 @@ impl Applicant {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(rcgen::DnType::CommonName, "serin");
         params.subject_alt_names = vec![SanType::URI(id.try_into()?)];
-        let key = KeyPair::generate()?;
+        // The kind that Consul's agents use, so every CA provider takes it.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let csr = params.serialize_request(&key)?.pem()?;
         Ok((key, csr))
     }
