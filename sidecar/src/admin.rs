@@ -8,6 +8,15 @@ use serde::Serialize;
 use crate::feed::{Feed, WorkerStatus};
 use crate::net::{Request, Response, respond, text};
 
+/// Where the process is in its life.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    /// The built-in proxy does not listen yet.
+    Starting,
+    Serving,
+    Draining,
+}
+
 #[derive(Serialize)]
 struct Status {
     ready: bool,
@@ -15,13 +24,18 @@ struct Status {
     proxies: Vec<WorkerStatus>,
 }
 
-pub(crate) async fn handle(feed: Arc<Feed>, request: Request, draining: bool) -> Response {
+pub(crate) async fn handle(feed: Arc<Feed>, request: Request, phase: Phase) -> Response {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed here");
     }
     match (request.uri().path(), feed.published()) {
         ("/healthz", _) => text(StatusCode::OK, "ok"),
-        ("/readyz", _) if draining => text(StatusCode::SERVICE_UNAVAILABLE, "not ready: draining"),
+        ("/readyz", _) if phase == Phase::Draining => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "not ready: draining")
+        }
+        ("/readyz", _) if phase == Phase::Starting => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "not ready: the proxy is starting")
+        }
         ("/readyz", Some(_)) => text(StatusCode::OK, "ready"),
         // Big routes take a while to write, and changes must not wait for that.
         ("/v1/routes", Some(published)) => {
@@ -34,7 +48,7 @@ pub(crate) async fn handle(feed: Arc<Feed>, request: Request, draining: bool) ->
             "not ready: the first routes are not complete; the log says why",
         ),
         ("/v1/status", published) => json(&Status {
-            ready: published.is_some(),
+            ready: published.is_some() && phase != Phase::Starting,
             map: published.map(|published| published.id.sequence),
             proxies: feed.worker_statuses(),
         }),

@@ -15,8 +15,10 @@ mod filter;
 mod net;
 #[cfg(feature = "proxy")]
 mod proxy;
+mod publish;
 mod routes;
 mod rules;
+mod signals;
 mod text;
 mod watch;
 

@@ -5,7 +5,9 @@ mod demo;
 mod files;
 mod init;
 mod layers;
+mod leaving;
 mod logs;
+mod member;
 mod plan;
 #[cfg(feature = "proxy")]
 mod proxy;
@@ -42,7 +44,7 @@ enum Command {
     /// Follow Consul and feed routes to proxies
     Run(Box<run::Args>),
     /// Show the routes that would be served, and exit 1 if a value is bad
-    Plan(plan::Args),
+    Plan(Box<plan::Args>),
     /// Write a proxy's complete configuration, and the filter
     #[command(subcommand)]
     Init(init::Proxy),
@@ -67,7 +69,7 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "proxy")]
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Run(args) => block_on(run::run(*args)),
-        Command::Plan(args) => block_on(plan::run(args)),
+        Command::Plan(args) => block_on(plan::run(*args)),
         Command::Init(proxy) => init::run(proxy),
         Command::Filter { out } => files::replace(&out, crate::filter::WASM),
     };

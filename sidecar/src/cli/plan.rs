@@ -18,7 +18,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let from_file = args.source.is_file();
-    let routes = args.source.start()?.next().await?;
+    let routes = args.source.check()?.peek().await?.next().await?;
     super::print(&if args.json {
         serde_json::to_string_pretty(&routes)? + "\n"
     } else if routes.apps.is_empty() {

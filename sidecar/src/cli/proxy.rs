@@ -119,14 +119,14 @@ impl Args {
         self.proxy_feed.is_some()
     }
 
-    /// Starts the proxy, if one is asked for.
-    pub(super) fn start(mut self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
+    /// Starts the proxy, if one is asked for. Other tasks run while its filters compile.
+    pub(super) async fn start(mut self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
         let Some(listen) = self.proxy else { return Ok(None) };
-        let running = match self.proxy_feed.take() {
+        let launch = move || match self.proxy_feed.take() {
             Some(feed) => proxy::start_following(self.settings(listen), feed),
             None => proxy::start(self.settings(listen), own_feed),
         };
-        let running = running.map_err(|error| {
+        let running = tokio::task::spawn_blocking(launch).await?.map_err(|error| {
             if error.is::<CannotListen>() { error } else { Misuse(format!("{error:#}")).into() }
         })?;
         tracing::info!(proxy = %running.address(), "the proxy is listening");

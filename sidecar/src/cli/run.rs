@@ -1,21 +1,17 @@
 //! `serin run`.
 
-use std::convert::Infallible;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 
 use super::source;
-use crate::admin;
+use crate::admin::{self, Phase};
 use crate::feed::{self, Feed};
 use crate::net::{self, Address, Listener};
+use crate::publish::publish;
 use crate::routes::log_changes;
-use crate::watch::Pipeline;
+use crate::signals::Signals;
 
 pub(super) const DEFAULT_FEED: &str = "127.0.0.1:7460";
 
@@ -28,10 +24,6 @@ pub(super) struct Args {
     /// Where the admin API listens: IP:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7461", value_parser = Address::parse_local)]
     admin: Address,
-
-    /// The folder for this sidecar's own files; it is created
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
 
     #[command(flatten)]
     source: source::Args,
@@ -46,105 +38,77 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let feed = Arc::new(Feed::new());
     #[cfg(feature = "proxy")]
     if args.proxy.stands_alone() {
-        let proxy = args.proxy.start(feed)?;
-        tracing::info!(signal = signals.stop().await, "stopping");
-        drain(proxy, signals).await;
+        let proxy = args.proxy.start(feed).await?;
+        tracing::info!(signal = signals.stop().await.name(), "stopping");
+        finish(drain(proxy), signals).await;
         return Ok(());
     }
 
-    let pipeline = args.source.start()?;
-    if let Some(folder) = &args.data_dir {
-        create_data_dir(folder);
-    }
+    let source = args.source.check()?;
     let (feed_listener, admin_listener) =
         (listen(&args.feed, "--feed").await?, listen(&args.admin, "--admin").await?);
-    #[cfg(feature = "proxy")]
-    let proxy = args.proxy.start(feed.clone())?;
+    let (pipeline, membership) = source.start().await?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
-    let stopping = Arc::new(AtomicBool::new(false));
-    let stop = async {
-        let signal = signals.stop().await;
-        stopping.store(true, Ordering::Relaxed);
-        tracing::info!(signal, "stopping; proxies keep their last routes");
+    let (set_phase, phase) = watch::channel(Phase::Starting);
+    let life = async {
         #[cfg(feature = "proxy")]
-        drain(proxy, signals).await;
+        let (proxy, early) = tokio::select! {
+            proxy = args.proxy.start(feed.clone()) => match (proxy, &membership) {
+                // Otherwise a mistyped flag would leave a failed node in the catalog.
+                (Err(error), Some((gossip, _))) => {
+                    finish(gossip.leave(), signals).await;
+                    return Err(error);
+                }
+                (proxy, _) => (proxy?, None),
+            },
+            signal = signals.stop() => (None, Some(signal)),
+        };
+        #[cfg(not(feature = "proxy"))]
+        let early = None;
+        set_phase.send_replace(Phase::Serving);
+
+        let signal = match early {
+            Some(signal) => signal,
+            None => signals.stop().await,
+        };
+        set_phase.send_replace(Phase::Draining);
+        tracing::info!(signal = signal.name(), "stopping; proxies keep their last routes");
+        let stop = async {
+            if let Some((gossip, leaving)) = &membership {
+                leaving.obey(signal, gossip).await;
+            }
+        };
+        #[cfg(feature = "proxy")]
+        let stop = futures_util::future::join(stop, drain(proxy));
+        finish(stop, signals).await;
+        Ok(())
     };
-    let (for_filters, for_admin, is_stopping) = (feed.clone(), feed.clone(), stopping.clone());
+    let (for_filters, for_admin) = (feed.clone(), feed.clone());
     tokio::select! {
-        never = publish(pipeline, &feed) => match never {},
+        never = publish(pipeline, feed.clone(), log_changes) => match never {},
         never = net::serve(feed_listener, move |request, connection| feed::handle(for_filters.clone(), request, connection)) => match never {},
-        never = net::serve(admin_listener, move |request, _| admin::handle(for_admin.clone(), request, is_stopping.load(Ordering::Relaxed))) => match never {},
-        () = stop => Ok(()),
+        never = net::serve(admin_listener, move |request, _| admin::handle(for_admin.clone(), request, *phase.borrow())) => match never {},
+        outcome = life => outcome,
     }
 }
 
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    /// Ignored: scripts written for a template renderer send it after every change.
-    _hang_up: Signal,
-}
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            _hang_up: signal(SignalKind::hangup())?,
-        })
-    }
-
-    /// Waits for a signal to stop, and returns its name.
-    async fn stop(&mut self) -> &'static str {
-        tokio::select! {
-            _ = self.terminate.recv() => "SIGTERM",
-            _ = self.interrupt.recv() => "SIGINT",
-        }
+/// Does the last work, unless another signal cuts it short.
+async fn finish(work: impl Future, mut signals: Signals) {
+    tokio::select! {
+        _ = work => {}
+        signal = signals.stop() => tracing::warn!(signal = signal.name(), "stopping at once"),
     }
 }
 
-/// A second signal cuts the drain short.
 #[cfg(feature = "proxy")]
-async fn drain(proxy: Option<crate::proxy::Running>, mut signals: Signals) {
+async fn drain(proxy: Option<crate::proxy::Running>) {
     let Some(proxy) = proxy else { return };
     tracing::info!("draining the proxy's connections");
-    tokio::select! {
-        () = proxy.drain() => {}
-        signal = signals.stop() => tracing::warn!(signal, "stopping at once"),
-    }
-}
-
-/// Routing matters more than the folder, so this does not fail.
-fn create_data_dir(folder: &Path) {
-    if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(folder) {
-        tracing::warn!(folder = %folder.display(), %error, "cannot create the data folder; running without one");
-    }
+    proxy.drain().await;
 }
 
 async fn listen(address: &Address, flag: &str) -> anyhow::Result<Listener> {
     Listener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
-}
-
-async fn publish(mut pipeline: Pipeline, feed: &Feed) -> Infallible {
-    loop {
-        let (outcome, previous) = (pipeline.next().await, feed.published());
-        match outcome {
-            Ok(routes) => {
-                let published = feed.publish(routes);
-                // Filters get the change before the log does.
-                tokio::task::yield_now().await;
-                log_changes(
-                    previous.as_ref().map(|previous| &previous.routes),
-                    &published.routes,
-                    published.id.sequence,
-                );
-            }
-            Err(trouble) if previous.is_some() => {
-                tracing::warn!("{trouble}; keeping the last routes")
-            }
-            Err(trouble) => tracing::warn!("{trouble}; not ready until this works"),
-        }
-    }
 }

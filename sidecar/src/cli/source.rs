@@ -1,12 +1,15 @@
 //! The settings that `run` and `plan` share, so that a dry run shows what would be served.
 
+use std::fs::DirBuilder;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
-use serin_consul::{Client, HttpConfig};
+use serin_consul::{Client, Gossip, HttpConfig, RpcConfig};
 use wildmatch::WildMatch;
 
-use super::Misuse;
+use super::leaving::Leaving;
+use super::{Misuse, member};
 use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::net::Address;
@@ -17,11 +20,11 @@ use crate::watch::{Pipeline, Source};
 #[group(skip)]
 pub(super) struct Args {
     /// Consul's HTTP API [default: CONSUL_HTTP_ADDR, then 127.0.0.1:8500]
-    #[arg(long, value_name = "URL", help_heading = "Source")]
+    #[arg(long, value_name = "URL", conflicts_with = "gossip", help_heading = "Source")]
     consul_addr: Option<String>,
 
     /// A watched JSON file of keys and instances, in place of Consul
-    #[arg(long, value_name = "PATH", conflicts_with = "consul_addr", help_heading = "Source")]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["consul_addr", "gossip"], help_heading = "Source")]
     file: Option<PathBuf>,
 
     /// The KV folder of the routing keys
@@ -31,6 +34,10 @@ pub(super) struct Args {
     /// Resolve instances' host names here, and not as the system does (repeats)
     #[arg(long, value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_dns_server, help_heading = "Source")]
     dns_server: Vec<SocketAddr>,
+
+    /// The folder for this sidecar's own files; `run` creates it
+    #[arg(long, value_name = "DIR", help_heading = "Source")]
+    data_dir: Option<PathBuf>,
 
     /// Route only the apps with these names or globs
     #[arg(long, value_name = "GLOBS", value_delimiter = ',', help_heading = "Routing")]
@@ -57,6 +64,22 @@ pub(super) struct Args {
     /// The port to use in place of the registered one, for apps with no upstreamPort key
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Routing")]
     upstream_port: Option<u16>,
+
+    #[command(flatten)]
+    member: member::Args,
+}
+
+/// A source whose settings have been read, and that has opened no socket yet.
+pub(super) struct Checked {
+    choice: Choice,
+    data_dir: Option<PathBuf>,
+    compiler: Compiler,
+    resolver: Resolver,
+}
+
+enum Choice {
+    Plain(Source),
+    Member(Box<member::Settings>),
 }
 
 impl Args {
@@ -64,12 +87,15 @@ impl Args {
         self.file.is_some()
     }
 
-    pub(super) fn start(self) -> Result<Pipeline, Misuse> {
-        let source = match self.file {
-            Some(path) => Source::File(path),
-            None => Source::Consul(consul(self.consul_addr.as_deref())?),
+    pub(super) fn check(self) -> Result<Checked, Misuse> {
+        let choice = if self.member.is_chosen() {
+            let settings = self.member.settings(self.data_dir.clone());
+            Choice::Member(Box::new(settings.map_err(|error| Misuse(format!("{error:#}")))?))
+        } else if let Some(path) = self.file {
+            Choice::Plain(Source::File(path))
+        } else {
+            Choice::Plain(Source::Consul(consul(self.consul_addr.as_deref())?))
         };
-        tracing::debug!(?source, prefix = self.prefix, "watching");
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
         let compiler = Compiler::new(Options {
             prefix: self.prefix,
@@ -79,7 +105,57 @@ impl Args {
             upstream_host: self.upstream_host,
             upstream_port: self.upstream_port,
         });
-        Ok(Pipeline::start(compiler, source, Resolver::new(&self.dns_server)))
+        let resolver = Resolver::new(&self.dns_server);
+        Ok(Checked { choice, data_dir: self.data_dir, compiler, resolver })
+    }
+}
+
+impl Checked {
+    /// For `run`. A member begins to join its cluster.
+    pub(super) async fn start(self) -> anyhow::Result<(Pipeline, Option<(Gossip, Leaving)>)> {
+        let (source, membership) = match self.choice {
+            Choice::Plain(source) => {
+                if let Some(folder) = &self.data_dir {
+                    create_data_dir(folder);
+                }
+                (source, None)
+            }
+            Choice::Member(settings) => {
+                let gossip = Gossip::start(settings.gossip).await?;
+                let source = member_source(settings.rpc, gossip.clone())?;
+                settings.leaving.announce();
+                (source, Some((gossip, settings.leaving)))
+            }
+        };
+        Ok((watch(self.compiler, source, self.resolver), membership))
+    }
+
+    /// For `plan`, which joins nothing and writes nothing.
+    pub(super) async fn peek(self) -> anyhow::Result<Pipeline> {
+        let source = match self.choice {
+            Choice::Plain(source) => source,
+            Choice::Member(settings) => {
+                member_source(settings.rpc, Gossip::peek(settings.gossip).await?)?
+            }
+        };
+        Ok(watch(self.compiler, source, self.resolver))
+    }
+}
+
+fn watch(compiler: Compiler, source: Source, resolver: Resolver) -> Pipeline {
+    tracing::debug!(?source, prefix = compiler.options().prefix, "watching");
+    Pipeline::start(compiler, source, resolver)
+}
+
+fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, Misuse> {
+    let client = Client::rpc(rpc, gossip.servers()).map_err(|error| Misuse(error.to_string()))?;
+    Ok(Source::Member(client, gossip))
+}
+
+/// Routing matters more than the folder, so this does not fail.
+fn create_data_dir(folder: &Path) {
+    if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(folder) {
+        tracing::warn!(folder = %folder.display(), %error, "cannot create the data folder; running without one");
     }
 }
 

@@ -8,10 +8,10 @@ mod traffic;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serin_consul::Client;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::signals::Signals;
 use screen::{Row, Screen};
 use stage::Stage;
 use store::Store;
@@ -35,7 +35,7 @@ pub(crate) struct Settings {
 }
 
 pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mut stop = Stop::new()?;
+    let mut stop = Signals::new()?;
     let screen = Screen::detect();
     screen.title();
     let backends = [stage::backend(VERSIONS[0]).await?, stage::backend(VERSIONS[1]).await?];
@@ -54,7 +54,7 @@ async fn perform(
     settings: &Settings,
     store: &Store,
     screen: &Screen,
-    stop: &mut Stop,
+    stop: &mut Signals,
 ) -> anyhow::Result<()> {
     let stage = Stage::start(store)?;
     let Some(applied) = stop.unless(stage.applied(STEPS[0])).await else { return Ok(()) };
@@ -71,7 +71,7 @@ async fn perform(
         store.set_canary(50).await?;
         stage.applied(50).await?;
         screen.invitation(store, stage.address(), stage::admin(&stage).await?);
-        stop.wait().await;
+        stop.any().await;
     }
     stage.drain().await;
     let cause = tally.first_failure.unwrap_or_default();
@@ -87,7 +87,7 @@ async fn walk(
     stage: &Stage,
     traffic: &Traffic,
     screen: &Screen,
-    stop: &mut Stop,
+    stop: &mut Signals,
 ) -> anyhow::Result<bool> {
     for weight in STEPS {
         let (started, failed_before) = (Instant::now(), traffic.tally().failed);
@@ -117,35 +117,4 @@ async fn walk(
         traffic.tally().end_step();
     }
     Ok(true)
-}
-
-/// Ctrl-C, `kill`, or the terminal closing. One that comes early waits to be heard.
-struct Stop([Signal; 3]);
-
-impl Stop {
-    fn new() -> anyhow::Result<Self> {
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        Ok(Self([
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::hangup())?,
-        ]))
-    }
-
-    /// The outcome of `work`, or `None` if told to stop first.
-    async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            outcome = work => Some(outcome),
-            () = self.wait() => None,
-        }
-    }
-
-    async fn wait(&mut self) {
-        let [interrupt, terminate, hang_up] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    }
 }

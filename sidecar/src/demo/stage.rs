@@ -14,6 +14,7 @@ use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
+use crate::publish::publish;
 use crate::rules::Weight;
 use crate::watch::Pipeline;
 use crate::{admin, proxy};
@@ -36,20 +37,13 @@ impl Stage {
     pub(super) fn start(store: &Store) -> anyhow::Result<Self> {
         let compiler =
             Compiler::new(Options { prefix: store.prefix.clone(), ..Options::default() });
-        let mut pipeline = Pipeline::start(compiler, store.source(), Resolver::new(&[]));
+        let pipeline = Pipeline::start(compiler, store.source(), Resolver::new(&[]));
         let feed = Arc::new(Feed::new());
         let settings = proxy::Settings::new(FREE_PORT);
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, feed.clone())?;
-        let publisher = feed.clone();
-        tokio::spawn(async move {
-            loop {
-                match pipeline.next().await {
-                    Ok(routes) => drop(publisher.publish(routes)),
-                    Err(trouble) => tracing::warn!("{trouble}; keeping the last routes"),
-                }
-            }
-        });
+        // The screen shows the changes, so the log does not.
+        tokio::spawn(publish(pipeline, feed.clone(), |_, _, _| {}));
         Ok(Self { app: store.app.clone(), feed, proxy, workers })
     }
 
@@ -105,7 +99,7 @@ pub(super) async fn backend(version: &'static str) -> anyhow::Result<SocketAddr>
 pub(super) async fn admin(stage: &Stage) -> anyhow::Result<SocketAddr> {
     let ((listener, address), feed) = (listen().await?, stage.feed.clone());
     tokio::spawn(net::serve(listener, move |request, _| {
-        admin::handle(feed.clone(), request, false)
+        admin::handle(feed.clone(), request, admin::Phase::Serving)
     }));
     Ok(address)
 }

@@ -1,0 +1,266 @@
+//! The gossip source: its flags, laid over a Consul agent's own configuration.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, bail, ensure};
+use clap::ArgGroup;
+use clap::builder::BoolishValueParser;
+use serin_consul::{AgentConfig, GossipConfig, JoinTarget, Key, RpcConfig};
+
+use super::leaving::Leaving;
+
+const DEFAULT_PORT: u16 = 8301;
+const BESIDE: &str = "To run beside the agent, keep it running and give serin \
+    --consul-addr 127.0.0.1:8500 in place of --consul-config";
+
+#[derive(clap::Args)]
+#[group(id = "gossip", multiple = true, requires = "way_in")]
+#[command(group(ArgGroup::new("way_in").multiple(true)), next_help_heading = "Gossip")]
+pub(super) struct Args {
+    /// Join Consul's gossip, and need no agent: HOST[:PORT] or "provider=aws|k8s ..." (repeats)
+    #[arg(long, value_name = "ADDR", group = "way_in")]
+    join: Vec<String>,
+
+    /// Join as this client agent's JSON or HCL file or folder says; flags override it (repeats)
+    #[arg(long, value_name = "PATH", group = "way_in")]
+    consul_config: Vec<PathBuf>,
+
+    /// Accept an agent's configuration that has services or checks; nothing will run them
+    #[arg(long)]
+    ignore_services: bool,
+
+    /// This member's name [default: <hostname>-serin, or the agent's name]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    node: Option<String>,
+
+    /// The datacenter to join [default: dc1]
+    #[arg(long, value_name = "NAME", value_parser = AgentConfig::parse_datacenter)]
+    datacenter: Option<String>,
+
+    /// Where gossip listens, on TCP and UDP [default: 0.0.0.0:8301]
+    #[arg(long, value_name = "IP[:PORT]", value_parser = parse_address)]
+    bind: Option<(IpAddr, Option<u16>)>,
+
+    /// Where other members reach this one [default: the address that is bound, or that routes to them]
+    #[arg(long, value_name = "IP[:PORT]", value_parser = parse_address)]
+    advertise: Option<(IpAddr, Option<u16>)>,
+
+    /// A file that holds the gossip key; or put the key itself in SERIN_ENCRYPT
+    #[arg(long, value_name = "FILE")]
+    encrypt_file: Option<PathBuf>,
+
+    /// Get a client certificate from the servers
+    #[arg(long)]
+    auto_encrypt: bool,
+
+    /// How far behind the leader a server's answer may be; 0s asks only the leader [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_stale: Option<Duration>,
+
+    /// Whether SIGTERM leaves the cluster [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    leave_on_terminate: Option<bool>,
+
+    /// Whether SIGINT stops without leaving [default: false]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    skip_leave_on_interrupt: Option<bool>,
+
+    /// Whether to try remembered peers even after leaving [default: false]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    rejoin_after_leave: Option<bool>,
+}
+
+/// All that a member needs, from wherever it was set.
+pub(super) struct Settings {
+    pub(super) gossip: GossipConfig,
+    pub(super) rpc: RpcConfig,
+    pub(super) leaving: Leaving,
+}
+
+impl Args {
+    pub(super) fn is_chosen(&self) -> bool {
+        !self.join.is_empty() || !self.consul_config.is_empty()
+    }
+
+    pub(super) fn settings(self, data_dir: Option<PathBuf>) -> anyhow::Result<Settings> {
+        let mut agent = self.agent()?;
+        let datacenter = self.datacenter.clone().or(agent.datacenter.take());
+        let datacenter = datacenter.unwrap_or_else(|| "dc1".into());
+        let agent_name = agent.node_name.take().unwrap_or_else(AgentConfig::host_name);
+        let node_name = match &self.node {
+            Some(name) => name.clone(),
+            None if self.consul_config.is_empty() => format!("{agent_name}-serin"),
+            None => agent_name.clone(),
+        };
+        let data_dir = data_dir
+            .or_else(|| Some(agent.data_dir.as_ref()?.join("serin")))
+            .or_else(|| state_folder(&datacenter, &node_name));
+
+        // What is inherited counts only until serin has stored its own.
+        // Under another name the agent may still run, and two names with one ID break a cluster.
+        let node_id = if node_name == agent_name {
+            agent.node_id.take().or_else(|| inherit(agent.stored_node_id()))
+        } else {
+            None
+        };
+        // As in Consul, a stored keyring beats `encrypt`, which a rotation leaves stale.
+        let stored = inherit(agent.stored_keys()).unwrap_or_default();
+        let key = self.key()?.or(stored.first().cloned()).or(agent.key.take());
+        let more_keys = stored.into_iter().filter(|other| Some(other) != key.as_ref()).collect();
+
+        let (bind, advertise) = self.addresses(&mut agent)?;
+        let join = if self.join.is_empty() { agent.join } else { self.join_targets()? };
+        let rpc = RpcConfig {
+            datacenter: datacenter.clone(),
+            node_name: node_name.clone(),
+            auto_encrypt: self.auto_encrypt || agent.rpc.auto_encrypt,
+            max_stale: self.max_stale,
+            ..agent.rpc
+        };
+        let switch = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
+        Ok(Settings {
+            rpc: with_variables(rpc),
+            gossip: GossipConfig {
+                node_name,
+                datacenter,
+                node_id,
+                bind,
+                advertise,
+                key,
+                more_keys,
+                data_dir,
+                rejoin_after_leave: switch(
+                    self.rejoin_after_leave,
+                    agent.rejoin_after_leave,
+                    false,
+                ),
+                join,
+            },
+            leaving: Leaving {
+                leave_on_terminate: switch(self.leave_on_terminate, agent.leave_on_terminate, true),
+                skip_leave_on_interrupt: switch(
+                    self.skip_leave_on_interrupt,
+                    agent.skip_leave_on_interrupt,
+                    false,
+                ),
+            },
+        })
+    }
+
+    fn agent(&self) -> anyhow::Result<AgentConfig> {
+        let agent = AgentConfig::load(&self.consul_config)?;
+        if let Some(place) = &agent.server {
+            bail!(
+                "{place}: server is true, and serin can stand in only for a client agent. {BESIDE}"
+            );
+        }
+        if let Some(place) = agent.services.as_ref().filter(|_| !self.ignore_services) {
+            bail!(
+                "{place}: the agent has services or checks, which serin would not run. {BESIDE}. \
+                 To go on without them, add --ignore-services"
+            );
+        }
+        if !agent.unused.is_empty() {
+            tracing::info!(
+                "serin has no use for these of the agent's keys: {}",
+                agent.unused.join(", ")
+            );
+        }
+        Ok(agent)
+    }
+
+    fn addresses(
+        &self,
+        agent: &mut AgentConfig,
+    ) -> anyhow::Result<(SocketAddr, Option<SocketAddr>)> {
+        let choose = |flag: Option<_>, key: Option<Result<IpAddr, _>>| {
+            flag.map(Ok).or(key.map(|ip| ip.map(|ip| (ip, None)))).transpose()
+        };
+        let bind = choose(self.bind, agent.bind.take())?;
+        let (ip, port) = bind.unwrap_or((Ipv4Addr::UNSPECIFIED.into(), None));
+        let advertise = choose(self.advertise, agent.advertise.take())?;
+        ensure!(
+            !advertise.is_some_and(|(ip, _)| ip.is_unspecified()),
+            "--advertise or advertise_addr must be an address that others can reach, not 0.0.0.0 or ::"
+        );
+        Ok((
+            SocketAddr::new(ip, port.or(agent.port).unwrap_or(DEFAULT_PORT)),
+            advertise.map(|(ip, port)| SocketAddr::new(ip, port.unwrap_or(0))),
+        ))
+    }
+
+    /// Not left to clap, whose errors quote the value and so a provider's secret.
+    fn join_targets(&self) -> anyhow::Result<Vec<JoinTarget>> {
+        // A provider's selectors have commas of their own.
+        let targets = self.join.iter().flat_map(|text| {
+            let is_list = !text.contains('=');
+            text.split(move |c| is_list && c == ',')
+        });
+        targets.map(|target| target.trim().parse().context("invalid value for --join")).collect()
+    }
+
+    fn key(&self) -> anyhow::Result<Option<Key>> {
+        let Some(path) = &self.encrypt_file else {
+            let key = text_variable("SERIN_ENCRYPT").map(|text| text.parse());
+            return key.transpose().context("invalid value for SERIN_ENCRYPT");
+        };
+        let read = || anyhow::Ok(fs::read_to_string(path)?.parse()?);
+        read().map(Some).with_context(|| format!("cannot use {} (--encrypt-file)", path.display()))
+    }
+}
+
+/// The configuration alone may be enough to join, so this does not fail.
+fn inherit<T>(stored: Result<Option<T>, impl std::fmt::Display>) -> Option<T> {
+    stored.inspect_err(|error| tracing::warn!("{error}; going on without it")).ok().flatten()
+}
+
+/// A token variable beats the agent's tokens, as it does in a request to the agent. The TLS
+/// variables only fill gaps, since beside an agent they may be meant for its HTTPS port.
+fn with_variables(mut rpc: RpcConfig) -> RpcConfig {
+    rpc.token = text_variable("CONSUL_HTTP_TOKEN").or(rpc.token).or(rpc.agent_token.clone());
+    rpc.token_file = path_variable("CONSUL_HTTP_TOKEN_FILE");
+    if rpc.ca_file.is_none() && rpc.ca_path.is_none() {
+        (rpc.ca_file, rpc.ca_path) =
+            (path_variable("CONSUL_CACERT"), path_variable("CONSUL_CAPATH"));
+        if rpc.ca_file.is_some() || rpc.ca_path.is_some() {
+            (rpc.verify_outgoing, rpc.verify_server_hostname) = (true, true);
+        }
+    }
+    if rpc.cert_file.is_none() && rpc.key_file.is_none() {
+        rpc.cert_file = path_variable("CONSUL_CLIENT_CERT");
+        rpc.key_file = path_variable("CONSUL_CLIENT_KEY");
+    }
+    rpc
+}
+
+fn state_folder(datacenter: &str, node: &str) -> Option<PathBuf> {
+    // systemd lists a unit's folders with colons between.
+    let base = path_variable("STATE_DIRECTORY")
+        .and_then(|folders| env::split_paths(&folders).next())
+        .or_else(|| path_variable("XDG_STATE_HOME").filter(|folder| folder.is_absolute()))
+        .or_else(|| Some(path_variable("HOME")?.join(".local/state")))?;
+    Some(base.join("serin").join(format!("{datacenter}-{}", node.replace('/', "_"))))
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn text_variable(name: &str) -> Option<String> {
+    Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("expected a name")
+}
+
+fn parse_address(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
+    let text = text.trim();
+    let with_port = text.parse().map(|address: SocketAddr| (address.ip(), Some(address.port())));
+    with_port
+        .or_else(|_| text.trim_matches(['[', ']']).parse().map(|ip| (ip, None)))
+        .map_err(|_| "expected an IP address, with or without a port, such as 10.0.0.5:8301")
+}

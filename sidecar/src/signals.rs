@@ -1,0 +1,63 @@
+//! The signals that stop the process. One that comes early waits to be heard.
+
+use anyhow::Context;
+use tokio::signal::unix::{self, SignalKind};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Signal {
+    Terminate,
+    Interrupt,
+    HangUp,
+}
+
+impl Signal {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Terminate => "SIGTERM",
+            Self::Interrupt => "SIGINT",
+            Self::HangUp => "SIGHUP",
+        }
+    }
+}
+
+pub(crate) struct Signals([unix::Signal; 3]);
+
+impl Signals {
+    pub(crate) fn new() -> anyhow::Result<Self> {
+        let listen = |kind| unix::signal(kind).context("cannot listen for signals");
+        Ok(Self([
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::hangup())?,
+        ]))
+    }
+
+    /// `kill`, Ctrl-C, or the terminal closing.
+    pub(crate) async fn any(&mut self) -> Signal {
+        let [terminate, interrupt, hang_up] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => Signal::Terminate,
+            _ = interrupt.recv() => Signal::Interrupt,
+            _ = hang_up.recv() => Signal::HangUp,
+        }
+    }
+
+    /// Passes over SIGHUP, which scripts written for a template renderer send after every change.
+    pub(crate) async fn stop(&mut self) -> Signal {
+        loop {
+            match self.any().await {
+                Signal::HangUp => {}
+                signal => return signal,
+            }
+        }
+    }
+
+    /// The outcome of `work`, or `None` if any signal comes first.
+    #[cfg(feature = "proxy")]
+    pub(crate) async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            outcome = work => Some(outcome),
+            _ = self.any() => None,
+        }
+    }
+}
