@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod agent_config;
 mod bad_values;
 mod built_in;
 mod changes;
