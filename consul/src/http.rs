@@ -23,7 +23,8 @@ use self::pool::{Failure, Pool};
 use crate::query::{Block, Query, Reply, decode, time_limit};
 use crate::{ConfigError, Error, secret};
 
-const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const COMPONENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PATH: &AsciiSet = &COMPONENT.remove(b'/');
 
 pub(crate) struct Http {

@@ -1,10 +1,18 @@
 //! Finding members to join: by address, by DNS name, or by asking a provider.
 
 // A build that lacks a provider leaves some of what the providers share unused.
-#![allow(dead_code)]
+#![cfg_attr(not(all(feature = "aws", feature = "k8s")), allow(dead_code))]
 
+#[cfg(feature = "aws")]
+mod aws;
+mod environment;
 mod error;
+mod fetch;
 mod host;
+#[cfg(feature = "k8s")]
+mod k8s;
+#[cfg(test)]
+mod mock;
 mod settings;
 
 use std::fmt;
@@ -34,6 +42,10 @@ pub struct JoinTarget {
 #[derive(Clone)]
 enum Source {
     Host(Host),
+    #[cfg(feature = "aws")]
+    Aws(Box<aws::Search>),
+    #[cfg(feature = "k8s")]
+    K8s(Box<k8s::Search>),
 }
 
 impl JoinTarget {
@@ -51,7 +63,13 @@ impl JoinTarget {
 impl Source {
     fn provider(mut settings: Settings) -> Result<Self, JoinTargetError> {
         match settings.require("provider")?.to_ascii_lowercase().as_str() {
+            #[cfg(feature = "aws")]
+            "aws" => Ok(Self::Aws(aws::Search::new(settings)?.into())),
+            #[cfg(not(feature = "aws"))]
             "aws" => Err(JoinTargetError::NotBuilt("aws")),
+            #[cfg(feature = "k8s")]
+            "k8s" => Ok(Self::K8s(k8s::Search::new(settings)?.into())),
+            #[cfg(not(feature = "k8s"))]
             "k8s" => Err(JoinTargetError::NotBuilt("k8s")),
             other => Err(JoinTargetError::Provider(other.to_owned())),
         }
@@ -60,6 +78,10 @@ impl Source {
     async fn find(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
         match self {
             Self::Host(host) => host.find().await,
+            #[cfg(feature = "aws")]
+            Self::Aws(search) => search.find(&environment::Environment::of_process()).await,
+            #[cfg(feature = "k8s")]
+            Self::K8s(search) => search.find(&environment::Environment::of_process()).await,
         }
     }
 }
@@ -68,7 +90,7 @@ impl FromStr for JoinTarget {
     type Err = JoinTargetError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = environment::tidy(text);
         if text.contains('=') {
             let settings: Settings = text.parse()?;
             Ok(Self { shown: settings.to_string(), source: Source::provider(settings)? })
@@ -99,5 +121,32 @@ mod tests {
         let target: JoinTarget = " localhost\r\n".parse().unwrap();
         let found = tokio::spawn(async move { target.resolve().await }).await.unwrap().unwrap();
         assert!(found.iter().all(|address| address.ip().is_loopback() && address.port() == 8301));
+    }
+
+    #[test]
+    #[cfg(all(feature = "aws", feature = "k8s"))]
+    fn a_bad_target_is_refused_with_its_cause_and_no_secret() {
+        for (text, cause) in [
+            ("provider=azure secret_access_key=hunter2", "provider \"azure\" is not supported"),
+            ("tag_key=a", "provider is missing"),
+            ("provider=aws tag_key=a", "tag_value is missing"),
+            ("provider=aws tag_key=a tag_value=b addr_type=v4", "private_v4"),
+            ("provider=aws tag_key=a tag_value=b service=ecs", "must be ec2"),
+            ("provider=aws tag_key=a tag_value=b region=a/b", "region must be"),
+            ("provider=aws tag_key=a tag_value=b secret_access_key=hunter2", "access_key_id"),
+            ("provider=aws tag_key=a tag_value=b endpoint=http://u:hunter2@h", "endpoint must"),
+            ("provider=k8s label_selecter=a", "\"label_selecter\""),
+            ("provider=k8s host_network=yes", "true or false"),
+        ] {
+            let error = text.parse::<JoinTarget>().unwrap_err().to_string();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    #[cfg(not(feature = "k8s"))]
+    fn a_build_without_a_provider_says_so() {
+        let error = "provider=k8s".parse::<JoinTarget>().unwrap_err();
+        assert!(error.to_string().contains("`k8s` feature"), "{error}");
     }
 }
