@@ -11,6 +11,8 @@ mod queue;
 mod rumours;
 mod serf;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
