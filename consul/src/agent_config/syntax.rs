@@ -25,6 +25,8 @@ pub(super) struct Mistake {
 }
 
 pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, Mistake> {
+    // Otherwise, where lines end in a bare CR, the first comment would hide the whole file.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let rest = text.trim_start_matches('\u{feff}');
     let mut parser = Parser { rest, line: 1, is_json, entries: Vec::new() };
     parser.skip_blanks()?;

@@ -50,7 +50,10 @@ fn every_form_of_a_file_reads_the_same() {
     let odd = "\u{feff}\"Datacenter\" = <<-EOT\r\n  east\r\n  EOT\r\n\
         \"ports\" = { \"serf_lan\" = \"9301\", dns = -1, }\r\nacl \"tokens\" { default = \" t \" }\r\n\
         retry_join = \"a\"\r\nretry_join = [\"b\"]\r\nnote = \"${f(\"{}\")} \\x41\"";
-    for file in [("a.json", json), ("a.hcl", json), ("a.hcl", blocks), ("a.hcl", odd)] {
+    let cr = &*blocks.replace('\n', "\r");
+    for file in
+        [("a.json", json), ("a.hcl", json), ("a.hcl", blocks), ("a.hcl", odd), ("a.hcl", cr)]
+    {
         let config = read(&[file]).unwrap();
         assert_eq!(config.datacenter.as_deref(), Some("east"), "{file:?}");
         assert_eq!((config.port, config.rpc.token.as_deref()), (Some(9301), Some("t")));

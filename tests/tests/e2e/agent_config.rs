@@ -97,7 +97,7 @@ fn the_example_runs_and_a_later_file_and_flags_override_it() {
     assert_eq!(stored(&data)["node_name"], "b");
     process.terminate();
     assert_eq!(process.wait_for_exit(), Some(0));
-    process.wait_for_log(&["not leaving on SIGTERM", "leave_on_terminate is false"]);
+    assert!(process.log().contains("not leaving on SIGTERM, as leave_on_terminate is false"));
 }
 
 #[test]
