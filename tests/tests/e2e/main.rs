@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod agent_config;
+mod auto_join;
 mod bad_values;
 mod built_in;
 mod changes;
