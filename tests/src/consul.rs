@@ -2,21 +2,27 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use xtask::programs::Program;
 
-use crate::{Client, Process, Request, World, process};
+use crate::security::{self, Joining, MANAGEMENT_TOKEN};
+use crate::{Client, Cluster, Process, Proxy, Request, Security, World, process};
 
 const PREFIX: &str = "canary/apps/";
 const MAX_TXN_OPERATIONS: usize = 64;
-const MANAGEMENT_TOKEN: &str = "6c1e1b52-7d0a-4c57-9a53-0f6f3f1b7e11";
 
+/// A server, or a client agent of a [`Cluster`].
 pub struct Consul {
-    http: SocketAddr,
+    pub name: String,
+    pub gossip: SocketAddr,
     pub process: Process,
+    pub(crate) http: SocketAddr,
+    /// Set if sidecars are to follow it by gossip.
+    pub(crate) joining: Option<Joining>,
 }
 
 impl Consul {
@@ -24,32 +30,47 @@ impl Consul {
         Self::start_with(world, world.address(), json!({}))
     }
 
+    /// A server of the sort that the sidecar of `kind` follows.
+    pub fn start_for(world: &World, kind: Proxy) -> Self {
+        if kind != Proxy::EnvoyByGossip {
+            return Self::start(world);
+        }
+        let mut cluster = Cluster::start(world, 1, Security::FULL);
+        let joining = Some(cluster.joining());
+        Self { joining, ..cluster.servers.remove(0) }
+    }
+
     /// Denies all that a [`token`](Self::token) does not allow.
     pub fn start_with_acls(world: &World) -> Self {
-        let tokens = json!({"master": MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
-        let acl = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
-        let mut consul = Self::start_with(
-            world,
-            world.address(),
-            json!({"primary_datacenter": "dc1", "acl": acl}),
-        );
-        let http = consul.http;
-        consul.process.wait_for("leave legacy ACL mode", || {
-            call(http, "GET", "/v1/acl/policies", &Value::Null)
-        });
+        let mut consul = Self::start_with(world, world.address(), security::acls());
+        consul.wait_for_acls();
         consul
     }
 
     /// Serves plain HTTP on `http`, and reads `extra` after its own configuration.
     pub fn start_with(world: &World, http: SocketAddr, extra: Value) -> Self {
+        let addresses = [http, world.address(), world.address()];
+        let mut consul = Self::spawn(world, "server", addresses, &["-dev"], &[extra]);
+        consul.wait_for_leader();
+        consul
+    }
+
+    /// Reads `layers` in turn after its own configuration, and does not wait.
+    pub(crate) fn spawn(
+        world: &World,
+        name: &str,
+        [http, gossip, rpc]: [SocketAddr; 3],
+        args: &[&str],
+        layers: &[Value],
+    ) -> Self {
         let config = json!({
-            "node_name": "server",
-            "bind_addr": http.ip(),
+            "node_name": name,
+            "bind_addr": gossip.ip(),
             "client_addr": http.ip(),
             "ports": {
                 "http": http.port(),
-                "server": world.address().port(),
-                "serf_lan": world.address().port(),
+                "server": rpc.port(),
+                "serf_lan": gossip.port(),
                 "serf_wan": -1,
                 "dns": -1,
                 "grpc": -1,
@@ -59,18 +80,41 @@ impl Consul {
             "log_level": "warn",
         });
         let dir = world.dir("consul-config");
-        fs::write(dir.join("1.json"), config.to_string()).unwrap();
-        fs::write(dir.join("2.json"), extra.to_string()).unwrap();
-        let mut command = process::command(Program::Consul.path().unwrap());
-        command.args(["agent", "-dev", "-config-dir"]).arg(dir);
-        let mut process = Process::spawn(world, "consul", &mut command);
-        // A leader registers itself after it has set everything else up.
-        process.wait_for("lead", || {
-            let nodes = call(http, "GET", "/v1/catalog/service/consul", &Value::Null)?;
+        for (number, layer) in [&config].into_iter().chain(layers).enumerate() {
+            fs::write(dir.join(format!("{number}.json")), layer.to_string()).unwrap();
+        }
+        let mut command = Self::command();
+        command.arg("agent").args(args).arg("-config-dir").arg(dir);
+        let process = Process::spawn(world, "consul", &mut command);
+        Self { name: name.to_owned(), gossip, process, http, joining: None }
+    }
+
+    /// The `consul` command, with no arguments yet.
+    pub fn command() -> Command {
+        process::command(Program::Consul.path().unwrap())
+    }
+
+    pub(crate) fn wait_for_leader(&mut self) {
+        // A leader registers the servers after it has set everything else up.
+        self.process.wait_for("have a leader", || {
+            let nodes = call(self.http, "GET", "/v1/catalog/service/consul", &Value::Null)?;
             ensure!(nodes[0].is_object(), "not registered");
             Ok(())
         });
-        Self { http, process }
+    }
+
+    pub(crate) fn wait_for_acls(&mut self) {
+        self.process.wait_for("leave legacy ACL mode", || {
+            call(self.http, "GET", "/v1/acl/policies", &Value::Null)
+        });
+    }
+
+    /// Adds what makes `run` or `plan` follow it.
+    pub(crate) fn as_source<'c>(&self, world: &World, command: &'c mut Command) -> &'c mut Command {
+        match &self.joining {
+            Some(joining) => joining.configure(command, "serin", world.address()),
+            None => command.args(["--consul-addr", &self.url()]),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -169,7 +213,7 @@ impl Consul {
     }
 }
 
-fn call(http: SocketAddr, method: &str, path: &str, body: &Value) -> Result<Value> {
+pub(crate) fn call(http: SocketAddr, method: &str, path: &str, body: &Value) -> Result<Value> {
     let body = if body.is_null() { String::new() } else { body.to_string() };
     let request = Request::to("consul").path(path).header("x-consul-token", MANAGEMENT_TOKEN);
     let reply = Client::new(http).try_send(request.body(method, body))?;

@@ -9,6 +9,7 @@
 mod backend;
 mod built_in;
 mod client;
+mod cluster;
 mod consul;
 mod dns;
 mod envoy_config;
@@ -16,12 +17,14 @@ mod guest;
 mod http2;
 mod kubernetes;
 mod load;
+mod members;
 mod moto;
 mod nginx_map;
 mod ports;
 mod process;
 mod proxy;
 mod relay;
+mod security;
 mod sidecar;
 mod stack;
 mod streams;
@@ -37,16 +40,20 @@ use tokio::runtime::{Builder, Runtime};
 pub use backend::Backend;
 pub use built_in::BuiltIn;
 pub use client::{Client, RawRequest, Reply, Request};
+pub use cluster::Cluster;
 pub use consul::{Consul, Instance};
 pub use envoy_config::EnvoyConfig;
 pub use guest::Guest;
 pub use kubernetes::Kubernetes;
 pub use load::Load;
+pub use members::Status;
 pub use moto::Moto;
 pub use nginx_map::NginxMap;
 pub use process::Process;
 pub use proxy::{Proxy, RunningProxy};
 pub use relay::Relay;
+pub use rustix::process::Signal;
+pub use security::{GOSSIP_KEY, READ_ONLY, Security, Tls};
 pub use sidecar::{Plan, Routes, Sidecar};
 pub use stack::Stack;
 pub use streams::{GrpcStream, WebSocket};
@@ -67,10 +74,11 @@ macro_rules! world {
     };
 }
 
-/// Turns each `fn(Proxy)` into one test for each kind of proxy.
+/// Turns each `fn(Proxy)` into one test for each kind of proxy. `scenario + gossip` adds one for
+/// [`Proxy::EnvoyByGossip`]; such a scenario gets its server from [`Consul::start_for`].
 #[macro_export]
 macro_rules! on_every_proxy {
-    ($($scenario:ident),+ $(,)?) => {$(
+    ($($scenario:ident $(+ $gossip:ident)?),+ $(,)?) => {$(
         mod $scenario {
             #[test]
             fn envoy() {
@@ -81,6 +89,13 @@ macro_rules! on_every_proxy {
             fn built_in() {
                 super::$scenario($crate::Proxy::BuiltIn);
             }
+
+            $(
+                #[test]
+                fn $gossip() {
+                    super::$scenario($crate::Proxy::EnvoyByGossip);
+                }
+            )?
         }
     )+};
 }

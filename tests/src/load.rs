@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::{Client, Request, wait_until};
 
@@ -25,11 +26,20 @@ pub struct Load {
 impl Load {
     /// Returns once traffic flows.
     pub fn start(address: SocketAddr, host: &'static str) -> Self {
+        Self::paced(address, host, Duration::ZERO)
+    }
+
+    /// At most 100 requests a second, which leaves the CPU to others during a long test.
+    pub fn light(address: SocketAddr, host: &'static str) -> Self {
+        Self::paced(address, host, Duration::from_millis(10) * CONNECTIONS as u32)
+    }
+
+    fn paced(address: SocketAddr, host: &'static str, pause: Duration) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let threads = (0..CONNECTIONS)
             .map(|first| {
                 let state = state.clone();
-                thread::spawn(move || drive(Client::new(address), host, first, &state))
+                thread::spawn(move || drive(Client::new(address), host, first, pause, &state))
             })
             .collect();
         let load = Self { state, threads };
@@ -72,8 +82,9 @@ impl Drop for Load {
     }
 }
 
-fn drive(mut client: Client, host: &str, first: usize, state: &Mutex<State>) {
+fn drive(mut client: Client, host: &str, first: usize, pause: Duration, state: &Mutex<State>) {
     for (turn, user) in (first..).step_by(CONNECTIONS).enumerate() {
+        thread::sleep(pause);
         let (method, body) = match turn % 2 {
             0 => ("GET", String::new()),
             _ => ("POST", format!("from {user}")),

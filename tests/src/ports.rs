@@ -4,7 +4,7 @@
 //! picks. So a port stays free until its program binds it, and again while that program restarts.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 
 const CLAIM_PORT: u16 = 21000;
@@ -31,6 +31,16 @@ impl Ports {
             }
         }
         panic!("port {CLAIM_PORT} is taken on every loopback address");
+    }
+
+    /// IPv6 has one loopback address, so a block of its ports is claimed instead.
+    pub(crate) fn claim_ipv6() -> Self {
+        let claim = |port| {
+            let claim = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).ok()?;
+            Some(Self { claim, next: AtomicU16::new(port + 1) })
+        };
+        let block = (CLAIM_PORT..32000).step_by(100).find_map(claim);
+        block.expect("the tests need IPv6 on loopback")
     }
 
     pub(crate) fn next(&self) -> SocketAddr {

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::{World, wait_for};
 
 const LOG_LINES_SHOWN: usize = 60;
@@ -81,8 +83,11 @@ impl Process {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.child.id());
-        xtask::command::output(Command::new("sh").args(["-c", &kill])).unwrap();
+        self.signal(Signal::TERM);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Waits until it exits by itself, and gives its exit code.

@@ -18,9 +18,11 @@ static FILTER: LazyLock<Result<Vec<u8>, String>> = LazyLock::new(|| {
 });
 
 /// A kind of proxy. A new one also needs a test in [`on_every_proxy!`](crate::on_every_proxy).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Proxy {
     Envoy,
+    /// Envoy, whose sidecar is a member of a cluster with encryption, ACLs and mutual TLS.
+    EnvoyByGossip,
     /// `serin run --proxy`, in a process of its own.
     BuiltIn,
 }
@@ -32,7 +34,7 @@ impl Proxy {
             FILTER.as_ref().unwrap_or_else(|error| panic!("cannot build the filter: {error}"));
         let address = world.address();
         match self {
-            Self::Envoy => {
+            Self::Envoy | Self::EnvoyByGossip => {
                 let dir = world.dir("envoy-config");
                 let mut init = world.serin();
                 init.args([

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -12,17 +11,16 @@ use crate::{Client, Consul, Process, Reply, Request, World, wait_for};
 
 pub struct Sidecar {
     pub feed: String,
-    pub data_dir: PathBuf,
     pub process: Process,
     admin: SocketAddr,
     command: Command,
 }
 
 impl Sidecar {
-    /// Follows `consul` over HTTP, and returns once ready.
+    /// Follows `consul`, over HTTP unless it was started for gossip, and returns once ready.
     pub fn start(world: &World, consul: &Consul, args: &[&str]) -> Self {
         let mut sidecar = Self::spawn(world, &world.address().to_string(), |command| {
-            command.args(["--consul-addr", &consul.url()]).args(args);
+            consul.as_source(world, command).args(args);
         });
         sidecar.wait_until_ready();
         sidecar
@@ -30,26 +28,39 @@ impl Sidecar {
 
     /// Returns once the admin server answers. `configure` must name the source.
     pub fn spawn(world: &World, feed: &str, configure: impl FnOnce(&mut Command)) -> Self {
+        Self::spawn_without_data_dir(world, feed, |command| {
+            configure(command.arg("--data-dir").arg(world.dir("sidecar").join("data")));
+        })
+    }
+
+    /// Leaves the data folder to `configure` too.
+    pub fn spawn_without_data_dir(
+        world: &World,
+        feed: &str,
+        configure: impl FnOnce(&mut Command),
+    ) -> Self {
         let admin = world.address();
-        let data_dir = world.dir("sidecar").join("data");
         let mut command = world.serin();
         command
             .args(["run", "--feed", feed, "--admin", &admin.to_string()])
-            .args(["--dns-server", &world.dns.address.to_string()])
-            .arg("--data-dir")
-            .arg(&data_dir);
+            .args(["--dns-server", &world.dns.address.to_string()]);
         configure(&mut command);
         let process = Process::spawn(world, "serin", &mut command);
-        let mut sidecar = Self { feed: feed.to_owned(), data_dir, process, admin, command };
+        let mut sidecar = Self { feed: feed.to_owned(), process, admin, command };
         sidecar.wait_for_200("/healthz");
         sidecar
     }
 
     /// Kills it if it runs, and starts it with the same addresses and data folder.
     pub fn restart(&mut self, world: &World) {
+        self.respawn(world);
+        self.wait_until_ready();
+    }
+
+    /// Like [`restart`](Self::restart), but does not wait.
+    pub fn respawn(&mut self, world: &World) {
         self.process.kill();
         self.process = Process::spawn(world, "serin", &mut self.command);
-        self.wait_until_ready();
     }
 
     pub fn wait_until_ready(&mut self) {
@@ -125,9 +136,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn of(world: &World, consul: &Consul) -> Self {
-        let output = world
-            .serin()
-            .args(["plan", "--json", "--consul-addr", &consul.url()])
+        let output = consul
+            .as_source(world, world.serin().args(["plan", "--json"]))
             .args(["--dns-server", &world.dns.address.to_string()])
             .output()
             .unwrap();

@@ -17,6 +17,7 @@ impl Stack {
 
     /// Passes `args` to `serin run`.
     pub fn start_with(world: &World, consul: &Consul, kind: Proxy, args: &[&str]) -> Self {
+        assert_eq!(consul.joining.is_some(), kind == Proxy::EnvoyByGossip, "use Consul::start_for");
         Self::around(world, Sidecar::start(world, consul, args), kind)
     }
 

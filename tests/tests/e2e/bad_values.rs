@@ -3,7 +3,7 @@
 use serin_tests::{Consul, Instance, Plan, Proxy, Request, Stack, on_every_proxy, world};
 
 on_every_proxy!(
-    a_bad_value_keeps_that_apps_last_good_rules,
+    a_bad_value_keeps_that_apps_last_good_rules + gossip,
     disabled_beats_a_bad_value,
     with_no_good_rules_only_the_bad_key_is_left_out,
     the_incumbent_keeps_a_contested_host,
@@ -12,7 +12,7 @@ on_every_proxy!(
 fn a_bad_value_keeps_that_apps_last_good_rules(kind: Proxy) {
     const KEY: &str = "versions/v2/weight";
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     for app in ["web", "shop"] {
         consul.deploy(&world, app, &[("v1", 1), ("v2", 0)]);
     }

@@ -5,14 +5,14 @@ use serin_tests::{
 };
 
 on_every_proxy!(
-    changes_under_load_fail_nothing_and_cut_no_stream,
-    the_last_state_of_a_burst_wins,
-    apps_come_and_go
+    changes_under_load_fail_nothing_and_cut_no_stream + gossip,
+    the_last_state_of_a_burst_wins + gossip,
+    apps_come_and_go + gossip
 );
 
 fn changes_under_load_fail_nothing_and_cut_no_stream(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.set_weights("web", &[("v1", 1), ("v2", 0)]);
     let first = Instance::new("web", "v1", world.backend("first"));
     consul.register(&first);
@@ -53,7 +53,7 @@ fn changes_under_load_fail_nothing_and_cut_no_stream(kind: Proxy) {
 
 fn the_last_state_of_a_burst_wins(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 1)]);
     let passing = Instance::new("web", "v2", world.backend("passing"));
     let stack = Stack::start(&world, &consul, kind);
@@ -78,7 +78,7 @@ fn the_last_state_of_a_burst_wins(kind: Proxy) {
 
 fn apps_come_and_go(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     let stack = Stack::start(&world, &consul, kind);
     stack.client().send(Request::to("web")).assert_refused(404);
 

@@ -92,5 +92,10 @@ fn logs_can_be_json() {
 fn run_creates_its_data_folder() {
     let world = world!();
     let consul = Consul::start(&world);
-    assert!(Sidecar::start(&world, &consul, &[]).data_dir.is_dir());
+    let data_dir = world.dir("sidecar").join("data");
+    Sidecar::spawn_without_data_dir(&world, &world.address().to_string(), |command| {
+        command.args(["--consul-addr", &consul.url(), "--data-dir"]).arg(&data_dir);
+    })
+    .wait_until_ready();
+    assert!(data_dir.is_dir());
 }

@@ -1,13 +1,7 @@
 //! Tokens and TLS towards Consul.
 
 use serde_json::json;
-use serin_tests::{Certificates, Consul, Sidecar, world};
-
-const READ_ONLY: &str = r#"
-    key_prefix "canary/apps/" { policy = "read" }
-    service_prefix "" { policy = "read" }
-    node_prefix "" { policy = "read" }
-"#;
+use serin_tests::{Certificates, Consul, READ_ONLY, Sidecar, world};
 
 #[test]
 fn a_read_only_token_is_enough_and_is_never_shown() {

@@ -7,7 +7,7 @@ use serin_tests::{
 };
 
 on_every_proxy!(
-    traffic_outlives_the_sidecar,
+    traffic_outlives_the_sidecar + gossip,
     early_requests_wait_for_the_first_map,
     nothing_is_served_until_consul_answers,
     the_feed_works_on_a_unix_socket,
@@ -16,7 +16,7 @@ on_every_proxy!(
 
 fn traffic_outlives_the_sidecar(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     let mut stack = Stack::start(&world, &consul, kind);
     let load = Load::start(stack.proxy().address, "web");

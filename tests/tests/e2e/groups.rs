@@ -8,7 +8,7 @@ on_every_proxy!(
     existing_data_routes_as_an_nginx_map_does,
     the_key_can_be_any_cookie_header_or_parameter,
     only_a_feature_candidate_can_be_asked_for,
-    a_changed_group_moves_its_user,
+    a_changed_group_moves_its_user + gossip,
 );
 
 /// In order of version id, which is the order of the `map`.
@@ -162,7 +162,7 @@ fn only_a_feature_candidate_can_be_asked_for(kind: Proxy) {
 
 fn a_changed_group_moves_its_user(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     consul.set("web", &[("versions/v2/groups", "alice")]);
     let stack = Stack::start(&world, &consul, kind);

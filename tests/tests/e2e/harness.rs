@@ -1,7 +1,10 @@
 //! The harness alone, so that its faults are not taken for serin's.
 
 use serde_json::json;
-use serin_tests::{Client, Consul, GrpcStream, Instance, Load, Request, WebSocket, world};
+use serin_tests::{
+    Client, Cluster, Consul, GrpcStream, Instance, Load, Request, Security, Status, Tls, WebSocket,
+    world,
+};
 
 #[test]
 fn a_backend_echoes_every_protocol() {
@@ -46,4 +49,17 @@ fn consul_holds_what_it_is_given() {
     let listening = consul.process.listening();
     assert!(listening.iter().any(|address| consul.url().ends_with(&address.to_string())));
     assert!(listening.iter().all(|address| address.ip() == world.address().ip()));
+}
+
+#[test]
+fn a_cluster_takes_servers_and_agents() {
+    let world = world!();
+    let mut cluster =
+        Cluster::start_on_ipv6(&world, Security { tls: Tls::AutoEncrypt, ..Security::FULL });
+    cluster.add_server();
+    cluster.wait_for_peers(false);
+    let mut agent = cluster.agent("agent", json!({}));
+    assert!(cluster.server().cli(&["keyring", "-list"]).contains("[3/3]"));
+    agent.process.kill();
+    cluster.server().wait_for_member("agent", Status::Failed);
 }

@@ -8,7 +8,7 @@ on_every_proxy!(
     the_longest_path_wins_and_can_be_stripped,
     the_upstream_host_and_port_can_be_replaced,
     flags_set_the_default_upstream_host_and_port,
-    only_apps_with_keys_or_the_exposing_tag_are_routed,
+    only_apps_with_keys_or_the_exposing_tag_are_routed + gossip,
     a_sidecar_can_be_limited_to_some_apps,
     an_app_with_no_instance_is_listed_and_refused,
 );
@@ -113,7 +113,7 @@ fn flags_set_the_default_upstream_host_and_port(kind: Proxy) {
 
 fn only_apps_with_keys_or_the_exposing_tag_are_routed(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     let tagged = |app| Instance::new(app, app, world.backend(app)).with("Tags", json!(["public"]));
     consul.register(&tagged("blog"));
     consul.register(&Instance::new("database", "database", world.backend("database")));

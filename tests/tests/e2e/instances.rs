@@ -8,12 +8,12 @@ use serin_tests::{
 };
 
 on_every_proxy!(
-    the_version_comes_from_id_then_meta_then_tag,
-    only_passing_instances_serve,
+    the_version_comes_from_id_then_meta_then_tag + gossip,
+    only_passing_instances_serve + gossip,
     a_flag_admits_warning_instances,
-    maintenance_removes_even_the_last_instance,
+    maintenance_removes_even_the_last_instance + gossip,
     a_version_below_min_healthy_gets_nothing,
-    instances_share_by_their_consul_weights,
+    instances_share_by_their_consul_weights + gossip,
     ipv6_and_localhost_addresses_work,
     a_host_name_is_resolved_again,
     one_id_on_two_nodes_is_two_instances,
@@ -21,7 +21,7 @@ on_every_proxy!(
 
 fn the_version_comes_from_id_then_meta_then_tag(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.set_weights("web", &[("v1", 1), ("v2", 0)]);
     for (id, meta, tag) in [
         ("v1", "v2", "v2"),
@@ -39,7 +39,7 @@ fn the_version_comes_from_id_then_meta_then_tag(kind: Proxy) {
 
 fn only_passing_instances_serve(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.set_weights("web", &[("v1", 1)]);
     let instances = ["a", "b"].map(|name| Instance::new("web", "v1", world.backend(name)));
     consul.register_all(&instances);
@@ -74,7 +74,7 @@ fn a_flag_admits_warning_instances(kind: Proxy) {
 
 fn maintenance_removes_even_the_last_instance(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.set_weights("web", &[("v1", 1)]);
     let service = json!({"Name": "web", "ID": "v1", "Port": world.backend("v1").port()});
     consul.put("/v1/agent/service/register", service);
@@ -112,7 +112,7 @@ fn a_version_below_min_healthy_gets_nothing(kind: Proxy) {
 
 fn instances_share_by_their_consul_weights(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.set_weights("web", &[("v1", 1)]);
     consul.register(&Instance::new("web", "v1", world.backend("small")).weight(1));
     consul.register(&Instance::new("web", "v1", world.backend("large")).weight(4));

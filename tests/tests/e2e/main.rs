@@ -14,6 +14,7 @@ mod demo;
 mod envoy_settings;
 mod feed;
 mod file;
+mod gossip;
 mod groups;
 mod harness;
 mod hostile_guests;

@@ -9,7 +9,7 @@ on_every_proxy!(
     a_growing_canary_keeps_its_users_on_every_proxy,
     the_pinned_vectors_hold_in_wasm,
     requests_without_a_key_are_spread,
-    disabled_stops_a_version_or_an_app,
+    disabled_stops_a_version_or_an_app + gossip,
 );
 
 fn a_growing_canary_keeps_its_users_on_every_proxy(kind: Proxy) {
@@ -86,7 +86,7 @@ fn requests_without_a_key_are_spread(kind: Proxy) {
 
 fn disabled_stops_a_version_or_an_app(kind: Proxy) {
     let world = world!();
-    let consul = Consul::start(&world);
+    let consul = Consul::start_for(&world, kind);
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 1)]);
     consul.set("web", &[("versions/v2/groups", "user-1")]);
     let stack = Stack::start(&world, &consul, kind);

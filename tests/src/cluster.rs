@@ -1,0 +1,164 @@
+//! Real Consul servers and client agents in one gossip pool, and sidecars that join it.
+
+use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use crate::consul::call;
+use crate::ports::Ports;
+use crate::security::Joining;
+use crate::{Certificates, Consul, READ_ONLY, Security, Sidecar, Status, World, wait_for};
+
+pub struct Cluster<'a> {
+    /// Oldest first. Take out one that has stopped, as the first is asked and joined.
+    pub servers: Vec<Consul>,
+    pub certificates: Certificates,
+    /// What sidecars are given, if there are ACLs. At first it may only read.
+    pub token: Option<String>,
+    world: &'a World,
+    security: Security,
+    ipv6: Option<Ports>,
+    servers_started: usize,
+}
+
+impl<'a> Cluster<'a> {
+    /// Returns once the servers have a leader.
+    pub fn start(world: &'a World, servers: usize, security: Security) -> Self {
+        Self::start_on(world, servers, security, None)
+    }
+
+    /// One server, with gossip and RPC on `::1`.
+    pub fn start_on_ipv6(world: &'a World, security: Security) -> Self {
+        Self::start_on(world, 1, security, Some(Ports::claim_ipv6()))
+    }
+
+    fn start_on(world: &'a World, count: usize, security: Security, ipv6: Option<Ports>) -> Self {
+        let certificates = Certificates::for_name(world, "server.dc1.consul");
+        let mut cluster = Self {
+            servers: Vec::new(),
+            certificates,
+            token: None,
+            world,
+            security,
+            ipv6,
+            servers_started: 0,
+        };
+        for _ in 0..count {
+            cluster.add_server_expecting(count);
+        }
+        cluster.servers.iter_mut().for_each(Consul::wait_for_leader);
+        if security.acls {
+            cluster.servers.iter_mut().for_each(Consul::wait_for_acls);
+            cluster.token = Some(cluster.server().token("read-only", READ_ONLY));
+        }
+        cluster
+    }
+
+    pub fn server(&self) -> &Consul {
+        &self.servers[0]
+    }
+
+    /// A new address of the cluster's family.
+    pub fn address(&self) -> SocketAddr {
+        self.ipv6.as_ref().map_or_else(|| self.world.address(), Ports::next)
+    }
+
+    /// Starts one more server, and does not wait for it to get a vote.
+    pub fn add_server(&mut self) {
+        self.add_server_expecting(0);
+    }
+
+    fn add_server_expecting(&mut self, count: usize) {
+        self.servers_started += 1;
+        let config = json!({
+            "server": true,
+            "bootstrap_expect": count,
+            "leave_on_terminate": true,
+            "autopilot": {"server_stabilization_time": "1ms"},
+            // With peers, the quickest setting loses its leader whenever the machine is busy.
+            "performance": {"raft_multiplier": if count == 1 { 1 } else { 2 }, "leave_drain_time": "1ms"},
+        });
+        let server = self.spawn(&format!("server-{}", self.servers_started), config);
+        self.servers.push(server);
+    }
+
+    /// Waits until Raft's peers are exactly [`servers`](Self::servers), and if asked, all vote.
+    pub fn wait_for_peers(&self, voting: bool) {
+        let expected: BTreeSet<_> =
+            self.servers.iter().map(|server| server.name.as_str()).collect();
+        wait_for(&format!("the peers to be {expected:?}"), || {
+            let raft =
+                call(self.server().http, "GET", "/v1/operator/raft/configuration", &Value::Null)?;
+            let peers = raft["Servers"].as_array().unwrap();
+            let names: BTreeSet<_> =
+                peers.iter().filter_map(|peer| peer["Node"].as_str()).collect();
+            ensure!(names == expected, "{raft}");
+            ensure!(!voting || peers.iter().all(|peer| peer["Voter"] == true), "{raft}");
+            Ok(())
+        });
+    }
+
+    /// A real client agent that reads `extra` last. Returns once the catalog has it.
+    pub fn agent(&self, name: &str, extra: Value) -> Consul {
+        let agent = self.spawn(name, extra);
+        self.server().wait_for_member(name, Status::Alive);
+        self.server().wait_for_node(name);
+        agent
+    }
+
+    /// Returns once it listens, so that the next one's first join finds it.
+    fn spawn(&self, name: &str, extra: Value) -> Consul {
+        let mut layers = self.security.layers(&self.certificates);
+        layers.push(json!({
+            "data_dir": self.world.dir("consul-data"),
+            "retry_join": Vec::from_iter(self.servers.first().map(|server| server.gossip)),
+            "retry_interval": "1s",
+            // A suspect has two seconds, however few can confirm. Quicker probes would raise
+            // false alarms on a busy machine.
+            "gossip_lan": {"suspicion_mult": 2},
+        }));
+        layers.push(extra);
+        let addresses = [self.world.address(), self.address(), self.address()];
+        let mut consul = Consul::spawn(self.world, name, addresses, &[], &layers);
+        consul.process.wait_for("listen", || Ok(TcpStream::connect(consul.http)?));
+        consul
+    }
+
+    /// A sidecar that has joined and is ready.
+    pub fn sidecar(&self, name: &str) -> Sidecar {
+        self.wait_until_joined(name, self.spawn_sidecar(name, |command| command))
+    }
+
+    /// A sidecar with all that it needs to join, unless `change` spoils that. Does not wait.
+    pub fn spawn_sidecar(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Sidecar {
+        Sidecar::spawn(self.world, &self.world.address().to_string(), |command| {
+            change(self.configure(command, name));
+        })
+    }
+
+    /// Adds the flags and variables with which `run` or `plan` finds this cluster.
+    pub fn configure<'c>(&self, command: &'c mut Command, name: &str) -> &'c mut Command {
+        self.joining().configure(command, name, self.address())
+    }
+
+    /// Waits until both sides know of the join, and the sidecar is ready.
+    #[track_caller]
+    pub fn wait_until_joined(&self, name: &str, mut sidecar: Sidecar) -> Sidecar {
+        sidecar.process.wait_for_log(&["joined the cluster"]);
+        sidecar.wait_until_ready();
+        self.server().wait_for_member(name, Status::Alive);
+        sidecar
+    }
+
+    pub(crate) fn joining(&self) -> Joining {
+        let variables = self.security.variables(&self.certificates, self.token.clone());
+        Joining { target: self.server().gossip, variables }
+    }
+}
