@@ -1,0 +1,1 @@
+//! A dynamic nginx module that runs serin's filter.
