@@ -1,1 +1,21 @@
-//! A dynamic nginx module that runs serin's filter.
+//! A dynamic nginx module that runs serin's filter: glue between nginx and `serin_host`.
+//!
+//! Every `unsafe` block here rests on two facts. An nginx process runs all of this on one thread.
+//! And what nginx passes to a callback is valid for that call, while what comes from a pool is
+//! valid until the pool is destroyed, after its clean-up handlers have run.
+
+#![cfg(all(feature = "module", not(test)))]
+#![allow(unsafe_code, reason = "nginx's interface is C")]
+
+mod balancer;
+mod config;
+mod decision;
+mod directives;
+mod feed;
+mod module;
+mod nginx;
+mod phases;
+mod variables;
+mod view;
+mod worker;
+mod zone;

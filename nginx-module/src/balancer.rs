@@ -1,0 +1,146 @@
+//! The upstream balancer, which offers nginx the addresses that the filter chose.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use ngx::ffi::*;
+use ngx::http::{HttpModuleServerConf, NgxHttpUpstreamModule};
+
+use crate::config::Mistake;
+use crate::decision::Decision;
+use crate::nginx::{self, ERROR, OK, Pool, Request};
+
+/// An `upstream` block, in the configuration's pool.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Block(NonNull<ngx_http_upstream_srv_conf_t>);
+
+impl Block {
+    pub(crate) fn current(conf: &ngx_conf_t) -> Option<Self> {
+        NgxHttpUpstreamModule::server_conf_mut(conf).map(|block| Self(block.into()))
+    }
+
+    pub(crate) fn take_over(mut self, pool: Pool) -> Result<(), Mistake> {
+        // SAFETY: the block is being read, so nothing else is using it.
+        let block = unsafe { self.0.as_mut() };
+        if block.peer.init_upstream.replace(init_upstream).is_some() {
+            return Err(Mistake::BalancerNotFirst);
+        }
+        // nginx refuses a block with no server. This one is whole enough for any other balancing
+        // method to start on, so that `check` gets to say what is wrong.
+        let address = pool
+            .address(b"127.0.0.1:1")
+            .and_then(|address| pool.place(address))
+            .ok_or(Mistake::Nginx)?;
+        // SAFETY: nginx made this array of servers at the start of the block.
+        let server =
+            NonNull::new(unsafe { ngx_array_push(block.servers) }).ok_or(Mistake::Nginx)?;
+        // SAFETY: a server is plain data, and the array has just made room for one.
+        unsafe {
+            let (name, addrs) = (address.as_ref().name, address.as_ptr());
+            server.cast().write(ngx_http_upstream_server_t {
+                name,
+                addrs,
+                naddrs: 1,
+                weight: 1,
+                ..std::mem::zeroed()
+            });
+        }
+        Ok(())
+    }
+}
+
+/// To be called once nginx has set its upstreams up, and before it makes their zones.
+pub(crate) fn check(block: &Block) -> Result<(), Mistake> {
+    // SAFETY: the block and its array of servers are in the configuration's pool.
+    let (block, servers) = unsafe { (block.0.as_ref(), (*block.0.as_ref().servers).nelts) };
+    let name = block.host.to_string();
+    if servers > 1 {
+        Err(Mistake::BesideBalancer(name, "server"))
+    } else if !block.shm_zone.is_null() {
+        Err(Mistake::BesideBalancer(name, "zone"))
+    } else if !block.peer.data.is_null() {
+        // Every method of nginx's own keeps its servers there.
+        Err(Mistake::BalancerReplaced(name))
+    } else {
+        Ok(())
+    }
+}
+
+unsafe extern "C" fn init_upstream(
+    _: *mut ngx_conf_t,
+    block: *mut ngx_http_upstream_srv_conf_t,
+) -> ngx_int_t {
+    // SAFETY: nginx's argument.
+    unsafe { (*block).peer.init = Some(init_request) };
+    OK
+}
+
+unsafe extern "C" fn init_request(
+    request: *mut ngx_http_request_t,
+    block: *mut ngx_http_upstream_srv_conf_t,
+) -> ngx_int_t {
+    // SAFETY: nginx's argument.
+    let request = unsafe { Request::new(request) };
+    let Some(decision) = Decision::here(request) else { return ERROR };
+    if !decision.is_binding() {
+        decision.bind();
+        if decision.tries() == 0 {
+            let reason = decision.reason();
+            nginx::log(
+                NGX_LOG_ERR,
+                &format!(
+                    "serin: {reason}; add \"serin on;\" to the location, to wait or refuse properly"
+                ),
+            );
+        }
+    }
+    // The request has been written by now.
+    decision.restore_target();
+
+    // SAFETY: nginx calls this while it sets the request's upstream up.
+    let peer = unsafe { &mut (*request.raw().upstream).peer };
+    // SAFETY: the block outlives the request. Its name is what the log shows if there is no address.
+    peer.name = unsafe { &raw mut (*block).host };
+    peer.data = std::ptr::from_ref(decision).cast_mut().cast();
+    peer.tries = decision.tries();
+    peer.get = Some(get);
+    peer.free = Some(free);
+    peer.set_session = Some(set_session);
+    peer.save_session = Some(save_session);
+    OK
+}
+
+unsafe extern "C" fn get(peer: *mut ngx_peer_connection_t, data: *mut c_void) -> ngx_int_t {
+    // SAFETY: `data` is the decision from `init_request`, which lives as long as the request.
+    let decision = unsafe { &*data.cast::<Decision>() };
+    let address = decision.begin_attempt();
+    // SAFETY: nginx's argument.
+    let peer = unsafe { &mut *peer };
+    peer.set_cached(0);
+    let Some(mut address) = address else { return NGX_BUSY as ngx_int_t };
+    // SAFETY: it is in the request's pool, and only this attempt uses it.
+    let address = unsafe { address.as_mut() };
+    (peer.sockaddr, peer.socklen, peer.name) =
+        (address.sockaddr, address.socklen, &mut address.name);
+    OK
+}
+
+unsafe extern "C" fn free(peer: *mut ngx_peer_connection_t, data: *mut c_void, state: ngx_uint_t) {
+    // SAFETY: as in `get`.
+    let (peer, decision) = unsafe { (&mut *peer, &*data.cast::<Decision>()) };
+    // SAFETY: null, or the attempt's connection, which is still open.
+    let timed_out =
+        unsafe { peer.connection.as_ref().is_some_and(|open| (*open.read).timedout() != 0) };
+    // A pooled connection that the instance closed says nothing against the instance. nginx
+    // grants an extra try for it.
+    let went_stale = state & NGX_PEER_FAILED as ngx_uint_t != 0 && peer.cached() != 0 && !timed_out;
+    decision.end_attempt(went_stale);
+    peer.tries = peer.tries.saturating_sub(1);
+}
+
+/// Sessions are not resumed, but nginx calls these two without looking.
+unsafe extern "C" fn set_session(_: *mut ngx_peer_connection_t, _: *mut c_void) -> ngx_int_t {
+    OK
+}
+
+unsafe extern "C" fn save_session(_: *mut ngx_peer_connection_t, _: *mut c_void) {}

@@ -1,0 +1,149 @@
+//! What the directives set, and the checks on the whole.
+
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ngx::ffi::*;
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, Merge, MergeConfigError};
+use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
+
+use crate::balancer::{self, Block};
+use crate::module::Serin;
+use crate::nginx::{self, ERROR, OK, Pool};
+use crate::view::View;
+use crate::zone::Zone;
+
+const DEFAULT_FEED: &[u8] = b"127.0.0.1:7460";
+const DEFAULT_ZONE_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(crate) struct MainConf {
+    pub(crate) filter: Option<PathBuf>,
+    pub(crate) feed: Option<ngx_addr_t>,
+    pub(crate) zone_bytes: Option<usize>,
+    pub(crate) balancers: Vec<Block>,
+    /// Whether any directive of ours was given.
+    pub(crate) in_use: bool,
+    pub(crate) plugin: Option<Plugin<View>>,
+}
+
+#[derive(Default)]
+pub(crate) struct LocationConf {
+    pub(crate) enabled: Option<bool>,
+    pub(crate) app: Option<NonNull<ngx_http_complex_value_t>>,
+}
+
+// SAFETY: the module's context creates this type.
+unsafe impl HttpModuleMainConf for Serin {
+    type MainConf = MainConf;
+}
+
+// SAFETY: likewise.
+unsafe impl HttpModuleLocationConf for Serin {
+    type LocationConf = LocationConf;
+}
+
+impl Merge for LocationConf {
+    fn merge(&mut self, outer: &Self) -> Result<(), MergeConfigError> {
+        (self.enabled, self.app) = (self.enabled.or(outer.enabled), self.app.or(outer.app));
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Mistake {
+    #[error("\"{0}\" is duplicate; keep one")]
+    Duplicate(String),
+    #[error("invalid value {0:?}; write {1}")]
+    Value(String, &'static str),
+    #[error("serin has no filter; add \"serin_filter /path/to/filter.wasm;\" to the http block")]
+    NoFilter,
+    #[error("cannot read the serin_filter {0:?}: {1}; write it with `serin filter --out FILE`")]
+    Unreadable(PathBuf, std::io::Error),
+    #[error("cannot use the serin_filter {0:?}: {1}; write it with `serin filter --out FILE`")]
+    Unusable(PathBuf, LoadError),
+    #[error(
+        "put \"serin_balancer\" first in its upstream, before \"keepalive\", and use no other balancing method"
+    )]
+    BalancerNotFirst,
+    #[error(
+        "upstream {0:?} has \"serin_balancer\", which takes its servers from Consul; remove the \"{1}\" directive"
+    )]
+    BesideBalancer(String, &'static str),
+    #[error("upstream {0:?} has a second balancing method after \"serin_balancer\"; remove one")]
+    BalancerReplaced(String),
+    /// It is out of memory, or has logged the cause itself.
+    #[error("nginx could not set serin up")]
+    Nginx,
+}
+
+/// Logs a mistake, and gives the status for nginx.
+pub(crate) fn status(conf: &mut ngx_conf_t, outcome: Result<(), Mistake>) -> ngx_int_t {
+    let Err(mistake) = outcome else { return OK };
+    let text = mistake.to_string();
+    // SAFETY: the format takes a length and that many bytes.
+    unsafe {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG as ngx_uint_t,
+            conf,
+            0,
+            c"%*s".as_ptr(),
+            text.len(),
+            text.as_ptr(),
+        )
+    };
+    ERROR
+}
+
+/// Checks the whole and loads the filter. Returns whether there is anything for the module to do.
+pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
+    let main = Serin::main_conf_mut(conf).ok_or(Mistake::Nginx)?;
+    main.balancers.iter().try_for_each(balancer::check)?;
+    let Some(path) = &main.filter else {
+        return if main.in_use { Err(Mistake::NoFilter) } else { Ok(false) };
+    };
+    // `nginx -s` reads the configuration only to find the master.
+    if nginx::process_is(&[NGX_PROCESS_SIGNALLER]) {
+        return Ok(false);
+    }
+    main.feed = main.feed.or_else(|| Pool::of(conf).address(DEFAULT_FEED));
+
+    let mut config = Config::new("serin");
+    config.configuration = b"steer=properties feed=serin_feed name=nginx".into();
+    config.upstreams = vec!["serin_feed".into()];
+    config.shared_data = Arc::new(
+        Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(Mistake::Nginx)?,
+    );
+    config.log = Arc::new(log);
+
+    let wasm = std::fs::read(path).map_err(|error| Mistake::Unreadable(path.clone(), error))?;
+    let plugin = compile(wasm).and_then(|module| Plugin::new(&module, config));
+    // Started once here, so that a filter that cannot start fails the reload and not the workers.
+    let plugin = plugin.and_then(|plugin| Vm::start(&plugin, Arc::new(|| {})).map(|_| plugin));
+    main.plugin = Some(plugin.map_err(|error| Mistake::Unusable(path.clone(), error))?);
+    Ok(true)
+}
+
+/// The master compiles for its workers, and keeps the result so that a reload is quick.
+fn compile(wasm: Vec<u8>) -> Result<Module, LoadError> {
+    static LAST: Mutex<Option<(Vec<u8>, Module)>> = Mutex::new(None);
+
+    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, module)) = last.as_ref().filter(|(known, _)| *known == wasm) {
+        return Ok(module.clone());
+    }
+    let module = Module::compile(&wasm)?;
+    *last = Some((wasm, module.clone()));
+    Ok(module)
+}
+
+fn log(level: LogLevel, line: &str) {
+    let level = match level {
+        LogLevel::Trace | LogLevel::Debug => NGX_LOG_INFO,
+        LogLevel::Info => NGX_LOG_NOTICE,
+        LogLevel::Warn => NGX_LOG_WARN,
+        LogLevel::Error | LogLevel::Critical => NGX_LOG_ERR,
+    };
+    nginx::log(level, &format!("serin: {}", line.trim_start_matches("serin: ")));
+}

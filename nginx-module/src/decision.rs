@@ -1,0 +1,266 @@
+//! One run of the filter for a request, and what became of it.
+//!
+//! A decision lives in the request's pool, so it outlasts the internal redirects that make nginx
+//! forget a module's context. It is only ever shared, hence the cells.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use ngx::ffi::*;
+use ngx::http::HttpModuleLocationConf;
+use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
+
+use crate::module::Serin;
+use crate::nginx::{Event, Request, fields};
+use crate::view::View;
+use crate::worker;
+
+/// The filter gives up sooner. This is for one that does not, and keeps an exiting worker alive.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+const UNAVAILABLE: u16 = 503;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verdict {
+    Waiting,
+    Routed,
+    Refused(u16),
+}
+
+/// What the filter has set. The texts are in the request's pool.
+#[derive(Default)]
+pub(crate) struct Choice {
+    pub(crate) app: Cell<ngx_str_t>,
+    pub(crate) version: Cell<ngx_str_t>,
+    pub(crate) addresses: Cell<ngx_str_t>,
+    pub(crate) hosts: Cell<ngx_str_t>,
+    pub(crate) rewrite_host: Cell<bool>,
+    pub(crate) target: Cell<Option<ngx_str_t>>,
+}
+
+pub(crate) struct Decision {
+    pub(crate) request: Request,
+    pub(crate) route_app: ngx_str_t,
+    pub(crate) choice: Choice,
+    stream: Cell<Option<StreamId>>,
+    verdict: Cell<Verdict>,
+    reason: Cell<ngx_str_t>,
+    /// Whether the request goes where this says, and is not merely logged.
+    binding: Cell<bool>,
+    /// Whether the filter has seen the response.
+    answered: Cell<bool>,
+    /// The index of the address being tried, and whether the next attempt moves on from it.
+    attempt: Cell<(usize, bool)>,
+    original_target: Cell<Option<(ngx_str_t, bool)>>,
+    wake: OnceCell<Event>,
+}
+
+impl Decision {
+    /// The decision for the request's present location, made now if need be.
+    pub(crate) fn here<'r>(request: Request) -> Option<&'r Self> {
+        let app = Serin::location_conf(request.raw())?.app;
+        let app = app.map_or(Some(ngx_str_t::empty()), |app| request.evaluate(app))?;
+        // One made for a variable may date from before the location was known.
+        let current =
+            Self::at(request.context()).filter(|made| made.is_binding() || made.route_app == app);
+        current.or_else(|| Self::make(request, app))
+    }
+
+    /// The request's latest decision, even from before an internal redirect.
+    pub(crate) fn latest<'r>(request: Request) -> Option<&'r Self> {
+        let earlier =
+            || request.registered(end).filter_map(Self::at).find(|made| made.request == request);
+        Self::at(request.context()).or_else(earlier)
+    }
+
+    fn at<'r>(pointer: *mut c_void) -> Option<&'r Self> {
+        // SAFETY: our context and our clean-up data are null, or a decision in the request's pool.
+        unsafe { pointer.cast::<Self>().as_ref() }
+    }
+
+    fn make<'r>(request: Request, route_app: ngx_str_t) -> Option<&'r Self> {
+        let place = request.pool()?.place(Self {
+            request,
+            route_app,
+            choice: Choice::default(),
+            stream: Cell::new(None),
+            verdict: Cell::new(Verdict::Waiting),
+            reason: Cell::default(),
+            binding: Cell::new(false),
+            answered: Cell::new(false),
+            attempt: Cell::default(),
+            original_target: Cell::new(None),
+            wake: OnceCell::new(),
+        })?;
+        request.on_end(end, place.as_ptr().cast())?;
+        request.set_context(place.as_ptr().cast());
+        let decision = Self::at(request.context())?;
+        let action = worker::with_vm(|vm| {
+            // SAFETY: `end` closes the stream before the decision goes.
+            let stream = vm.open(unsafe { View::new(place) });
+            decision.stream.set(Some(stream));
+            vm.on_headers(stream, Direction::Request, false)
+        });
+        match action {
+            Some(Ok(Action::Continue)) => decision.settle(Verdict::Routed),
+            Some(Ok(Action::Pause)) => {}
+            Some(Err(_)) | None => decision.fail(),
+        }
+        Some(decision)
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.verdict.get()
+    }
+
+    /// The first verdict stands, so that a later trap does not undo a request under way.
+    pub(crate) fn settle(&self, verdict: Verdict) {
+        if self.verdict() == Verdict::Waiting {
+            self.verdict.set(verdict);
+            self.wake.get().inspect(|wake| wake.soon());
+        }
+    }
+
+    pub(crate) fn refuse(&self, reply: &LocalReply) {
+        self.refuse_with(reply.status, reply.headers.get(b"x-serin-reason").unwrap_or_default());
+    }
+
+    pub(crate) fn fail(&self) {
+        self.refuse_with(UNAVAILABLE, b"the filter failed");
+    }
+
+    fn refuse_with(&self, status: u16, reason: &[u8]) {
+        if self.verdict() == Verdict::Waiting {
+            self.reason.set(self.keep(reason));
+            self.settle(Verdict::Refused(status));
+        }
+    }
+
+    pub(crate) fn reason(&self) -> ngx_str_t {
+        if self.verdict() == Verdict::Waiting {
+            ngx::ngx_string!("no routes yet")
+        } else {
+            self.reason.get()
+        }
+    }
+
+    /// Suspends the request until there is a verdict.
+    pub(crate) fn wait(&self) {
+        let (request, pointer) = (self.request, std::ptr::from_ref(self).cast_mut().cast());
+        // The event is dropped with the decision, so the pointer is good whenever it fires.
+        let wake = move || {
+            if let Some(decision) =
+                Self::at(pointer).filter(|decision| decision.verdict() == Verdict::Waiting)
+            {
+                decision.fail();
+                return;
+            }
+            request.resume();
+        };
+        self.wake.get_or_init(|| Event::new(true, wake)).after(MAX_WAIT);
+        request.suspend();
+    }
+
+    /// A copy in the request's pool; empty if there is no memory for one.
+    pub(crate) fn keep(&self, bytes: &[u8]) -> ngx_str_t {
+        self.request.pool().and_then(|pool| pool.copy(bytes)).unwrap_or_default()
+    }
+
+    pub(crate) fn bind(&self) {
+        self.binding.set(true);
+    }
+
+    pub(crate) fn is_binding(&self) -> bool {
+        self.binding.get()
+    }
+
+    /// Has `proxy_pass` send the filter's path, until [`Self::restore_target`].
+    pub(crate) fn apply_target(&self) {
+        if let (Some(target), None) = (self.choice.target.get(), self.original_target.get()) {
+            self.original_target.set(Some(self.request.swap_target((target, true))));
+        }
+    }
+
+    /// So that `$request_uri`, and any later decision, see what the client sent.
+    pub(crate) fn restore_target(&self) {
+        let Some((original, valid)) = self.original_target.take() else { return };
+        // An internal redirect since then has marked the text as out of date.
+        let still_valid = self.request.raw().valid_unparsed_uri() != 0;
+        self.request.swap_target((original, valid && still_valid));
+    }
+
+    /// How many addresses there are to try.
+    pub(crate) fn tries(&self) -> usize {
+        (0..).take_while(|&index| item(self.choice.addresses.get(), index).is_some()).count()
+    }
+
+    pub(crate) fn address(&self) -> ngx_str_t {
+        item(self.choice.addresses.get(), self.attempt.get().0).unwrap_or_default()
+    }
+
+    pub(crate) fn host(&self) -> ngx_str_t {
+        item(self.choice.hosts.get(), self.attempt.get().0).unwrap_or_default()
+    }
+
+    /// The address to try now.
+    pub(crate) fn begin_attempt(&self) -> Option<NonNull<ngx_addr_t>> {
+        if let (index, true) = self.attempt.get() {
+            item(self.choice.addresses.get(), index + 1)?;
+            let last_host = self.host();
+            self.attempt.set((index + 1, false));
+            // nginx writes a request once, and this one names the instance that failed.
+            if self.choice.rewrite_host.get() && self.host() != last_host {
+                self.apply_target();
+                let written = self.request.recreate_upstream_request();
+                self.restore_target();
+                written.then_some(())?;
+            }
+        }
+        let pool = self.request.pool()?;
+        pool.place(pool.address(self.address().as_bytes())?)
+    }
+
+    pub(crate) fn end_attempt(&self, try_same_again: bool) {
+        self.attempt.update(|(index, _)| (index, !try_same_again));
+    }
+
+    /// How many instances were tried. With none, the filter does not count the request.
+    pub(crate) fn attempts(&self) -> usize {
+        let went_upstream = self.is_binding() && self.request.upstream_state().is_some();
+        if went_upstream { self.attempt.get().0 + 1 } else { 0 }
+    }
+
+    /// Shows the filter the response, once. This must come before another upstream replaces ours.
+    pub(crate) fn answer(&self) {
+        self.restore_target();
+        if let (false, Some(stream)) = (self.answered.replace(true), self.stream.get()) {
+            let raw = self.request.raw();
+            let ends = raw.header_only() != 0 || raw.headers_out.content_length_n == 0;
+            worker::with_vm(|vm| vm.on_headers(stream, Direction::Response, ends));
+        }
+    }
+}
+
+/// One of a comma-separated list.
+fn item(list: ngx_str_t, index: usize) -> Option<ngx_str_t> {
+    let item =
+        list.as_bytes().split(|&byte| byte == b',').nth(index).filter(|item| !item.is_empty())?;
+    Some(ngx_str_t { len: item.len(), data: item.as_ptr().cast_mut() })
+}
+
+unsafe extern "C" fn end(data: *mut c_void) {
+    if let Some((decision, Some(stream))) = Decision::at(data).map(|made| (made, made.stream.get()))
+    {
+        let has_trailers = fields(&decision.request.raw().headers_out.trailers).next().is_some();
+        worker::with_vm(|vm| {
+            if has_trailers {
+                let _ = vm.on_trailers(stream, Direction::Response);
+            }
+            vm.close(stream);
+        });
+    }
+    // SAFETY: the pool calls this once, and the filter no longer has the stream.
+    unsafe { data.cast::<Decision>().drop_in_place() };
+}

@@ -1,0 +1,144 @@
+//! The directives.
+
+use std::ffi::{OsStr, c_char, c_void};
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+
+use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
+use ngx::ffi::*;
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
+use ngx::ngx_string;
+
+use crate::balancer;
+use crate::config::{self, LocationConf, MainConf, Mistake};
+use crate::module::Serin;
+use crate::nginx::{OK, Pool};
+
+const ONCE: u32 = NGX_HTTP_MAIN_CONF | NGX_CONF_TAKE1;
+const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF;
+
+/// Less would not hold the allocator's own tables.
+const MIN_ZONE_BYTES: usize = 1 << 20;
+
+pub(crate) static mut COMMANDS: [ngx_command_t; 7] = [
+    command(ngx_string!("serin_filter"), ONCE, filter),
+    command(ngx_string!("serin_feed"), ONCE, feed),
+    command(ngx_string!("serin_zone_size"), ONCE, zone_size),
+    command(ngx_string!("serin"), INHERITED, switch),
+    command(ngx_string!("serin_app"), INHERITED, app),
+    command(ngx_string!("serin_balancer"), NGX_HTTP_UPS_CONF | NGX_CONF_NOARGS, balancer),
+    ngx_command_t::empty(),
+];
+
+struct Directive<'c> {
+    conf: &'c mut ngx_conf_t,
+    main: &'c mut MainConf,
+    location: &'c mut LocationConf,
+    name: ngx_str_t,
+    /// nginx ends it with NUL.
+    value: ngx_str_t,
+}
+
+type Handler = fn(Directive) -> Result<(), Mistake>;
+
+const fn command(name: ngx_str_t, allowed: u32, handler: Handler) -> ngx_command_t {
+    let (type_, post) = (allowed as ngx_uint_t, handler as *mut c_void);
+    ngx_command_t {
+        name,
+        type_,
+        set: Some(dispatch),
+        conf: NGX_HTTP_LOC_CONF_OFFSET,
+        offset: 0,
+        post,
+    }
+}
+
+unsafe extern "C" fn dispatch(
+    conf: *mut ngx_conf_t,
+    command: *mut ngx_command_t,
+    _: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx's arguments; the command is one of ours, so `post` is its handler.
+    let (conf, handler) =
+        unsafe { (&mut *conf, std::mem::transmute::<*mut c_void, Handler>((*command).post)) };
+    // SAFETY: the words of the directive, which nginx has counted.
+    let words = unsafe { (*conf.args).as_slice::<ngx_str_t>() };
+    let outcome = match (Serin::main_conf_mut(conf), Serin::location_conf_mut(conf), words) {
+        (Some(main), Some(location), [name, ..]) => {
+            main.in_use = true;
+            let value = words.get(1).copied().unwrap_or_default();
+            handler(Directive { conf, main, location, name: *name, value })
+        }
+        _ => Err(Mistake::Nginx),
+    };
+    if config::status(conf, outcome) == OK { NGX_CONF_OK } else { NGX_CONF_ERROR }
+}
+
+fn set_once<T>(slot: &mut Option<T>, value: T, name: ngx_str_t) -> Result<(), Mistake> {
+    slot.replace(value).map_or(Ok(()), |_| Err(Mistake::Duplicate(name.to_string())))
+}
+
+fn filter(Directive { conf, main, name, mut value, .. }: Directive) -> Result<(), Mistake> {
+    // SAFETY: the cycle being read, and a string in its pool.
+    if unsafe { ngx_conf_full_name(conf.cycle, &mut value, 1) } != OK {
+        return Err(Mistake::Nginx);
+    }
+    set_once(&mut main.filter, OsStr::from_bytes(value.as_bytes()).into(), name)
+}
+
+fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+    let text = value.to_str().unwrap_or_default();
+    // Not a host name, which nginx would resolve once and then never again.
+    let valid = text.starts_with("unix:")
+        || text.parse::<SocketAddr>().is_ok_and(|address| address.port() > 0);
+    // SAFETY: plain C data, which nginx itself starts from zero.
+    let mut url = ngx_url_t { url: value, ..unsafe { std::mem::zeroed() } };
+    // SAFETY: the pool is alive.
+    let parsed = valid && unsafe { ngx_parse_url(conf.pool, &mut url) } == OK;
+    // SAFETY: still null, or the addresses that were put in the pool.
+    let address = unsafe { url.addrs.as_ref() }.filter(|_| parsed);
+    let address =
+        address.ok_or_else(|| Mistake::Value(value.to_string(), "IP:PORT or unix:PATH"))?;
+    set_once(&mut main.feed, *address, name)
+}
+
+fn zone_size(Directive { main, name, mut value, .. }: Directive) -> Result<(), Mistake> {
+    // SAFETY: it only reads the string.
+    let bytes = usize::try_from(unsafe { ngx_parse_size(&mut value) })
+        .ok()
+        .filter(|&bytes| bytes >= MIN_ZONE_BYTES);
+    let bytes = bytes.ok_or_else(|| Mistake::Value(value.to_string(), "a size of 1m or more"))?;
+    set_once(&mut main.zone_bytes, bytes, name)
+}
+
+fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), Mistake> {
+    let enabled = match &value.as_bytes().to_ascii_lowercase()[..] {
+        b"on" => true,
+        b"off" => false,
+        _ => return Err(Mistake::Value(value.to_string(), "\"on\" or \"off\"")),
+    };
+    set_once(&mut location.enabled, enabled, name)
+}
+
+fn app(Directive { conf, location, name, mut value, .. }: Directive) -> Result<(), Mistake> {
+    // SAFETY: both are plain C data, which nginx itself starts from zero.
+    let (empty, mut job) = unsafe {
+        std::mem::zeroed::<(ngx_http_complex_value_t, ngx_http_compile_complex_value_t)>()
+    };
+    let compiled = Pool::of(conf).place(empty).ok_or(Mistake::Nginx)?;
+    (job.cf, job.value, job.complex_value) = (conf, &mut value, compiled.as_ptr());
+    // SAFETY: all that the job points to is valid for the call.
+    if unsafe { ngx_http_compile_complex_value(&mut job) } != OK {
+        return Err(Mistake::Nginx);
+    }
+    set_once(&mut location.app, compiled, name)
+}
+
+fn balancer(Directive { conf, main, name, .. }: Directive) -> Result<(), Mistake> {
+    let block = balancer::Block::current(conf).ok_or(Mistake::Nginx)?;
+    if main.balancers.contains(&block) {
+        return Err(Mistake::Duplicate(name.to_string()));
+    }
+    main.balancers.push(block);
+    block.take_over(Pool::of(conf))
+}

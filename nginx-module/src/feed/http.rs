@@ -1,0 +1,46 @@
+//! As much of HTTP/1.1 as the feed needs: the sidecar always gives a length.
+
+use serin_host::{CallResponse, HeaderList, Headers, HttpCall};
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
+const MAX_BODY_BYTES: usize = 64 << 20;
+
+pub(super) struct Unreadable;
+
+pub(super) fn request(call: &HttpCall) -> Vec<u8> {
+    let pseudo = |name: &str| call.headers.get(name.as_bytes()).unwrap_or_default();
+    let mut bytes =
+        [pseudo(":method"), b" ", pseudo(":path"), b" HTTP/1.1\r\nhost: ", pseudo(":authority")]
+            .concat();
+    for (name, value) in call.headers.0.iter().filter(|(name, _)| !name.starts_with(b":")) {
+        bytes.extend([b"\r\n", &name[..], b": ", value].concat());
+    }
+    bytes.extend(format!("\r\ncontent-length: {}\r\n\r\n", call.body.len()).bytes());
+    bytes.extend(&call.body);
+    bytes
+}
+
+/// The response, once `bytes` holds all of it.
+pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, Unreadable> {
+    let mut fields = [httparse::EMPTY_HEADER; 32];
+    let mut head = httparse::Response::new(&mut fields);
+    let httparse::Status::Complete(head_bytes) = head.parse(bytes).map_err(|_| Unreadable)? else {
+        return if bytes.len() < MAX_HEAD_BYTES { Ok(None) } else { Err(Unreadable) };
+    };
+    let status = head.code.ok_or(Unreadable)?;
+    let mut headers = HeaderList::default();
+    headers.add(b":status", status.to_string().as_bytes());
+    for field in head.headers.iter() {
+        headers.add(field.name.to_ascii_lowercase().as_bytes(), field.value);
+    }
+    let stated =
+        headers.get(b"content-length").and_then(|length| str::from_utf8(length).ok()?.parse().ok());
+    let length = if status == 204 { Some(0) } else { stated };
+    let length = length.filter(|&length| length <= MAX_BODY_BYTES).ok_or(Unreadable)?;
+    let body = bytes.get(head_bytes..head_bytes + length);
+    Ok(body.map(|body| CallResponse {
+        headers,
+        body: body.to_vec(),
+        trailers: HeaderList::default(),
+    }))
+}

@@ -1,0 +1,74 @@
+//! Safe handles on the parts of nginx that the module uses.
+
+mod connection;
+mod event;
+mod request;
+
+use std::ptr::NonNull;
+
+use ngx::ffi::*;
+
+pub(crate) use connection::{Connection, Transfer};
+pub(crate) use event::Event;
+pub(crate) use request::{Request, fields};
+
+pub(crate) const OK: ngx_int_t = NGX_OK as ngx_int_t;
+pub(crate) const ERROR: ngx_int_t = NGX_ERROR as ngx_int_t;
+
+/// Writes to the main error log.
+pub(crate) fn log(level: u32, message: &str) {
+    let log = ngx::log::ngx_cycle_log().as_ptr();
+    // SAFETY: the current cycle's log is open, and the message is passed as data, not as a format.
+    unsafe {
+        if (*log).log_level >= level as ngx_uint_t {
+            ngx::log::log_error(level as ngx_uint_t, log, 0, message.as_bytes());
+        }
+    }
+}
+
+/// Whether this worker has been told to finish its requests and go.
+pub(crate) fn is_exiting() -> bool {
+    // SAFETY: only this thread's main loop writes it.
+    unsafe { ngx_exiting != 0 }
+}
+
+/// Whether this process is one of these kinds, such as `NGX_PROCESS_WORKER`.
+pub(crate) fn process_is(kinds: &[u32]) -> bool {
+    // SAFETY: it is set before any module runs.
+    kinds.contains(&(unsafe { ngx_process } as u32))
+}
+
+/// An nginx pool that outlives this handle.
+#[derive(Clone, Copy)]
+pub(crate) struct Pool(*mut ngx_pool_t);
+
+impl Pool {
+    pub(crate) fn of(conf: &ngx_conf_t) -> Self {
+        Self(conf.pool)
+    }
+
+    pub(crate) fn copy(self, bytes: &[u8]) -> Option<ngx_str_t> {
+        // SAFETY: the pool is alive.
+        unsafe { ngx_str_t::from_bytes(self.0, bytes) }
+    }
+
+    /// Moves a value into the pool, which will not drop it.
+    pub(crate) fn place<T>(self, value: T) -> Option<NonNull<T>> {
+        const { assert!(align_of::<T>() <= align_of::<usize>()) };
+        // SAFETY: the pool is alive, and gives memory of this size, aligned to a word.
+        unsafe {
+            let place = NonNull::new(ngx_palloc(self.0, size_of::<T>()))?.cast();
+            place.write(value);
+            Some(place)
+        }
+    }
+
+    /// Parses `ip:port`.
+    pub(crate) fn address(self, text: &[u8]) -> Option<ngx_addr_t> {
+        let name = self.copy(text)?;
+        let mut address = ngx_addr_t { sockaddr: std::ptr::null_mut(), socklen: 0, name };
+        // SAFETY: the pool is alive, and `name` is that many bytes of it.
+        let parsed = unsafe { ngx_parse_addr_port(self.0, &mut address, name.data, name.len) };
+        (parsed == OK).then_some(address)
+    }
+}

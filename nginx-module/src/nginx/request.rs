@@ -1,0 +1,201 @@
+//! A request.
+
+use std::borrow::Cow;
+use std::ffi::c_void;
+use std::ptr::{NonNull, null_mut};
+
+use ngx::ffi::*;
+use ngx::http::HttpModule;
+
+use super::{OK, Pool};
+use crate::module::Serin;
+
+/// Valid as long as the request's pool, and kept nowhere that outlives it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Request(NonNull<ngx_http_request_t>);
+
+/// A function that a pool calls just before it is destroyed.
+pub(crate) type CleanUp = unsafe extern "C" fn(*mut c_void);
+
+impl Request {
+    /// # Safety
+    /// `raw` is a request that nginx passed to the current callback.
+    pub(crate) unsafe fn new(raw: *mut ngx_http_request_t) -> Self {
+        // SAFETY: nginx passes no null request.
+        Self(unsafe { NonNull::new_unchecked(raw) })
+    }
+
+    pub(crate) fn as_ptr(self) -> *mut ngx_http_request_t {
+        self.0.as_ptr()
+    }
+
+    /// For reading. The borrow must end before nginx or [`Self::change`] is called.
+    pub(crate) fn raw(&self) -> &ngx_http_request_t {
+        // SAFETY: the request is alive, and only this thread writes to it.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn change<T>(self, change: impl FnOnce(&mut ngx_http_request_t) -> T) -> T {
+        // SAFETY: as in `raw`; the closures here call nothing that reaches the request.
+        change(unsafe { &mut *self.as_ptr() })
+    }
+
+    pub(crate) fn main(self) -> Self {
+        NonNull::new(self.raw().main).map_or(self, Self)
+    }
+
+    /// `None` while the pool is being destroyed.
+    pub(crate) fn pool(self) -> Option<Pool> {
+        Some(Pool(NonNull::new(self.raw().pool)?.as_ptr()))
+    }
+
+    pub(crate) fn upstream(&self) -> Option<&ngx_http_upstream_t> {
+        // SAFETY: null, or in the request's pool.
+        unsafe { self.raw().upstream.as_ref() }
+    }
+
+    /// How the latest attempt upstream went.
+    pub(crate) fn upstream_state(&self) -> Option<&ngx_http_upstream_state_t> {
+        // SAFETY: null, or in the request's pool.
+        unsafe { self.upstream()?.state.as_ref() }
+    }
+
+    /// The client's address, after `real_ip_header`.
+    pub(crate) fn client(&self) -> &[u8] {
+        // SAFETY: a connection outlives its requests.
+        unsafe { (*self.raw().connection).addr_text.as_bytes() }
+    }
+
+    /// This module's slot, which nginx clears at each internal redirect.
+    pub(crate) fn context(self) -> *mut c_void {
+        // SAFETY: the array has a slot for each HTTP module.
+        unsafe { *self.raw().ctx.add(Serin::module().ctx_index) }
+    }
+
+    pub(crate) fn set_context(self, context: *mut c_void) {
+        // SAFETY: as in `context`.
+        unsafe { *self.raw().ctx.add(Serin::module().ctx_index) = context };
+    }
+
+    pub(crate) fn on_end(self, clean_up: CleanUp, data: *mut c_void) -> Option<()> {
+        // SAFETY: the pool is alive, and the entry that it gives is ours to fill.
+        let entry = unsafe { ngx_pool_cleanup_add(self.pool()?.0, 0).as_mut() }?;
+        (entry.handler, entry.data) = (Some(clean_up), data);
+        Some(())
+    }
+
+    /// The data of each [`Self::on_end`] with this function, the latest first. Subrequests share them.
+    pub(crate) fn registered(self, clean_up: CleanUp) -> impl Iterator<Item = *mut c_void> {
+        // SAFETY: the pool is alive, and so is the list in it.
+        let first = self.pool().and_then(|pool| unsafe { (*pool.0).cleanup.as_ref() });
+        // SAFETY: as above.
+        std::iter::successors(first, |entry| unsafe { entry.next.as_ref() })
+            .filter(move |entry| {
+                entry.handler.is_some_and(|handler| std::ptr::fn_addr_eq(handler, clean_up))
+            })
+            .map(|entry| entry.data)
+    }
+
+    /// The host that the client asked for, with its port where it gave one.
+    pub(crate) fn authority(&self) -> &ngx_str_t {
+        let headers = &self.raw().headers_in;
+        // SAFETY: null, or an entry of the request's header list.
+        let header = unsafe { headers.host.as_ref() }.map(|header| &header.value);
+        // A host in the request line beats the header.
+        header.filter(|_| self.raw().host_start.is_null()).unwrap_or(&headers.server)
+    }
+
+    /// What `proxy_pass` would send: the client's own text, unless nginx has rewritten the URI.
+    pub(crate) fn target(&self) -> Cow<'_, [u8]> {
+        let raw = self.raw();
+        if raw.valid_unparsed_uri() != 0 {
+            return raw.unparsed_uri.as_bytes().into();
+        }
+        let mut target = Vec::new();
+        for &byte in raw.uri.as_bytes() {
+            match byte {
+                b'%' | b'?' | b'#' | ..=b' ' | 0x7f.. => {
+                    target.extend(format!("%{byte:02X}").bytes())
+                }
+                _ => target.push(byte),
+            }
+        }
+        if !raw.args.is_empty() {
+            target.push(b'?');
+            target.extend(raw.args.as_bytes());
+        }
+        target.into()
+    }
+
+    /// Sets the text that `proxy_pass` sends and whether it is used, and returns the old pair.
+    pub(crate) fn swap_target(self, (target, valid): (ngx_str_t, bool)) -> (ngx_str_t, bool) {
+        self.change(|raw| {
+            let old =
+                (std::mem::replace(&mut raw.unparsed_uri, target), raw.valid_unparsed_uri() != 0);
+            raw.set_valid_unparsed_uri(valid.into());
+            old
+        })
+    }
+
+    pub(crate) fn evaluate(self, value: NonNull<ngx_http_complex_value_t>) -> Option<ngx_str_t> {
+        let mut text = ngx_str_t::empty();
+        // SAFETY: the value was compiled into the configuration, which outlives the request.
+        (unsafe { ngx_http_complex_value(self.as_ptr(), value.as_ptr(), &mut text) } == OK)
+            .then_some(text)
+    }
+
+    pub(crate) fn add_response_header(self, name: &'static str, value: ngx_str_t) -> Option<()> {
+        // SAFETY: the list is the request's own.
+        let entry = unsafe { ngx_list_push(&raw mut (*self.as_ptr()).headers_out.headers) };
+        let entry = NonNull::new(entry)?.cast::<ngx_table_elt_t>();
+        let key = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
+        // SAFETY: the list has just made room for one entry, which is plain data; nginx only reads `key`.
+        unsafe { entry.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() }) };
+        Some(())
+    }
+
+    /// While a phase handler waits, nginx is only to notice a client that leaves.
+    pub(crate) fn suspend(self) {
+        self.change(|raw| {
+            raw.read_event_handler = Some(ngx_http_test_reading);
+            raw.write_event_handler = Some(ngx_http_request_empty_handler);
+        });
+    }
+
+    /// Runs the waiting phase handler again. The request may be gone on return.
+    pub(crate) fn resume(self) {
+        let connection = self.change(|raw| {
+            raw.read_event_handler = Some(ngx_http_block_reading);
+            raw.write_event_handler = Some(ngx_http_core_run_phases);
+            raw.connection
+        });
+        // SAFETY: this is what nginx does after any event; the second call checks for a closed connection.
+        unsafe {
+            ngx_http_core_run_phases(self.as_ptr());
+            ngx_http_run_posted_requests(connection);
+        }
+    }
+
+    /// Has `proxy_pass` write its request anew, before another attempt.
+    pub(crate) fn recreate_upstream_request(self) -> bool {
+        let (upstream, body) = (self.raw().upstream, self.raw().request_body);
+        // SAFETY: only the balancer calls this, so there is an upstream; it starts as nginx starts it.
+        unsafe {
+            (*upstream).request_bufs = body.as_ref().map_or(null_mut(), |body| body.bufs);
+            (*upstream).create_request.is_some_and(|create| create(self.as_ptr()) == OK)
+        }
+    }
+}
+
+/// The names and values in one of a request's header lists.
+pub(crate) fn fields(list: &ngx_list_t) -> impl Iterator<Item = (&[u8], &[u8])> {
+    // SAFETY: the parts are in the same pool as the list.
+    std::iter::successors(Some(&list.part), |part| unsafe { part.next.as_ref() })
+        .filter(|part| part.nelts > 0)
+        // SAFETY: a part of a header list holds that many entries.
+        .flat_map(|part| unsafe {
+            std::slice::from_raw_parts(part.elts.cast::<ngx_table_elt_t>(), part.nelts)
+        })
+        .filter(|field| field.hash != 0)
+        .map(|field| (field.key.as_bytes(), field.value.as_bytes()))
+}

@@ -1,0 +1,76 @@
+//! Where a request meets the filter: before its content, and at its response header.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use ngx::ffi::*;
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
+
+use crate::config::Mistake;
+use crate::decision::{Decision, Verdict};
+use crate::module::Serin;
+use crate::nginx::{ERROR, Request};
+
+const DECLINED: ngx_int_t = NGX_DECLINED as ngx_int_t;
+
+thread_local! {
+    static NEXT_HEADER_FILTER: Cell<ngx_http_output_header_filter_pt> = const { Cell::new(None) };
+}
+
+pub(crate) fn register(conf: &mut ngx_conf_t) -> Result<(), Mistake> {
+    let core = NgxHttpCoreModule::main_conf_mut(conf).ok_or(Mistake::Nginx)?;
+    let handlers = &mut core.phases[ngx_http_phases_NGX_HTTP_PRECONTENT_PHASE as usize].handlers;
+    // SAFETY: nginx has made the array, and is about to read it.
+    let slot = NonNull::new(unsafe { ngx_array_push(handlers) }).ok_or(Mistake::Nginx)?;
+    // SAFETY: the array holds handlers, and has just made room for one.
+    unsafe { slot.cast::<ngx_http_handler_pt>().write(Some(before_content)) };
+
+    // SAFETY: this is how a filter joins the chain, which each configuration builds anew.
+    NEXT_HEADER_FILTER
+        .set(unsafe { (&raw mut ngx_http_top_header_filter).replace(Some(on_response_header)) });
+    Ok(())
+}
+
+unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx's argument.
+    let request = unsafe { Request::new(request) };
+    if request.raw().internal() != 0 && request.context().is_null() {
+        // After an internal redirect, the last location's upstream is about to be replaced.
+        Decision::latest(request).filter(|last| last.is_binding()).inspect(|last| last.answer());
+    }
+    // Files, such as error pages, have no content handler, and need no route.
+    let enabled =
+        Serin::location_conf(request.raw()).is_some_and(|location| location.enabled == Some(true));
+    if !enabled || request.raw().content_handler.is_none() {
+        return DECLINED;
+    }
+    let Some(decision) = Decision::here(request) else {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
+    };
+    decision.bind();
+    match decision.verdict() {
+        Verdict::Routed => {
+            decision.apply_target();
+            DECLINED
+        }
+        Verdict::Waiting => {
+            decision.wait();
+            NGX_AGAIN as ngx_int_t
+        }
+        // As a status and not a body, so that `error_page` applies.
+        Verdict::Refused(status) => {
+            let _ = request.add_response_header("X-Serin-Reason", decision.reason());
+            status as ngx_int_t
+        }
+    }
+}
+
+unsafe extern "C" fn on_response_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx's argument.
+    let request = unsafe { Request::new(raw) };
+    Decision::latest(request)
+        .filter(|decision| decision.is_binding())
+        .inspect(|decision| decision.answer());
+    // SAFETY: the next filter takes the request as this one got it.
+    NEXT_HEADER_FILTER.get().map_or(ERROR, |next| unsafe { next(raw) })
+}

@@ -1,0 +1,60 @@
+//! The `$serin_*` variables.
+
+use ngx::ffi::*;
+
+use crate::decision::Decision;
+use crate::nginx::{ERROR, OK, Request};
+
+type Read = fn(&Decision) -> ngx_str_t;
+
+const VARIABLES: [(&str, Read); 6] = [
+    ("serin_app", |decision| decision.choice.app.get()),
+    ("serin_version", |decision| decision.choice.version.get()),
+    ("serin_address", Decision::address),
+    ("serin_host", Decision::host),
+    ("serin_upstream_host", |decision| {
+        if decision.choice.rewrite_host.get() {
+            decision.host()
+        } else {
+            *decision.request.authority()
+        }
+    }),
+    ("serin_reason", Decision::reason),
+];
+
+pub(crate) unsafe extern "C" fn register(conf: *mut ngx_conf_t) -> ngx_int_t {
+    for (index, (name, _)) in VARIABLES.iter().enumerate() {
+        let mut name = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
+        // Not cached, since a retry or an internal redirect changes them.
+        let flags = NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t;
+        // SAFETY: nginx's argument; it copies the name, and the variable that it gives is ours to fill.
+        let Some(variable) = (unsafe { ngx_http_add_variable(conf, &mut name, flags).as_mut() })
+        else {
+            return ERROR;
+        };
+        variable.get_handler = Some(get);
+        variable.data = index;
+    }
+    OK
+}
+
+unsafe extern "C" fn get(
+    request: *mut ngx_http_request_t,
+    value: *mut ngx_variable_value_t,
+    index: usize,
+) -> ngx_int_t {
+    // SAFETY: nginx's argument.
+    let request = unsafe { Request::new(request) };
+    let decision = Decision::latest(request).or_else(|| Decision::latest(request.main()));
+    let decision = decision.or_else(|| Decision::here(request.main()));
+    let text = decision.map(VARIABLES[index].1).unwrap_or_default();
+
+    // SAFETY: nginx's argument. Deciding may evaluate variables, so it is borrowed only now.
+    let value = unsafe { &mut *value };
+    value.data = text.data;
+    value.set_len(text.len as u32);
+    value.set_valid(1);
+    value.set_no_cacheable(1);
+    value.set_not_found(text.is_empty().into());
+    OK
+}

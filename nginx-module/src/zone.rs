@@ -1,0 +1,147 @@
+//! The filter's shared data, in shared memory that outlives a reload.
+
+use std::ffi::c_void;
+use std::num::NonZeroU32;
+use std::ptr::{NonNull, null_mut};
+
+use ngx::ffi::*;
+use ngx::http::HttpModule;
+use serin_host::{NotStored, SharedData};
+
+use crate::module::Serin;
+use crate::nginx::OK;
+
+/// The filter has a handful of keys, so they are a linked list, from the allocator's `data`.
+pub(crate) struct Zone(NonNull<ngx_shm_zone_t>);
+
+// SAFETY: the zone's description is not written after start-up, and its memory only under its lock.
+unsafe impl Send for Zone {}
+// SAFETY: likewise.
+unsafe impl Sync for Zone {}
+
+/// The key's bytes follow it, and then the value's.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Entry {
+    next: *mut Entry,
+    cas: NonZeroU32,
+    key_bytes: usize,
+    value_bytes: usize,
+}
+
+/// The zone's allocator, locked. If a worker dies holding the lock, the master frees it.
+struct Locked(*mut ngx_slab_pool_t);
+
+impl Zone {
+    /// nginx keeps the memory across a reload as long as its name and size stay the same.
+    pub(crate) fn add(conf: &mut ngx_conf_t, bytes: usize) -> Option<Self> {
+        let mut name = ngx::ngx_string!("serin_shared_data");
+        let owner = std::ptr::from_ref(Serin::module()).cast_mut().cast();
+        // SAFETY: the name is static, and the zone that nginx gives is ours to fill.
+        let zone = unsafe { ngx_shared_memory_add(conf, &mut name, bytes, owner).as_mut() }?;
+        zone.init = Some(init);
+        Some(Self(zone.into()))
+    }
+
+    /// `None` while the configuration is being checked, before there is any memory.
+    fn lock(&self) -> Option<Locked> {
+        // SAFETY: the zone is in the same configuration as the plugin that holds this.
+        let pool =
+            NonNull::new(unsafe { self.0.as_ref() }.shm.addr)?.cast::<ngx_slab_pool_t>().as_ptr();
+        // SAFETY: nginx puts an allocator at the start of every zone.
+        unsafe { ngx_shmtx_lock(&raw mut (*pool).mutex) };
+        Some(Locked(pool))
+    }
+}
+
+/// New memory is zero, which is the empty list.
+unsafe extern "C" fn init(_: *mut ngx_shm_zone_t, _: *mut c_void) -> ngx_int_t {
+    OK
+}
+
+impl Locked {
+    /// The link that points to the key's entry, or else the null one at the end.
+    fn link_to(&self, key: &[u8]) -> *mut *mut Entry {
+        // SAFETY: under the lock, each link is null or points to a whole entry.
+        unsafe {
+            let mut link = (&raw mut (*self.0).data).cast::<*mut Entry>();
+            while self.read(link).is_some_and(|(_, known, _)| known != key) {
+                link = &raw mut (**link).next;
+            }
+            link
+        }
+    }
+
+    /// The entry that a link of this list points to, with its key and value.
+    fn read(&self, link: *mut *mut Entry) -> Option<(Entry, &[u8], &[u8])> {
+        // SAFETY: as in `link_to`; an entry's bytes follow it.
+        let (entry, bytes) = unsafe {
+            let start = NonNull::new(*link)?;
+            let entry = start.read();
+            (
+                entry,
+                std::slice::from_raw_parts(
+                    start.add(1).as_ptr().cast(),
+                    entry.key_bytes + entry.value_bytes,
+                ),
+            )
+        };
+        let (key, value) = bytes.split_at(entry.key_bytes);
+        Some((entry, key, value))
+    }
+
+    fn allocate(&self, entry: Entry, key: &[u8], value: &[u8]) -> Option<*mut Entry> {
+        // SAFETY: the lock is held.
+        let start =
+            unsafe { ngx_slab_alloc_locked(self.0, size_of::<Entry>() + key.len() + value.len()) };
+        let start = NonNull::new(start)?.cast::<Entry>().as_ptr();
+        // SAFETY: the memory is new, aligned, and of just this size.
+        unsafe {
+            start.write(entry);
+            let bytes = start.add(1).cast::<u8>();
+            bytes.copy_from_nonoverlapping(key.as_ptr(), key.len());
+            bytes.add(key.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
+        }
+        Some(start)
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // SAFETY: this holds the lock.
+        unsafe { ngx_shmtx_unlock(&raw mut (*self.0).mutex) };
+    }
+}
+
+impl SharedData for Zone {
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Option<NonZeroU32> {
+        let zone = self.lock()?;
+        let (entry, _, stored) = zone.read(zone.link_to(key))?;
+        value.extend_from_slice(stored);
+        Some(entry.cas)
+    }
+
+    fn set(&self, key: &[u8], value: &[u8], cas: Option<NonZeroU32>) -> Result<(), NotStored> {
+        let zone = self.lock().ok_or(NotStored::Full)?;
+        let link = zone.link_to(key);
+        let old = zone.read(link).map(|(entry, ..)| entry);
+        if old.zip(cas).is_some_and(|(old, cas)| old.cas != cas) {
+            return Err(NotStored::Changed);
+        }
+        let entry = Entry {
+            next: old.map_or(null_mut(), |old| old.next),
+            cas: old.and_then(|old| old.cas.checked_add(1)).unwrap_or(NonZeroU32::MIN),
+            key_bytes: key.len(),
+            value_bytes: value.len(),
+        };
+        // Written whole before it is linked, so that a worker killed here leaves the old value.
+        let new = zone.allocate(entry, key, value).ok_or(NotStored::Full)?;
+        // SAFETY: the lock is held, and once the link is replaced nothing points to the old entry.
+        unsafe {
+            if let Some(old) = NonNull::new(link.replace(new)) {
+                ngx_slab_free_locked(zone.0, old.as_ptr().cast());
+            }
+        }
+        Ok(())
+    }
+}
