@@ -45,9 +45,14 @@ impl Exchange {
         }
     }
 
-    fn count(&self, flight: &Flight, error: bool) {
+    /// Returns whether there was anything to count.
+    fn count(&self, flight: &Flight, error: bool) -> bool {
         let latency = host::now().saturating_sub(flight.started);
         let attempts = host::number_property(&["upstream", "request_attempt_count"]).unwrap_or(1);
+        // The request went to no instance: it was only logged, or answered from a cache.
+        if attempts == 0 {
+            return false;
+        }
         let last_failed = error
             && host::number_property(&["response", "flags"])
                 .is_some_and(|flags| flags & CONNECT_FAILURE != 0);
@@ -58,6 +63,7 @@ impl Exchange {
             worker.failing.note(&endpoint.address, worker.now);
         }
         worker.tally.count(flight.slot, |counts| counts.record(latency, error, failures));
+        true
     }
 }
 
@@ -85,8 +91,7 @@ impl HttpContext for Exchange {
             let headers = MapType::HttpResponseHeaders;
             let error = host::number_header(headers, ":status").is_some_and(|status| status >= 500)
                 || (end_of_stream && is_grpc_server_error(headers));
-            self.count(&flight, error);
-            if !error {
+            if self.count(&flight, error) && !error {
                 self.stage = Stage::Answered(flight.slot);
             }
         }
