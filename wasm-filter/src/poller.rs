@@ -8,6 +8,9 @@ use crate::Ticks;
 
 pub(crate) const WAIT_MILLIS: u32 = 20_000;
 
+/// The status given to a call that the host would not make, or that brought no answer.
+pub(crate) const NO_ANSWER: u16 = 0;
+
 /// How long a saved map, which may be a moment old, waits for the sidecar to confirm it.
 const CONFIRM_WITHIN: Ticks = 2;
 
@@ -16,8 +19,10 @@ const PAUSE_AFTER_REFUSAL: Ticks = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Trouble {
-    #[error("the sidecar's feed gave no map (status {0})")]
-    Unavailable(u16),
+    #[error("the sidecar is down or not ready")]
+    Unavailable,
+    #[error("the feed answered {0}; is that the sidecar's --feed address?")]
+    Unexpected(u16),
     #[error("cannot read the sidecar's map: {0}")]
     Unreadable(#[from] prost::DecodeError),
     #[error("cannot apply the sidecar's map: {0}")]
@@ -74,7 +79,8 @@ impl Poller {
             204 => Ok(()),
             status => {
                 self.not_before = now + 1;
-                Err(Trouble::Unavailable(status))
+                let absent = matches!(status, NO_ANSWER | 502..=504);
+                Err(if absent { Trouble::Unavailable } else { Trouble::Unexpected(status) })
             }
         }
     }

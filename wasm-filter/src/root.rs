@@ -12,7 +12,7 @@ use serin_routemap::feed::{CONTENT_TYPE, POLL_PATH, REPORT_PATH, Report};
 
 use crate::config::{Config, Steer};
 use crate::exchange::Exchange;
-use crate::poller::{Poller, WAIT_MILLIS};
+use crate::poller::{NO_ANSWER, Poller, WAIT_MILLIS};
 use crate::saved::{self, SavedMap};
 use crate::worker::Worker;
 use crate::{TICK, Ticks, envoy, host};
@@ -21,9 +21,6 @@ use crate::{TICK, Ticks, envoy, host};
 const REPORT_EVERY: Ticks = 2;
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(WAIT_MILLIS as u64 + 10_000);
-
-/// The status given to a call that the host would not make, or that brought no answer.
-const NO_ANSWER: u16 = 0;
 
 pub(crate) struct Root {
     id: u32,
