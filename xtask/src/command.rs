@@ -18,7 +18,10 @@ pub(crate) fn cargo_at(program: impl AsRef<OsStr>) -> Command {
     // Build scripts watch these, so inheriting ours would rebuild dependencies.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+        if text.starts_with("CARGO_PKG_")
+            || text.starts_with("CARGO_MANIFEST_")
+            || text == "OUT_DIR"
+        {
             command.env_remove(&name);
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod filter;
+pub mod nginx;
 pub mod programs;
 pub mod wasm;
 

@@ -5,14 +5,19 @@ use std::process::ExitCode;
 use anyhow::Result;
 use xtask::command::{cargo, run};
 use xtask::programs::Program;
-use xtask::{filter, wasm};
+use xtask::{filter, nginx, wasm};
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
 Commands:
   test [ARGS]  Install missing programs, check format and lints, run `cargo test ARGS`
-  filter       Rebuild the checked-in filter in sidecar/filter/";
+  filter       Rebuild the checked-in filter in sidecar/filter/
+  nginx-module [--source DIR] [--nginx PATH] [--dev]
+               Build target/nginx-module/ngx_http_serin_module.so for the nginx on PATH
+      --source DIR  nginx's source tree, in place of the headers of Debian's nginx-dev
+      --nginx PATH  The nginx that is to load the module
+      --dev         Build unoptimised, as the tests do";
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -20,10 +25,17 @@ fn main() -> ExitCode {
     let result = match args.as_slice() {
         ["test", args @ ..] => test(args),
         ["filter"] => filter::update(),
-        ["help" | "--help" | "-h"] => {
+        ["help" | "--help" | "-h"] | ["nginx-module", "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
         }
+        ["nginx-module", args @ ..] => match nginx::Options::parse(args) {
+            Ok(options) => nginx::install(&options),
+            Err(error) => {
+                eprintln!("error: {error}\n\n{USAGE}");
+                return ExitCode::from(2);
+            }
+        },
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -44,8 +56,9 @@ fn test(args: &[&str]) -> Result<()> {
     for program in Program::ALL {
         program.path()?;
     }
+    let nginx = nginx::Build::for_tests()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets"]).args(DENY))?;
+    run(nginx.workspace("clippy").arg("--all-targets").args(DENY))?;
     for package in [filter::PACKAGE, wasm::TEST_GUEST] {
         run(wasm::cargo("clippy", package)?.args(DENY))?;
         // Built here so that the compiler does not compete with the first tests.
@@ -54,8 +67,9 @@ fn test(args: &[&str]) -> Result<()> {
 
     let names_package =
         args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package"));
-    run(cargo()
-        .args(["test", "--locked", "--no-fail-fast"])
-        .args((!names_package).then_some("--workspace"))
-        .args(args))
+    if names_package {
+        return run(cargo().args(["test", "--locked", "--no-fail-fast"]).args(args));
+    }
+    nginx.dev(run)?;
+    run(nginx.workspace("test").arg("--no-fail-fast").args(args))
 }

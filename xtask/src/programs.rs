@@ -85,20 +85,24 @@ fn pip(dir: &Path, args: &[&str]) -> Command {
 }
 
 fn nginx() -> Result<PathBuf> {
-    let _lock = lock(&cache()?.join("nginx.lock"))?;
-    if let Some(path) = find("nginx") {
-        return Ok(path);
+    if find("nginx").is_none() {
+        apt_install("nginx")?;
     }
+    find("nginx").context("nginx is not on PATH after its installation")
+}
+
+/// Installs a package of the system when run as root, and otherwise says how to.
+pub(crate) fn apt_install(package: &str) -> Result<()> {
+    let _lock = lock(&cache()?.join("apt.lock"))?;
     let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
     ensure!(
         is_root && find("apt-get").is_some(),
-        "install nginx; on Debian or Ubuntu: sudo apt-get install nginx"
+        "{package} is missing; on Debian or Ubuntu: sudo apt-get install {package}"
     );
     run(Command::new("apt-get").args(["update", "-qq"]))?;
     run(Command::new("apt-get")
-        .args(["install", "-qq", "--yes", "--no-install-recommends", "nginx"])
-        .env("DEBIAN_FRONTEND", "noninteractive"))?;
-    find("nginx").context("nginx is not on PATH after its installation")
+        .args(["install", "-qq", "--yes", "--no-install-recommends", package])
+        .env("DEBIAN_FRONTEND", "noninteractive"))
 }
 
 pub(crate) fn conda(dir: &Path, packages: &[String]) -> Command {
@@ -116,7 +120,7 @@ pub(crate) fn conda(dir: &Path, packages: &[String]) -> Command {
 /// A conda prefix cannot be renamed into place, so a marker beside the folder
 /// disowns it until its installation has finished.
 pub(crate) struct Cached {
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
     binary: PathBuf,
     unfinished: PathBuf,
     lock: PathBuf,
@@ -139,23 +143,30 @@ impl Cached {
 
     /// Returns the binary, first running the installer on the folder if need be.
     pub(crate) fn install(self, installer: impl FnOnce(&Path) -> Command) -> Result<PathBuf> {
+        self.fill(|dir| {
+            let mut command = installer(dir);
+            let tool = command.get_program().to_string_lossy().into_owned();
+            ensure!(
+                find(&tool).is_some(),
+                "install {tool}, which is needed to run `{}`",
+                describe(&command)
+            );
+            run(&mut command)
+        })
+    }
+
+    /// Like [`Self::install`], for an installer of several steps.
+    pub(crate) fn fill(self, installer: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let _lock = lock(&self.lock)?;
         if self.is_installed() {
             return Ok(self.binary);
         }
-        let mut command = installer(&self.dir);
-        let tool = command.get_program().to_string_lossy().into_owned();
-        ensure!(
-            find(&tool).is_some(),
-            "install {tool}, which is needed to run `{}`",
-            describe(&command)
-        );
         File::create(&self.unfinished)?;
         if self.dir.exists() {
             fs::remove_dir_all(&self.dir)?;
         }
-        run(&mut command)?;
-        ensure!(self.binary.is_file(), "{tool} did not install {}", self.binary.display());
+        installer(&self.dir)?;
+        ensure!(self.binary.is_file(), "the installation lacks {}", self.binary.display());
         fs::remove_file(&self.unfinished)?;
         Ok(self.binary)
     }
