@@ -1,9 +1,10 @@
 //! `serin init`: a proxy's configuration, written once.
 
 mod envoy;
+mod nginx;
 
 use std::net::SocketAddr;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
@@ -14,6 +15,13 @@ use crate::net::Address;
 pub(super) enum Proxy {
     /// Write DIR/envoy.yaml and DIR/filter.wasm
     Envoy(Args),
+    /// Write DIR/nginx.conf and DIR/filter.wasm
+    Nginx {
+        #[command(flatten)]
+        args: Args,
+        #[command(flatten)]
+        nginx: nginx::Args,
+    },
 }
 
 #[derive(clap::Args)]
@@ -36,17 +44,25 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
-    let Proxy::Envoy(args) = proxy;
-    // Absolute, so that the proxy can be started from any folder.
-    let absolute =
-        |path| path::absolute(path).with_context(|| format!("cannot tell where {path:?} is"));
+    let (Proxy::Envoy(args) | Proxy::Nginx { args, .. }) = &proxy;
     let folder = absolute(&args.out)?;
     let feed = match &args.feed {
         Address::Unix(path) => Address::Unix(absolute(path)?),
         tcp => tcp.clone(),
     };
-    let (filter, file) = (folder.join("filter.wasm"), folder.join("envoy.yaml"));
-    let configuration = envoy::configuration(args.listen, &feed, &filter)?;
+    let filter = folder.join("filter.wasm");
+    let (file, configuration, start) = match &proxy {
+        Proxy::Envoy(_) => {
+            let file = folder.join("envoy.yaml");
+            let start = format!("Start Envoy with:\n\n    envoy -c {file:?}\n");
+            (file, envoy::configuration(args.listen, &feed, &filter)?, start)
+        }
+        Proxy::Nginx { nginx, .. } => (
+            folder.join("nginx.conf"),
+            nginx.configuration(args.listen, &feed)?,
+            nginx.instructions(&folder, &feed)?,
+        ),
+    };
 
     let differs = std::fs::read(&file).is_ok_and(|old| old != configuration.as_bytes());
     ensure!(
@@ -58,9 +74,12 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     );
     files::replace(&filter, crate::filter::WASM)?;
     files::replace(&file, configuration.as_bytes())?;
-    super::print(&format!(
-        "Wrote {file:?} and {filter:?}. Start Envoy with:\n\n    envoy -c {file:?}\n"
-    ))
+    super::print(&format!("Wrote {file:?} and {filter:?}. {start}"))
+}
+
+/// Absolute, so that the proxy can be started from any folder.
+fn absolute(path: &Path) -> anyhow::Result<PathBuf> {
+    path::absolute(path).with_context(|| format!("cannot tell where {path:?} is"))
 }
 
 /// Fills each `{{name}}` in one pass, so that a value is never taken for a placeholder.

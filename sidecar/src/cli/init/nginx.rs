@@ -1,0 +1,83 @@
+//! nginx's configuration.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::{absolute, fill};
+use crate::cli::Misuse;
+use crate::net::Address;
+
+const DEFAULT_MODULE: &str = "/usr/lib/nginx/modules/ngx_http_serin_module.so";
+
+#[derive(clap::Args)]
+#[group(id = "nginx")]
+pub(in crate::cli) struct Args {
+    /// Where nginx takes gRPC, which needs a port of its own: IP:PORT
+    #[arg(long, value_name = "ADDR", value_parser = Address::parse_tcp)]
+    grpc_listen: Option<SocketAddr>,
+
+    /// The module that `cargo xtask nginx-module` builds
+    #[arg(long, value_name = "SO", default_value = DEFAULT_MODULE)]
+    module: PathBuf,
+}
+
+impl Args {
+    pub(super) fn configuration(&self, http: SocketAddr, feed: &Address) -> anyhow::Result<String> {
+        let listeners = || [http].into_iter().chain(self.grpc_listen);
+        ensure!(
+            listeners().all(|address| address.port() != 0),
+            Misuse("nginx cannot listen on port 0".into())
+        );
+        ensure!(
+            self.grpc_listen != Some(http),
+            Misuse("--grpc-listen needs another address than --listen".into())
+        );
+        let feed = match feed {
+            Address::Tcp(address) => address.to_string(),
+            Address::Unix(path) => quote("unix:", path)?,
+        };
+        let grpc = self
+            .grpc_listen
+            .map(|address| fill(include_str!("nginx-grpc.conf"), &[("listen", listen(address))]));
+        let values = [
+            ("module", quote("", &absolute(&self.module)?)?),
+            ("feed", feed),
+            ("listen", listen(http)),
+            ("grpc", grpc.unwrap_or_default()),
+        ];
+        Ok(fill(include_str!("nginx.conf"), &values))
+    }
+
+    /// How to start nginx, and what could keep it from working.
+    pub(super) fn instructions(&self, folder: &Path, feed: &Address) -> anyhow::Result<String> {
+        let mut text = format!("Start nginx with:\n\n    nginx -p {folder:?} -c nginx.conf\n");
+        // No error, since the configuration may be meant for another machine.
+        let module = absolute(&self.module)?;
+        if !module.is_file() {
+            text += &format!(
+                "\nThere is no module at {module:?} yet. Build it with `cargo xtask nginx-module`, \
+                 then copy it there or name it with --module.\n"
+            );
+        }
+        if let Address::Unix(path) = feed {
+            text += &format!(
+                "\nnginx's workers must be allowed to open {path:?}. Under root they run as \
+                 nobody, unless you add a `user` directive.\n"
+            );
+        }
+        Ok(text)
+    }
+}
+
+fn listen(address: SocketAddr) -> String {
+    let also_ipv4 = address.is_ipv6() && address.ip().is_unspecified();
+    format!("{address}{}", if also_ipv4 { " ipv6only=off" } else { "" })
+}
+
+/// One argument of a directive that expands no variables.
+fn quote(prefix: &str, path: &Path) -> anyhow::Result<String> {
+    let text = path.to_str().with_context(|| format!("{path:?} is not UTF-8"))?;
+    Ok(format!("\"{prefix}{}\"", text.replace('\\', r"\\").replace('"', "\\\"")))
+}
