@@ -50,7 +50,7 @@ pub use members::Status;
 pub use moto::Moto;
 pub use nginx_map::NginxMap;
 pub use process::Process;
-pub use proxy::{Proxy, RunningProxy};
+pub use proxy::{Proxy, RunningProxy, filter, nginx_module};
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use security::{GOSSIP_KEY, READ_ONLY, Security, Tls};
@@ -88,6 +88,11 @@ macro_rules! on_every_proxy {
             #[test]
             fn built_in() {
                 super::$scenario($crate::Proxy::BuiltIn);
+            }
+
+            #[test]
+            fn nginx() {
+                super::$scenario($crate::Proxy::Nginx);
             }
 
             $(

@@ -74,8 +74,29 @@ impl Process {
         })
     }
 
-    /// Sends SIGKILL and waits until the process is gone.
+    /// The ids of its living children, such as nginx's workers.
+    pub fn children(&self) -> BTreeSet<i32> {
+        let parent = self.child.id().to_string();
+        let child = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.parse().ok()?;
+            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+            let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+            (fields.next()? != "Z" && fields.next()? == parent).then_some(id)
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    }
+
+    /// Sends SIGKILL, also to its children, and waits until the process is gone.
     pub fn kill(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            // Stopped, it neither replaces a child nor frees a child's id for another process.
+            self.signal(Signal::STOP);
+            while let Some(child) = self.children().pop_first().and_then(Pid::from_raw) {
+                if kill_process(child, Signal::KILL).is_err() {
+                    break;
+                }
+            }
+        }
         // These fail only if it is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 
+use xtask::command::output;
 use xtask::programs::Program;
 
-use crate::{Client, Process, World, process};
+use crate::{Client, Process, Signal, World, process};
 
 const WORKERS: usize = 2;
 
@@ -17,6 +19,22 @@ static FILTER: LazyLock<Result<Vec<u8>, String>> = LazyLock::new(|| {
     module.map_err(|error| format!("{error:#}"))
 });
 
+static NGINX_MODULE: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
+    let build = xtask::nginx::Build::for_tests();
+    let module = build.and_then(|build| build.dev(|cargo| output(cargo).map(drop)));
+    module.map_err(|error| format!("{error:#}"))
+});
+
+/// The filter, built from the current source.
+pub fn filter() -> &'static [u8] {
+    FILTER.as_ref().unwrap_or_else(|error| panic!("cannot build the filter: {error}"))
+}
+
+/// The nginx module, built from the current source.
+pub fn nginx_module() -> &'static Path {
+    NGINX_MODULE.as_ref().unwrap_or_else(|error| panic!("cannot build the nginx module: {error}"))
+}
+
 /// A kind of proxy. A new one also needs a test in [`on_every_proxy!`](crate::on_every_proxy).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Proxy {
@@ -25,34 +43,44 @@ pub enum Proxy {
     EnvoyByGossip,
     /// `serin run --proxy`, in a process of its own.
     BuiltIn,
+    /// The system's nginx with the module.
+    Nginx,
 }
 
 impl Proxy {
     /// Starts it as a user would, to follow `feed`. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
-        let filter =
-            FILTER.as_ref().unwrap_or_else(|error| panic!("cannot build the filter: {error}"));
         let address = world.address();
+        let init = |proxy: &str, command: &mut Command| {
+            let dir = world.dir(&format!("{proxy}-config"));
+            command.args(["--listen", &address.to_string(), "--feed", feed, "--out"]).arg(&dir);
+            output(command).unwrap();
+            fs::write(dir.join("filter.wasm"), filter()).unwrap();
+            dir
+        };
         match self {
             Self::Envoy | Self::EnvoyByGossip => {
-                let dir = world.dir("envoy-config");
-                let mut init = world.serin();
-                init.args([
-                    "init",
-                    "envoy",
-                    "--listen",
-                    &address.to_string(),
-                    "--feed",
-                    feed,
-                    "--out",
-                ]);
-                xtask::command::output(init.arg(&dir)).unwrap();
-                fs::write(dir.join("filter.wasm"), filter).unwrap();
+                let dir = init("envoy", world.serin().args(["init", "envoy"]));
                 RunningProxy::envoy(world, &dir.join("envoy.yaml"), address)
+            }
+            Self::Nginx => {
+                let grpc = world.address();
+                let args = ["init", "nginx", "--grpc-listen", &grpc.to_string(), "--module"];
+                let dir = init("nginx", world.serin().args(args).arg(nginx_module()));
+                let file = dir.join("nginx.conf");
+                let mut text = fs::read_to_string(&file).unwrap();
+                text =
+                    text.replace("worker_processes auto", &format!("worker_processes {WORKERS}"));
+                if feed.starts_with("unix:") && rustix::process::geteuid().is_root() {
+                    // The workers must be allowed to open the sidecar's socket.
+                    text.insert_str(0, "user root;\n");
+                }
+                fs::write(file, text).unwrap();
+                RunningProxy { grpc, ..RunningProxy::nginx(world, &dir, address) }
             }
             Self::BuiltIn => {
                 let module = world.dir("proxy").join("filter.wasm");
-                fs::write(&module, filter).unwrap();
+                fs::write(&module, filter()).unwrap();
                 let mut command = world.serin();
                 command
                     .args(["run", "--proxy", &address.to_string(), "--proxy-feed", feed])
@@ -60,7 +88,7 @@ impl Proxy {
                     .arg(module);
                 let mut process = Process::spawn(world, "proxy", &mut command);
                 process.wait_for_log(&["the proxy is listening"]);
-                RunningProxy { address, filters: WORKERS, process }
+                RunningProxy { address, grpc: address, filters: WORKERS, process }
             }
         }
     }
@@ -68,6 +96,8 @@ impl Proxy {
 
 pub struct RunningProxy {
     pub address: SocketAddr,
+    /// Where it takes gRPC, for which nginx needs a port of its own.
+    pub grpc: SocketAddr,
     /// How many instances of the filter follow the feed.
     pub filters: usize,
     pub process: Process,
@@ -85,7 +115,23 @@ impl RunningProxy {
         process.wait_for_log(&["starting workers"]);
         process.wait_for("listen", || Ok(TcpStream::connect(address)?));
         // The main thread runs a filter too.
-        Self { address, filters: WORKERS + 1, process }
+        Self { address, grpc: address, filters: WORKERS + 1, process }
+    }
+
+    /// Runs nginx from an empty folder, with a `dir/nginx.conf` that listens on `address` and has
+    /// no `daemon` directive. The process is the master, and its log is nginx's from `notice` up.
+    pub fn nginx(world: &World, dir: &Path, address: SocketAddr) -> Self {
+        let mut command = process::command(Program::Nginx.path().unwrap());
+        command
+            .args(["-g", "daemon off; error_log stderr notice;", "-c", "nginx.conf", "-p"])
+            .arg(dir)
+            .current_dir(world.dir("elsewhere"));
+        let mut process = Process::spawn(world, "nginx", &mut command);
+        process.wait_for_log(&["start worker processes"]);
+        // The master handles a signal only once it has started every worker.
+        process.signal(Signal::IO);
+        process.wait_for_log(&["SIGIO"]);
+        Self { address, grpc: address, filters: process.children().len(), process }
     }
 
     pub fn client(&self) -> Client {

@@ -19,7 +19,9 @@ fn changes_under_load_fail_nothing_and_cut_no_stream(kind: Proxy) {
     let stack = Stack::start(&world, &consul, kind);
     let address = stack.proxy().address;
     let mut websocket = WebSocket::open(address, "web");
-    let mut grpc = GrpcStream::open(address, "web");
+    let mut grpc = GrpcStream::open(stack.proxy().grpc, "web");
+    let workers = stack.proxy().process.children();
+    assert_eq!(workers.len(), if kind == Proxy::Nginx { 2 } else { 0 });
 
     // The instance that holds both streams is among those that come and go.
     for version in ["v1", "v2"] {
@@ -48,6 +50,7 @@ fn changes_under_load_fail_nothing_and_cut_no_stream(kind: Proxy) {
 
     assert_eq!(Vec::from_iter(load.finish().into_keys()), ["first", "v1", "v2"]);
     grpc.finish();
+    assert_eq!(stack.proxy().process.children(), workers);
     assert_eq!(stack.serving("web"), ["v2"]);
 }
 

@@ -19,6 +19,7 @@ mod groups;
 mod harness;
 mod hostile_guests;
 mod hosts;
+mod init_nginx;
 mod instances;
 mod requests;
 mod unreadable_map;

@@ -45,6 +45,27 @@ fn a_growing_canary_keeps_its_users_on_every_proxy(kind: Proxy) {
     }
 }
 
+#[test]
+fn a_user_gets_the_same_version_on_all_three_proxies() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 50), ("v2", 30), ("v3", 20)]);
+    let mut stack = Stack::start(&world, &consul, Proxy::Envoy);
+    stack.add_proxy(&world, Proxy::BuiltIn);
+    stack.add_proxy(&world, Proxy::Nginx);
+
+    let mut clients = Vec::from_iter(stack.proxies.iter().map(RunningProxy::client));
+    let mut seen = BTreeSet::new();
+    for user in (0..500).map(|user| format!("user-{user}")) {
+        let request = Request::to("web").user(&user);
+        let versions: BTreeSet<_> =
+            clients.iter_mut().map(|client| client.backend(request.clone())).collect();
+        assert_eq!(versions.len(), 1, "{user} got {versions:?}");
+        seen.extend(versions);
+    }
+    assert_eq!(Vec::from_iter(seen), ["v1", "v2", "v3"]);
+}
+
 fn the_pinned_vectors_hold_in_wasm(kind: Proxy) {
     let text = fs::read_to_string(xtask::root().join("routemap/tests/vectors.txt")).unwrap();
     let vectors: Vec<[&str; 5]> = text

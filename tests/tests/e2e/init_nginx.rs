@@ -1,0 +1,52 @@
+//! The configuration that `serin init nginx` writes.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::net::TcpStream;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serin_tests::{Consul, Instance, Request, RunningProxy, Sidecar, nginx_module, world};
+
+#[test]
+fn it_runs_as_it_is_from_a_private_folder_and_opens_one_port() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    consul.register(&Instance::new("web", "v1", world.address()).weight(1000));
+    let mut sidecar = Sidecar::start(&world, &consul, &[]);
+    sidecar.wait_until_ready();
+
+    let (dir, listen) = (world.dir("init"), world.address());
+    let module = r#"a "b"; $c \n #{{feed}}.so"#;
+    symlink(nginx_module(), dir.join(module)).unwrap();
+    let mut init = world.serin();
+    init.current_dir(&dir).args(["init", "nginx", "--module", module, "--out", "my nginx"]);
+    init.args(["--listen", &listen.to_string(), "--feed", &sidecar.feed]);
+    xtask::command::output(&mut init).unwrap();
+    let out = dir.join("my nginx");
+    fs::set_permissions(&out, Permissions::from_mode(0o700)).unwrap();
+
+    let mut nginx = RunningProxy::nginx(&world, &out, listen);
+    sidecar.wait_for_filters(nginx.filters);
+    assert_eq!(nginx.process.listening(), BTreeSet::from([listen]));
+    // Far more than nginx's buffers hold, and first offered to an instance that refuses.
+    let body = "0123456789".repeat(300_000);
+    let reply = nginx.client().send(Request::to("web").body("POST", body.clone()));
+    assert_eq!(reply.backend(), "v1");
+    assert!(reply.body == body, "the body changed");
+
+    nginx.process.kill();
+    assert!(TcpStream::connect(listen).is_err(), "a worker outlived its guard");
+}
+
+#[test]
+fn addresses_that_nginx_cannot_use_are_refused() {
+    let world = world!();
+    for (grpc, cause) in [("127.0.0.1:80", "another address"), ("127.0.0.1:0", "port 0")] {
+        let mut init = world.serin();
+        init.args(["init", "nginx", "--out", "out", "--listen", "127.0.0.1:80"]);
+        let output = init.args(["--grpc-listen", grpc]).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
