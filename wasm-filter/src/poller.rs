@@ -34,6 +34,7 @@ pub(crate) struct Poller {
     in_flight: bool,
     not_before: Ticks,
     answered: bool,
+    confirmed: bool,
     problem: Option<String>,
 }
 
@@ -41,6 +42,11 @@ impl Poller {
     /// Whether requests may be decided by the router's map.
     pub(crate) fn trusts(&self, router: &Router, now: Ticks) -> bool {
         router.map().is_some() && (self.answered || now >= CONFIRM_WITHIN)
+    }
+
+    /// Whether the sidecar has ever sent this instance a map, or agreed with the one that it has.
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.confirmed
     }
 
     /// The poll to send, if one is due. [`Self::finish`] must follow it.
@@ -67,6 +73,7 @@ impl Poller {
     ) -> Result<(), Trouble> {
         self.in_flight = false;
         self.answered = true;
+        self.confirmed |= matches!(status, 200 | 204);
         match status {
             200 => {
                 let outcome = apply(body, router);
@@ -140,6 +147,8 @@ mod tests {
         assert_eq!(poller.start("w", &router, 0).unwrap().wait_millis, 0);
         assert!(!poller.trusts(&router, 0) && poller.trusts(&router, CONFIRM_WITHIN));
         assert!(poller.finish(503, b"", &mut router, 0).is_err());
-        assert!(poller.trusts(&router, 0));
+        assert!(poller.trusts(&router, 0) && !poller.is_confirmed());
+        poller.finish(204, b"", &mut router, 1).unwrap();
+        assert!(poller.is_confirmed());
     }
 }

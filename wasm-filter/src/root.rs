@@ -134,21 +134,29 @@ impl Link {
             report_token: None,
             trouble: None,
         };
-        if let Some(Err(error)) = link.saved.load().map(|update| worker.router.apply(update)) {
-            host::log(LogLevel::Warn, &format!("cannot use the saved map: {error}"));
-        }
+        link.adopt_saved_map(worker);
         link.poll(worker);
         link
     }
 
     fn tick(&mut self, worker: &mut Worker) {
         worker.now += 1;
+        self.adopt_saved_map(worker);
         worker.ready = self.poller.trusts(&worker.router, worker.now);
         worker.failing.expire(worker.now);
         self.poll(worker);
         if worker.now.is_multiple_of(REPORT_EVERY) {
             self.report(worker);
-            self.saved.save(&worker.router);
+        }
+        self.saved.save(&worker.router);
+    }
+
+    /// Not just at start: the instance that this one replaces may save a later map a moment after.
+    fn adopt_saved_map(&mut self, worker: &mut Worker) {
+        if !self.poller.is_confirmed()
+            && let Some(Err(error)) = self.saved.load().map(|update| worker.router.apply(update))
+        {
+            host::log(LogLevel::Warn, &format!("cannot use the saved map: {error}"));
         }
     }
 

@@ -22,7 +22,9 @@ impl SavedMap {
         }
     }
 
+    /// The copy, unless it is the one that was last loaded or saved here.
     pub(crate) fn load(&mut self) -> Option<Update> {
+        read::<MapId>(&self.id_key).filter(|saved| self.checked != Some(*saved))?;
         let update: Update = read(&self.map_key)?;
         self.checked = Some(update.map);
         Some(update)

@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn hex(text: &str) -> Vec<u8> {

@@ -1,4 +1,3 @@
-
 use clap::{Args, Subcommand};
 
 use super::*;
