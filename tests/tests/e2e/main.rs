@@ -21,6 +21,7 @@ mod hostile_guests;
 mod hosts;
 mod init_nginx;
 mod instances;
+mod nginx;
 mod requests;
 mod unreadable_map;
 mod weights;
