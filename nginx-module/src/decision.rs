@@ -43,6 +43,8 @@ pub(crate) struct Choice {
 pub(crate) struct Decision {
     pub(crate) request: Request,
     pub(crate) route_app: ngx_str_t,
+    /// The path and query that it was made for.
+    uri: [ngx_str_t; 2],
     pub(crate) choice: Choice,
     stream: Cell<Option<StreamId>>,
     verdict: Cell<Verdict>,
@@ -62,9 +64,9 @@ impl Decision {
     pub(crate) fn here<'r>(request: Request) -> Option<&'r Self> {
         let app = Serin::location_conf(request.raw())?.app;
         let app = app.map_or(Some(ngx_str_t::empty()), |app| request.evaluate(app))?;
-        // One made for a variable may date from before the location was known.
-        let current =
-            Self::at(request.context()).filter(|made| made.is_binding() || made.route_app == app);
+        // One made for a variable may date from before a `rewrite`, or the choice of location.
+        let fits = |made: &Self| made.route_app == app && made.uri == request.uri();
+        let current = Self::at(request.context()).filter(|made| made.is_binding() || fits(made));
         current.or_else(|| Self::make(request, app))
     }
 
@@ -84,6 +86,7 @@ impl Decision {
         let place = request.pool()?.place(Self {
             request,
             route_app,
+            uri: request.uri(),
             choice: Choice::default(),
             stream: Cell::new(None),
             verdict: Cell::new(Verdict::Waiting),
@@ -179,6 +182,7 @@ impl Decision {
     /// Has `proxy_pass` send the filter's path, until [`Self::restore_target`].
     pub(crate) fn apply_target(&self) {
         if let (Some(target), None) = (self.choice.target.get(), self.original_target.get()) {
+            self.request.cache_request_uri();
             self.original_target.set(Some(self.request.swap_target((target, true))));
         }
     }

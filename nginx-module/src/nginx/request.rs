@@ -127,6 +127,21 @@ impl Request {
         target.into()
     }
 
+    /// The decoded path and the query, as rewritten so far.
+    pub(crate) fn uri(self) -> [ngx_str_t; 2] {
+        [self.raw().uri, self.raw().args]
+    }
+
+    /// nginx keeps the first value of `$request_uri`, which must not be a swapped target.
+    pub(crate) fn cache_request_uri(self) {
+        let mut name = ngx::ngx_string!("request_uri");
+        // SAFETY: the request is alive, and nginx only reads the name.
+        unsafe {
+            let key = ngx_hash_key(name.data, name.len);
+            ngx_http_get_variable(self.as_ptr(), &mut name, key);
+        }
+    }
+
     /// Sets the text that `proxy_pass` sends and whether it is used, and returns the old pair.
     pub(crate) fn swap_target(self, (target, valid): (ngx_str_t, bool)) -> (ngx_str_t, bool) {
         self.change(|raw| {

@@ -21,6 +21,8 @@ fn variables_tell_the_decision_and_locations_name_apps() {
     consul.set("shop", &[("versions/v7/weight", "1"), ("upstreamHost", "address")]);
     consul.deploy(&world, "shadowed", &[("v1", 1), ("v2", 0)]);
     consul.set("shadowed", &[("versions/v2/groups", "alice")]);
+    consul.deploy(&world, "api", &[("v3", 1)]);
+    consul.set("api", &[("hosts", "web"), ("paths", "/api"), ("stripPath", "true")]);
     let sidecar = Sidecar::start(&world, &consul, &[]);
     let address = world.address();
     let http = format!(
@@ -32,6 +34,8 @@ fn variables_tell_the_decision_and_locations_name_apps() {
             location /direct {{ proxy_pass http://$serin_address; }}
             location /named {{ serin_app shop; proxy_pass http://serin; }}
             location /asked {{ serin_app $http_x_app; proxy_pass http://serin; }}
+            location /api {{ proxy_pass http://serin; proxy_set_header X-Uri $request_uri; }}
+            location /moved {{ set $early $serin_app; rewrite ^ /api/new last; }}
             location /shadow {{ serin off; proxy_pass http://$app_host; }}
         }}
         server {{
@@ -76,7 +80,15 @@ fn variables_tell_the_decision_and_locations_name_apps() {
     assert_eq!(client.backend(get("web", "/asked")), "web");
     client.send(get("web", "/asked").header("x-app", "unknown")).assert_refused(404);
     assert_eq!(client.backend(Request::to("inherits")), "shop");
+
+    // A variable that was read early does not bind the request to that answer.
     assert_eq!(client.backend(Request::to("web.early")), "shop");
+    let reply = client.send(get("web", "/moved"));
+    assert_eq!([reply.backend(), reply.header("seen-path")], ["v3", "/new"]);
+
+    let reply = client.send(get("web", "/api/a?b"));
+    assert_eq!([reply.header("seen-path"), reply.header("seen-x-uri")], ["/a?b", "/api/a?b"]);
+    assert!(logged("/api/a?b").starts_with("200 api v3 "));
     nginx.assert_no_alert();
 }
 
