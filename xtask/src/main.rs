@@ -59,6 +59,7 @@ fn test(args: &[&str]) -> Result<()> {
     let nginx = nginx::Build::for_tests()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(nginx.workspace("clippy").arg("--all-targets").args(DENY))?;
+    run(cargo().args(["clippy", "--locked", "-p", "serin", "--no-default-features"]).args(DENY))?;
     for package in [filter::PACKAGE, wasm::TEST_GUEST] {
         run(wasm::cargo("clippy", package)?.args(DENY))?;
         // Built here so that the compiler does not compete with the first tests.
