@@ -10,6 +10,8 @@ mod effect;
 mod guest;
 mod metrics;
 mod plugin;
+#[cfg(debug_assertions)]
+mod precompiled;
 mod queues;
 mod shared;
 mod state;

@@ -40,12 +40,11 @@ impl Module {
         // Fuel and not a clock: it needs no thread, and a busy machine cannot make it run out.
         let mut config = wasmtime::Config::new();
         config.consume_fuel(true).generate_address_map(false).wasm_backtrace_max_frames(None);
-        if cfg!(debug_assertions) {
-            // A debug build of the compiler is slow, and every test waits for it.
-            config.cranelift_opt_level(wasmtime::OptLevel::None);
-        }
-        let module =
-            Engine::new(&config).and_then(|engine| wasmtime::Module::from_binary(&engine, wasm));
+        #[cfg(debug_assertions)]
+        let compile = crate::precompiled::load_or_compile;
+        #[cfg(not(debug_assertions))]
+        let compile = wasmtime::Module::from_binary;
+        let module = Engine::new(&config).and_then(|engine| compile(&engine, wasm));
         let module = module.map_err(|error| LoadError::Compile(format!("{error:#}")))?;
         let markers = ["proxy_abi_version_0_2_1", "proxy_abi_version_0_2_0"];
         if markers.iter().all(|marker| module.get_export(marker).is_none()) {

@@ -23,6 +23,7 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(&name);
         }
     }
+    command.env("SERIN_TEST_COMPILED", xtask::root().join("target/compiled"));
     command.stdin(Stdio::null());
     command
 }
