@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use crate::http::{FromJson, Http};
 use crate::query::{Block, Query, Reply};
 use crate::rpc::{FromRpc, Rpc};
+use crate::watch::Crowd;
 use crate::{
     ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch,
 };
@@ -23,6 +24,8 @@ impl<T: FromRpc + FromJson + Hash + Send + 'static> Data for T {}
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<Transport>,
+    /// Only HTTP needs a connection for each blocked query.
+    pub(crate) crowd: Option<Arc<Crowd>>,
 }
 
 enum Transport {
@@ -34,7 +37,7 @@ impl Client {
     /// A client of the HTTP API. Reads the token and TLS files, but does not connect yet.
     pub fn http(config: HttpConfig) -> Result<Self, ConfigError> {
         let transport = Arc::new(Transport::Http(Box::new(Http::new(config)?)));
-        Ok(Self { transport })
+        Ok(Self { transport, crowd: Some(Arc::default()) })
     }
 
     /// A client of the servers' RPC port. Reads the token and TLS files, but does not connect yet.
@@ -45,7 +48,7 @@ impl Client {
         servers: watch::Receiver<Vec<Server>>,
     ) -> Result<Self, ConfigError> {
         let transport = Arc::new(Transport::Rpc(Box::new(Rpc::new(config, servers)?)));
-        Ok(Self { transport })
+        Ok(Self { transport, crowd: None })
     }
 
     /// Watches the keys that start with `prefix`, sorted by key. A leading `/` is ignored.
@@ -57,7 +60,13 @@ impl Client {
     /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
     pub fn watch_service(&self, name: &str) -> Watch<Vec<Instance>> {
         let name = name.to_owned();
-        Watch::new(self.clone(), Query::Service { name })
+        Watch::new(self.clone(), Query::Service { name, datacenter: None })
+    }
+
+    /// Like [`watch_service`](Self::watch_service), in another datacenter.
+    pub fn watch_service_in(&self, name: &str, datacenter: &str) -> Watch<Vec<Instance>> {
+        let (name, datacenter) = (name.to_owned(), Some(datacenter.to_lowercase()));
+        Watch::new(self.clone(), Query::Service { name, datacenter })
     }
 
     /// Watches the names of all services, each with the sorted tags of its instances.

@@ -4,6 +4,7 @@ mod address;
 mod config;
 mod json;
 mod pool;
+mod rights;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -65,13 +66,15 @@ impl Http {
             .headers()
             .get("x-consul-index")
             .and_then(|value| value.to_str().ok()?.parse().ok());
+        let filtered = response.headers().get("x-consul-results-filtered-by-acls");
+        let filtered = filtered.is_some_and(|value| value == "true");
         let data = match (response.status(), index, query) {
             (StatusCode::OK, Some(_), _) => decode(response.into_body(), T::from_json).await?,
             // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
             _ => return Err(self.refusal(query.needs(), &response)),
         };
-        Ok(Reply { data, index: index.unwrap_or_default() })
+        Ok(Reply { data, index: index.unwrap_or_default(), filtered })
     }
 
     async fn get(&self, query: &Query, block: Option<Block>) -> Result<Response<Vec<u8>>, Error> {
@@ -114,7 +117,8 @@ impl Http {
                 parameters.push(("recurse", "true".to_owned()));
                 format!("kv/{}", utf8_percent_encode(prefix, PATH))
             }
-            Query::Service { name } => {
+            Query::Service { name, datacenter } => {
+                parameters.extend(datacenter.clone().map(|name| ("dc", name)));
                 format!("health/service/{}", utf8_percent_encode(name, COMPONENT))
             }
             Query::Catalog => "catalog/services".to_owned(),

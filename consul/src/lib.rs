@@ -19,9 +19,12 @@
 //! the back-off sit above it and do not know which transport it is.
 
 mod agent_config;
+mod backoff;
 mod client;
 mod discover;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gossip;
 mod http;
 mod msgpack;

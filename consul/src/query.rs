@@ -13,8 +13,14 @@ const INLINE_DECODE_BYTES: usize = 256 << 10;
 /// Something that can be read and watched.
 #[derive(Clone, Debug)]
 pub(crate) enum Query {
-    Keys { prefix: String },
-    Service { name: String },
+    Keys {
+        prefix: String,
+    },
+    /// With no datacenter, in the client's own.
+    Service {
+        name: String,
+        datacenter: Option<String>,
+    },
     Catalog,
 }
 
@@ -33,7 +39,7 @@ impl Query {
     pub(crate) fn needs(&self) -> String {
         match self {
             Self::Keys { prefix } => format!("key:read on the prefix {prefix:?}"),
-            Self::Service { name } => format!("service:read on {name:?} and node:read"),
+            Self::Service { name, .. } => format!("service:read on {name:?} and node:read"),
             Self::Catalog => "service:read".to_owned(),
         }
     }
@@ -57,6 +63,8 @@ pub(crate) fn time_limit(block: Option<Block>) -> Duration {
 pub(crate) struct Reply<T> {
     pub(crate) data: T,
     pub(crate) index: u64,
+    /// Whether Consul says that ACLs hid some of it. Old versions never do.
+    pub(crate) filtered: bool,
 }
 
 pub(crate) async fn decode<T: Send + 'static>(

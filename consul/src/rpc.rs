@@ -8,13 +8,15 @@ mod call;
 mod config;
 mod connection;
 mod dial;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod keeper;
 mod records;
+mod rights;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -42,7 +44,6 @@ pub(crate) struct Rpc {
     link: watch::Receiver<Link>,
     /// Until the first call starts it: a client may be made outside a runtime.
     keeper: Mutex<Option<Keeper>>,
-    warned_of_filtering: AtomicBool,
 }
 
 impl Rpc {
@@ -57,7 +58,7 @@ impl Rpc {
         let max_stale = config.max_stale.unwrap_or(DEFAULT_MAX_STALE);
         let (keeper, link) = Keeper::new(Dialer::new(&config, &caller)?, servers, max_stale);
         let keeper = Mutex::new(Some(keeper));
-        Ok(Self { caller, max_stale, link, keeper, warned_of_filtering: false.into() })
+        Ok(Self { caller, max_stale, link, keeper })
     }
 
     pub(crate) async fn read<T: FromRpc>(
@@ -85,7 +86,10 @@ impl Rpc {
                 }
             };
             let error = match outcome {
-                Ok(answer) => return Ok(self.reply(query, answer)),
+                Ok(answer) => {
+                    let (index, filtered) = (answer.index(), answer.is_filtered());
+                    return Ok(Reply { index, filtered, data: T::from_rpc(answer) });
+                }
                 Err(error) if call::may_pass(&error) => error,
                 Err(error) => return Err(error),
             };
@@ -131,17 +135,6 @@ impl Rpc {
             *block = None;
         }
         ask(None).await
-    }
-
-    fn reply<T: FromRpc>(&self, query: &Query, answer: Answer) -> Reply<T> {
-        // A narrow token is meant to hide part of the catalog.
-        if answer.is_filtered()
-            && !matches!(query, Query::Catalog)
-            && !self.warned_of_filtering.swap(true, Ordering::Relaxed)
-        {
-            tracing::warn!(needs = query.needs(), "ACLs hide some results from the token");
-        }
-        Reply { index: answer.index(), data: T::from_rpc(answer) }
     }
 
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! Turns blocking queries into a sequence of changes.
 
+mod crowd;
 mod cursor;
 
 use std::fmt;
@@ -8,6 +9,7 @@ use std::pin::Pin;
 
 use tokio::time::{Instant, sleep_until};
 
+pub(crate) use self::crowd::Crowd;
 use self::cursor::Cursor;
 use crate::client::Data;
 use crate::query::{Block, Query, Reply};

@@ -12,6 +12,8 @@ mod dns;
 mod feed;
 mod file;
 mod filter;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod net;
 #[cfg(feature = "proxy")]
 mod proxy;

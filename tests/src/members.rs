@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::security::MANAGEMENT_TOKEN;
-use crate::{Consul, wait_for};
+use crate::{Consul, World, wait_for};
 
 /// Serf's numbers.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,17 @@ impl Consul {
         let mut command = Self::command();
         command.env("CONSUL_HTTP_ADDR", self.url()).env("CONSUL_HTTP_TOKEN", MANAGEMENT_TOKEN);
         xtask::command::output(command.args(args)).unwrap()
+    }
+
+    /// Saves a snapshot, for [`restore`](Self::restore).
+    pub fn snapshot(&self, world: &World) -> String {
+        let path = world.dir("snapshot").join("snapshot").display().to_string();
+        self.cli(&["snapshot", "save", &path]);
+        path
+    }
+
+    pub fn restore(&self, snapshot: &str) {
+        self.cli(&["snapshot", "restore", snapshot]);
     }
 
     /// Its record of a member, whatever the status.

@@ -12,7 +12,7 @@ use crate::{Client, Consul, Process, Reply, Request, World, wait_for};
 pub struct Sidecar {
     pub feed: String,
     pub process: Process,
-    admin: SocketAddr,
+    pub admin: SocketAddr,
     command: Command,
 }
 
@@ -87,6 +87,24 @@ impl Sidecar {
 
     pub fn status(&self) -> Value {
         self.get("/v1/status").json().unwrap()
+    }
+
+    /// Why the routes are stale: a `subject`, `cause` and `since` for each thing that it cannot read.
+    pub fn stale(&self) -> Vec<Value> {
+        self.status()["stale"].as_array().unwrap().clone()
+    }
+
+    /// The names of the apps that are held.
+    pub fn held(&self) -> Vec<String> {
+        let status = self.status();
+        let holds = status["holds"].as_array().unwrap().iter();
+        holds.map(|hold| hold["app"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Ends every hold.
+    pub fn accept(&self) {
+        let request = Request::to(&self.admin.to_string()).path("/v1/accept").body("POST", "");
+        Client::new(self.admin).send(request).json().unwrap();
     }
 
     #[track_caller]

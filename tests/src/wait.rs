@@ -10,13 +10,23 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `attempt` succeeds. Its last error explains a failure.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+    wait_within(PATIENCE, what, attempt)
+}
+
+/// Like [`wait_for`], where the manual promises a deadline.
+#[track_caller]
+pub fn wait_within<T>(
+    deadline: Duration,
+    what: &str,
+    mut attempt: impl FnMut() -> anyhow::Result<T>,
+) -> T {
     let start = Instant::now();
     let mut pause = Duration::from_millis(2);
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) if start.elapsed() > PATIENCE => {
+            Err(error) if start.elapsed() > deadline => {
                 panic!("gave up waiting for {what}: {error:#}")
             }
             Err(_) => thread::sleep(pause),

@@ -21,7 +21,7 @@ pub(super) fn read(
 ) -> Vec<u8> {
     let (method, mut arguments) = match query {
         Query::Keys { prefix } => ("KVS.List", json!({"Key": prefix})),
-        Query::Service { name } => ("Health.ServiceNodes", json!({"ServiceName": name})),
+        Query::Service { name, .. } => ("Health.ServiceNodes", json!({"ServiceName": name})),
         Query::Catalog => ("Catalog.ListServices", json!({})),
     };
     match block {
@@ -32,7 +32,12 @@ pub(super) fn read(
         }
         None => arguments["RequireConsistent"] = true.into(),
     }
-    caller.request(method, arguments)
+    match query {
+        Query::Service { datacenter: Some(datacenter), .. } => {
+            Caller { datacenter: datacenter.clone(), ..caller.clone() }.request(method, arguments)
+        }
+        _ => caller.request(method, arguments),
+    }
 }
 
 /// The reply to any read.

@@ -6,6 +6,7 @@ mod files;
 mod init;
 mod layers;
 mod leaving;
+mod listen;
 mod logs;
 mod member;
 mod plan;

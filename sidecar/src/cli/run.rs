@@ -2,28 +2,20 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use tokio::sync::watch;
 
-use super::source;
+use super::{listen, source};
 use crate::admin::{self, Phase};
 use crate::feed::{self, Feed};
-use crate::net::{self, Address, Listener};
+use crate::net;
 use crate::publish::publish;
 use crate::routes::log_changes;
 use crate::signals::Signals;
 
-pub(super) const DEFAULT_FEED: &str = "127.0.0.1:7460";
-
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Where filters fetch maps: IP:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_FEED, value_parser = Address::parse_local)]
-    feed: Address,
-
-    /// Where the admin API listens: IP:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7461", value_parser = Address::parse_local)]
-    admin: Address,
+    #[command(flatten)]
+    listen: listen::Args,
 
     #[command(flatten)]
     source: source::Args,
@@ -45,8 +37,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let source = args.source.check()?;
-    let (feed_listener, admin_listener) =
-        (listen(&args.feed, "--feed").await?, listen(&args.admin, "--admin").await?);
+    let (feed_listener, admin_listener) = args.listen.bind().await?;
     let (pipeline, membership) = source.start().await?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
@@ -107,8 +98,4 @@ async fn drain(proxy: Option<crate::proxy::Running>) {
     let Some(proxy) = proxy else { return };
     tracing::info!("draining the proxy's connections");
     proxy.drain().await;
-}
-
-async fn listen(address: &Address, flag: &str) -> anyhow::Result<Listener> {
-    Listener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }

@@ -11,6 +11,7 @@ use crate::text::did_you_mean;
 pub(crate) type Keys = BTreeMap<String, Vec<u8>>;
 
 pub(crate) const HOSTS_KEY: &str = "hosts";
+const FAILOVER_KEY: &str = "failoverDatacenters";
 
 #[derive(Clone, Copy)]
 enum AppKey {
@@ -20,18 +21,20 @@ enum AppKey {
     Hosts,
     Paths,
     StripPath,
+    Failover,
     UpstreamHost,
     UpstreamPort,
     Salt,
 }
 
-const APP_KEYS: [(&str, AppKey); 9] = [
+const APP_KEYS: [(&str, AppKey); 10] = [
     ("groupingStrategy", AppKey::Strategy),
     ("scaleMode", AppKey::ScaleMode),
     ("disabled", AppKey::Disabled),
     (HOSTS_KEY, AppKey::Hosts),
     ("paths", AppKey::Paths),
     ("stripPath", AppKey::StripPath),
+    (FAILOVER_KEY, AppKey::Failover),
     ("upstreamHost", AppKey::UpstreamHost),
     ("upstreamPort", AppKey::UpstreamPort),
     ("hashSalt", AppKey::Salt),
@@ -139,6 +142,7 @@ impl Reader {
             AppKey::Hosts => rules.hosts = values::hosts(text)?,
             AppKey::Paths => rules.paths = values::paths(text)?,
             AppKey::StripPath => rules.strip_path = values::boolean(text)?,
+            AppKey::Failover => rules.failover = values::datacenters(text)?,
             AppKey::UpstreamHost => rules.upstream_host = Some(values::upstream_host(text)?),
             AppKey::UpstreamPort => rules.upstream_port = Some(values::port(text)?),
             AppKey::Salt => rules.salt = text.to_owned(),

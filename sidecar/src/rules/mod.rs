@@ -27,6 +27,8 @@ pub(crate) struct Rules {
     pub(crate) hosts: Vec<String>,
     pub(crate) paths: Vec<String>,
     pub(crate) strip_path: bool,
+    /// Where to look, in order, for a version that is not up here.
+    pub(crate) failover: Vec<String>,
     pub(crate) upstream_host: Option<UpstreamHost>,
     pub(crate) upstream_port: Option<u16>,
     pub(crate) salt: String,
@@ -62,6 +64,7 @@ impl Rules {
             hosts: default_hosts(app),
             paths: vec![String::new()],
             strip_path: false,
+            failover: Vec::new(),
             upstream_host: None,
             upstream_port: None,
             salt: String::new(),

@@ -145,10 +145,28 @@ pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
     })
 }
 
-fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<String>, BadValue> {
+/// In the order written. Consul reads a datacenter's name in lower case.
+pub(super) fn datacenters(text: &str) -> Result<Vec<String>, BadValue> {
+    let mut names = Vec::new();
+    for item in items(text) {
+        if !item.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+            return Err(not(item, "a datacenter's name, such as eu-west"));
+        }
+        let name = item.to_ascii_lowercase();
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
     let items = text.split([',', '\n']).map(|item| item.trim().trim_matches(['"', '\'']));
-    let mut items =
-        items.filter(|item| !item.is_empty()).map(read).collect::<Result<Vec<_>, _>>()?;
+    items.filter(|item| !item.is_empty())
+}
+
+fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<String>, BadValue> {
+    let mut items = items(text).map(read).collect::<Result<Vec<_>, _>>()?;
     items.sort();
     items.dedup();
     if items.is_empty() { Err(not(text, "a list with anything in it")) } else { Ok(items) }

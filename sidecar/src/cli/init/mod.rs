@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{Misuse, files, run::DEFAULT_FEED};
+use super::{Misuse, files, listen::DEFAULT_FEED};
 use crate::net::Address;
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,1 @@
+//! The RPC parsers, as the fuzz target calls them.

@@ -1,0 +1,1 @@
+//! Asking Consul what the token may read.

@@ -1,0 +1,1 @@
+//! Datacenters joined over the WAN.

@@ -1,0 +1,1 @@
+//! Stands between a sidecar and Consul, and can misbehave.

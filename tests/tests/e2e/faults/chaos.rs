@@ -1,0 +1,1 @@
+//! Every fault at once, by a seed.

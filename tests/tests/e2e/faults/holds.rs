@@ -1,0 +1,1 @@
+//! Changes that would leave an app with nothing.

@@ -1,0 +1,1 @@
+//! Data beyond the stated limits.

@@ -1,0 +1,12 @@
+//! Whatever Consul does, the routes are right, or the last good ones stay and say why.
+
+mod acls;
+mod chaos;
+mod failover;
+mod holds;
+mod limits;
+mod memory;
+mod rotation;
+mod saved;
+mod scale;
+mod watches;

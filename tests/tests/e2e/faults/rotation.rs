@@ -1,0 +1,1 @@
+//! Tokens and certificates that are replaced.

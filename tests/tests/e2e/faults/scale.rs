@@ -1,0 +1,1 @@
+//! Many apps on few connections.

@@ -1,0 +1,1 @@
+//! Indexes, restores, lagging servers and stalls.
