@@ -5,6 +5,7 @@
 
 mod admin;
 mod cli;
+mod clock;
 mod compile;
 #[cfg(feature = "proxy")]
 mod demo;
@@ -20,6 +21,7 @@ mod proxy;
 mod publish;
 mod routes;
 mod rules;
+mod saved;
 mod signals;
 mod text;
 mod watch;

@@ -17,13 +17,17 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let from_file = args.source.is_file();
-    let routes = args.source.check()?.peek().await?.next().await?;
+    let mut pipeline = args.source.check()?.peek().await?;
+    let routes = loop {
+        match pipeline.next().await {
+            Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),
+            outcome => break outcome?,
+        }
+    };
     super::print(&if args.json {
         serde_json::to_string_pretty(&routes)? + "\n"
     } else if routes.apps.is_empty() {
-        let doubt = if from_file { "" } else { ", or the token cannot read them" };
-        format!("No app is routed: there are no keys under the prefix{doubt}.\n")
+        "No app is routed: there are no keys under the prefix.\n".to_owned()
     } else {
         describe(&routes)
     })?;

@@ -1,11 +1,13 @@
 //! `serin run`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{listen, source};
-use crate::admin::{self, Phase};
+use super::listen;
+use super::source::{self, Started};
+use crate::admin::{Admin, Phase};
 use crate::feed::{self, Feed};
 use crate::net;
 use crate::publish::publish;
@@ -19,6 +21,10 @@ pub(super) struct Args {
 
     #[command(flatten)]
     source: source::Args,
+
+    /// How long an app keeps failing instances when it has no others; 0 turns holds off
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration, help_heading = "Routing")]
+    hold_timeout: Duration,
 
     #[cfg(feature = "proxy")]
     #[command(flatten)]
@@ -38,7 +44,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
     let source = args.source.check()?;
     let (feed_listener, admin_listener) = args.listen.bind().await?;
-    let (pipeline, membership) = source.start().await?;
+    let Started { pipeline, saved, membership } = source.start(args.hold_timeout).await?;
+    let saved = saved.map(Arc::new);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
@@ -67,6 +74,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         set_phase.send_replace(Phase::Draining);
         tracing::info!(signal = signal.name(), "stopping; proxies keep their last routes");
         let stop = async {
+            if let Some(saved) = &saved {
+                saved.save(&feed).await;
+            }
             if let Some((gossip, leaving)) = &membership {
                 leaving.obey(signal, gossip).await;
             }
@@ -76,11 +86,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         finish(stop, signals).await;
         Ok(())
     };
-    let (for_filters, for_admin) = (feed.clone(), feed.clone());
+    let save = async {
+        match &saved {
+            Some(saved) => saved.follow(&feed).await,
+            None => std::future::pending().await,
+        }
+    };
+    let (for_filters, admin) =
+        (feed.clone(), Admin { feed: feed.clone(), control: pipeline.control() });
     tokio::select! {
         never = publish(pipeline, feed.clone(), log_changes) => match never {},
         never = net::serve(feed_listener, move |request, connection| feed::handle(for_filters.clone(), request, connection)) => match never {},
-        never = net::serve(admin_listener, move |request, _| admin::handle(for_admin.clone(), request, *phase.borrow())) => match never {},
+        never = net::serve(admin_listener, move |request, _| admin.clone().handle(request, *phase.borrow())) => match never {},
+        never = save => match never {},
         outcome = life => outcome,
     }
 }

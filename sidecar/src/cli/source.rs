@@ -1,9 +1,8 @@
 //! The settings that `run` and `plan` share, so that a dry run shows what would be served.
 
-use std::fs::DirBuilder;
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serin_consul::{Client, Gossip, HttpConfig, RpcConfig};
 use wildmatch::WildMatch;
@@ -14,6 +13,7 @@ use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::net::Address;
 use crate::rules::UpstreamHost;
+use crate::saved::Saved;
 use crate::watch::{Pipeline, Source};
 
 #[derive(clap::Args)]
@@ -73,8 +73,14 @@ pub(super) struct Args {
 pub(super) struct Checked {
     choice: Choice,
     data_dir: Option<PathBuf>,
-    compiler: Compiler,
+    options: Options,
     resolver: Resolver,
+}
+
+pub(super) struct Started {
+    pub(super) pipeline: Pipeline,
+    pub(super) saved: Option<Saved>,
+    pub(super) membership: Option<(Gossip, Leaving)>,
 }
 
 enum Choice {
@@ -83,10 +89,6 @@ enum Choice {
 }
 
 impl Args {
-    pub(super) fn is_file(&self) -> bool {
-        self.file.is_some()
-    }
-
     pub(super) fn check(self) -> Result<Checked, Misuse> {
         let choice = if self.member.is_chosen() {
             let settings = self.member.settings(self.data_dir.clone());
@@ -97,29 +99,34 @@ impl Args {
             Choice::Plain(Source::Consul(consul(self.consul_addr.as_deref())?))
         };
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
-        let compiler = Compiler::new(Options {
+        let options = Options {
             prefix: self.prefix,
             apps: globs.map(WildMatch::new).collect(),
             expose_tag: self.expose_tag,
             allow_warning: self.allow_warning,
             upstream_host: self.upstream_host,
             upstream_port: self.upstream_port,
-        });
+            hold_timeout: Duration::ZERO,
+        };
         let resolver = Resolver::new(&self.dns_server);
-        Ok(Checked { choice, data_dir: self.data_dir, compiler, resolver })
+        Ok(Checked { choice, data_dir: self.data_dir, options, resolver })
     }
 }
 
 impl Checked {
     /// For `run`. A member begins to join its cluster.
-    pub(super) async fn start(self) -> anyhow::Result<(Pipeline, Option<(Gossip, Leaving)>)> {
+    pub(super) async fn start(self, hold_timeout: Duration) -> anyhow::Result<Started> {
+        let data_dir = match &self.choice {
+            Choice::Plain(_) => &self.data_dir,
+            Choice::Member(settings) => &settings.gossip.data_dir,
+        };
+        let saved = data_dir.as_ref().map(|folder| Saved::new(folder, &self.options.prefix));
+        let mut compiler = Compiler::new(Options { hold_timeout, ..self.options });
+        if let Some(routes) = saved.as_ref().and_then(Saved::load) {
+            compiler.restore(&routes);
+        }
         let (source, membership) = match self.choice {
-            Choice::Plain(source) => {
-                if let Some(folder) = &self.data_dir {
-                    create_data_dir(folder);
-                }
-                (source, None)
-            }
+            Choice::Plain(source) => (source, None),
             Choice::Member(settings) => {
                 let gossip = Gossip::start(settings.gossip).await?;
                 let source = member_source(settings.rpc, gossip.clone())?;
@@ -127,7 +134,7 @@ impl Checked {
                 (source, Some((gossip, settings.leaving)))
             }
         };
-        Ok((watch(self.compiler, source, self.resolver), membership))
+        Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, membership })
     }
 
     /// For `plan`, which joins nothing and writes nothing.
@@ -138,7 +145,7 @@ impl Checked {
                 member_source(settings.rpc, Gossip::peek(settings.gossip).await?)?
             }
         };
-        Ok(watch(self.compiler, source, self.resolver))
+        Ok(watch(Compiler::new(self.options), source, self.resolver))
     }
 }
 
@@ -150,13 +157,6 @@ fn watch(compiler: Compiler, source: Source, resolver: Resolver) -> Pipeline {
 fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, Misuse> {
     let client = Client::rpc(rpc, gossip.servers()).map_err(|error| Misuse(error.to_string()))?;
     Ok(Source::Member(client, gossip))
-}
-
-/// Routing matters more than the folder, so this does not fail.
-fn create_data_dir(folder: &Path) {
-    if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(folder) {
-        tracing::warn!(folder = %folder.display(), %error, "cannot create the data folder; running without one");
-    }
 }
 
 pub(super) fn consul(address: Option<&str>) -> Result<Client, Misuse> {

@@ -2,74 +2,93 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use serin_consul::Instance;
-
-use super::Options;
 use super::claims::Claim;
-use super::members::{self, Membership, Network};
-use crate::routes::{AppRoutes, Exclusion};
-use crate::rules::{self, Finding, HOSTS_KEY, Keys, Reading, Rules};
-
-/// An app's keys, and whether it carries the tag that exposes it.
-pub(super) type Definition = (Keys, bool);
-
-type Instances = Arc<[Arc<Instance>]>;
+use super::definitions::Definition;
+use super::guard::Guard;
+use super::members::{self, Membership};
+use super::supply::Supply;
+use super::table::Table;
+use super::{Context, Options};
+use crate::routes::{AppRoutes, Hold, HoldKind, Origin};
+use crate::rules::{self, Finding, HOSTS_KEY, Reading, Rules};
 
 pub(super) struct AppState {
-    pub(super) definition: Definition,
+    /// `None` for a restored app, until Consul defines it.
+    definition: Option<Definition>,
+    pub(super) origin: Origin,
+    /// Since when it is kept though Consul no longer defines it.
+    pub(super) removed_at: Option<SystemTime>,
     reading: Reading,
     last_good: Option<Arc<Rules>>,
-    served: Option<Arc<Rules>>,
+    pub(super) served: Option<Arc<Rules>>,
     /// Why it has not got the hosts that it asks for.
     clash: Option<Finding>,
-    latest: Option<Instances>,
-    /// The instances being served. They trail `latest` while a version waits for a look-up.
-    settled: Option<Instances>,
-    /// The host names among both.
-    pub(super) names: BTreeSet<String>,
+    pub(super) supply: Supply,
+    /// Whether its instances cannot be read, for a reason that waiting will not mend.
+    pub(super) refused: bool,
+    /// The other datacenters whose instances it needs.
+    pub(super) datacenters: BTreeSet<String>,
     /// Kept, so that a change of weights costs nothing per instance.
     membership: Option<Membership>,
+    pub(super) guard: Guard,
     pub(super) dirty: bool,
 }
 
 impl AppState {
     pub(super) fn new(name: &str, definition: Definition, options: &Options) -> Self {
+        let reading = read(name, &definition, options);
+        let origin = definition.origin();
+        Self { definition: Some(definition), ..Self::with(reading, origin) }
+    }
+
+    pub(super) fn restored(saved: &AppRoutes) -> Self {
+        let held_since = |kind| Some(saved.hold.as_ref().filter(|hold| hold.kind == kind)?.since);
+        let rules = saved.rules.clone();
+        let reading =
+            Reading { rules: Rules::clone(&rules), rejected: Vec::new(), warnings: Vec::new() };
+        let membership = Membership { versions: saved.members.clone(), ..Membership::default() };
         Self {
-            reading: rules::read(&options.prefix, name, &definition.0, definition.1),
-            definition,
+            removed_at: held_since(HoldKind::Removal),
+            last_good: Some(rules.clone()),
+            served: Some(rules.clone()),
+            guard: Guard::restored(Table { rules, membership }, held_since(HoldKind::Collapse)),
+            ..Self::with(reading, saved.origin)
+        }
+    }
+
+    fn with(reading: Reading, origin: Origin) -> Self {
+        Self {
+            definition: None,
+            origin,
+            removed_at: None,
+            reading,
             last_good: None,
             served: None,
             clash: None,
-            latest: None,
-            settled: None,
-            names: BTreeSet::new(),
+            supply: Supply::default(),
+            refused: false,
+            datacenters: BTreeSet::new(),
             membership: None,
+            guard: Guard::default(),
             dirty: true,
         }
     }
 
     pub(super) fn redefine(&mut self, name: &str, definition: Definition, options: &Options) {
-        self.reading = rules::read(&options.prefix, name, &definition.0, definition.1);
-        self.definition = definition;
-        self.dirty = true;
-    }
-
-    pub(super) fn set_instances(&mut self, mut instances: Vec<Instance>) {
-        instances
-            .sort_by(|a, b| (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id)));
-        self.latest = Some(instances.into_iter().map(Arc::new).collect());
-        self.collect_names();
-        self.reassign();
+        self.dirty |= self.removed_at.take().is_some();
+        if self.definition.as_ref() != Some(&definition) {
+            self.reading = read(name, &definition, options);
+            self.origin = definition.origin();
+            self.definition = Some(definition);
+            self.dirty = true;
+        }
     }
 
     pub(super) fn reassign(&mut self) {
         self.membership = None;
         self.dirty = true;
-    }
-
-    pub(super) fn is_on_any(&self, nodes: &BTreeSet<&String>) -> bool {
-        self.instances().any(|instance| nodes.contains(&instance.node))
     }
 
     /// The rules to serve, unless another app has their hosts.
@@ -82,12 +101,8 @@ impl AppState {
 
     /// Whether its new rules could change who has which host.
     pub(super) fn disturbs_hosts(&self) -> bool {
-        let wanted = self.wanted();
         self.clash.is_some()
-            || self
-                .served
-                .as_ref()
-                .is_none_or(|served| served.hosts != wanted.hosts || served.paths != wanted.paths)
+            || self.served.as_ref().is_none_or(|served| !served.has_mounts_of(self.wanted()))
     }
 
     pub(super) fn claim<'a>(&'a self, app: &'a str) -> Claim<'a> {
@@ -110,6 +125,8 @@ impl AppState {
         let same_members = |served: &Arc<Rules>| {
             served.upstream_port == rules.upstream_port
                 && served.versions.keys().eq(rules.versions.keys())
+                && served.failover.is_empty()
+                && rules.failover.is_empty()
         };
         if !self.served.as_ref().is_some_and(same_members) {
             self.reassign();
@@ -121,49 +138,76 @@ impl AppState {
         }
     }
 
-    /// `None` until its instances are known: unknown is not the same as empty.
-    pub(super) fn routes(&mut self, network: &Network, options: &Options) -> Option<AppRoutes> {
+    /// `None` until its instances are known, unless `use_saved` lets restored ones stand in.
+    pub(super) fn routes(&mut self, context: &Context, use_saved: bool) -> Option<AppRoutes> {
         let rules = self.served.clone()?;
-        if self.membership.is_none() {
-            self.membership = self.assign(&rules, network, options);
-        }
-        let membership = self.membership.as_ref()?;
+        let table = self.table(&rules, context, use_saved);
+        let in_use = table.iter().flat_map(|table| &table.rules.failover);
+        self.datacenters = rules.failover.iter().chain(in_use).cloned().collect();
+        self.supply.keep_only(&self.datacenters);
+
+        let Table { rules, membership } = table?;
         Some(AppRoutes {
-            upstream_host: rules.upstream_host.unwrap_or(options.upstream_host),
+            upstream_host: rules.upstream_host.unwrap_or(context.options.upstream_host),
             rules,
-            members: membership.versions.clone(),
-            unassigned: membership.unassigned.clone(),
+            origin: self.origin,
+            members: membership.versions,
+            unassigned: membership.unassigned,
             rejected: self.reading.rejected.iter().chain(&self.clash).cloned().collect(),
             warnings: self.reading.warnings.clone(),
+            hold: self.hold(),
         })
     }
 
-    /// A look-up under way delays new instances only where going without would take a version down.
-    fn assign(
-        &mut self,
-        rules: &Rules,
-        network: &Network,
-        options: &Options,
-    ) -> Option<Membership> {
-        let membership = members::assign(self.latest.as_ref()?, rules, network, options);
-        let must_wait =
-            rules.versions.values().zip(membership.versions.values()).any(|(version, members)| {
-                members.excluded.iter().any(|(_, why)| *why == Exclusion::Resolving)
-                    && (self.settled.is_none() || !members.enough_for(version))
-            });
-        if must_wait {
-            return Some(members::assign(self.settled.as_ref()?, rules, network, options));
+    fn table(&mut self, rules: &Arc<Rules>, context: &Context, use_saved: bool) -> Option<Table> {
+        let Context { network, options, now } = *context;
+        if self.membership.is_none() {
+            self.membership = self.supply.settle(rules, network, options);
         }
-        self.settled = self.latest.clone();
-        self.collect_names();
-        Some(membership)
+        let table = |membership| Table { rules: rules.clone(), membership };
+        if let Some(membership) = self.membership.clone() {
+            return Some(self.guard.review(table(membership), &self.supply, context));
+        }
+        let saved = use_saved.then(|| self.guard.coast(rules, now)).flatten();
+        let nobody = || table(members::assign(&[], rules, network, &BTreeSet::new(), options));
+        saved.or_else(|| self.refused.then(nobody))
     }
 
-    fn collect_names(&mut self) {
-        self.names = self.instances().filter_map(|instance| members::host_name(instance)).collect();
+    pub(super) fn hold(&self) -> Option<Hold> {
+        let removal = |cause: &str| {
+            let since = self.removed_at?;
+            Some(Hold { kind: HoldKind::Removal, cause: cause.to_owned(), since })
+        };
+        let collapse = self.guard.current_hold();
+        match self.origin {
+            Origin::Keys => removal("one change removed its keys and most apps'").or(collapse),
+            Origin::Tag => collapse.or_else(|| removal("its service is gone from the catalog")),
+        }
     }
 
-    fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        self.latest.iter().chain(&self.settled).flat_map(|instances| instances.iter())
+    /// Whether it is kept for nothing: Consul has removed it, and it can serve nobody.
+    pub(super) fn has_lapsed(&self, routes: &AppRoutes, context: &Context) -> bool {
+        self.removal_ends(context).is_some_and(|end| end <= context.now)
+            && self.supply.is_known()
+            && !self.supply.is_unreadable()
+            && !routes.versions().any(|version| version.share.up)
     }
+
+    /// When its routes may next change with no news from Consul.
+    pub(super) fn deadline(&self, context: &Context) -> Option<SystemTime> {
+        let removal = self.removal_ends(context).filter(|end| *end > context.now);
+        removal.into_iter().chain(self.guard.deadline(context)).min()
+    }
+
+    fn removal_ends(&self, context: &Context) -> Option<SystemTime> {
+        match self.origin {
+            Origin::Keys => context.hold_ends(self.removed_at?),
+            // A service with no instances is not in the catalog, so only their hold keeps it.
+            Origin::Tag => self.removed_at,
+        }
+    }
+}
+
+fn read(name: &str, definition: &Definition, options: &Options) -> Reading {
+    rules::read(&options.prefix, name, &definition.keys, definition.exposed)
 }

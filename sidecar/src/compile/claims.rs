@@ -1,6 +1,6 @@
 //! Settling which app has a host and path that several want.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::rules::{Rules, default_hosts};
 
@@ -27,6 +27,16 @@ pub(super) fn settle(claims: &mut [Claim]) {
             claims[index].fall_back(&host, cause);
         }
     }
+}
+
+/// The hosts of `rules` on which none of `others` has one of its paths.
+pub(super) fn free_hosts<'a>(
+    rules: &Rules,
+    others: impl Iterator<Item = &'a Rules>,
+) -> Vec<String> {
+    let rivals = others.flat_map(mounts).filter(|(_, path)| rules.paths.contains(path));
+    let taken: HashSet<_> = rivals.map(|(host, _)| host).collect();
+    rules.hosts.iter().filter(|host| !taken.contains(host)).cloned().collect()
 }
 
 fn mounts(rules: &Rules) -> impl Iterator<Item = (&String, &String)> {

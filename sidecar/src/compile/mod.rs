@@ -1,22 +1,32 @@
-//! From keys, instances and addresses to routes. No I/O and no clock; only changed apps cost work.
+//! From keys, instances and addresses to routes. No I/O, and it is told the time. Only changed
+//! apps cost work.
 
 mod app;
 mod claims;
+mod definitions;
+mod guard;
 mod members;
+mod roster;
+mod supply;
+mod table;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use serin_consul::{Instance, KvEntry};
+use serin_routemap::feed::MapId;
 use wildmatch::WildMatch;
 
-use crate::routes::Routes;
+use crate::routes::{Origin, Routes};
 use crate::rules::UpstreamHost;
-use app::{AppState, Definition};
+use app::AppState;
+use definitions::Definitions;
 use members::Network;
+pub(crate) use roster::{MAX_APPS, UnknownApp};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -28,6 +38,28 @@ pub(crate) struct Options {
     pub(crate) allow_warning: bool,
     pub(crate) upstream_host: UpstreamHost,
     pub(crate) upstream_port: Option<u16>,
+    /// Zero turns holds off.
+    pub(crate) hold_timeout: Duration,
+}
+
+impl Options {
+    fn routes(&self, app: &str) -> bool {
+        !app.is_empty() && (self.apps.is_empty() || self.apps.iter().any(|glob| glob.matches(app)))
+    }
+}
+
+/// An app's instances in one datacenter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Service {
+    pub(crate) name: String,
+    /// `None` for this one.
+    pub(crate) datacenter: Option<String>,
+}
+
+impl From<&str> for Service {
+    fn from(name: &str) -> Self {
+        Self { name: name.to_owned(), datacenter: None }
+    }
 }
 
 /// The whole current state of one thing.
@@ -35,19 +67,43 @@ pub(crate) enum Input {
     Keys(Vec<KvEntry>),
     /// The tags of every service.
     Catalog(BTreeMap<String, Vec<String>>),
-    Instances(String, Vec<Instance>),
+    Instances(Service, Vec<Instance>),
+    /// Its instances cannot be read just now.
+    Unreadable(Service),
+    /// Its instances cannot be read, and waiting will not mend that.
+    Refused(Service),
     Addresses(String, Result<Vec<IpAddr>, String>),
     /// The nodes that gossip finds failed or gone.
     LostNodes(BTreeSet<String>),
 }
 
+/// What an app's routes depend on, besides its own keys and instances.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    options: &'a Options,
+    network: &'a Network,
+    now: SystemTime,
+}
+
+impl Context<'_> {
+    fn hold_ends(&self, since: SystemTime) -> Option<SystemTime> {
+        since.checked_add(self.options.hold_timeout)
+    }
+}
+
 pub(crate) struct Compiler {
     options: Options,
-    has_keys: bool,
-    /// `None` until the catalog is known.
-    exposed: Option<BTreeSet<String>>,
+    now: SystemTime,
+    definitions: Definitions,
     apps: BTreeMap<String, AppState>,
+    /// How many apps there is no room for.
+    surplus: usize,
+    /// When to compile an app again, with no news of it.
+    timers: BTreeMap<String, SystemTime>,
     network: Network,
+    /// The map that the apps were restored from.
+    saved: Option<MapId>,
+    use_saved: bool,
     routes: Routes,
     rules_changed: bool,
     app_removed: bool,
@@ -58,11 +114,15 @@ pub(crate) struct Compiler {
 impl Compiler {
     pub(crate) fn new(options: Options) -> Self {
         Self {
-            has_keys: false,
-            exposed: options.expose_tag.is_none().then(BTreeSet::new),
+            definitions: Definitions::new(&options),
             options,
+            now: SystemTime::UNIX_EPOCH,
             apps: BTreeMap::new(),
+            surplus: 0,
+            timers: BTreeMap::new(),
             network: Network::default(),
+            saved: None,
+            use_saved: false,
             routes: Routes::default(),
             rules_changed: false,
             app_removed: false,
@@ -71,13 +131,48 @@ impl Compiler {
         }
     }
 
+    /// Takes the routes of an earlier run as the last good ones, before any input.
+    pub(crate) fn restore(&mut self, saved: &Routes) {
+        for (name, app) in &saved.apps {
+            let defined = app.origin == Origin::Keys || self.options.expose_tag.is_some();
+            if defined && self.options.routes(name) {
+                self.apps.insert(name.to_string(), AppState::restored(app));
+                self.saved = saved.saved_as;
+            }
+        }
+    }
+
+    /// Stops waiting for Consul, where restored routes can stand in for it.
+    pub(crate) fn fall_back(&mut self) {
+        if self.saved.is_some() && !std::mem::replace(&mut self.use_saved, true) {
+            self.apps.values_mut().for_each(|app| app.dirty = true);
+            self.complete = true;
+        }
+    }
+
+    /// Whether restored routes stand in for something that Consul has yet to say.
+    pub(crate) fn relies_on_saved(&self) -> bool {
+        let coasting = |(name, app): (&String, &AppState)| {
+            !app.supply.is_known() && self.routes.apps.contains_key(name.as_str())
+        };
+        self.use_saved && (!self.definitions.are_known() || self.apps.iter().any(coasting))
+    }
+
     pub(crate) fn options(&self) -> &Options {
         &self.options
     }
 
-    /// The services whose instances it needs, in order.
-    pub(crate) fn services(&self) -> impl Iterator<Item = &String> + Clone {
-        self.apps.keys()
+    /// The services whose instances it needs, in order, as names and other datacenters.
+    pub(crate) fn services(&self) -> impl Iterator<Item = (&str, Option<&str>)> + Clone {
+        self.apps.iter().flat_map(|(name, app)| {
+            let elsewhere = app.datacenters.iter().map(|datacenter| Some(datacenter.as_str()));
+            std::iter::once(None).chain(elsewhere).map(|datacenter| (name.as_str(), datacenter))
+        })
+    }
+
+    pub(crate) fn needs(&self, service: &Service) -> bool {
+        let (app, datacenter) = (self.apps.get(&service.name), service.datacenter.as_ref());
+        app.is_some_and(|app| datacenter.is_none_or(|name| app.datacenters.contains(name)))
     }
 
     /// The host names whose addresses it needs, in order.
@@ -85,131 +180,119 @@ impl Compiler {
         self.network.names.keys()
     }
 
+    /// When it next needs to be told the time.
+    pub(crate) fn deadline(&self) -> Option<SystemTime> {
+        self.timers.values().copied().min()
+    }
+
+    pub(crate) fn set_time(&mut self, now: SystemTime) {
+        self.now = now;
+        for (name, _) in self.timers.extract_if(.., |_, due| *due <= now) {
+            self.apps.entry(name).and_modify(|app| app.dirty = true);
+        }
+    }
+
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Keys(entries) => {
-                self.has_keys = true;
-                self.define(self.by_app(entries));
+                self.definitions.set_keys(entries, &self.options);
+                self.define(&BTreeSet::new());
             }
             Input::Catalog(services) => {
-                let tag = self.options.expose_tag.as_ref();
-                let tagged = services
-                    .into_iter()
-                    .filter(|(_, tags)| tag.is_some_and(|tag| tags.contains(tag)));
-                self.exposed = Some(tagged.map(|(name, _)| name).collect());
-                let keyed = self.apps.iter().filter(|(_, app)| !app.definition.0.is_empty());
-                self.define(
-                    keyed
-                        .map(|(name, app)| (name.clone(), (app.definition.0.clone(), false)))
-                        .collect(),
-                );
+                self.definitions.set_catalog(services, &self.options);
+                self.define(&BTreeSet::new());
             }
             Input::Instances(service, instances) => {
-                if let Some(app) = self.apps.get_mut(&service) {
-                    app.set_instances(instances);
-                }
+                self.change(service, |app, datacenter| app.supply.set(datacenter, instances));
             }
+            Input::Unreadable(service) => {
+                self.change(service, |app, datacenter| app.supply.set_unreadable(datacenter));
+            }
+            Input::Refused(service) => self.change(service, |app, datacenter| {
+                app.refused |= datacenter.is_none();
+                app.supply.set_unreadable(datacenter);
+            }),
             Input::LostNodes(lost) => {
                 let changed = lost.symmetric_difference(&self.network.lost_nodes).collect();
-                self.apps
-                    .values_mut()
-                    .filter(|app| app.is_on_any(&changed))
-                    .for_each(AppState::reassign);
+                let apps = self.apps.values_mut();
+                apps.filter(|app| app.supply.is_on_any(&changed)).for_each(AppState::reassign);
                 self.network.lost_nodes = lost;
             }
             Input::Addresses(name, outcome) => {
                 if let Some(known) = self.network.names.get_mut(&name) {
                     *known = Some(outcome);
-                    self.apps
-                        .values_mut()
-                        .filter(|app| app.names.contains(&name))
+                    let apps = self.apps.values_mut();
+                    apps.filter(|app| app.supply.names.contains(&name))
                         .for_each(AppState::reassign);
                 }
             }
         }
     }
 
+    fn change(&mut self, service: Service, change: impl FnOnce(&mut AppState, Option<String>)) {
+        if let Some(app) = self.apps.get_mut(&service.name) {
+            change(app, service.datacenter);
+            app.reassign();
+        }
+    }
+
     /// The routes, if they have changed. The first come only when every app's are known; after
     /// that a new app joins them when its own are.
     pub(crate) fn compile(&mut self) -> Option<Routes> {
-        if !self.has_keys || self.exposed.is_none() {
+        if !self.definitions.are_known() && !self.use_saved {
             return None;
         }
+        loop {
+            let lapsed = self.compile_apps();
+            if lapsed.is_empty() {
+                break;
+            }
+            self.define(&lapsed);
+        }
+        // A token that can read no service at all must not pass for an empty catalog.
+        self.complete = self.complete
+            || (self.routes.apps.len() == self.apps.len()
+                && (self.apps.is_empty() || self.apps.values().any(|app| app.supply.is_known())));
+
+        let saved_as = self.saved.filter(|_| !self.definitions.are_known());
+        self.unpublished |= std::mem::replace(&mut self.routes.saved_as, saved_as) != saved_as;
+        (self.complete && std::mem::take(&mut self.unpublished)).then(|| self.routes.clone())
+    }
+
+    /// Returns the apps whose removal can no longer be held.
+    fn compile_apps(&mut self) -> BTreeSet<String> {
         let mut names_changed = self.app_removed;
         if std::mem::take(&mut self.rules_changed) {
             self.choose_rules();
         }
+        let context = Context { options: &self.options, network: &self.network, now: self.now };
+        let (mut lapsed, mut strays) = (BTreeSet::new(), Vec::new());
         for (name, app) in self.apps.iter_mut().filter(|(_, app)| app.dirty) {
             app.dirty = false;
-            names_changed |= !app.names.is_empty() || !self.network.names.is_empty();
-            if let Some(routes) = app.routes(&self.network, &self.options) {
-                self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
-                self.unpublished = true;
+            names_changed |= !app.supply.names.is_empty() || !context.network.names.is_empty();
+            let Some(routes) = app.routes(&context, self.use_saved) else { continue };
+            match app.deadline(&context) {
+                Some(due) => self.timers.insert(name.clone(), due),
+                None => self.timers.remove(name),
+            };
+            if self.definitions.are_known() && app.has_lapsed(&routes, &context) {
+                lapsed.insert(name.clone());
             }
+            if app.served.as_ref().is_some_and(|served| !served.has_mounts_of(&routes.rules)) {
+                strays.push(name.clone());
+            }
+            self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
+            self.unpublished = true;
         }
+        strays.iter().for_each(|name| self.yield_hosts(name));
         if names_changed {
             self.collect_names();
         }
-        self.complete |= self.routes.apps.len() == self.apps.len();
-        (self.complete && std::mem::take(&mut self.unpublished)).then(|| self.routes.clone())
-    }
-
-    fn by_app(&self, entries: Vec<KvEntry>) -> BTreeMap<String, Definition> {
-        let mut apps = BTreeMap::<String, Definition>::new();
-        for entry in entries {
-            let path =
-                entry.key.strip_prefix(&self.options.prefix).filter(|path| !path.ends_with('/'));
-            if let Some((app, key)) = path.and_then(|path| path.split_once('/')) {
-                apps.entry(app.to_owned()).or_default().0.insert(key.to_owned(), entry.value);
-            }
-        }
-        apps
-    }
-
-    fn define(&mut self, mut definitions: BTreeMap<String, Definition>) {
-        for name in self.exposed.iter().flatten() {
-            definitions.entry(name.clone()).or_default().1 = true;
-        }
-        let globs = &self.options.apps;
-        definitions.retain(|name, _| {
-            !name.is_empty() && (globs.is_empty() || globs.iter().any(|glob| glob.matches(name)))
-        });
-
-        for (name, _) in self.apps.extract_if(.., |name, _| !definitions.contains_key(name)) {
-            self.unpublished |= self.routes.apps.remove(name.as_str()).is_some();
-            self.app_removed = true;
-        }
-        for (name, definition) in definitions {
-            match self.apps.get_mut(&name) {
-                Some(app) if app.definition == definition => {}
-                Some(app) => app.redefine(&name, definition, &self.options),
-                None => {
-                    let app = AppState::new(&name, definition, &self.options);
-                    self.apps.insert(name, app);
-                }
-            }
-        }
-        self.rules_changed = true;
-    }
-
-    /// Only a change of hosts or paths concerns the apps that did not change.
-    fn choose_rules(&mut self) {
-        let contest = std::mem::take(&mut self.app_removed)
-            || self.apps.values().any(|app| app.dirty && app.disturbs_hosts());
-        let concerned = |app: &AppState| contest || app.dirty;
-        let apps = self.apps.iter().filter(|(_, app)| concerned(app));
-        let mut claims: Vec<_> = apps.map(|(name, app)| app.claim(name)).collect();
-        claims::settle(&mut claims);
-
-        let outcomes: Vec<_> = claims.into_iter().map(|claim| (claim.rules, claim.lost)).collect();
-        let apps = self.apps.iter_mut().filter(|(_, app)| concerned(app));
-        for ((name, app), (rules, lost)) in apps.zip(outcomes) {
-            app.serve(name, rules, lost, &self.options);
-        }
+        lapsed
     }
 
     fn collect_names(&mut self) {
-        let wanted: BTreeSet<_> = self.apps.values().flat_map(|app| &app.names).collect();
+        let wanted: BTreeSet<_> = self.apps.values().flat_map(|app| &app.supply.names).collect();
         let keep = |name: &String| (name.clone(), self.network.names.remove(name).flatten());
         self.network.names = wanted.into_iter().map(keep).collect();
     }

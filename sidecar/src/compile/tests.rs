@@ -1,3 +1,6 @@
+mod failover;
+mod holds;
+
 use serde_json::{Value, json};
 use serin_consul::{Health, Weights};
 
@@ -36,7 +39,7 @@ impl Compiler {
     /// Sets the keys, and gives each app one instance of `v1`.
     fn with_keys(&mut self, pairs: &[(&str, &str)]) -> Value {
         self.handle(keys(pairs));
-        for service in self.services().cloned().collect::<Vec<_>>() {
+        for service in Vec::from_iter(self.services().map(|(name, _)| Service::from(name))) {
             self.handle(Input::Instances(service, vec![instance("n", "v1", "127.0.0.1")]));
         }
         self.step(keys(pairs)).unwrap()
@@ -208,7 +211,7 @@ fn a_tag_exposes_a_service_within_the_listed_apps() {
     compiler.handle(Input::Catalog(
         [tagged("web", "edge"), tagged("worker", "no"), tagged("db", "edge")].into(),
     ));
-    assert!(compiler.services().eq(["web"]));
+    assert!(compiler.services().eq([("web", None)]));
     let apps =
         compiler.step(Input::Instances("web".into(), vec![instance("n", "x", "::1")])).unwrap();
     assert_eq!(apps["web"]["versions"]["all"]["up"], true);

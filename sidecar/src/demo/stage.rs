@@ -10,14 +10,15 @@ use hyper::StatusCode;
 
 use super::VERSIONS;
 use super::store::Store;
+use crate::admin::{Admin, Phase};
 use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
+use crate::proxy;
 use crate::publish::publish;
 use crate::rules::Weight;
 use crate::watch::Pipeline;
-use crate::{admin, proxy};
 
 const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -28,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Stage {
     app: String,
-    feed: Arc<Feed>,
+    admin: Admin,
     proxy: proxy::Running,
     workers: usize,
 }
@@ -42,9 +43,10 @@ impl Stage {
         let settings = proxy::Settings::new(FREE_PORT);
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, feed.clone())?;
+        let admin = Admin { feed: feed.clone(), control: pipeline.control() };
         // The screen shows the changes, so the log does not.
-        tokio::spawn(publish(pipeline, feed.clone(), |_, _, _| {}));
-        Ok(Self { app: store.app.clone(), feed, proxy, workers })
+        tokio::spawn(publish(pipeline, feed, |_, _, _| {}));
+        Ok(Self { app: store.app.clone(), admin, proxy, workers })
     }
 
     pub(super) fn address(&self) -> SocketAddr {
@@ -53,7 +55,7 @@ impl Stage {
 
     /// Waits until every worker of the proxy has confirmed a map with this weight for the canary.
     pub(super) async fn applied(&self, weight: u8) -> anyhow::Result<Instant> {
-        let (feed, app, started) = (self.feed.clone(), self.app.clone(), Instant::now());
+        let (feed, app, started) = (self.admin.feed.clone(), self.app.clone(), Instant::now());
         let workers = self.workers;
         let wait = move || {
             while !is_live(&feed, &app, weight, workers) {
@@ -97,9 +99,9 @@ pub(super) async fn backend(version: &'static str) -> anyhow::Result<SocketAddr>
 }
 
 pub(super) async fn admin(stage: &Stage) -> anyhow::Result<SocketAddr> {
-    let ((listener, address), feed) = (listen().await?, stage.feed.clone());
+    let ((listener, address), admin) = (listen().await?, stage.admin.clone());
     tokio::spawn(net::serve(listener, move |request, _| {
-        admin::handle(feed.clone(), request, admin::Phase::Serving)
+        admin.clone().handle(request, Phase::Serving)
     }));
     Ok(address)
 }

@@ -59,6 +59,14 @@ impl Feed {
         published
     }
 
+    /// Returns once the routes are other than `seen`.
+    pub(crate) async fn moved_on_from(&self, seen: &Weak<Published>) {
+        let changed = self.changed.notified();
+        if self.published().is_none_or(|published| seen.ptr_eq(&Arc::downgrade(&published))) {
+            changed.await;
+        }
+    }
+
     /// Answers as soon as there is something that the filter lacks.
     pub(crate) async fn poll(&self, poll: Poll, connection: Weak<Connection>) -> Answer {
         let applied = poll.applied.filter(|_| poll.problem.is_none());

@@ -58,6 +58,13 @@ impl Published {
 
     /// The encoded update for a filter that has `applied`, unless that is this map.
     pub(super) fn update_from(&self, applied: Option<MapId>) -> Option<Bytes> {
+        // The last change of the run before may have reached a filter but not the disk.
+        if let (Some(saved), Some(applied)) = (self.routes.saved_as, applied)
+            && applied.epoch == saved.epoch
+            && applied.sequence > saved.sequence
+        {
+            return None;
+        }
         let steps = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
             let behind = self.id.sequence.checked_sub(applied.sequence)?;
             self.steps.get(..usize::try_from(behind).ok()?)

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Serialize, Serializer};
 use serin_consul::Instance;
-use serin_routemap::{KeyKind, KeySource};
 
-use super::{AppRoutes, Exclusion, Member, Routes, VersionRoutes};
+use super::{AppRoutes, Exclusion, Hold, Member, Routes, VersionRoutes};
 use crate::rules::{Finding, ScaleMode, UpstreamHost};
 
 #[derive(Serialize)]
@@ -25,10 +24,12 @@ struct AppDocument<'a> {
     hash_salt: &'a str,
     scale_mode: ScaleMode,
     upstream_host: UpstreamHost,
+    failover_datacenters: &'a [String],
     versions: BTreeMap<&'a str, VersionDocument<'a>>,
     unassigned: Vec<Excluded<'a>>,
     rejected: &'a [Finding],
     warnings: &'a [Finding],
+    held: Option<&'a Hold>,
 }
 
 #[derive(Serialize)]
@@ -82,10 +83,11 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         hosts: &rules.hosts,
         paths: rules.paths.iter().map(|path| if path.is_empty() { "/" } else { path }).collect(),
         strip_path: rules.strip_path,
-        grouping_key: grouping_key(&rules.key),
+        grouping_key: rules.grouping_key(),
         hash_salt: &rules.salt,
         scale_mode: rules.scale_mode,
         upstream_host: routes.upstream_host,
+        failover_datacenters: &rules.failover,
         versions: routes.versions().map(|each| (each.id, version(routes, &each))).collect(),
         unassigned: routes
             .unassigned
@@ -94,6 +96,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
             .collect(),
         rejected: &routes.rejected,
         warnings: &routes.warnings,
+        held: routes.hold.as_ref(),
     }
 }
 
@@ -117,15 +120,8 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
     }
 }
 
-fn grouping_key(source: &KeySource) -> String {
-    match source.kind() {
-        KeyKind::ClientIp => "client_ip".to_owned(),
-        kind => format!("{kind:?}:{}", source.name).to_lowercase(),
-    }
-}
-
 fn serving(member: &Member) -> Serving<'_> {
-    let Member { instance, port, weight, resolved } = member;
+    let Member { instance, port, weight, resolved, .. } = member;
     Serving { identity: identity(instance), port: *port, weight: *weight, resolved }
 }
 

@@ -1,26 +1,35 @@
 //! Compiled routes: what filters are told, and the reasons behind it that people are shown.
 
 mod document;
+mod members;
 mod summary;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
 use serin_consul::Instance;
-use serin_routemap::{App, Endpoint, Settings, Share, Version};
+use serin_routemap::feed::MapId;
+use serin_routemap::{App, Settings, Share, Version};
 
+use crate::clock;
 use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
+pub(crate) use members::{Address, Exclusion, Member, Members, identity};
 pub(crate) use summary::log_changes;
 
 /// Successive routes share the apps that did not change.
 #[derive(Clone, Default)]
 pub(crate) struct Routes {
     pub(crate) apps: BTreeMap<Arc<str>, Arc<AppRoutes>>,
+    /// While they are an earlier run's, the map that they were then.
+    pub(crate) saved_as: Option<MapId>,
 }
 
+#[derive(Clone)]
 pub(crate) struct AppRoutes {
     pub(crate) rules: Arc<Rules>,
+    pub(crate) origin: Origin,
     pub(crate) upstream_host: UpstreamHost,
     /// One entry for each version of `rules`.
     pub(crate) members: BTreeMap<String, Arc<Members>>,
@@ -28,46 +37,33 @@ pub(crate) struct AppRoutes {
     pub(crate) unassigned: Arc<[Arc<Instance>]>,
     pub(crate) rejected: Vec<Finding>,
     pub(crate) warnings: Vec<Finding>,
+    pub(crate) hold: Option<Hold>,
 }
 
-/// A version's instances, in order of datacenter, node and service ID.
-#[derive(Default)]
-pub(crate) struct Members {
-    pub(crate) serving: Vec<Member>,
-    pub(crate) excluded: Vec<(Arc<Instance>, Exclusion)>,
-    pub(crate) endpoints: Arc<[Endpoint]>,
+/// What makes a service an app.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    Keys,
+    Tag,
 }
 
-pub(crate) struct Member {
-    pub(crate) instance: Arc<Instance>,
-    pub(crate) port: u16,
-    pub(crate) weight: u32,
-    pub(crate) resolved: Vec<IpAddr>,
+/// Why an app's routes are not what Consul now says.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub(crate) kind: HoldKind,
+    pub(crate) cause: String,
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) since: SystemTime,
 }
 
-/// Why an instance gets no traffic.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Exclusion {
-    #[error("a check is critical")]
-    Critical,
-    #[error("a check warns")]
-    Warning,
-    #[error("it is in maintenance")]
-    Maintenance,
-    #[error("gossip finds its node failed or gone")]
-    NodeLost,
-    #[error("its weight in Consul is 0")]
-    NoWeight,
-    #[error("its address is neither an IP address nor a host name")]
-    BadAddress,
-    #[error("its name is being looked up")]
-    Resolving,
-    #[error("its name does not resolve: {0}")]
-    Unresolved(String),
-    #[error("its version is not up")]
-    VersionDown,
-    #[error("it belongs to no version")]
-    NoVersion,
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HoldKind {
+    /// Nothing would be left to serve it.
+    Collapse,
+    /// It would not be routed at all.
+    Removal,
 }
 
 /// One version, with all that is known of it.
@@ -97,12 +93,6 @@ impl Routes {
         }
         differences.extend(before.map(|(name, gone)| (&**name, Some(&**gone), None)));
         differences
-    }
-}
-
-impl Members {
-    pub(crate) fn enough_for(&self, version: &VersionRules) -> bool {
-        self.serving.len() >= version.min_healthy.unwrap_or(1).max(1)
     }
 }
 

@@ -42,6 +42,15 @@ pub(crate) fn log_changes(old: Option<&Routes>, new: &Routes, map: u64) {
         {
             tracing::warn!(app, key = finding.key, "{}", finding.cause);
         }
+        let held = |routes: &AppRoutes| routes.hold.as_ref().map(|hold| hold.cause.clone());
+        match (before.and_then(held), held(after)) {
+            (old, Some(cause)) if old.as_ref() != Some(&cause) => tracing::warn!(
+                app,
+                "held: {cause}; its last working routes stay; `serin accept` applies the change"
+            ),
+            (Some(_), None) => tracing::info!(app, map, "the hold has ended"),
+            _ => {}
+        }
         let summary = after.summary();
         if old.is_some()
             && before

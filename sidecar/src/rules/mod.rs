@@ -6,6 +6,7 @@ mod pattern;
 #[cfg(test)]
 mod tests;
 mod values;
+mod writing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -78,6 +79,17 @@ impl Rules {
         for (id, version) in &mut self.versions {
             version.disabled |= newer.versions.get(id).is_some_and(|newer| newer.disabled);
         }
+    }
+
+    pub(crate) fn has_mounts_of(&self, other: &Self) -> bool {
+        self.hosts == other.hosts && self.paths == other.paths
+    }
+
+    /// Whether the version, once it is up, may get requests that no group claims.
+    pub(crate) fn gives_traffic_to(&self, version: &VersionRules) -> bool {
+        !self.disabled
+            && !version.disabled
+            && (version.default || self.weight_of(version) > Weight::ZERO)
     }
 
     /// The weight that counts: an only version needs none to take everything.

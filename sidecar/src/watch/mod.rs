@@ -1,28 +1,32 @@
 //! Keeping the compiler supplied: one task for each thing that it needs to know.
 
+mod control;
+mod faults;
+mod follow;
 mod tasks;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use serin_consul::{Client, Gossip, Watch};
+use serin_consul::{Client, Gossip};
 use tokio::sync::mpsc;
 
-use crate::compile::{Compiler, Input};
+use crate::compile::{Compiler, Input, MAX_APPS, Service};
 use crate::dns::Resolver;
-use crate::file;
 use crate::routes::Routes;
+use crate::{clock, file};
+pub(crate) use control::Control;
+use control::Request;
+pub(crate) use faults::{Fault, Trouble};
+use faults::{Faults, Subject};
+use follow::Events;
 use tasks::{Task, Tasks};
 
 /// Each watch waits for room, and then reads the state of that moment: so a burst is coalesced.
 const QUEUE: usize = 64;
 
-/// A watch has failed. It goes on trying.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot read {subject}: {cause}")]
-pub(crate) struct Trouble {
-    subject: String,
-    cause: Box<dyn std::error::Error + Send + Sync>,
-}
+/// Saved routes may be out of date, so Consul gets this long to make them needless.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Where keys and instances come from.
 #[derive(Debug)]
@@ -35,50 +39,40 @@ pub(crate) enum Source {
 
 enum Event {
     Input(Input),
+    Read(Subject, Input),
     /// Taken in at once, so that no routes join the keys of one save with the instances of another.
-    File(file::Contents),
+    File(Subject, file::Contents),
+    Failed {
+        trouble: Trouble,
+        /// Whether it takes a person to mend it.
+        lasting: bool,
+    },
+    HeadStartOver,
+    Asked(Request),
 }
-
-type Events = mpsc::Sender<Result<Event, Trouble>>;
 
 pub(crate) struct Pipeline {
     compiler: Compiler,
     source: Source,
     resolver: Resolver,
+    faults: Faults,
     sender: Events,
-    receiver: mpsc::Receiver<Result<Event, Trouble>>,
+    receiver: mpsc::Receiver<Event>,
     _standing: Vec<Task>,
-    services: Tasks,
-    names: Tasks,
+    services: Tasks<Service>,
+    names: Tasks<String>,
 }
 
 impl Pipeline {
     pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        let options = compiler.options();
-        let mut standing = Vec::new();
-        match &source {
-            Source::Consul(client) | Source::Member(client, _) => {
-                let keys = client.watch_keys(&options.prefix);
-                let subject = format!("the keys under {:?}", options.prefix);
-                standing.push(Task::spawn(follow(keys, subject, Input::Keys, sender.clone())));
-                if options.expose_tag.is_some() {
-                    let (watch, subject) = (client.watch_catalog(), "the catalog".into());
-                    let catalog = follow(watch, subject, Input::Catalog, sender.clone());
-                    standing.push(Task::spawn(catalog));
-                }
-            }
-            Source::File(path) => {
-                let watch = file::Watch::new(path.clone(), options.prefix.clone());
-                let (subject, events) = (path.display().to_string(), sender.clone());
-                tokio::task::spawn_blocking(move || follow_file(watch, &subject, &events));
-            }
-        }
-        if let Source::Member(_, gossip) = &source {
-            standing.push(Task::spawn(follow_lost_nodes(gossip.clone(), sender.clone())));
-        }
-        let (services, names) = Default::default();
-        Self { compiler, source, resolver, sender, receiver, _standing: standing, services, names }
+        let _standing = standing_tasks(&compiler, &source, &sender);
+        let (faults, services, names) = Default::default();
+        Self { compiler, source, resolver, faults, sender, receiver, _standing, services, names }
+    }
+
+    pub(crate) fn control(&self) -> Control {
+        Control(self.sender.clone())
     }
 
     /// The next routes, or word that a watch has begun to fail.
@@ -86,111 +80,183 @@ impl Pipeline {
         loop {
             for _ in 0..QUEUE {
                 let Ok(event) = self.receiver.try_recv() else { break };
-                self.handle(event?);
+                self.handle(event)?;
             }
+            self.compiler.set_time(clock::now());
             let routes = self.compiler.compile();
             self.adjust_watches();
+            self.note_saved();
             if let Some(routes) = routes {
                 return Ok(routes);
             }
-            if let Some(event) = self.receiver.recv().await {
-                self.handle(event?);
+            let deadline = self.compiler.deadline();
+            tokio::select! {
+                Some(event) = self.receiver.recv() => self.handle(event)?,
+                () = clock::sleep_until(deadline) => {}
             }
         }
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) -> Result<(), Trouble> {
+        self.compiler.set_time(clock::now());
         match event {
             Event::Input(input) => self.compiler.handle(input),
-            Event::File(mut contents) => {
-                self.compiler.handle(Input::Keys(std::mem::take(&mut contents.keys)));
-                self.compiler.handle(Input::Catalog(contents.catalog()));
-                for name in self.compiler.services().cloned().collect::<Vec<_>>() {
-                    let instances = contents.instances(&name);
-                    self.compiler.handle(Input::Instances(name, instances));
-                }
+            Event::Read(subject, input @ Input::Instances(..)) => {
+                self.recover(&subject);
+                self.compiler.handle(input);
             }
+            Event::Read(subject, input) => {
+                self.recover(&subject);
+                self.compiler.handle(input);
+                return self.follow_apps();
+            }
+            Event::File(subject, contents) => {
+                self.recover(&subject);
+                self.take_file(contents);
+                return self.follow_apps();
+            }
+            Event::Failed { trouble, lasting } => return self.fail(trouble, lasting),
+            Event::HeadStartOver => self.compiler.fall_back(),
+            // Whoever asked may have gone.
+            Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
+            Event::Asked(Request::Accept(app, reply)) => {
+                drop(reply.send(self.compiler.accept(app.as_deref())));
+                return self.follow_apps();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_file(&mut self, mut contents: file::Contents) {
+        self.compiler.handle(Input::Keys(std::mem::take(&mut contents.keys)));
+        self.compiler.handle(Input::Catalog(contents.catalog()));
+        let names = self.compiler.services().filter(|(_, datacenter)| datacenter.is_none());
+        for service in Vec::from_iter(names.map(|(name, _)| Service::from(name))) {
+            let instances = contents.instances(&service.name);
+            self.compiler.handle(Input::Instances(service, instances));
+        }
+    }
+
+    fn fail(&mut self, trouble: Trouble, lasting: bool) -> Result<(), Trouble> {
+        if let Subject::Instances(service) = &trouble.subject {
+            if !self.compiler.needs(service) {
+                return Ok(());
+            }
+            let input = if lasting { Input::Refused } else { Input::Unreadable };
+            self.compiler.handle(input(service.clone()));
+        }
+        if !trouble.is_remote() {
+            self.compiler.fall_back();
+        }
+        self.raise(trouble)
+    }
+
+    fn raise(&mut self, trouble: Trouble) -> Result<(), Trouble> {
+        let news = self.faults.raise(&trouble.subject, &trouble.cause, clock::now());
+        if news { Err(trouble) } else { Ok(()) }
+    }
+
+    fn recover(&mut self, subject: &Subject) {
+        if self.faults.clear(subject) {
+            tracing::info!("reading {subject} again");
+        }
+    }
+
+    fn note_saved(&mut self) {
+        if !self.compiler.relies_on_saved() {
+            if self.faults.clear(&Subject::Saved) {
+                tracing::info!("the saved routes are no longer needed");
+            }
+        } else if !self.faults.has(&Subject::Saved) {
+            let cause = "they are served until Consul has answered";
+            self.faults.raise(&Subject::Saved, cause, clock::now());
+            tracing::warn!("serving the saved routes, which may be stale, until Consul answers");
+        }
+    }
+
+    /// Not left to the end of the round: an app that goes and returns in it needs a new watch.
+    fn follow_apps(&mut self) -> Result<(), Trouble> {
+        self.adjust_watches();
+        match self.compiler.surplus() {
+            0 => {
+                self.recover(&Subject::Apps);
+                Ok(())
+            }
+            surplus => self.raise(Trouble {
+                subject: Subject::Apps,
+                cause: format!(
+                    "{surplus} are not routed, as a sidecar takes {MAX_APPS}; share them out with --apps"
+                ),
+            }),
         }
     }
 
     fn adjust_watches(&mut self) {
-        if let Source::Consul(client) | Source::Member(client, _) = &self.source {
-            self.services.keep(self.compiler.services(), |name| {
-                let (watch, subject) =
-                    (client.watch_service(&name), format!("the instances of {name:?}"));
-                let input = move |list| Input::Instances(name.clone(), list);
-                follow(watch, subject, input, self.sender.clone())
+        let running = self.services.keys().map(|it| (&*it.name, it.datacenter.as_deref()));
+        if !running.eq(self.compiler.services()) {
+            let wanted = self.compiler.services().map(|(name, datacenter)| Service {
+                name: name.to_owned(),
+                datacenter: datacenter.map(str::to_owned),
+            });
+            self.services.keep(wanted, |service| {
+                follow_service(self.source.client().cloned(), service, self.sender.clone())
+            });
+            self.faults.keep_services(|service| self.compiler.needs(service));
+        }
+        if !self.names.keys().eq(self.compiler.names()) {
+            self.names.keep(self.compiler.names().cloned(), |name| {
+                follow::name(self.resolver.clone(), name, self.sender.clone())
             });
         }
-        self.names.keep(self.compiler.names(), |name| {
-            follow_name(self.resolver.clone(), name, self.sender.clone())
-        });
     }
 }
 
-async fn follow<T: Send + 'static>(
-    mut watch: Watch<T>,
-    subject: String,
-    input: impl Fn(T) -> Input,
-    events: Events,
-) {
-    let mut failing_with = None;
-    loop {
-        let event = match watch.next().await {
-            Ok(data) => {
-                if failing_with.take().is_some() {
-                    tracing::info!("reading {subject} again");
-                }
-                Ok(Event::Input(input(data)))
-            }
-            Err(cause) if failing_with == Some(cause.to_string()) => continue,
-            Err(cause) => {
-                failing_with = Some(cause.to_string());
-                Err(Trouble { subject: subject.clone(), cause: cause.into() })
-            }
-        };
-        if events.send(event).await.is_err() {
-            return;
+impl Source {
+    fn client(&self) -> Option<&Client> {
+        match self {
+            Self::Consul(client) | Self::Member(client, _) => Some(client),
+            Self::File(_) => None,
         }
     }
 }
 
-async fn follow_lost_nodes(gossip: Gossip, events: Events) {
-    let mut lost = gossip.lost_nodes();
-    loop {
-        let nodes = lost.borrow_and_update().clone();
-        let sent = events.send(Ok(Event::Input(Input::LostNodes(nodes)))).await;
-        if sent.is_err() || lost.changed().await.is_err() {
-            return;
+async fn follow_service(client: Option<Client>, service: Service, events: Events) {
+    match client {
+        Some(client) => follow::service(client, service, events).await,
+        // A file lists its instances along with its keys, and knows no other datacenter.
+        None if service.datacenter.is_some() => {
+            let _ = events.send(Event::Input(Input::Instances(service, Vec::new()))).await;
         }
+        None => {}
     }
 }
 
-fn follow_file(mut watch: file::Watch, subject: &str, events: &Events) {
-    let mut failing = false;
-    while !events.is_closed() {
-        let Some(outcome) = watch.next() else { continue };
-        if std::mem::replace(&mut failing, outcome.is_err()) && outcome.is_ok() {
-            tracing::info!("reading {subject} again");
-        }
-        let trouble = |cause: file::Error| Trouble { subject: subject.into(), cause: cause.into() };
-        let _ = events.blocking_send(outcome.map(Event::File).map_err(trouble));
-    }
-}
-
-async fn follow_name(resolver: Resolver, name: String, events: Events) {
-    let mut watch = resolver.watch(&name);
-    loop {
-        let outcome = watch.next().await.map_err(|error| error.to_string());
-        if let Err(cause) = &outcome {
-            tracing::warn!(
-                name,
-                cause,
-                "a host name does not resolve; its instances get no traffic"
-            );
-        }
-        if events.send(Ok(Event::Input(Input::Addresses(name.clone(), outcome)))).await.is_err() {
-            return;
+fn standing_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<Task> {
+    let (options, late) = (compiler.options(), events.clone());
+    let mut tasks = vec![Task::spawn(async move {
+        tokio::time::sleep(HEAD_START).await;
+        let _ = late.send(Event::HeadStartOver).await;
+    })];
+    if let Some(client) = source.client() {
+        tasks.push(Task::spawn(follow::keys(
+            client.clone(),
+            options.prefix.clone(),
+            events.clone(),
+        )));
+        if options.expose_tag.is_some() {
+            tasks.push(Task::spawn(follow::catalog(client.clone(), events.clone())));
         }
     }
+    match source {
+        Source::Consul(_) => {}
+        Source::Member(_, gossip) => {
+            tasks.push(Task::spawn(follow::lost_nodes(gossip.clone(), events.clone())));
+        }
+        Source::File(path) => {
+            let watch = file::Watch::new(path.clone(), options.prefix.clone());
+            let (subject, events) = (Subject::File(path.clone()), events.clone());
+            tokio::task::spawn_blocking(move || follow::file(watch, &subject, &events));
+        }
+    }
+    tasks
 }

@@ -19,26 +19,30 @@ impl Drop for Task {
     }
 }
 
-/// One task for each of a changing set of names.
-#[derive(Default)]
-pub(super) struct Tasks(BTreeMap<String, Task>);
+/// One task for each of a changing set of things.
+pub(super) struct Tasks<K>(BTreeMap<K, Task>);
 
-impl Tasks {
-    /// Starts and ends tasks so that just those for `wanted`, which is in order, are running.
-    pub(super) fn keep<'w, F>(
-        &mut self,
-        wanted: impl Iterator<Item = &'w String> + Clone,
-        work: impl Fn(String) -> F,
-    ) where
+impl<K> Default for Tasks<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> Tasks<K> {
+    /// In order.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
+    /// Starts and ends tasks so that just those for `wanted` are running.
+    pub(super) fn keep<F>(&mut self, wanted: impl Iterator<Item = K>, work: impl Fn(K) -> F)
+    where
         F: Future<Output = ()> + Send + 'static,
     {
-        if self.0.keys().eq(wanted.clone()) {
-            return;
-        }
         let mut old = std::mem::take(&mut self.0);
-        for name in wanted {
-            let task = old.remove(name).unwrap_or_else(|| Task::spawn(work(name.clone())));
-            self.0.insert(name.clone(), task);
+        for key in wanted {
+            let task = old.remove(&key).unwrap_or_else(|| Task::spawn(work(key.clone())));
+            self.0.insert(key, task);
         }
     }
 }

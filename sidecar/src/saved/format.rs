@@ -1,0 +1,181 @@
+//! The bytes of `routes.json`. It holds only what routing needs: no other key, tag or metadata.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serin_consul::{Health, Instance, Weights};
+use serin_routemap::feed::MapId;
+
+use crate::routes::{AppRoutes, Hold, Member, Members, Origin, Routes};
+use crate::rules::{self, Rules, UpstreamHost};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unusable {
+    #[error("it is torn or corrupt ({0})")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it is corrupt (its checksum does not match)")]
+    Checksum,
+    #[error("it is in format {0}, from a newer serin; this one reads format {FORMAT}")]
+    TooNew(u32),
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    format: u32,
+    /// Of the bytes of `routes`.
+    crc32: u32,
+    #[serde(borrow)]
+    routes: &'a RawValue,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRoutes {
+    prefix: String,
+    epoch: u64,
+    sequence: u64,
+    apps: BTreeMap<Arc<str>, SavedApp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedApp {
+    origin: Origin,
+    keys: BTreeMap<String, String>,
+    hosts: Vec<String>,
+    paths: Vec<String>,
+    held: Option<Hold>,
+    /// By version.
+    instances: BTreeMap<String, Vec<SavedInstance>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedInstance {
+    datacenter: String,
+    node: String,
+    id: String,
+    address: String,
+    registered_port: u16,
+    port: u16,
+    weight: u32,
+    resolved: Vec<IpAddr>,
+    /// In seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deregistered_at: Option<u32>,
+}
+
+pub(super) fn encode(prefix: &str, map: MapId, routes: &Routes) -> serde_json::Result<Vec<u8>> {
+    let apps = routes.apps.iter().map(|(name, app)| (name.clone(), SavedApp::of(app))).collect();
+    let saved =
+        SavedRoutes { prefix: prefix.to_owned(), epoch: map.epoch, sequence: map.sequence, apps };
+    let routes = serde_json::value::to_raw_value(&saved)?;
+    let crc32 = crc32fast::hash(routes.get().as_bytes());
+    serde_json::to_vec(&Envelope { format: FORMAT, crc32, routes: &routes })
+}
+
+/// `None` for the routes of another prefix.
+pub(super) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusable> {
+    let Versioned { format } = serde_json::from_slice(bytes)?;
+    if format > FORMAT {
+        return Err(Unusable::TooNew(format));
+    }
+    let Envelope { crc32, routes, .. } = serde_json::from_slice(bytes)?;
+    if crc32 != crc32fast::hash(routes.get().as_bytes()) {
+        return Err(Unusable::Checksum);
+    }
+    let saved: SavedRoutes = serde_json::from_str(routes.get())?;
+    let restore = |(name, app): (Arc<str>, SavedApp)| (name.clone(), Arc::new(app.restore(&name)));
+    Ok((saved.prefix == prefix).then(|| Routes {
+        apps: saved.apps.into_iter().map(restore).collect(),
+        saved_as: Some(MapId { epoch: saved.epoch, sequence: saved.sequence }),
+    }))
+}
+
+impl SavedApp {
+    fn of(app: &AppRoutes) -> Self {
+        let instances = app.members.iter().map(|(id, members)| {
+            (id.clone(), members.serving.iter().map(SavedInstance::of).collect())
+        });
+        Self {
+            origin: app.origin,
+            keys: app.rules.to_keys(),
+            hosts: app.rules.hosts.clone(),
+            paths: app.rules.paths.clone(),
+            held: app.hold.clone(),
+            instances: instances.collect(),
+        }
+    }
+
+    fn restore(mut self, name: &str) -> AppRoutes {
+        let keys = self.keys.into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
+        let read = rules::read("", name, &keys, false).rules;
+        let rules = Rules { hosts: self.hosts, paths: self.paths, ..read };
+        let members = rules.versions.keys().map(|id| {
+            let saved = self.instances.remove(id).unwrap_or_default();
+            let serving = saved.into_iter().map(SavedInstance::restore).collect();
+            (id.clone(), Arc::new(Members::new(serving, Vec::new())))
+        });
+        AppRoutes {
+            members: members.collect(),
+            rules: Arc::new(rules),
+            origin: self.origin,
+            upstream_host: UpstreamHost::default(),
+            unassigned: Arc::default(),
+            rejected: Vec::new(),
+            warnings: Vec::new(),
+            hold: self.held,
+        }
+    }
+}
+
+impl SavedInstance {
+    fn of(member: &Member) -> Self {
+        let Instance { datacenter, node, id, address, port, .. } = &*member.instance;
+        let seconds = |time: SystemTime| {
+            time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs().try_into().ok()
+        };
+        Self {
+            datacenter: datacenter.clone(),
+            node: node.clone(),
+            id: id.clone(),
+            address: address.clone(),
+            registered_port: *port,
+            port: member.port,
+            weight: member.weight,
+            resolved: member.resolved.clone(),
+            deregistered_at: member.missed_since.and_then(seconds),
+        }
+    }
+
+    fn restore(self) -> Member {
+        let instance = Instance {
+            datacenter: self.datacenter,
+            node: self.node,
+            id: self.id,
+            address: self.address,
+            port: self.registered_port,
+            tags: Vec::new(),
+            meta: BTreeMap::new(),
+            weights: Weights::default(),
+            health: Health::Passing,
+            on_member: false,
+        };
+        let time = |seconds: u32| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into());
+        Member {
+            instance: Arc::new(instance),
+            port: self.port,
+            weight: self.weight,
+            resolved: self.resolved,
+            missed_since: self.deregistered_at.map(time),
+        }
+    }
+}

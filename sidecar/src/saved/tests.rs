@@ -1,0 +1,44 @@
+use serde_json::Value;
+
+use super::format::{Unusable, decode, encode};
+use super::*;
+use crate::compile::{Compiler, Options};
+
+/// As format 1 was first written. It must open for ever.
+const FORMAT_1: &str = include_str!("format-1.json");
+
+fn served(saved: &Routes) -> Routes {
+    let mut compiler = Compiler::new(Options { hold_timeout: Duration::MAX, ..Options::default() });
+    compiler.restore(saved);
+    compiler.fall_back();
+    compiler.compile().unwrap()
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let saved = decode(FORMAT_1.as_bytes(), "canary/apps/").unwrap().unwrap();
+    let routes = served(&saved);
+    assert_eq!(routes.apps["web"].summary(), "v1 99.75% on 1 instance, v2 0.25% on 1 instance");
+    assert_eq!(routes.apps["web"].to_app().versions["v2"].endpoints[0].name, "two.example");
+
+    let again = encode("canary/apps/", saved.saved_as.unwrap(), &routes).unwrap();
+    let json = |bytes| serde_json::from_slice::<Value>(bytes).unwrap()["routes"].take();
+    assert_eq!(json(&again), json(FORMAT_1.as_bytes()));
+}
+
+#[test]
+fn no_cut_or_changed_byte_goes_unnoticed() {
+    let whole = FORMAT_1.trim_end().as_bytes();
+    for at in 0..whole.len() {
+        assert!(decode(&whole[..at], "canary/apps/").is_err(), "cut at {at}");
+        let mut changed = whole.to_vec();
+        changed[at] ^= 2;
+        assert!(decode(&changed, "canary/apps/").is_err(), "changed at {at}");
+    }
+    assert!(matches!(decode(br#"{"format":2}"#, ""), Err(Unusable::TooNew(2))));
+}
+
+#[test]
+fn the_routes_of_another_prefix_are_not_used() {
+    assert!(decode(FORMAT_1.as_bytes(), "other/").unwrap().is_none());
+}

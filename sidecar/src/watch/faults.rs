@@ -1,0 +1,105 @@
+//! What cannot be read just now, which makes the routes stale.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+
+use crate::clock;
+use crate::compile::Service;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Saved,
+    Keys { prefix: String },
+    File(PathBuf),
+    Catalog,
+    Apps,
+    Instances(Service),
+}
+
+/// A watch has failed. It goes on trying.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {subject}: {cause}")]
+pub(crate) struct Trouble {
+    pub(super) subject: Subject,
+    pub(super) cause: String,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Fault {
+    pub(crate) subject: Subject,
+    pub(crate) cause: String,
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) since: SystemTime,
+    /// Whether the log has been told of it.
+    #[serde(skip)]
+    told: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Faults(BTreeMap<Subject, Fault>);
+
+impl Faults {
+    /// Returns whether it is news. A thousand services that fail for one cause are news once.
+    pub(super) fn raise(&mut self, subject: &Subject, cause: &str, now: SystemTime) -> bool {
+        let repeats = match subject {
+            Subject::Instances(_) => self.0.values().any(|fault| fault.cause == cause),
+            _ => self.0.get(subject).is_some_and(|fault| fault.cause == cause),
+        };
+        let new =
+            || Fault { subject: subject.clone(), cause: String::new(), since: now, told: false };
+        let fault = self.0.entry(subject.clone()).or_insert_with(new);
+        cause.clone_into(&mut fault.cause);
+        fault.told |= !repeats;
+        !repeats
+    }
+
+    /// Returns whether it is news.
+    pub(super) fn clear(&mut self, subject: &Subject) -> bool {
+        self.0.remove(subject).is_some_and(|fault| fault.told)
+    }
+
+    pub(super) fn has(&self, subject: &Subject) -> bool {
+        self.0.contains_key(subject)
+    }
+
+    pub(super) fn keep_services(&mut self, keep: impl Fn(&Service) -> bool) {
+        self.0.retain(|subject, _| !matches!(subject, Subject::Instances(it) if !keep(it)));
+    }
+
+    pub(super) fn list(&self) -> Vec<Fault> {
+        self.0.values().cloned().collect()
+    }
+}
+
+impl Trouble {
+    /// Whether it concerns only a datacenter to fail over to.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(&self.subject, Subject::Instances(service) if service.datacenter.is_some())
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Saved => write!(f, "the saved routes"),
+            Self::Keys { prefix } => write!(f, "the keys under {prefix:?}"),
+            Self::File(path) => path.display().fmt(f),
+            Self::Catalog => write!(f, "the catalog"),
+            Self::Apps => write!(f, "all the apps"),
+            Self::Instances(Service { name, datacenter }) => {
+                write!(f, "the instances of {name:?}")?;
+                datacenter.iter().try_for_each(|datacenter| write!(f, " in {datacenter}"))
+            }
+        }
+    }
+}
+
+impl Serialize for Subject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,110 @@
+//! The tasks that bring in news, each of one thing.
+
+use serin_consul::{Client, Error, Gossip, Watch};
+use tokio::sync::mpsc;
+
+use super::Event;
+use super::faults::{Subject, Trouble};
+use crate::compile::{Input, Service};
+use crate::dns::Resolver;
+use crate::file;
+
+const MAX_INSTANCES: usize = 50_000;
+
+pub(super) type Events = mpsc::Sender<Event>;
+
+pub(super) async fn keys(client: Client, prefix: String, events: Events) {
+    let watch = client.watch_keys(&prefix);
+    consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), events).await;
+}
+
+pub(super) async fn catalog(client: Client, events: Events) {
+    consul(client.watch_catalog(), Subject::Catalog, |tags| Ok(Input::Catalog(tags)), events).await;
+}
+
+pub(super) async fn service(client: Client, service: Service, events: Events) {
+    let watch = match &service.datacenter {
+        Some(datacenter) => client.watch_service_in(&service.name, datacenter),
+        None => client.watch_service(&service.name),
+    };
+    let subject = Subject::Instances(service.clone());
+    let input = |instances: Vec<_>| match instances.len() {
+        ..=MAX_INSTANCES => Ok(Input::Instances(service.clone(), instances)),
+        count => Err(format!("there are {count}, and an app may have {MAX_INSTANCES}")),
+    };
+    consul(watch, subject, input, events).await;
+}
+
+/// `input` may refuse the data, with a cause.
+async fn consul<T: Send + 'static>(
+    mut watch: Watch<T>,
+    subject: Subject,
+    input: impl Fn(T) -> Result<Input, String>,
+    events: Events,
+) {
+    let mut failing_with = None;
+    loop {
+        let outcome = match watch.next().await {
+            Ok(data) => input(data).map_err(|cause| (cause, true)),
+            Err(error) => {
+                Err((error.to_string(), matches!(error, Error::Denied { .. } | Error::TooLarge(_))))
+            }
+        };
+        let event = match outcome {
+            Ok(input) => {
+                failing_with = None;
+                Event::Read(subject.clone(), input)
+            }
+            Err((cause, _)) if failing_with.as_ref() == Some(&cause) => continue,
+            Err((cause, lasting)) => {
+                failing_with = Some(cause.clone());
+                Event::Failed { trouble: Trouble { subject: subject.clone(), cause }, lasting }
+            }
+        };
+        if events.send(event).await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) async fn lost_nodes(gossip: Gossip, events: Events) {
+    let mut lost = gossip.lost_nodes();
+    loop {
+        let nodes = lost.borrow_and_update().clone();
+        let sent = events.send(Event::Input(Input::LostNodes(nodes))).await;
+        if sent.is_err() || lost.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) fn file(mut watch: file::Watch, subject: &Subject, events: &Events) {
+    while !events.is_closed() {
+        let event = match watch.next() {
+            Some(Ok(contents)) => Event::File(subject.clone(), contents),
+            Some(Err(error)) => {
+                let trouble = Trouble { subject: subject.clone(), cause: error.to_string() };
+                Event::Failed { trouble, lasting: true }
+            }
+            None => continue,
+        };
+        let _ = events.blocking_send(event);
+    }
+}
+
+pub(super) async fn name(resolver: Resolver, name: String, events: Events) {
+    let mut watch = resolver.watch(&name);
+    loop {
+        let outcome = watch.next().await.map_err(|error| error.to_string());
+        if let Err(cause) = &outcome {
+            tracing::warn!(
+                name,
+                cause,
+                "a host name does not resolve; its instances get no traffic"
+            );
+        }
+        if events.send(Event::Input(Input::Addresses(name.clone(), outcome))).await.is_err() {
+            return;
+        }
+    }
+}
