@@ -1,6 +1,6 @@
 //! What the directives set, and the checks on the whole.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -21,6 +21,7 @@ const DEFAULT_ZONE_BYTES: usize = 32 << 20;
 pub(crate) struct MainConf {
     pub(crate) filter: Option<PathBuf>,
     pub(crate) feed: Option<ngx_addr_t>,
+    pub(crate) feed_token_file: Option<PathBuf>,
     pub(crate) zone_bytes: Option<usize>,
     pub(crate) balancers: Vec<Block>,
     /// Whether any directive of ours was given.
@@ -63,6 +64,10 @@ pub(crate) enum Mistake {
     Unreadable(PathBuf, std::io::Error),
     #[error("cannot use the serin_filter {0:?}: {1}; write it with `serin filter --out FILE`")]
     Unusable(PathBuf, LoadError),
+    #[error("cannot read the serin_feed_token_file {0:?}: {1}")]
+    TokenUnreadable(PathBuf, std::io::Error),
+    #[error("the serin_feed_token_file {0:?} must start with the feed's token, alone on its line")]
+    NoToken(PathBuf),
     #[error(
         "put \"serin_balancer\" first in its upstream, before \"keepalive\", and use no other balancing method"
     )]
@@ -111,6 +116,9 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
 
     let mut config = Config::new("serin");
     config.configuration = b"steer=properties feed=serin_feed name=nginx".into();
+    if let Some(file) = &main.feed_token_file {
+        config.configuration.extend(format!(" token={}", read_token(file)?).bytes());
+    }
     config.upstreams = vec!["serin_feed".into()];
     config.shared_data = Arc::new(
         Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(Mistake::Nginx)?,
@@ -123,6 +131,16 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
     let plugin = plugin.and_then(|plugin| Vm::start(&plugin, Arc::new(|| {})).map(|_| plugin));
     main.plugin = Some(plugin.map_err(|error| Mistake::Unusable(path.clone(), error))?);
     Ok(true)
+}
+
+/// The master reads it, so the workers' user need not be able to.
+fn read_token(path: &Path) -> Result<String, Mistake> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Mistake::TokenUnreadable(path.into(), error))?;
+    let line = text.trim_start_matches('\u{feff}').trim_start().lines().next().map(str::trim_end);
+    let is_one_word =
+        |line: &&str| line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
+    line.filter(is_one_word).map(str::to_owned).ok_or_else(|| Mistake::NoToken(path.into()))
 }
 
 /// The master compiles for its workers, and keeps the result so that a reload is quick.

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, c_char, c_void};
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::ffi::*;
@@ -20,9 +21,10 @@ const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_L
 /// Less would not hold the allocator's own tables.
 const MIN_ZONE_BYTES: usize = 1 << 20;
 
-pub(crate) static mut COMMANDS: [ngx_command_t; 7] = [
+pub(crate) static mut COMMANDS: [ngx_command_t; 8] = [
     command(ngx_string!("serin_filter"), ONCE, filter),
     command(ngx_string!("serin_feed"), ONCE, feed),
+    command(ngx_string!("serin_feed_token_file"), ONCE, feed_token_file),
     command(ngx_string!("serin_zone_size"), ONCE, zone_size),
     command(ngx_string!("serin"), INHERITED, switch),
     command(ngx_string!("serin_app"), INHERITED, app),
@@ -78,12 +80,21 @@ fn set_once<T>(slot: &mut Option<T>, value: T, name: ngx_str_t) -> Result<(), Mi
     slot.replace(value).map_or(Ok(()), |_| Err(Mistake::Duplicate(name.to_string())))
 }
 
-fn filter(Directive { conf, main, name, mut value, .. }: Directive) -> Result<(), Mistake> {
+/// A relative path starts at the configuration's folder.
+fn full_path(conf: &mut ngx_conf_t, mut value: ngx_str_t) -> Result<PathBuf, Mistake> {
     // SAFETY: the cycle being read, and a string in its pool.
     if unsafe { ngx_conf_full_name(conf.cycle, &mut value, 1) } != OK {
         return Err(Mistake::Nginx);
     }
-    set_once(&mut main.filter, OsStr::from_bytes(value.as_bytes()).into(), name)
+    Ok(OsStr::from_bytes(value.as_bytes()).into())
+}
+
+fn filter(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+    set_once(&mut main.filter, full_path(conf, value)?, name)
+}
+
+fn feed_token_file(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+    set_once(&mut main.feed_token_file, full_path(conf, value)?, name)
 }
 
 fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {

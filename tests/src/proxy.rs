@@ -50,11 +50,19 @@ pub enum Proxy {
 impl Proxy {
     /// Starts it as a user would, to follow `feed`. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
+        self.start_with(world, feed, &[])
+    }
+
+    /// Each setting is the end of a flag that starts with `--feed-` or `--proxy-feed-`, and its value.
+    pub fn start_with(self, world: &World, feed: &str, settings: &[(&str, &str)]) -> RunningProxy {
+        let flags = |prefix: &str| -> Vec<_> {
+            settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}")).collect()
+        };
         let address = world.address();
         let init = |proxy: &str, command: &mut Command| {
             let dir = world.dir(&format!("{proxy}-config"));
             command.args(["--listen", &address.to_string(), "--feed", feed, "--out"]).arg(&dir);
-            output(command).unwrap();
+            output(command.args(flags("feed"))).unwrap();
             fs::write(dir.join("filter.wasm"), filter()).unwrap();
             dir
         };
@@ -85,7 +93,8 @@ impl Proxy {
                 command
                     .args(["run", "--proxy", &address.to_string(), "--proxy-feed", feed])
                     .args(["--proxy-workers", &WORKERS.to_string(), "--routing-filter"])
-                    .arg(module);
+                    .arg(module)
+                    .args(flags("proxy-feed"));
                 let mut process = Process::spawn(world, "proxy", &mut command);
                 process.wait_for_log(&["the proxy is listening"]);
                 RunningProxy { address, grpc: address, filters: WORKERS, process }

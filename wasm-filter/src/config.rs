@@ -15,6 +15,8 @@ pub(crate) struct Config {
     pub(crate) steer: Steer,
     /// The host's name for the sidecar's feed.
     pub(crate) feed: String,
+    /// The `Authorization` header of calls to the feed.
+    pub(crate) authorization: Option<String>,
     /// The start of each worker's id.
     pub(crate) name: String,
     /// The app of every request, in place of its host and path.
@@ -35,6 +37,8 @@ pub(crate) enum ConfigError {
     Steer,
     #[error("{0} must be true or false")]
     Boolean(String),
+    #[error("token= must be followed at once by the feed's token")]
+    Token,
 }
 
 impl Config {
@@ -43,6 +47,7 @@ impl Config {
         let mut config = Self {
             steer: Steer::Envoy,
             feed: "serin_feed".into(),
+            authorization: None,
             name: "proxy".into(),
             app: None,
             route_apps: false,
@@ -58,6 +63,9 @@ impl Config {
             match key.to_ascii_lowercase().as_str() {
                 "steer" => steer = Some(keyword),
                 "feed" => config.feed = value.into(),
+                // Or the next word, which may be the token, would be quoted in the log.
+                "token" if value.is_empty() => return Err(ConfigError::Token),
+                "token" => config.authorization = Some(format!("Bearer {value}")),
                 "name" => config.name = value.into(),
                 "app" => config.app = Some(value.into()),
                 "route_apps" => config.route_apps = boolean()?,
@@ -93,6 +101,7 @@ mod tests {
     fn a_mistake_is_named_and_an_unknown_key_is_not_one() {
         assert_eq!(Config::parse(""), Err(ConfigError::Steer));
         assert_eq!(Config::parse("envoy"), Err(ConfigError::Word("envoy".into())));
+        assert_eq!(Config::parse("token= secret"), Err(ConfigError::Token));
         assert_eq!(Config::parse("annotate=1"), Err(ConfigError::Boolean("annotate".into())));
         assert_eq!(Config::parse("steer=envoy later=1").unwrap().unknown_keys, ["later"]);
     }

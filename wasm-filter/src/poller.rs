@@ -21,6 +21,10 @@ const PAUSE_AFTER_REFUSAL: Ticks = 4;
 pub(crate) enum Trouble {
     #[error("the sidecar is down or not ready")]
     Unavailable,
+    #[error(
+        "the feed refused this proxy's token, or it has none; give it the sidecar's feed token"
+    )]
+    Unauthorized,
     #[error("the feed answered {0}; is that the sidecar's --feed address?")]
     Unexpected(u16),
     #[error("cannot read the sidecar's map: {0}")]
@@ -84,6 +88,10 @@ impl Poller {
                 outcome
             }
             204 => Ok(()),
+            401 => {
+                self.not_before = now + PAUSE_AFTER_REFUSAL;
+                Err(Trouble::Unauthorized)
+            }
             status => {
                 self.not_before = now + 1;
                 let absent = matches!(status, NO_ANSWER | 502..=504);

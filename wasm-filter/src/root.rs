@@ -203,12 +203,13 @@ impl Link {
 }
 
 fn post(config: &Config, path: &str, message: &impl Message) -> Option<u32> {
-    let headers = vec![
+    let mut headers = vec![
         (":method", "POST"),
         (":path", path),
         (":authority", "localhost"),
         ("content-type", CONTENT_TYPE),
     ];
+    headers.extend(config.authorization.as_deref().map(|value| ("authorization", value)));
     let body = message.encode_to_vec();
     hostcalls::dispatch_http_call(&config.feed, headers, Some(&body), vec![], CALL_TIMEOUT).ok()
 }

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod accept;
+mod client;
 #[cfg(feature = "proxy")]
 mod demo;
 mod files;
@@ -46,6 +48,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Show the routes that would be served, and exit 1 if a value is bad
     Plan(Box<plan::Args>),
+    /// End a running sidecar's holds, and route by what Consul says now
+    Accept(accept::Args),
     /// Write a proxy's complete configuration, and the filter
     #[command(subcommand)]
     Init(init::Proxy),
@@ -62,6 +66,12 @@ enum Command {
 #[error("{0}")]
 struct Misuse(String);
 
+impl From<anyhow::Error> for Misuse {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = layers::parse::<Cli>().unwrap_or_else(|error| error.exit());
@@ -71,6 +81,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(*args)),
+        Command::Accept(args) => block_on(accept::run(args)),
         Command::Init(proxy) => init::run(proxy),
         Command::Filter { out } => files::replace(&out, crate::filter::WASM),
     };

@@ -11,10 +11,12 @@ use humantime::Duration;
 use ipnet::IpNet;
 
 use super::Misuse;
+use super::listen::{parse_server_name, server_name};
 use crate::feed::Feed;
-use crate::net::Address;
+use crate::net::tls::{self, KeyPair};
+use crate::net::{Address, Role, TokenSource};
 use crate::proxy::{
-    self, CannotListen, KeyPair, Limits, Running, Settings, UpstreamTls, UserFilter,
+    self, CannotListen, Limits, RemoteFeed, Running, Settings, UpstreamTls, UserFilter,
 };
 
 const DEFAULT: Limits = Limits::DEFAULT;
@@ -33,8 +35,20 @@ pub(super) struct Args {
     proxy_workers: Option<NonZeroUsize>,
 
     /// Be only a proxy, and follow another sidecar's feed: IP:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", requires = "proxy")]
+    #[arg(long, value_name = "ADDR", requires = "proxy", conflicts_with = "feed_token_file")]
     proxy_feed: Option<Address>,
+
+    /// A file with that feed's token; or put the token itself in SERIN_FEED_TOKEN
+    #[arg(long, value_name = "FILE", requires = "proxy_feed")]
+    proxy_feed_token_file: Option<PathBuf>,
+
+    /// Reach that feed over TLS, and trust these authorities
+    #[arg(long, value_name = "FILE", requires = "proxy_feed")]
+    proxy_feed_ca: Option<PathBuf>,
+
+    /// The name in that feed's certificate [default: its IP address]
+    #[arg(long, value_name = "NAME", value_parser = parse_server_name, requires = "proxy_feed_ca")]
+    proxy_feed_server_name: Option<String>,
 
     /// A build of serin's filter, in place of the embedded one
     #[arg(long, value_name = "FILE", requires = "proxy")]
@@ -120,21 +134,34 @@ impl Args {
     }
 
     /// Starts the proxy, if one is asked for. Other tasks run while its filters compile.
-    pub(super) async fn start(mut self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
+    pub(super) async fn start(self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
         let Some(listen) = self.proxy else { return Ok(None) };
-        let launch = move || match self.proxy_feed.take() {
+        let launch = move || match self.remote_feed()? {
             Some(feed) => proxy::start_following(self.settings(listen), feed),
             None => proxy::start(self.settings(listen), own_feed),
         };
         let running = tokio::task::spawn_blocking(launch).await?.map_err(|error| {
-            if error.is::<CannotListen>() { error } else { Misuse(format!("{error:#}")).into() }
+            if error.is::<CannotListen>() { error } else { Misuse::from(error).into() }
         })?;
         tracing::info!(proxy = %running.address(), "the proxy is listening");
         Ok(Some(running))
     }
 
+    fn remote_feed(&self) -> anyhow::Result<Option<RemoteFeed>> {
+        let Some(address) = self.proxy_feed.clone() else { return Ok(None) };
+        let source =
+            TokenSource::find(self.proxy_feed_token_file.as_deref(), Role::Feed.token_variable())?;
+        let tls =
+            self.proxy_feed_ca.as_deref().map(|ca| tls::client(Some(ca), "--proxy-feed-ca", None));
+        let name = server_name(self.proxy_feed_server_name.as_deref(), &address);
+        Ok(Some(RemoteFeed {
+            address,
+            tokens: source.map(TokenSource::follow).transpose()?,
+            tls: tls.transpose()?.map(|config| (config, name)),
+        }))
+    }
+
     fn settings(self, listen: SocketAddr) -> Settings {
-        let pair = |cert: Option<_>, key| cert.zip(key).map(|(cert, key)| KeyPair { cert, key });
         Settings {
             listen,
             workers: self.proxy_workers.unwrap_or(Settings::new(listen).workers),
@@ -146,10 +173,10 @@ impl Args {
             }),
             trusted_proxies: self.trusted_proxies,
             access_log: self.access_log,
-            tls: pair(self.tls_cert, self.tls_key),
+            tls: KeyPair::of(self.tls_cert, self.tls_key),
             upstream_tls: self.upstream_tls.then(|| UpstreamTls {
                 ca: self.upstream_ca,
-                identity: pair(self.upstream_cert, self.upstream_key),
+                identity: KeyPair::of(self.upstream_cert, self.upstream_key),
             }),
             limits: Limits {
                 connect_timeout: self.connect_timeout.into(),

@@ -1,7 +1,7 @@
 //! Where a server listens.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -17,8 +17,6 @@ pub(crate) enum AddressError {
     NotTcp,
     #[error("expected a path after unix:")]
     NoPath,
-    #[error("this server has no authentication, so it must be on loopback or on unix:PATH")]
-    NotLocal,
 }
 
 impl Address {
@@ -36,11 +34,20 @@ impl Address {
         address.ok_or(AddressError::NotTcp)
     }
 
-    /// An address that only this machine can reach.
-    pub(crate) fn parse_local(text: &str) -> Result<Self, AddressError> {
-        match text.parse()? {
-            Self::Tcp(address) if !address.ip().is_loopback() => Err(AddressError::NotLocal),
-            address => Ok(address),
+    /// Whether only this machine can reach it.
+    pub(crate) fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
+            Self::Unix(_) => true,
+        }
+    }
+
+    /// Where a client finds a server that listens on `address`: on loopback, if it is on all.
+    pub(crate) fn reachable(address: SocketAddr) -> SocketAddr {
+        match address {
+            _ if !address.ip().is_unspecified() => address,
+            SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+            SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
         }
     }
 }
@@ -84,7 +91,8 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), address);
         }
-        assert_eq!(Address::parse_local(":3"), Err(AddressError::NotLocal));
-        assert_eq!(Address::parse_local("7460"), Err(AddressError::NotTcp));
+        let is_local = |text: &str| text.parse::<Address>().unwrap().is_local();
+        assert_eq!([":3", "[::]:3", "[::1]:3", "unix:s"].map(is_local), [false, false, true, true]);
+        assert_eq!("7460".parse::<Address>(), Err(AddressError::NotTcp));
     }
 }

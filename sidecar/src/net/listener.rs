@@ -1,15 +1,16 @@
 //! A listening socket, TCP or unix.
 
 use std::fs::{self, Permissions};
-use std::io;
+use std::net::IpAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
+use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::Address;
+use super::{Address, Guard};
 
 /// Accepting fails when file descriptors run out, and would then fail again at once.
 pub(crate) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -17,6 +18,19 @@ pub(crate) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+/// A client's address. It has none on a unix socket.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Peer(pub(super) Option<IpAddr>);
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(ip) => ip.fmt(f),
+            None => f.write_str("unix"),
+        }
+    }
+}
 
 enum Socket {
     Tcp(TcpListener),
@@ -26,19 +40,25 @@ enum Socket {
 pub(crate) struct Listener {
     socket: Socket,
     address: Address,
+    pub(super) guard: Guard,
 }
 
 impl Listener {
     pub(crate) async fn bind(address: &Address) -> io::Result<Self> {
-        Ok(match address {
+        let (address, socket) = match address {
             Address::Tcp(address) => {
                 let socket = TcpListener::bind(address).await?;
-                Self { address: Address::Tcp(socket.local_addr()?), socket: Socket::Tcp(socket) }
+                (Address::Tcp(socket.local_addr()?), Socket::Tcp(socket))
             }
-            Address::Unix(path) => {
-                Self { socket: Socket::Unix(bind_unix(path)?), address: address.clone() }
-            }
-        })
+            Address::Unix(path) => (address.clone(), Socket::Unix(bind_unix(path)?)),
+        };
+        Ok(Self { socket, address, guard: Guard::default() })
+    }
+
+    /// Without this it asks for no token, and speaks in clear.
+    pub(crate) fn guarded(mut self, guard: Guard) -> Self {
+        self.guard = guard;
+        self
     }
 
     /// With the port that it was given, where it asked for any.
@@ -46,26 +66,15 @@ impl Listener {
         &self.address
     }
 
-    pub(super) async fn accept(&self) -> Box<dyn Stream> {
-        loop {
-            match self.try_accept().await {
-                Ok(stream) => return stream,
-                Err(error) => {
-                    tracing::warn!(address = %self.address, %error, "cannot accept a connection")
-                }
-            }
-            tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-        }
-    }
-
-    async fn try_accept(&self) -> io::Result<Box<dyn Stream>> {
+    pub(super) async fn accept(&self) -> io::Result<(Box<dyn Stream>, Peer)> {
         Ok(match &self.socket {
             Socket::Tcp(socket) => {
-                let (stream, _) = socket.accept().await?;
-                stream.set_nodelay(true)?;
-                Box::new(stream)
+                let (stream, peer) = socket.accept().await?;
+                // It fails only for a client that has left, which must not hold up the others.
+                let _ = stream.set_nodelay(true);
+                (Box::new(stream), Peer(Some(peer.ip().to_canonical())))
             }
-            Socket::Unix(socket) => Box::new(socket.accept().await?.0),
+            Socket::Unix(socket) => (Box::new(socket.accept().await?.0), Peer(None)),
         })
     }
 }

@@ -26,12 +26,11 @@ use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 
 use crate::feed::Feed;
-use crate::net::Address;
 pub(crate) use accept::CannotListen;
 use accept::{Acceptor, Inbox};
 use access_log::AccessLog;
 use filter::{Program, Target};
-pub(crate) use settings::{KeyPair, Limits, Settings, UpstreamTls, UserFilter};
+pub(crate) use settings::{Limits, RemoteFeed, Settings, UpstreamTls, UserFilter};
 use worker::Shared;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -48,22 +47,32 @@ pub(crate) struct Running {
 /// Starts a proxy that follows a feed in this process. It needs a runtime, and blocks while the
 /// filters compile.
 pub(crate) fn start(settings: Settings, feed: Arc<Feed>) -> anyhow::Result<Running> {
-    launch(settings, Target::Feed(feed))
+    launch(settings, Target::Feed(feed), None)
 }
 
 /// Like [`start`], for the feed of another process.
-pub(crate) fn start_following(settings: Settings, feed: Address) -> anyhow::Result<Running> {
-    launch(settings, Target::Server(feed))
+pub(crate) fn start_following(settings: Settings, feed: RemoteFeed) -> anyhow::Result<Running> {
+    let tls = feed.tls.as_ref().map(|(config, _)| tls::Connector::new(config));
+    launch(settings, Target::Remote(Arc::new(feed)), tls)
 }
 
-fn launch(settings: Settings, feed: Target) -> anyhow::Result<Running> {
+fn launch(
+    settings: Settings,
+    feed: Target,
+    feed_tls: Option<tls::Connector>,
+) -> anyhow::Result<Running> {
     let (alive, threads) = mpsc::channel(1);
     let (draining, drain_signal) = watch::channel(false);
     let log = settings.access_log.as_deref().map(|path| AccessLog::open(path, alive.clone()));
     let shared = Arc::new(Shared {
         access_log: log.transpose()?,
         tls: settings.tls.as_ref().map(tls::acceptor).transpose()?,
-        upstream_tls: settings.upstream_tls.as_ref().map(tls::Connector::new).transpose()?,
+        upstream_tls: settings
+            .upstream_tls
+            .as_ref()
+            .map(tls::Connector::to_instances)
+            .transpose()?,
+        feed_tls,
         user_filter: settings.filter.as_ref().map(Program::user).transpose()?,
         routing_filter: Program::routing(settings.routing_filter.as_deref(), feed)?,
         trusted_proxies: settings.trusted_proxies,

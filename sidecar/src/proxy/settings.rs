@@ -6,6 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use rustls::ClientConfig;
+
+use crate::net::tls::KeyPair;
+use crate::net::{Address, Followed, Tokens};
 
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
@@ -45,11 +49,12 @@ pub(crate) struct UserFilter {
     pub(crate) upstreams: Vec<(String, SocketAddr)>,
 }
 
-/// The PEM files of a certificate chain and its key.
-#[derive(Clone)]
-pub(crate) struct KeyPair {
-    pub(crate) cert: PathBuf,
-    pub(crate) key: PathBuf,
+/// The feed of another process.
+pub(crate) struct RemoteFeed {
+    pub(crate) address: Address,
+    pub(crate) tokens: Option<Followed<Tokens>>,
+    /// Whom to trust, and the name to expect.
+    pub(crate) tls: Option<(ClientConfig, String)>,
 }
 
 pub(crate) struct UpstreamTls {

@@ -27,6 +27,7 @@ pub(super) struct Shared {
     pub(super) access_log: Option<AccessLog>,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) upstream_tls: Option<tls::Connector>,
+    pub(super) feed_tls: Option<tls::Connector>,
     pub(super) routing_filter: Program,
     pub(super) user_filter: Option<Program>,
 }
@@ -81,10 +82,11 @@ pub(super) fn spawn(
 impl Worker {
     fn start(shared: Arc<Shared>) -> anyhow::Result<Rc<Self>> {
         let pool = Pool::start(shared.limits.connect_timeout, shared.upstream_tls.clone());
+        let feed_pool = Pool::start(shared.limits.connect_timeout, shared.feed_tls.clone());
         let start = |program| Filter::start(program, pool.clone());
         Ok(Rc::new(Self {
             user_filter: shared.user_filter.as_ref().map(start).transpose()?,
-            routing_filter: start(&shared.routing_filter)?,
+            routing_filter: Filter::start(&shared.routing_filter, feed_pool)?,
             draining: Cell::new(false),
             connections: RefCell::default(),
             pool,

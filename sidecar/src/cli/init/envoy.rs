@@ -1,31 +1,60 @@
 //! Envoy's configuration.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use super::Feed;
 use crate::net::Address;
 
 /// Values go in as JSON, which is also YAML and keeps any path plain text.
 pub(super) fn configuration(
     listen: SocketAddr,
-    feed: &Address,
+    feed: &Feed,
     filter: &Path,
 ) -> anyhow::Result<String> {
     let text = |path: &Path| {
         path.to_str().map(Value::from).with_context(|| format!("{path:?} is not UTF-8"))
     };
-    let feed = match feed {
+    let address = match &feed.address {
         Address::Tcp(address) => socket(*address),
         Address::Unix(path) => json!({"pipe": {"path": text(path)?}}),
     };
-    let values = [("listen", socket(listen)), ("feed", feed), ("filter", text(filter)?)];
-    Ok(super::fill(
-        include_str!("envoy.yaml"),
-        &values.map(|(name, value)| (name, value.to_string())),
-    ))
+    let token = feed.token.as_ref().map(|source| format!(" token={}", source.tokens.first()));
+    let tls = feed.tls.as_ref().map(|(ca, name)| {
+        text(ca).map(|ca| format!("\n    transport_socket: {}", transport_socket(&ca, name)))
+    });
+    let values = [
+        ("listen", socket(listen).to_string()),
+        ("feed", address.to_string()),
+        ("filter", text(filter)?.to_string()),
+        ("token", token.unwrap_or_default()),
+        ("feed_tls", tls.transpose()?.unwrap_or_default()),
+    ];
+    Ok(super::fill(include_str!("envoy.yaml"), &values))
+}
+
+/// Envoy checks a certificate's name only if it is told to.
+fn transport_socket(ca: &Value, name: &str) -> Value {
+    let is_ip = name.parse::<IpAddr>().is_ok();
+    let kind = if is_ip { "IP_ADDRESS" } else { "DNS" };
+    json!({
+        "name": "envoy.transport_sockets.tls",
+        "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+            "sni": if is_ip { "" } else { name },
+            "common_tls_context": {
+                // With its default of 1.2, Envoy refuses a certificate on the curve P-384.
+                "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+                "validation_context": {
+                    "trusted_ca": {"filename": ca},
+                    "match_typed_subject_alt_names": [{"san_type": kind, "matcher": {"exact": name}}],
+                },
+            },
+        },
+    })
 }
 
 fn socket(address: SocketAddr) -> Value {

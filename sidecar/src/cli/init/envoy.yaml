@@ -48,7 +48,7 @@ static_resources:
                 failure_policy: FAIL_RELOAD
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.StringValue
-                  value: steer=envoy feed=serin_feed name=envoy
+                  value: steer=envoy feed=serin_feed name=envoy{{token}}
                 vm_config: &vm
                   vm_id: serin
                   runtime: envoy.wasm.runtime.v8
@@ -64,7 +64,7 @@ static_resources:
   clusters:
   - name: serin_feed
     type: STATIC
-    connect_timeout: 1s
+    connect_timeout: 1s{{feed_tls}}
     load_assignment:
       cluster_name: serin_feed
       endpoints:

@@ -3,13 +3,16 @@
 mod envoy;
 mod nginx;
 
+use std::fs;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{Misuse, files, listen::DEFAULT_FEED};
-use crate::net::Address;
+use super::listen::{DEFAULT_FEED, parse_server_name, server_name};
+use super::{Misuse, files};
+use crate::net::{Address, Role, TokenSource};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Proxy {
@@ -34,6 +37,18 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_FEED)]
     feed: Address,
 
+    /// A file with the feed's token; or put the token itself in SERIN_FEED_TOKEN
+    #[arg(long, value_name = "FILE")]
+    feed_token_file: Option<PathBuf>,
+
+    /// Reach the feed over TLS, and trust these authorities (Envoy only)
+    #[arg(long, value_name = "FILE")]
+    feed_ca: Option<PathBuf>,
+
+    /// The name in the feed's certificate [default: its IP address]
+    #[arg(long, value_name = "NAME", value_parser = parse_server_name, requires = "feed_ca")]
+    feed_server_name: Option<String>,
+
     /// The folder to write to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -43,13 +58,33 @@ pub(super) struct Args {
     force: bool,
 }
 
+/// How the proxy is to reach the sidecar.
+struct Feed {
+    address: Address,
+    token: Option<TokenSource>,
+    /// The authorities' file, and the name to expect.
+    tls: Option<(PathBuf, String)>,
+}
+
+impl Args {
+    fn feed(&self) -> anyhow::Result<Feed> {
+        let token = TokenSource::find(self.feed_token_file.as_deref(), Role::Feed.token_variable());
+        let ca = self.feed_ca.as_deref().map(absolute).transpose()?;
+        Ok(Feed {
+            address: match &self.feed {
+                Address::Unix(path) => Address::Unix(absolute(path)?),
+                tcp => tcp.clone(),
+            },
+            token: token.map_err(Misuse::from)?,
+            tls: ca.map(|ca| (ca, server_name(self.feed_server_name.as_deref(), &self.feed))),
+        })
+    }
+}
+
 pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     let (Proxy::Envoy(args) | Proxy::Nginx { args, .. }) = &proxy;
     let folder = absolute(&args.out)?;
-    let feed = match &args.feed {
-        Address::Unix(path) => Address::Unix(absolute(path)?),
-        tcp => tcp.clone(),
-    };
+    let feed = args.feed()?;
     let filter = folder.join("filter.wasm");
     let (file, configuration, start) = match &proxy {
         Proxy::Envoy(_) => {
@@ -60,11 +95,11 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
         Proxy::Nginx { nginx, .. } => (
             folder.join("nginx.conf"),
             nginx.configuration(args.listen, &feed)?,
-            nginx.instructions(&folder, &feed)?,
+            nginx.instructions(&folder, &feed.address)?,
         ),
     };
 
-    let differs = std::fs::read(&file).is_ok_and(|old| old != configuration.as_bytes());
+    let differs = fs::read(&file).is_ok_and(|old| old != configuration.as_bytes());
     ensure!(
         args.force || !differs,
         Misuse(format!(
@@ -73,8 +108,33 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
         ))
     );
     files::replace(&filter, crate::filter::WASM)?;
-    files::replace(&file, configuration.as_bytes())?;
-    super::print(&format!("Wrote {file:?} and {filter:?}. {start}"))
+    let secret = match (&proxy, &feed.token) {
+        (Proxy::Envoy(_), Some(_)) => Some(replace_privately(file.clone(), &configuration)?),
+        (_, token) => {
+            files::replace(&file, configuration.as_bytes())?;
+            let unfiled = token.as_ref().filter(|source| source.file.is_none());
+            let copy = folder.join(nginx::TOKEN_FILE);
+            unfiled.map(|source| replace_privately(copy, source.tokens.first())).transpose()?
+        }
+    };
+    let note = secret.map(|path| {
+        format!(
+            "\n{path:?} holds the feed's token, so only you can read it. \
+             If another user starts the proxy, give it to them with chown.\n"
+        )
+    });
+    super::print(&format!("Wrote {file:?} and {filter:?}. {start}{}", note.unwrap_or_default()))
+}
+
+/// Writes a file that only its owner can read, from its first byte on, and returns its path.
+fn replace_privately(path: PathBuf, text: &str) -> anyhow::Result<PathBuf> {
+    let write = || {
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        draft.write_all(text.as_bytes())?;
+        draft.persist(&path).map_err(|failure| failure.error)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
 }
 
 /// Absolute, so that the proxy can be started from any folder.

@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{absolute, fill};
+use super::{Feed, absolute, fill};
 use crate::cli::Misuse;
 use crate::net::Address;
 
 const DEFAULT_MODULE: &str = "/usr/lib/nginx/modules/ngx_http_serin_module.so";
+
+/// Where a token from a variable is kept, since nginx will not have the variable.
+pub(super) const TOKEN_FILE: &str = "feed.token";
 
 #[derive(clap::Args)]
 #[group(id = "nginx")]
@@ -24,7 +27,7 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) fn configuration(&self, http: SocketAddr, feed: &Address) -> anyhow::Result<String> {
+    pub(super) fn configuration(&self, http: SocketAddr, feed: &Feed) -> anyhow::Result<String> {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
             listeners().all(|address| address.port() != 0),
@@ -34,7 +37,19 @@ impl Args {
             self.grpc_listen != Some(http),
             Misuse("--grpc-listen needs another address than --listen".into())
         );
-        let feed = match feed {
+        ensure!(
+            feed.tls.is_none(),
+            Misuse(
+                "nginx's module does not speak TLS to the feed. Leave out --feed-ca, and let nginx \
+                 relay the feed with proxy_ssl, as docs/listeners.md shows"
+                    .into()
+            )
+        );
+        let token = feed.token.as_ref().map(|source| {
+            let file = source.file.as_deref().map_or(Ok(TOKEN_FILE.into()), absolute)?;
+            anyhow::Ok(format!("\n    serin_feed_token_file {};", quote("", &file)?))
+        });
+        let feed = match &feed.address {
             Address::Tcp(address) => address.to_string(),
             Address::Unix(path) => quote("unix:", path)?,
         };
@@ -44,6 +59,7 @@ impl Args {
         let values = [
             ("module", quote("", &absolute(&self.module)?)?),
             ("feed", feed),
+            ("token", token.transpose()?.unwrap_or_default()),
             ("listen", listen(http)),
             ("grpc", grpc.unwrap_or_default()),
         ];

@@ -1,22 +1,24 @@
 //! The HTTP calls that a filter makes.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::header::CONTENT_LENGTH;
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use hyper::{Response, StatusCode};
 use serin_host::{CallResponse, Headers, HttpCall};
 
 use crate::feed::{self, Feed};
 use crate::net::{Address, Connection};
-use crate::proxy::BoxError;
 use crate::proxy::body::Body;
 use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
 use crate::proxy::upstream::{self, Destination, Pool, Protocol, Upload};
+use crate::proxy::{BoxError, RemoteFeed};
 
 /// Room for a very large map.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -28,6 +30,8 @@ const LONGEST_CALL: Duration = Duration::from_secs(3600);
 pub(in crate::proxy) enum Target {
     /// This process's own.
     Feed(Arc<Feed>),
+    /// Another sidecar's feed. The token is added here, so that a new one needs no new filter.
+    Remote(Arc<RemoteFeed>),
     Server(Address),
 }
 
@@ -36,11 +40,13 @@ pub(super) struct Caller {
     pool: Rc<Pool>,
     /// The feed lists a filter for as long as this lives.
     presence: Arc<Connection>,
+    /// Whether a failure of TLS with the feed has been logged, and it has not worked since.
+    tls_failing: Cell<bool>,
 }
 
 impl Caller {
     pub(super) fn new(targets: HashMap<String, Target>, pool: Rc<Pool>) -> Self {
-        Self { targets, pool, presence: Arc::new(Connection) }
+        Self { targets, pool, presence: Arc::new(Connection), tls_failing: Cell::new(false) }
     }
 
     /// As in Envoy, a call that fails is answered with 503, and one that is too slow with 504.
@@ -68,21 +74,39 @@ impl Caller {
             Upload::new(Body::Whole(call.body.into()))
         });
         let request = upstream::request(head, upload.as_ref(), Protocol::Http1);
-        let request = request.ok_or("it has too many headers")?;
-        match self.targets.get(&call.upstream).ok_or("there is no such upstream")? {
+        let mut request = request.ok_or("it has too many headers")?;
+        let lease = |address: &Address, tls_name| {
+            self.pool.lease(Destination {
+                address: address.clone(),
+                protocol: Protocol::Http1,
+                tls_name,
+            })
+        };
+        let mut lease = match self.targets.get(&call.upstream).ok_or("there is no such upstream")? {
             Target::Feed(feed) => {
-                read(feed::handle(feed.clone(), request, self.presence.clone()).await).await
+                return read(feed::handle(feed.clone(), request, self.presence.clone()).await)
+                    .await;
             }
-            Target::Server(address) => {
-                let destination = Destination {
-                    address: address.clone(),
-                    protocol: Protocol::Http1,
-                    tls_name: None,
-                };
-                let mut lease = self.pool.lease(destination).await?;
-                let response = lease.send(request).await.map_err(|failure| failure.into_error())?;
-                read(response).await
+            Target::Remote(feed) => {
+                if let Some(tokens) = &feed.tokens {
+                    request.headers_mut().insert(AUTHORIZATION, tokens.get().bearer());
+                }
+                let name = feed.tls.as_ref().map(|(_, name)| name.as_str().into());
+                let lease = lease(&feed.address, name).await;
+                self.note_tls_failure(lease.as_ref().err());
+                lease?
             }
+            Target::Server(address) => lease(address, None).await?,
+        };
+        read(lease.send(request).await.map_err(|failure| failure.into_error())?).await
+    }
+
+    /// The filter would say only that the sidecar is down.
+    fn note_tls_failure(&self, error: Option<&BoxError>) {
+        let error = error.and_then(|error| error.downcast_ref::<io::Error>());
+        let error = error.filter(|error| error.kind() == io::ErrorKind::InvalidData);
+        if let (false, Some(error)) = (self.tls_failing.replace(error.is_some()), error) {
+            tracing::warn!(%error, "TLS with the feed failed; check --proxy-feed-ca and --proxy-feed-server-name");
         }
     }
 }

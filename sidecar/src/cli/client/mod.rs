@@ -1,0 +1,167 @@
+//! A client of the admin API, for the commands that ask a running sidecar.
+
+mod target;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::client::conn::http1;
+use hyper::header::{AUTHORIZATION, HOST};
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::Misuse;
+use super::listen::{DEFAULT_ADMIN, parse_server_name};
+use crate::net::{Role, Stream, TokenSource, Tokens, tls};
+use crate::text::printable;
+use target::{Place, Target};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 1 << 30;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Args {
+    /// The sidecar's admin API: HOST:PORT, https://HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADMIN)]
+    admin: Target,
+
+    /// A file with its token; or put the token itself in SERIN_ADMIN_TOKEN
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+
+    /// Use TLS, and trust these authorities [default: the system's, with https://]
+    #[arg(long, value_name = "FILE")]
+    admin_ca: Option<PathBuf>,
+
+    /// Use TLS, and expect this name in the certificate [default: the host of --admin]
+    #[arg(long, value_name = "NAME", value_parser = parse_server_name)]
+    admin_server_name: Option<String>,
+}
+
+pub(super) struct Client {
+    target: Target,
+    tokens: Option<Tokens>,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Args {
+    /// Reads the token and the authorities. It opens no connection yet.
+    pub(super) fn client(self) -> Result<Client, Misuse> {
+        let source =
+            TokenSource::find(self.admin_token_file.as_deref(), Role::Admin.token_variable())?;
+        let secure =
+            self.admin.https || self.admin_ca.is_some() || self.admin_server_name.is_some();
+        let tls = secure.then(|| {
+            let config = tls::client(self.admin_ca.as_deref(), "--admin-ca", None)?;
+            let name = self.admin_server_name.unwrap_or_else(|| self.admin.host().to_owned());
+            anyhow::Ok((Arc::new(config).into(), name.try_into()?))
+        });
+        Ok(Client {
+            tls: tls.transpose()?,
+            tokens: source.map(|source| source.tokens),
+            target: self.admin,
+        })
+    }
+}
+
+impl Client {
+    /// The JSON of a 200. Any other outcome is an error that says what to do.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> anyhow::Result<T> {
+        let target = &self.target;
+        let stream = self.connect().await?;
+        let answer = timeout(ANSWER_TIMEOUT, self.exchange(stream, method, path)).await;
+        let answer = answer.map_err(|_| {
+            anyhow!("{target} did not answer within {ANSWER_TIMEOUT:?}; look at the sidecar's log")
+        })?;
+        let (status, body) = answer.map_err(|error| {
+            let hint = if self.tls.is_some() { "" } else { " If it serves TLS, give --admin-ca FILE" };
+            anyhow!("{target} gave no HTTP answer ({error}). Is that the sidecar's --admin address?{hint}")
+        })?;
+        let how = "give the sidecar's admin token in --admin-token-file FILE or SERIN_ADMIN_TOKEN";
+        match status {
+            StatusCode::OK => serde_json::from_slice(&body).map_err(|_| {
+                anyhow!(
+                    "cannot read the answer of {target}; is that the sidecar's --admin address?"
+                )
+            }),
+            StatusCode::UNAUTHORIZED if self.tokens.is_some() => {
+                bail!("{target} refused the token; {how}")
+            }
+            StatusCode::UNAUTHORIZED => bail!("{target} needs a token; {how}"),
+            StatusCode::METHOD_NOT_ALLOWED => {
+                bail!("{target} does not know this request; upgrade the sidecar there")
+            }
+            _ => {
+                let text = String::from_utf8_lossy(&body);
+                let line = printable(text.lines().next().unwrap_or_default());
+                bail!("{target} answered {status}: {line:.300}")
+            }
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<Box<dyn Stream>> {
+        let target = &self.target;
+        let open = async {
+            Ok::<Box<dyn Stream>, _>(match &target.place {
+                Place::Host(host, port) => {
+                    Box::new(TcpStream::connect((host.as_str(), *port)).await?)
+                }
+                Place::Unix(path) => Box::new(UnixStream::connect(path).await?),
+            })
+        };
+        let stream = in_time(open).await.with_context(|| {
+            format!("cannot reach a sidecar at {target} (start `serin run`, or say where it is with --admin)")
+        })?;
+        let Some((tls, name)) = &self.tls else { return Ok(stream) };
+        let stream = in_time(tls.connect(name.clone(), stream)).await.with_context(|| {
+            format!("TLS with {target} failed (check --admin-ca, --admin-server-name, and that it serves TLS)")
+        })?;
+        Ok(Box::new(stream))
+    }
+
+    async fn exchange(
+        &self,
+        stream: Box<dyn Stream>,
+        method: Method,
+        path: &str,
+    ) -> Result<(StatusCode, Bytes), Box<dyn std::error::Error + Send + Sync>> {
+        let mut request =
+            Request::builder().method(method).uri(path).header(HOST, self.target.authority());
+        if let Some(tokens) = &self.tokens {
+            request = request.header(AUTHORIZATION, tokens.bearer());
+        }
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let (head, body) =
+            sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
+        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(CONNECT_TIMEOUT, step).await.map_err(|_| io::ErrorKind::TimedOut)?
+}
+
+/// Text as the value of a query's parameter.
+pub(super) fn escape(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    let shown =
+        |byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
+    text.bytes().map(shown).collect()
+}

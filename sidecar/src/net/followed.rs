@@ -1,0 +1,55 @@
+//! Secrets whose files may be replaced while they are in use.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+/// Reading the files again sees every way of replacing them, such as a swap of linked folders.
+const REREAD_EVERY: Duration = Duration::from_secs(1);
+
+/// The last good value that a file has held.
+#[derive(Debug)]
+pub(crate) struct Followed<T>(Arc<ArcSwap<T>>);
+
+impl<T: PartialEq + Send + Sync + 'static> Followed<T> {
+    pub(super) fn fixed(value: T) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(value)))
+    }
+
+    /// Calls `load` on a thread, for as long as the result lives. `what` and `file` are for the log.
+    pub(super) fn start(
+        first: T,
+        what: &'static str,
+        file: PathBuf,
+        load: impl Fn() -> anyhow::Result<T> + Send + 'static,
+    ) -> io::Result<Self> {
+        let followed = Self::fixed(first);
+        let weak = Arc::downgrade(&followed.0);
+        std::thread::Builder::new().name(what.into()).spawn(move || {
+            let mut last_trouble = None;
+            loop {
+                std::thread::sleep(REREAD_EVERY);
+                let Some(current) = weak.upgrade() else { return };
+                let outcome = load().map(|value| {
+                    if value != **current.load() {
+                        current.store(Arc::new(value));
+                        tracing::info!(file = %file.display(), "using a new {what}");
+                    }
+                });
+                let trouble = outcome.err().map(|error| format!("{error:#}"));
+                if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
+                    tracing::warn!("{trouble}; keeping the last {what}");
+                }
+                last_trouble = trouble;
+            }
+        })?;
+        Ok(followed)
+    }
+
+    pub(crate) fn get(&self) -> Arc<T> {
+        self.0.load_full()
+    }
+}

@@ -1,0 +1,157 @@
+//! Serves a listener's connections, under its guard.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use http_body_util::{BodyExt, Limited};
+use hyper::StatusCode;
+use hyper::header::HeaderValue;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::time::timeout;
+
+use super::crowd::{Crowd, Seat};
+use super::guard::{Admitted, Refusal};
+use super::listener::{PAUSE_AFTER_ERROR, Peer, Stream};
+use super::{Connection, Guard, Listener, Request, Response, Role, text};
+
+/// Longer than a client keeps an idle connection, so that the client is the one to close it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer than any poll waits, so only a stalled body meets it.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+
+/// A proxy's worker keeps two.
+const MAX_FEED_CONNECTIONS: usize = 16_384;
+const MAX_ADMIN_CONNECTIONS: usize = 256;
+
+const REMIND_AFTER: Duration = Duration::from_secs(3600);
+const MAX_COMPLAINTS: usize = 256;
+
+/// Keeps another site from framing or embedding an answer, and a cache from keeping it.
+const FOR_BROWSERS: [(&str, &str); 4] = [
+    ("x-frame-options", "DENY"),
+    ("content-security-policy", "frame-ancestors 'none'"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub(crate) async fn serve<H, F>(mut listener: Listener, handle: H) -> Infallible
+where
+    H: Fn(Request, Arc<Connection>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let guard = std::mem::take(&mut listener.guard);
+    let crowd = Crowd::new(match guard.role {
+        Role::Feed => MAX_FEED_CONNECTIONS,
+        Role::Admin => MAX_ADMIN_CONNECTIONS,
+    });
+    let server = Arc::new(Server { guard, complaints: (Instant::now(), HashSet::new()).into() });
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(address = %listener.address(), %error, "cannot accept a connection");
+                Crowd::dismiss_strangers(&crowd);
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            }
+        };
+        let seat = Arc::new(Seat::take(&crowd, peer));
+        let talk = server.clone().talk(stream, peer, seat.clone(), handle.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = talk => {}
+                () = seat.dismissed() => {}
+            }
+        });
+        // Or a burst of clients would displace each other before any was read.
+        tokio::task::yield_now().await;
+    }
+}
+
+struct Server {
+    guard: Guard,
+    /// What has been logged, and since when. A refused proxy asks again every second.
+    complaints: Mutex<(Instant, HashSet<(Peer, String)>)>,
+}
+
+impl Server {
+    async fn talk<H, F>(
+        self: Arc<Self>,
+        stream: Box<dyn Stream>,
+        peer: Peer,
+        seat: Arc<Seat>,
+        handle: H,
+    ) -> Option<()>
+    where
+        H: Fn(Request, Arc<Connection>) -> F + Send + 'static,
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let stream = TokioIo::new(self.secure(stream, peer).await?);
+        let connection = Arc::new(Connection);
+        let service = service_fn(move |request: Request| {
+            let verdict = match self.guard.check(&request) {
+                Ok(admitted) => {
+                    if admitted == Admitted::Known {
+                        seat.vouch();
+                    }
+                    Ok(handle(request, connection.clone()))
+                }
+                Err(refusal) => Err(self.clone().refuse(request, peer, refusal)),
+            };
+            async {
+                let late = |_| text(StatusCode::REQUEST_TIMEOUT, "the request took too long");
+                let mut response = match verdict {
+                    Ok(answer) => timeout(REQUEST_TIMEOUT, answer).await.unwrap_or_else(late),
+                    Err(refusal) => refusal.await,
+                };
+                for (name, value) in FOR_BROWSERS {
+                    response.headers_mut().append(name, HeaderValue::from_static(value));
+                }
+                Ok::<_, Infallible>(response)
+            }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        http.max_buf_size(MAX_BUFFER_BYTES).serve_connection(stream, service).await.ok()
+    }
+
+    async fn secure(&self, stream: Box<dyn Stream>, peer: Peer) -> Option<Box<dyn Stream>> {
+        let Some(tls) = &self.guard.tls else { return Some(stream) };
+        match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await.ok()? {
+            Ok(stream) => return Some(Box::new(stream)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => self.complain(
+                peer,
+                format!("TLS failed ({error}); does it use TLS, and trust the certificate?"),
+            ),
+            // Such as a check that the port is open.
+            Err(_) => {}
+        }
+        None
+    }
+
+    async fn refuse(self: Arc<Self>, request: Request, peer: Peer, refusal: Refusal) -> Response {
+        self.complain(peer, refusal.to_string());
+        // Closing on an unread body would reset the connection, and the client not learn why.
+        let body = Limited::new(request.into_body(), MAX_BUFFER_BYTES).collect();
+        let _ = timeout(HANDSHAKE_TIMEOUT, body).await;
+        self.guard.refuse(refusal)
+    }
+
+    fn complain(&self, peer: Peer, cause: String) {
+        let (since, told) = &mut *self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        if since.elapsed() > REMIND_AFTER {
+            (*since, *told) = (Instant::now(), HashSet::new());
+        }
+        if told.len() < MAX_COMPLAINTS && told.insert((peer, cause.clone())) {
+            let listener = self.guard.role.name();
+            tracing::warn!(%peer, "the {listener} listener refused a client: {cause}");
+        }
+    }
+}
