@@ -1,43 +1,47 @@
-//! The handle that starts watches, and the one place that picks a transport.
+//! The handle that starts watches.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
-use crate::http::{FromJson, Http};
+use crate::http::FromJson;
 use crate::query::{Block, Query, Reply};
-use crate::rpc::{FromRpc, Rpc};
+use crate::rights::{Guard, Guarded};
+use crate::rotation::Rotation;
+use crate::rpc::FromRpc;
+use crate::transport::{Settings, Transport};
 use crate::watch::Crowd;
 use crate::{
     ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch,
 };
 
 /// Data that every transport can decode.
-pub(crate) trait Data: FromRpc + FromJson + Hash + Send + 'static {}
+pub(crate) trait Data: FromRpc + FromJson + Guarded + Hash + Send + Sync + 'static {}
 
-impl<T: FromRpc + FromJson + Hash + Send + 'static> Data for T {}
+impl<T: FromRpc + FromJson + Guarded + Hash + Send + Sync + 'static> Data for T {}
 
 /// A Consul client. Clones share their connections. It displays as its address.
+///
+/// It follows its token and TLS files as they are replaced.
 #[derive(Clone)]
 pub struct Client {
-    transport: Arc<Transport>,
+    /// Replaced when the credentials are.
+    transport: watch::Receiver<Arc<Transport>>,
+    /// Until the first call starts it: a client may be made outside a runtime.
+    rotation: Arc<Mutex<Option<Rotation>>>,
+    /// Set in the clone that a watch has.
+    guard: Option<Arc<Guard>>,
     /// Only HTTP needs a connection for each blocked query.
     pub(crate) crowd: Option<Arc<Crowd>>,
-}
-
-enum Transport {
-    Http(Box<Http>),
-    Rpc(Box<Rpc>),
 }
 
 impl Client {
     /// A client of the HTTP API. Reads the token and TLS files, but does not connect yet.
     pub fn http(config: HttpConfig) -> Result<Self, ConfigError> {
-        let transport = Arc::new(Transport::Http(Box::new(Http::new(config)?)));
-        Ok(Self { transport, crowd: Some(Arc::default()) })
+        Self::new(Settings::Http(config), Some(Arc::default()))
     }
 
     /// A client of the servers' RPC port. Reads the token and TLS files, but does not connect yet.
@@ -47,61 +51,86 @@ impl Client {
         config: RpcConfig,
         servers: watch::Receiver<Vec<Server>>,
     ) -> Result<Self, ConfigError> {
-        let transport = Arc::new(Transport::Rpc(Box::new(Rpc::new(config, servers)?)));
-        Ok(Self { transport, crowd: None })
+        Self::new(Settings::Rpc(config, servers), None)
+    }
+
+    fn new(settings: Settings, crowd: Option<Arc<Crowd>>) -> Result<Self, ConfigError> {
+        let (rotation, transport) = Rotation::new(settings)?;
+        Ok(Self { transport, rotation: Arc::new(Mutex::new(rotation)), guard: None, crowd })
     }
 
     /// Watches the keys that start with `prefix`, sorted by key. A leading `/` is ignored.
     pub fn watch_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {
         let prefix = prefix.trim_start_matches('/').to_owned();
-        Watch::new(self.clone(), Query::Keys { prefix })
+        self.watch(Query::Keys { prefix })
     }
 
     /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
     pub fn watch_service(&self, name: &str) -> Watch<Vec<Instance>> {
         let name = name.to_owned();
-        Watch::new(self.clone(), Query::Service { name, datacenter: None })
+        self.watch(Query::Service { name, datacenter: None })
     }
 
     /// Like [`watch_service`](Self::watch_service), in another datacenter.
     pub fn watch_service_in(&self, name: &str, datacenter: &str) -> Watch<Vec<Instance>> {
         let (name, datacenter) = (name.to_owned(), Some(datacenter.to_lowercase()));
-        Watch::new(self.clone(), Query::Service { name, datacenter })
+        self.watch(Query::Service { name, datacenter })
     }
 
     /// Watches the names of all services, each with the sorted tags of its instances.
     pub fn watch_catalog(&self) -> Watch<BTreeMap<String, Vec<String>>> {
-        Watch::new(self.clone(), Query::Catalog)
+        self.watch(Query::Catalog)
+    }
+
+    fn watch<T: Data>(&self, query: Query) -> Watch<T> {
+        let guard = Some(Arc::new(Guard::new(query.clone())));
+        Watch::new(Self { guard, ..self.clone() }, query)
     }
 
     /// Applies all the operations or none. Consul takes at most 64.
     ///
     /// It is never retried. After a time-out or a broken connection it may have taken effect.
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        match &*self.transport {
-            Transport::Http(http) => http.transact(operations).await,
-            Transport::Rpc(rpc) => rpc.transact(operations).await,
-        }
+        let transport = self.transports().borrow().clone();
+        transport.transact(operations).await
     }
 
+    /// Starts again, without blocking, when the credentials are replaced.
     pub(crate) async fn read<T: Data>(
         &self,
         query: &Query,
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
-        match &*self.transport {
-            Transport::Http(http) => http.read(query, block).await,
-            Transport::Rpc(rpc) => rpc.read(query, block).await,
+        let guard = self.guard.as_ref().filter(|guard| guard.covers(query));
+        let (mut transports, mut block) = (self.transports(), block);
+        loop {
+            let transport = transports.borrow_and_update().clone();
+            let read = async {
+                match guard {
+                    Some(guard) => guard.read(&transport, block).await,
+                    None => transport.read(query, block).await,
+                }
+            };
+            tokio::select! {
+                outcome = read => return outcome,
+                Ok(()) = transports.changed() => {}
+            }
+            block = None;
         }
+    }
+
+    fn transports(&self) -> watch::Receiver<Arc<Transport>> {
+        if let Some(rotation) = self.rotation.lock().unwrap_or_else(PoisonError::into_inner).take()
+        {
+            tokio::spawn(rotation.run());
+        }
+        self.transport.clone()
     }
 }
 
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.transport {
-            Transport::Http(http) => http.address().fmt(f),
-            Transport::Rpc(rpc) => rpc.fmt(f),
-        }
+        self.transport.borrow().fmt(f)
     }
 }
 

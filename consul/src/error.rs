@@ -78,6 +78,12 @@ pub enum Error {
         /// The rights that the query needs.
         needs: String,
     },
+    /// The reply was empty or incomplete because the token lacks a right.
+    #[error("Consul's ACLs hide data from this token; it needs {needs}")]
+    Hidden {
+        /// The right that is missing.
+        needs: String,
+    },
     /// Consul asks its clients to slow down.
     #[error("Consul is limiting requests ({0}); check its `limits` settings")]
     RateLimited(String),

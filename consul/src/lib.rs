@@ -31,9 +31,12 @@ mod msgpack;
 mod operation;
 mod query;
 mod records;
+mod rights;
+mod rotation;
 mod rpc;
 mod secret;
 mod tls;
+mod transport;
 mod watch;
 mod wire;
 

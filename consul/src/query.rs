@@ -11,7 +11,7 @@ pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
 const INLINE_DECODE_BYTES: usize = 256 << 10;
 
 /// Something that can be read and watched.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Query {
     Keys {
         prefix: String,

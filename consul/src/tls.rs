@@ -1,5 +1,6 @@
 //! TLS files and checks, for every transport.
 
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
@@ -35,6 +36,18 @@ pub(crate) enum Check {
 }
 
 impl Files {
+    pub(crate) fn any(&self) -> bool {
+        [&self.ca_file, &self.ca_folder, &self.cert, &self.key].iter().any(|it| it.1.is_some())
+    }
+
+    /// Something that differs whenever what they hold does.
+    pub(crate) fn contents(&self) -> impl Hash {
+        let (setting, folder) = &self.ca_folder;
+        let folder = folder.as_ref().and_then(|folder| certificates_under(setting, folder).ok());
+        let read = |(_, path): &Setting| fs::read(path.as_ref()?).ok();
+        ([&self.ca_file, &self.cert, &self.key].map(read), folder)
+    }
+
     /// The CA file's certificates, else the folder's. None if neither is set.
     pub(crate) fn roots(&self) -> Result<Option<RootCertStore>, ConfigError> {
         let (setting, path, found) = match (&self.ca_file, &self.ca_folder) {

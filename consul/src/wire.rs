@@ -146,3 +146,46 @@ pub(crate) fn instances(
 fn tags(tags: Tags) -> Vec<String> {
     tags.into_iter().flatten().flatten().collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::msgpack;
+
+    /// Through both encodings.
+    fn read(record: &Value) -> Result<Instance, String> {
+        let mut bytes = Vec::new();
+        msgpack::encode(record, &mut bytes);
+        let by_rpc = msgpack::decode::<ServiceNode>(&mut &bytes[..]).unwrap().into_instance();
+        assert_eq!(ServiceNode::deserialize(record).unwrap().into_instance(), by_rpc);
+        by_rpc
+    }
+
+    #[test]
+    fn any_field_may_be_missing_or_null_and_any_may_be_added() {
+        let whole = json!({
+            "Node": {"Node": "n", "Address": "h", "Datacenter": "dc1"},
+            "Service": {
+                "ID": "a", "Service": "web", "Address": "s", "Port": 80, "Tags": ["t"],
+                "Meta": {"k": "v"}, "Weights": {"Passing": 2, "Warning": 1},
+            },
+            "Checks": [{"CheckID": "c", "Status": "passing"}],
+        });
+        for path in ["", "/Node", "/Service", "/Service/Weights", "/Checks/0"] {
+            let change = |change: &dyn Fn(&mut serde_json::Map<String, Value>) -> Option<Value>| {
+                let mut record = whole.clone();
+                change(record.pointer_mut(path).unwrap().as_object_mut().unwrap());
+                read(&record)
+            };
+            let novel = json!({"A": [1.5, null, {"B": -1}]});
+            assert_eq!(change(&|map| map.insert("Novel".into(), novel.clone())), read(&whole));
+            for field in whole.pointer(path).unwrap().as_object().unwrap().keys() {
+                let missing = change(&|map| map.remove(field));
+                assert_eq!(missing, change(&|map| map.insert(field.clone(), Value::Null)));
+                assert_eq!(missing.is_err(), (path, &**field) == ("", "Service"), "{path}/{field}");
+            }
+        }
+    }
+}

@@ -11,11 +11,7 @@ pub const GOSSIP_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 pub(crate) const MANAGEMENT_TOKEN: &str = "6c1e1b52-7d0a-4c57-9a53-0f6f3f1b7e11";
 
 /// The ACL rules that routing needs.
-pub const READ_ONLY: &str = r#"
-    key_prefix "canary/apps/" { policy = "read" }
-    service_prefix "" { policy = "read" }
-    node_prefix "" { policy = "read" }
-"#;
+pub const READ_ONLY: &str = include_str!("../../configs/acl/serin.hcl");
 
 #[derive(Clone, Copy)]
 pub struct Security {
@@ -38,6 +34,11 @@ impl Security {
     pub const NONE: Self = Self { encrypted: false, acls: false, tls: Tls::Off };
     pub const ENCRYPTED: Self = Self { encrypted: true, ..Self::NONE };
     pub const FULL: Self = Self { encrypted: true, acls: true, tls: Tls::Mutual };
+
+    /// What turns ACLs on in a Consul.
+    pub fn acl_settings() -> Value {
+        acls()
+    }
 
     /// The layers of configuration for a Consul of the cluster.
     pub(crate) fn layers(self, certificates: &Certificates) -> Vec<Value> {

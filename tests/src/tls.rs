@@ -1,6 +1,7 @@
 //! Throwaway certificates.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use serde_json::{Value, json};
 
 use crate::World;
 
@@ -46,6 +48,17 @@ impl Certificates {
     /// The path of `ca.pem`, `server.pem`, `server.key`, `client.pem` or `client.key`.
     pub fn path(&self, file: &str) -> String {
         self.0.join(file).to_str().unwrap().to_owned()
+    }
+
+    /// What makes a Consul serve HTTPS at `address`, to clients with a certificate.
+    pub fn https_settings(&self, address: SocketAddr) -> Value {
+        json!({
+            "ports": {"https": address.port()},
+            "ca_file": self.path("ca.pem"),
+            "cert_file": self.path("server.pem"),
+            "key_file": self.path("server.key"),
+            "verify_incoming_https": true,
+        })
     }
 
     pub(crate) fn client_config(&self) -> ClientConfig {

@@ -11,7 +11,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 use super::address::Address;
 use super::tls::TlsConfig;
 use crate::tls::Files;
-use crate::{ConfigError, secret};
+use crate::{ConfigError, rotation, secret};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
 const TOKEN: &str = "CONSUL_HTTP_TOKEN";
@@ -48,7 +48,7 @@ impl HttpConfig {
         Self::from_variables(address, &|name| env::var_os(name))
     }
 
-    pub(super) fn from_variables(
+    pub(crate) fn from_variables(
         address: Option<&str>,
         lookup: &dyn Fn(&str) -> Option<OsString>,
     ) -> Result<Self, ConfigError> {
@@ -78,6 +78,11 @@ impl HttpConfig {
             token_file: variables.path(TOKEN_FILE),
             basic_auth: variables.text(AUTH)?,
         })
+    }
+
+    pub(crate) fn files(&self) -> rotation::Files {
+        let token = (TOKEN_FILE, self.token_file.clone());
+        rotation::Files { token, tls: self.tls.files.clone() }
     }
 
     /// The headers of every request, and the secrets in them. Reads the token file.

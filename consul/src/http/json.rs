@@ -79,6 +79,20 @@ mod tests {
     }
 
     #[test]
+    fn records_of_newer_and_older_versions_read_alike() {
+        let old = r#"[{"Node":{"Node":"n","Address":"h"},"Service":{"Service":"web","Port":80}}]"#;
+        let new = r#"[{"Node":{"Node":"n","Address":"h","PeerName":"","Locality":null},
+            "Service":{"ID":"web","Port":80,"Weights":{"Passing":1,"Warning":1},"SocketPath":"",
+                "Ports":[{"Name":"http","Port":80,"Default":true}],"Locality":{"Zone":"a"}},
+            "Checks":[{"Status":"passing","Definition":{"Interval":"1s"},"ExposedPort":0}]}]"#;
+        assert_eq!((instances(old).len(), instances(old)), (1, instances(new)));
+
+        let keys = br#"[{"Key":"k","Value":null,"Partition":"default"},null,{"Flags":1}]"#;
+        let key = KvEntry { key: "k".into(), value: Vec::new(), modify_index: 0 };
+        assert_eq!(Vec::<KvEntry>::from_json(keys).unwrap(), [key]);
+    }
+
+    #[test]
     fn an_odd_instance_harms_only_itself() {
         let found = instances(
             r#"[{"Service":{"Port":70000}},{"Service":{"Port":-1}},{"Service":{"Tags":3}},null,{},

@@ -37,6 +37,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert_ne!(self.0.read_line(&mut head).await.unwrap(), 0);
+            // ACLs are off. The question's body is a flat list.
+            if head.starts_with("POST /v1/internal/acl/") {
+                self.0.read_until(b']', &mut Vec::new()).await.unwrap();
+                self.0.write_all(b"HTTP/1.1 401 X\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+                head.clear();
+            }
         }
         self.0.write_all(response.as_bytes()).await.unwrap();
         self.0.flush().await.unwrap();

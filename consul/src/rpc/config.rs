@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::{rotation, tls};
+
 /// A Consul server, as gossip describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
@@ -47,6 +49,18 @@ pub struct RpcConfig {
     pub auto_encrypt: bool,
     /// How long a follower may have been without its leader and still be believed. Default: 5 s.
     pub max_stale: Option<Duration>,
+}
+
+impl RpcConfig {
+    pub(crate) fn files(&self) -> rotation::Files {
+        let tls = tls::Files {
+            ca_file: ("ca_file or CONSUL_CACERT", self.ca_file.clone()),
+            ca_folder: ("ca_path or CONSUL_CAPATH", self.ca_path.clone()),
+            cert: ("cert_file or CONSUL_CLIENT_CERT", self.cert_file.clone()),
+            key: ("key_file or CONSUL_CLIENT_KEY", self.key_file.clone()),
+        };
+        rotation::Files { token: ("the token file setting", self.token_file.clone()), tls }
+    }
 }
 
 impl fmt::Debug for RpcConfig {

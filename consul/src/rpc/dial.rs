@@ -1,11 +1,12 @@
 //! Opens a socket to a server, with TLS where a Consul agent would use it.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use rustls::RootCertStore;
 use rustls::pki_types::ServerName;
+use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -16,7 +17,7 @@ use super::call::{Caller, broken};
 use super::connection::{Connection, SILENCE};
 use super::{RpcConfig, Server};
 use crate::query::time_limit;
-use crate::tls::{self, Check, Files};
+use crate::tls::{self, Check};
 use crate::{ConfigError, Error};
 
 // A connection's first byte says what follows.
@@ -37,28 +38,19 @@ pub(super) struct Dialer {
 }
 
 struct Tls {
-    files: Files,
+    roots: RootCertStore,
+    /// From the files. One that `auto_encrypt` issued wins.
+    identity: Option<Arc<CertifiedKey>>,
     name: ServerName<'static>,
     verify_name: bool,
     /// Even with a server that does not advertise it.
     always: bool,
-    credentials: Mutex<Credentials>,
-}
-
-struct Credentials {
-    roots: RootCertStore,
-    issued: Option<Issued>,
-    connector: TlsConnector,
+    issued: Mutex<Option<Issued>>,
 }
 
 impl Dialer {
     pub(super) fn new(config: &RpcConfig, caller: &Caller) -> Result<Self, ConfigError> {
-        let files = Files {
-            ca_file: ("ca_file or CONSUL_CACERT", config.ca_file.clone()),
-            ca_folder: ("ca_path or CONSUL_CAPATH", config.ca_path.clone()),
-            cert: ("cert_file or CONSUL_CLIENT_CERT", config.cert_file.clone()),
-            key: ("key_file or CONSUL_CLIENT_KEY", config.key_file.clone()),
-        };
+        let files = config.files().tls;
         let always = config.verify_outgoing || config.verify_server_hostname || config.auto_encrypt;
         let Some(roots) = files.roots()? else {
             if always {
@@ -73,10 +65,9 @@ impl Dialer {
             ConfigError::Tls(format!("{name:?} is no host name; check datacenter and domain"))
         })?;
         let verify_name = config.verify_server_hostname;
-        let connector = tls::connector(check(roots.clone(), verify_name), files.identity()?)?;
-        let credentials = Mutex::new(Credentials { roots, issued: None, connector });
+        let (identity, issued) = (files.identity()?, Mutex::default());
         Ok(Self {
-            tls: Some(Tls { files, name, verify_name, always, credentials }),
+            tls: Some(Tls { roots, identity, name, verify_name, always, issued }),
             applicant: config.auto_encrypt.then(|| Applicant::new(config, caller)),
         })
     }
@@ -106,7 +97,7 @@ impl Dialer {
             renew_in_s = renew_in.as_secs(),
             "auto_encrypt issued a certificate"
         );
-        tls.credentials().issued = Some(issued);
+        *tls.issued() = Some(issued);
         Ok(renew_in)
     }
 
@@ -120,7 +111,9 @@ impl Dialer {
                 return Ok(Box::new(stream) as Socket);
             };
             stream.write_all(&[selector]).await.map_err(unreachable)?;
-            let handshake = tls.connector(selector == TLS).connect(tls.name.clone(), stream);
+            let connector =
+                tls.connector(selector == TLS).map_err(io::Error::other).map_err(Error::Tls)?;
+            let handshake = connector.connect(tls.name.clone(), stream);
             Ok(Box::new(handshake.await.map_err(Error::Tls)?))
         };
         timeout(SILENCE, open).await.map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
@@ -128,34 +121,20 @@ impl Dialer {
 }
 
 impl Tls {
-    /// Reads the files again, since they are rotated under a running process.
-    fn connector(&self, identify: bool) -> TlsConnector {
-        let mut credentials = self.credentials();
-        match self.files.roots() {
-            Ok(roots) => credentials.roots = roots.unwrap_or_else(RootCertStore::empty),
-            Err(error) => tracing::warn!(%error, "keeping the CA that was last read"),
-        }
-        let mut roots = credentials.roots.clone();
+    fn connector(&self, identify: bool) -> Result<TlsConnector, ConfigError> {
+        let (mut roots, mut identity) = (self.roots.clone(), self.identity.clone());
         let mut verify_name = self.verify_name;
-        if let Some(issued) = &credentials.issued {
+        if let Some(issued) = &*self.issued() {
             roots.add_parsable_certificates(issued.roots.iter().cloned());
             verify_name |= issued.verify_server_hostname;
+            identity = Some(issued.identity.clone());
         }
-        let identity = match &credentials.issued {
-            // An expired certificate would spoil the request for its successor.
-            _ if !identify => Ok(None),
-            Some(issued) => Ok(Some(issued.identity.clone())),
-            None => self.files.identity(),
-        };
-        match identity.and_then(|identity| tls::connector(check(roots, verify_name), identity)) {
-            Ok(connector) => credentials.connector = connector,
-            Err(error) => tracing::warn!(%error, "keeping the certificate that was last read"),
-        }
-        credentials.connector.clone()
+        // An expired certificate would spoil the request for its successor.
+        tls::connector(check(roots, verify_name), identity.filter(|_| identify))
     }
 
-    fn credentials(&self) -> MutexGuard<'_, Credentials> {
-        self.credentials.lock().unwrap_or_else(PoisonError::into_inner)
+    fn issued(&self) -> MutexGuard<'_, Option<Issued>> {
+        self.issued.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Tokens and TLS towards Consul.
 
-use serde_json::json;
 use serin_tests::{Certificates, Consul, READ_ONLY, Sidecar, world};
 
 #[test]
@@ -29,14 +28,7 @@ fn https_needs_the_ca_and_a_client_certificate() {
     let world = world!();
     let (tls, stranger) = (Certificates::new(&world), Certificates::new(&world));
     let https = world.address();
-    let config = json!({
-        "ports": {"https": https.port()},
-        "ca_file": tls.path("ca.pem"),
-        "cert_file": tls.path("server.pem"),
-        "key_file": tls.path("server.key"),
-        "verify_incoming_https": true,
-    });
-    let consul = Consul::start_with(&world, world.address(), config);
+    let consul = Consul::start_with(&world, world.address(), tls.https_settings(https));
     consul.deploy(&world, "web", &[("v1", 1)]);
     let variables = |ca: &Certificates, client: &Certificates| {
         [

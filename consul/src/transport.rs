@@ -1,0 +1,92 @@
+//! The one place that picks a transport.
+
+use std::fmt;
+
+use tokio::sync::watch;
+
+use crate::client::Data;
+use crate::http::Http;
+use crate::query::{Block, Query, Reply};
+use crate::rights::{Permission, Prober};
+use crate::rotation::Files;
+use crate::rpc::Rpc;
+use crate::{ConfigError, Error, HttpConfig, Operation, RpcConfig, Server};
+
+/// All that it takes to build a transport, again and again.
+pub(crate) enum Settings {
+    Http(HttpConfig),
+    Rpc(RpcConfig, watch::Receiver<Vec<Server>>),
+}
+
+/// A way to Consul with one set of credentials.
+pub(crate) struct Transport {
+    kind: Kind,
+    pub(crate) prober: Prober,
+}
+
+enum Kind {
+    Http(Box<Http>),
+    Rpc(Box<Rpc>),
+}
+
+impl Settings {
+    pub(crate) fn files(&self) -> Files {
+        match self {
+            Self::Http(config) => config.files(),
+            Self::Rpc(config, _) => config.files(),
+        }
+    }
+
+    /// Reads the files, but does not connect yet.
+    pub(crate) fn build(&self) -> Result<Transport, ConfigError> {
+        let kind = match self {
+            Self::Http(config) => Kind::Http(Box::new(Http::new(config.clone())?)),
+            Self::Rpc(config, servers) => {
+                Kind::Rpc(Box::new(Rpc::new(config.clone(), servers.clone())?))
+            }
+        };
+        Ok(Transport { kind, prober: Prober::default() })
+    }
+}
+
+impl Transport {
+    pub(crate) async fn read<T: Data>(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+    ) -> Result<Reply<T>, Error> {
+        match &self.kind {
+            Kind::Http(http) => http.read(query, block).await,
+            Kind::Rpc(rpc) => rpc.read(query, block).await,
+        }
+    }
+
+    pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
+        match &self.kind {
+            Kind::Http(http) => http.transact(operations).await,
+            Kind::Rpc(rpc) => rpc.transact(operations).await,
+        }
+    }
+
+    /// Whether the token has each permission. None if ACLs are off, or Consul will not say.
+    pub(crate) async fn allows(
+        &self,
+        permissions: &[Permission],
+        datacenter: Option<&str>,
+    ) -> Result<Option<Vec<bool>>, Error> {
+        let allowed = match &self.kind {
+            Kind::Http(http) => http.allows(permissions, datacenter).await?,
+            Kind::Rpc(rpc) => rpc.allows(permissions, datacenter).await?,
+        };
+        Ok(allowed.filter(|allowed| allowed.len() == permissions.len()))
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Http(http) => http.address().fmt(f),
+            Kind::Rpc(rpc) => rpc.fmt(f),
+        }
+    }
+}
