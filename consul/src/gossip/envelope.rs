@@ -9,14 +9,8 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 
 use super::keyring::{Key, Keyring};
+use super::kind::{CHECKSUMMED, COMPRESSED, ENCRYPTED, ERROR, PUSH_PULL, USER};
 use crate::msgpack::{self, Malformed, Scanner};
-
-const PUSH_PULL: u8 = 6;
-const USER: u8 = 8;
-const COMPRESSED: u8 = 9;
-const ENCRYPTED: u8 = 10;
-const CHECKSUMMED: u8 = 12;
-const ERROR: u8 = 13;
 
 const CIPHER_VERSION: u8 = 1;
 const NONCE_BYTES: usize = 12;
@@ -165,6 +159,9 @@ impl StreamReader {
             None => self.extent.insert((Scanner::new(1), 0)),
         };
         let length = scanner.scan(body)?.map(|values| values.saturating_add(*bare));
+        if length.unwrap_or(*bare) > MAX_STREAM_BYTES {
+            return Err(Unreadable::TooLarge(MAX_STREAM_BYTES));
+        }
         Ok(length.and_then(|length| self.bytes.get(..=length)).map(<[u8]>::to_vec))
     }
 }

@@ -7,6 +7,7 @@ mod config;
 mod envelope;
 mod join;
 mod keyring;
+mod kind;
 mod machine;
 mod node;
 mod store;

@@ -73,6 +73,8 @@ fn damage_and_bombs_are_refused() {
         read(Some(&ring(16)), b"\x0a\xff\xff\xff\xff"),
         Err(Unreadable::TooLarge(MAX_STREAM_BYTES))
     );
+    let claim = b"\x08\x81\xaaUserMsgLen\xce\xff\xff\xff\xff";
+    assert_eq!(read(None, claim), Err(Unreadable::TooLarge(MAX_STREAM_BYTES)));
     assert!(open_packet(None, &bomb[..bomb.len() - 1]).is_err());
 
     let mut checked = [&[CHECKSUMMED][..], &crc32fast::hash(b"\0a").to_be_bytes(), b"\0a"].concat();

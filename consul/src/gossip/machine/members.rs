@@ -197,14 +197,18 @@ impl Members {
     }
 
     /// Whether any member was dropped.
-    pub(super) fn retain(&mut self, keep: impl FnMut(&Member) -> bool) -> bool {
-        let before = self.list.len();
-        self.list.retain(keep);
-        if self.list.len() == before {
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&Member) -> bool) -> bool {
+        let (mut moved, mut places) = (Vec::with_capacity(self.list.len()), 0..);
+        self.list.retain(|member| {
+            let place = if keep(member) { places.next() } else { None };
+            moved.push(place);
+            place.is_some()
+        });
+        if self.list.len() == moved.len() {
             return false;
         }
-        let names = self.list.iter().map(|member| member.name.as_str().into());
-        self.positions = names.zip(0..).collect();
+        // Without hashing every name again, which a run of single removals would make slow.
+        self.positions.retain(|_, at| moved[*at].map(|to| *at = to).is_some());
         self.live = self.iter().filter(|member| member.is_live()).count();
         self.round.clear();
         true

@@ -38,6 +38,8 @@ const GOSSIP_INTERVAL: Duration = Duration::from_millis(200);
 const GOSSIP_FANOUT: usize = 3;
 /// Consul does not nest compounds at all.
 const MAX_NESTING: u8 = 2;
+/// Serf allows an event 9 KiB, and a query less.
+const MAX_SERF_MESSAGE: usize = 64 << 10;
 
 /// Who we are.
 pub(super) struct Local {
@@ -177,6 +179,7 @@ impl Machine {
             (kind::PING, body) => Ok(self.ack_for(&decode(body)?)),
             (kind::USER, mut body) => {
                 let header: UserHeader = msgpack::decode(&mut body)?;
+                wire::within(header.user_msg_len, MAX_SERF_MESSAGE, "bytes in a Serf message")?;
                 let message = body.get(..header.user_msg_len).ok_or_else(wire::cut_short)?;
                 self.on_serf(&[&[kind::USER], message].concat(), now).map(|()| None)
             }

@@ -21,6 +21,8 @@ const MAX_RESPONSE: usize = 1024;
 /// The most that `consul keyring -relay-factor` allows.
 const MAX_RELAYS: u8 = 5;
 const MAX_PATTERN_MEMORY: usize = 1 << 16;
+/// Consul sends three at most, and each may be a regex to compile.
+const MAX_FILTERS: usize = 16;
 /// Each costs a try on every datagram that no key opens.
 const MAX_KEYS: usize = 128;
 
@@ -34,7 +36,10 @@ impl Machine {
         if query.flags & FLAG_NO_GOSSIP == 0 {
             self.queue.push(Topic::Other, message);
         }
-        if !query.filters.iter().flatten().all(|filter| self.passes(filter.0) == Some(true)) {
+        let filters = query.filters.as_deref().unwrap_or_default();
+        if filters.len() > MAX_FILTERS
+            || !filters.iter().all(|filter| self.passes(filter.0) == Some(true))
+        {
             return;
         }
         if query.flags & FLAG_ACK != 0 {

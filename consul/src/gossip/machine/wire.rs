@@ -5,27 +5,17 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(super) use crate::gossip::kind;
 use crate::msgpack::{self, Malformed};
 
 /// A datagram's 1,400 bytes, less what encryption and a checksum add.
 pub(super) const MAX_PACKET: usize = 1400 - 34;
+/// Far more than any pool lists. Even a record that is passed over takes time.
+pub(super) const MAX_RECORDS: usize = 1 << 16;
+/// Serf's part of a push/pull, which takes several times its size in memory once it is read.
+pub(super) const MAX_SERF_STATE: usize = 4 << 20;
 /// The protocol versions that Consul states. A narrower range would lock other joiners out.
 pub(super) const VERSIONS: [u8; 6] = [1, 5, 2, 2, 5, 4];
-
-/// memberlist's type bytes.
-pub(super) mod kind {
-    pub(crate) const PING: u8 = 0;
-    pub(crate) const INDIRECT_PING: u8 = 1;
-    pub(crate) const ACK: u8 = 2;
-    pub(crate) const SUSPECT: u8 = 3;
-    pub(crate) const ALIVE: u8 = 4;
-    pub(crate) const DEAD: u8 = 5;
-    pub(crate) const PUSH_PULL: u8 = 6;
-    pub(crate) const COMPOUND: u8 = 7;
-    pub(crate) const USER: u8 = 8;
-    pub(crate) const NACK: u8 = 11;
-    pub(crate) const ERROR: u8 = 13;
-}
 
 /// Serf's type bytes, which follow [`kind::USER`].
 pub(super) mod serf_kind {
@@ -156,6 +146,13 @@ pub(super) fn cut_short() -> Malformed {
     Malformed("it is cut short".into())
 }
 
+pub(super) fn within(amount: usize, limit: usize, unit: &str) -> Result<(), Malformed> {
+    if amount > limit {
+        return Err(Malformed(format!("it is over the limit of {limit} {unit}")));
+    }
+    Ok(())
+}
+
 pub(super) fn unexpected(kind: u8) -> Malformed {
     Malformed(format!("message type {kind} is not expected here"))
 }
@@ -220,6 +217,8 @@ impl<'a> PushPull<'a> {
             (other, _) => return Err(unexpected(other)),
         };
         let header: PushPullHeader = msgpack::decode(&mut rest)?;
+        within(header.nodes, MAX_RECORDS, "members")?;
+        within(header.user_state_len, MAX_SERF_STATE, "bytes of Serf state")?;
         let mut nodes = Vec::new();
         for _ in 0..header.nodes {
             let before = rest.len();

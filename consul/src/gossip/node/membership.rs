@@ -7,14 +7,13 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::{Node, Phase, Shared, Sockets, sockets};
+use crate::backoff::Backoff;
 use crate::gossip::join::{JoinError, Joiner};
 use crate::gossip::machine::Machine;
 use crate::gossip::view::is_live_server;
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-
 /// Each try may call a cloud provider's API.
-const MAX_RETRY: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -70,7 +69,7 @@ impl Membership<'_> {
     }
 
     async fn join_at_last(&self) -> Arc<Node> {
-        let (mut pause, mut told) = (FIRST_RETRY, String::new());
+        let (mut failures, mut told) = (0, String::new());
         loop {
             let error = match self.join().await {
                 Ok(node) => return node,
@@ -83,8 +82,8 @@ impl Membership<'_> {
                 tracing::warn!("cannot join the cluster yet: {text}");
             }
             told = text;
-            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = (pause * 2).min(MAX_RETRY);
+            sleep(RETRY.after(failures, &mut fastrand::Rng::new())).await;
+            failures = failures.saturating_add(1);
         }
     }
 

@@ -110,3 +110,31 @@ fn no_damaged_message_causes_a_panic() {
         bench.effects.clear();
     }
 }
+
+#[test]
+fn what_would_take_long_to_read_is_refused_unread() {
+    let mut bench = Bench::new(1);
+    let push_pull = |nodes, user_state_len| {
+        let header = PushPullHeader { nodes, user_state_len, join: false };
+        [encode(&[kind::PUSH_PULL], &header), vec![0; nodes + user_state_len]].concat()
+    };
+    assert!(
+        bench.machine.handle_stream(&push_pull(MAX_RECORDS, MAX_SERF_STATE), bench.now).is_ok()
+    );
+    for request in [
+        push_pull(MAX_RECORDS + 1, 0),
+        push_pull(0, MAX_SERF_STATE + 1),
+        encode(&[kind::USER], &UserHeader { user_msg_len: MAX_SERF_MESSAGE + 1 }),
+    ] {
+        let refusal = bench.machine.handle_stream(&request, bench.now).unwrap_err();
+        assert!(refusal.0.contains("over the limit"), "{refusal}");
+    }
+
+    let any = encode(&[1], &TagFilter { tag: "dc", expr: "." });
+    for count in [16, 17] {
+        let filters = Some(vec![Raw(&any); count]);
+        let query = Query { filters, flags: 1, ..serf::query("any", count as _) };
+        bench.tell(&[kind::USER, serf_kind::QUERY], &query);
+        assert_eq!(bench.sent(&[kind::USER, serf_kind::RESPONSE]).len(), 1);
+    }
+}
