@@ -1,6 +1,8 @@
+use hickory_resolver::proto::rr::Name;
 use tempfile::TempDir;
 use tokio::net::UdpSocket;
 
+use super::lookup::candidates;
 use super::*;
 
 const SERVFAIL: u8 = 2;
@@ -18,6 +20,7 @@ fn resolver(servers: &[SocketAddr]) -> (Resolver, TempDir) {
 }
 
 /// Answers each query with the code and the addresses, of the family asked for, from `script`.
+/// It ignores names that start with `slow`.
 async fn mock(mut script: impl FnMut() -> (u8, Vec<IpAddr>) + Send + 'static) -> SocketAddr {
     let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let address = socket.local_addr().unwrap();
@@ -25,6 +28,9 @@ async fn mock(mut script: impl FnMut() -> (u8, Vec<IpAddr>) + Send + 'static) ->
         let mut query = [0; 512];
         loop {
             let (_, peer) = socket.recv_from(&mut query).await.unwrap();
+            if query[13..].to_ascii_lowercase().starts_with(b"slow") {
+                continue;
+            }
             let name_end = 12 + query[12..].iter().position(|&byte| byte == 0).unwrap();
             let kind = query[name_end + 2];
             let (code, mut addresses) = script();
@@ -89,6 +95,26 @@ async fn a_silent_server_does_not_hold_up_the_first_outcome() {
     let silent = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let (resolver, _folder) = resolver(&[silent.local_addr().unwrap()]);
     assert_eq!(resolver.watch("web.test").next().await, Err(LookupError::Timeout));
+}
+
+#[tokio::test]
+async fn a_crowd_of_slow_names_keeps_to_its_own_turns() {
+    let (resolver, _folder) = resolver(&[mock(|| (0, ips(&["192.0.2.1"]))).await]);
+    let mut crowd: Vec<_> =
+        (0..PROMPT_LOOKUPS).map(|n| resolver.watch(&format!("slow{n}.test"))).collect();
+    let outcomes = futures_util::future::join_all(crowd.iter_mut().map(NameWatch::next)).await;
+    assert!(outcomes.iter().all(|outcome| *outcome == Err(LookupError::Timeout)), "{outcomes:?}");
+    for mut watch in crowd {
+        tokio::spawn(async move { watch.next().await });
+    }
+    let all_taken = async {
+        while resolver.0.slow_turns.available_permits() > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(LATER_TIMEOUT, all_taken).await.unwrap();
+    assert_eq!(resolver.0.prompt_turns.available_permits(), PROMPT_LOOKUPS);
+    assert_eq!(resolver.watch("web.test").next().await, Ok(ips(&["192.0.2.1"])));
 }
 
 #[tokio::test]
