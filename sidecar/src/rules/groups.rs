@@ -1,9 +1,9 @@
 //! The value of `groups`: a list of nginx `map` keys.
 
-use serin_routemap::{Groups, check_patterns};
+use serin_routemap::Groups;
 
-use super::pattern;
 use super::values::BadValue;
+use super::{limits, pattern};
 
 #[derive(Debug, Default)]
 pub(super) struct GroupList {
@@ -13,35 +13,42 @@ pub(super) struct GroupList {
 }
 
 pub(super) fn parse(mut rest: &str) -> Result<GroupList, BadValue> {
-    let mut list = GroupList::default();
+    let (mut list, mut regexes) = (GroupList::default(), Vec::new());
     loop {
         rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
         if rest.is_empty() {
             break;
         }
         let (written, after) = split_item(rest)?;
+        limits::GROUPS.check(list.written.len() + 1)?;
         list.add(written)?;
+        regexes.resize(list.groups.patterns.len(), written);
         rest = after;
     }
-    if list.groups.patterns.len() > 1 {
-        check_patterns(&list.groups.patterns)
-            .map_err(|error| BadValue::Pattern("(all together)".into(), error.to_string()))?;
+    if !regexes.is_empty() {
+        pattern::check(&list.groups.patterns, |at, cause| bad_regex(regexes[at], cause))?;
     }
     Ok(list)
 }
 
+fn is_quoted(written: &str) -> bool {
+    written.starts_with(['"', '\''])
+}
+
+fn bad_regex(written: &str, mut cause: String) -> BadValue {
+    if !is_quoted(written) && written.contains('{') && !written.contains('}') {
+        cause.push_str("; put quotes round a regex that has a comma");
+    }
+    BadValue::Pattern(written.to_owned(), cause)
+}
+
 impl GroupList {
     fn add(&mut self, written: &str) -> Result<(), BadValue> {
-        let quoted = written.starts_with(['"', '\'']);
-        let key = if quoted { &written[1..written.len() - 1] } else { written };
+        let key = if is_quoted(written) { &written[1..written.len() - 1] } else { written };
         if let Some(regex) = key.strip_prefix('~') {
-            let pattern = pattern::translate(&unescape(regex)).map_err(|mut cause| {
-                if !quoted && regex.contains('{') && !regex.contains('}') {
-                    cause.push_str("; put quotes round a regex that has a comma");
-                }
-                BadValue::Pattern(written.to_owned(), cause)
-            })?;
-            self.groups.patterns.push(pattern);
+            limits::REGEX_BYTES.check(regex.len())?;
+            let pattern = pattern::translate(&unescape(regex));
+            self.groups.patterns.push(pattern.map_err(|cause| bad_regex(written, cause))?);
         } else if key == "default" {
             self.default = true;
         } else {

@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::values::{self, BadValue, Weight};
-use super::{CATCH_ALL, Finding, Rules, VersionRules, groups};
+use super::findings::Findings;
+use super::limits::{self, GroupBudget};
+use super::values::{self, BadValue};
+use super::{CATCH_ALL, Finding, Rules, VersionRules, across, groups};
 use crate::text::did_you_mean;
 
 /// Values by their key's path below the app's folder.
 pub(crate) type Keys = BTreeMap<String, Vec<u8>>;
 
 pub(crate) const HOSTS_KEY: &str = "hosts";
+const DISABLED_KEY: &str = "disabled";
 const FAILOVER_KEY: &str = "failoverDatacenters";
 
 #[derive(Clone, Copy)]
@@ -30,7 +33,7 @@ enum AppKey {
 const APP_KEYS: [(&str, AppKey); 10] = [
     ("groupingStrategy", AppKey::Strategy),
     ("scaleMode", AppKey::ScaleMode),
-    ("disabled", AppKey::Disabled),
+    (DISABLED_KEY, AppKey::Disabled),
     (HOSTS_KEY, AppKey::Hosts),
     ("paths", AppKey::Paths),
     ("stripPath", AppKey::StripPath),
@@ -53,7 +56,7 @@ const VERSION_KEYS: [(&str, VersionKey); 5] = [
     ("groups", VersionKey::Groups),
     ("weight", VersionKey::Weight),
     ("feature_candidate", VersionKey::Candidate),
-    ("disabled", VersionKey::Disabled),
+    (DISABLED_KEY, VersionKey::Disabled),
     ("minHealthy", VersionKey::MinHealthy),
 ];
 
@@ -68,34 +71,54 @@ pub(crate) struct Reading {
 
 /// `exposed` says that the app carries the tag that routes it with no versions of its own.
 pub(crate) fn read(prefix: &str, app: &str, keys: &Keys, exposed: bool) -> Reading {
+    let findings = || Findings::new(format!("{prefix}{app}/"));
     let mut reader = Reader {
-        folder: format!("{prefix}{app}/"),
-        reading: Reading { rules: Rules::new(app), rejected: Vec::new(), warnings: Vec::new() },
+        rules: Rules::new(app),
+        rejected: findings(),
+        warnings: findings(),
         percentages: BTreeSet::new(),
+        budget: GroupBudget::default(),
     };
-    for (key, value) in keys {
-        if let Err(cause) = reader.key(key, value) {
-            reader.reject(key, cause.to_string());
-        }
-    }
-    if exposed && reader.reading.rules.versions.is_empty() {
+    reader.keys(keys);
+    if exposed && reader.rules.versions.is_empty() {
         reader.version(CATCH_ALL);
     }
-    reader.check_percentages();
-    reader.check_groups();
-    reader.check_void_weights();
-    reader.reading
+    let Reader { mut rules, mut rejected, mut warnings, percentages, .. } = reader;
+    across::check_mounts(&mut rules, app, &mut rejected);
+    across::check_percentages(&mut rules, percentages, &mut rejected);
+    across::check_groups(&mut rules, &mut rejected);
+    across::check_void_weights(&rules, &mut warnings);
+    Reading { rules, rejected: rejected.finish(), warnings: warnings.finish() }
 }
 
 struct Reader {
-    folder: String,
-    reading: Reading,
+    rules: Rules,
+    rejected: Findings,
+    warnings: Findings,
     /// The versions whose weight is written with `%`.
     percentages: BTreeSet<String>,
+    budget: GroupBudget,
 }
 
 impl Reader {
+    fn keys(&mut self, keys: &Keys) {
+        // The emergency switches come first, so that no limit can shut them out.
+        let (switches, others): (Vec<_>, Vec<_>) =
+            keys.iter().partition(|(key, value)| is_switched_off(key, value));
+        let mut bytes = 0;
+        for (count, (key, value)) in (1..).zip(switches.into_iter().chain(others)) {
+            bytes += key.len() + value.len();
+            if let Err(limit) = limits::KEYS.check(count).and(limits::APP_BYTES.check(bytes)) {
+                return self.rejected.add(key, || format!("{limit}; later keys are not read"));
+            }
+            if let Err(cause) = self.key(key, value) {
+                self.rejected.add(key, || cause.to_string());
+            }
+        }
+    }
+
     fn key(&mut self, key: &str, value: &[u8]) -> Result<(), BadValue> {
+        limits::KEY_BYTES.check(key.len())?;
         let in_version =
             key.split_once('/').filter(|(folder, _)| folder.eq_ignore_ascii_case("versions"));
         // A service ID may hold slashes, so the id runs to the last one.
@@ -103,6 +126,9 @@ impl Reader {
             Some((id, name)) => {
                 let known = self.look_up(&VERSION_KEYS, key, name);
                 if known.is_some() || !id.contains('/') {
+                    let versions = &self.rules.versions;
+                    limits::VERSIONS
+                        .check(versions.len() + usize::from(!versions.contains_key(id)))?;
                     self.version(id);
                 }
                 known.map_or(Ok(()), |known| self.version_key(id, known, values::text(value)?))
@@ -117,14 +143,14 @@ impl Reader {
     fn look_up<K: Copy>(&mut self, table: &[(&str, K)], key: &str, name: &str) -> Option<K> {
         let known = table.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
         if known.is_none() {
-            let hint = did_you_mean(name, table.iter().map(|(known, _)| *known));
-            self.warn(key, format!("unknown key{hint}"));
+            let hint = || did_you_mean(name, table.iter().map(|(known, _)| *known));
+            self.warnings.add(key, || format!("unknown key{}", hint()));
         }
         known.map(|(_, known)| *known)
     }
 
     fn app_key(&mut self, key: &str, known: AppKey, text: &str) -> Result<(), BadValue> {
-        let rules = &mut self.reading.rules;
+        let rules = &mut self.rules;
         match known {
             _ if text.is_empty() => {}
             AppKey::Strategy => match values::strategy(text)? {
@@ -151,11 +177,13 @@ impl Reader {
     }
 
     fn version_key(&mut self, id: &str, known: VersionKey, text: &str) -> Result<(), BadValue> {
-        let version = self.version(id);
+        let version = self.rules.versions.entry(id.to_owned()).or_default();
         match known {
             _ if text.is_empty() => {}
             VersionKey::Groups => {
+                self.budget.attempt(text)?;
                 let list = groups::parse(text)?;
+                self.budget.spend(&list.groups)?;
                 let miscased =
                     |group: &&String| *group != "default" && group.eq_ignore_ascii_case("default");
                 let hint = list.written.iter().find(miscased).map(|group| {
@@ -184,82 +212,22 @@ impl Reader {
         Ok(())
     }
 
-    fn check_percentages(&mut self) {
-        if self.percentages.is_empty() {
-            return;
-        }
-        let weights = self.weights();
-        let total: u128 = weights.iter().map(|(_, weight)| u128::from(weight.billionths())).sum();
-        let one = u128::from(Weight::ONE.billionths());
-        let cause = if weights.iter().any(|(id, _)| !self.percentages.contains(id)) {
-            "if one weight is a percentage, all above 0 must be".to_owned()
-        } else if total != 100 * one {
-            format!("the percentages total {}, not 100", total as f64 / one as f64)
-        } else {
-            return;
-        };
-        let mut faulty = std::mem::take(&mut self.percentages);
-        faulty.extend(weights.into_iter().map(|(id, _)| id));
-        for id in faulty {
-            self.version(&id).weight = None;
-            self.reject(&version_key(&id, "weight"), cause.clone());
-        }
-    }
-
-    /// The first version by id keeps a group that two claim.
-    fn check_groups(&mut self) {
-        let mut owners = BTreeMap::new();
-        for (id, version) in self.reading.rules.versions.clone() {
-            let exact = version.groups.exact.iter().map(|key| Some(key.to_ascii_lowercase()));
-            let claims: Vec<_> = exact.chain(version.default.then_some(None)).collect();
-            if let Some((group, owner)) =
-                claims.iter().find_map(|claim| owners.get_key_value(claim))
-            {
-                let group: &Option<String> = group;
-                let group = group.as_deref().unwrap_or("default");
-                self.reject(
-                    &version_key(&id, "groups"),
-                    format!("version {owner:?} has the group {group:?} too"),
-                );
-                let version = self.version(&id);
-                (version.groups, version.written_groups, version.default) = Default::default();
-            } else {
-                owners.extend(claims.into_iter().map(|claim| (claim, id.clone())));
-            }
-        }
-    }
-
-    fn check_void_weights(&mut self) {
-        let mut versions = self.reading.rules.versions.iter();
-        let default = versions.find(|(_, version)| version.default && !version.disabled);
-        let Some(default) = default.map(|(id, _)| id.clone()) else { return };
-        for (id, _) in self.weights().into_iter().filter(|(id, _)| *id != default) {
-            let cause =
-                format!("the weight has no effect while version {default:?} has the group default");
-            self.warn(&version_key(&id, "weight"), cause);
-        }
-    }
-
-    /// The weights above 0.
-    fn weights(&self) -> Vec<(String, Weight)> {
-        let versions = self.reading.rules.versions.iter();
-        let weights = versions.filter_map(|(id, version)| Some((id.clone(), version.weight?)));
-        weights.filter(|(_, weight)| *weight > Weight::ZERO).collect()
-    }
-
     fn version(&mut self, id: &str) -> &mut VersionRules {
-        self.reading.rules.versions.entry(id.to_owned()).or_default()
-    }
-
-    fn reject(&mut self, key: &str, cause: String) {
-        self.reading.rejected.push(Finding { key: format!("{}{key}", self.folder), cause });
+        self.rules.versions.entry(id.to_owned()).or_default()
     }
 
     fn warn(&mut self, key: &str, cause: String) {
-        self.reading.warnings.push(Finding { key: format!("{}{key}", self.folder), cause });
+        self.warnings.add(key, || cause);
     }
 }
 
-fn version_key(id: &str, name: &str) -> String {
+/// Whether the key stops an app or a version.
+fn is_switched_off(key: &str, value: &[u8]) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key);
+    name.trim().eq_ignore_ascii_case(DISABLED_KEY)
+        && values::text(value).and_then(values::boolean) == Ok(true)
+}
+
+pub(super) fn version_key(id: &str, name: &str) -> String {
     format!("versions/{id}/{name}")
 }

@@ -1,7 +1,10 @@
 //! An app's rules, as its keys state them.
 
+mod across;
+mod findings;
 mod groups;
 mod keys;
+mod limits;
 mod pattern;
 #[cfg(test)]
 mod tests;

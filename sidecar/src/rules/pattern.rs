@@ -2,7 +2,42 @@
 //!
 //! The two agree on nearly everything. This rewrites what they would read differently.
 
-use serin_routemap::check_patterns;
+use serin_routemap::{PatternError, check_patterns};
+
+use super::limits;
+use super::values::BadValue;
+
+const LONGEST_NAMED_CLASS: usize = "[:^xdigit:]".len();
+
+/// Checks that a filter can match the patterns as one version's. A syntax error is left to
+/// `blame`, which is given the pattern's position and the cause.
+pub(super) fn check(
+    patterns: &[String],
+    blame: impl FnOnce(usize, String) -> BadValue,
+) -> Result<(), BadValue> {
+    limits::REGEXES.check(patterns.len())?;
+    limits::ALL_REGEX_BYTES.check(patterns.iter().map(String::len).sum())?;
+    let error = match check_patterns(patterns) {
+        Ok(()) => return Ok(()),
+        Err(error) if is_about_size(&error) => return Err(BadValue::RegexesTooLarge),
+        Err(error) => error,
+    };
+    // By halves, as each of thousands could take as long to compile as all of them may.
+    let (mut start, mut end) = (0, patterns.len());
+    while end - start > 1 {
+        let middle = start.midpoint(end);
+        match check_patterns(&patterns[start..middle]) {
+            Err(error) if !is_about_size(&error) => end = middle,
+            _ => start = middle,
+        }
+    }
+    Err(blame(start, error.to_string()))
+}
+
+/// Every pattern is parsed before any is compiled, so such an error hides no other.
+fn is_about_size(error: &PatternError) -> bool {
+    error.to_string().contains("NFA compilation exceeded")
+}
 
 /// Translates what follows the `~` of a group, or says why it cannot be matched in linear time.
 pub(super) fn translate(regex: &str) -> Result<String, String> {
@@ -37,13 +72,12 @@ pub(super) fn translate(regex: &str) -> Result<String, String> {
         };
         rest = &rest[length..];
     }
-    check_patterns(std::slice::from_ref(&pattern)).map_err(|error| error.to_string())?;
     Ok(pattern)
 }
 
 /// PCRE has neither nested classes nor operations on them.
 fn class_part(rest: &[u8], pattern: &mut String, in_class: &mut bool) -> usize {
-    match (rest, find(rest, b":]")) {
+    match (rest, find(&rest[..rest.len().min(LONGEST_NAMED_CLASS)], b":]")) {
         ([b'[', b':', ..], Some(end)) => copy(rest, end + 2, pattern),
         ([b'[' | b'&' | b'~' | 0x80.., ..] | [b'-', b'-', ..], _) => literal(rest, pattern),
         _ => {
@@ -101,7 +135,7 @@ mod tests {
     #[test]
     fn what_needs_backtracking_is_refused() {
         for regex in ["a++b", "(?>a)", r"(a)\1", "(?<=a)b", "a\\", "["] {
-            assert!(translate(regex).is_err(), "{regex}");
+            assert!(crate::rules::groups::parse(&format!("~{regex}")).is_err(), "{regex}");
         }
     }
 }

@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 use serde::Serialize;
 use serin_routemap::{KeyKind, KeySource, normalise_path};
 
+use super::limits::{self, Limit};
+
 /// Why a value cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum BadValue {
@@ -16,6 +18,12 @@ pub(super) enum BadValue {
     Quote(String),
     #[error("regex {0:?} cannot be used: {1}")]
     Pattern(String, String),
+    #[error(
+        "the app's regexes compile to over the limit of 1 MiB; use fewer, or smaller counts in {{}}"
+    )]
+    RegexesTooLarge,
+    #[error(transparent)]
+    Over(#[from] Limit),
 }
 
 fn not(text: &str, expected: &'static str) -> BadValue {
@@ -127,6 +135,7 @@ pub(super) fn strategy(text: &str) -> Result<Option<KeySource>, BadValue> {
     if name.is_empty() || name.chars().any(|c| !c.is_ascii_graphic() || ",;=&".contains(c)) {
         return Err(not(text, "followed by one name, as in cookie:session"));
     }
+    limits::NAME_BYTES.check(name.len())?;
     // Proxies show a filter the Host header under its HTTP/2 name.
     let name = if (kind, name) == (KeyKind::Header, "host") { ":authority" } else { name };
     Ok(Some(KeySource::new(kind, name)))
@@ -141,7 +150,9 @@ pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
         if path.contains(['?', '#', '*', ' ']) {
             return Err(not(path, "a path prefix, such as /api"));
         }
-        Ok(String::from_utf8_lossy(&normalise_path(path.as_bytes())).trim_end_matches('/').into())
+        let path = normalise_path(path.as_bytes());
+        limits::NAME_BYTES.check(path.len())?;
+        Ok(String::from_utf8_lossy(&path).trim_end_matches('/').into())
     })
 }
 
@@ -152,9 +163,11 @@ pub(super) fn datacenters(text: &str) -> Result<Vec<String>, BadValue> {
         if !item.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
             return Err(not(item, "a datacenter's name, such as eu-west"));
         }
+        limits::NAME_BYTES.check(item.len())?;
         let name = item.to_ascii_lowercase();
         if !names.contains(&name) {
             names.push(name);
+            limits::DATACENTERS.check(names.len())?;
         }
     }
     Ok(names)
@@ -166,6 +179,7 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<String>, BadValue> {
+    limits::LIST_ITEMS.check(items(text).count())?;
     let mut items = items(text).map(read).collect::<Result<Vec<_>, _>>()?;
     items.sort();
     items.dedup();

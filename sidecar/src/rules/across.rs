@@ -1,0 +1,74 @@
+//! The checks that span several of an app's keys. Each takes what it rejects out of the rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::findings::Findings;
+use super::keys::version_key;
+use super::{HOSTS_KEY, Rules, Weight, default_hosts, limits};
+
+/// It is the hosts that go: without its paths, the app would take more requests and not fewer.
+pub(super) fn check_mounts(rules: &mut Rules, app: &str, rejected: &mut Findings) {
+    if let Err(limit) = limits::MOUNTS.check(rules.hosts.len() * rules.paths.len()) {
+        rejected.add(HOSTS_KEY, || limit.to_string());
+        rules.hosts = default_hosts(app);
+    }
+}
+
+/// `percentages` are the versions whose weight is written with `%`.
+pub(super) fn check_percentages(
+    rules: &mut Rules,
+    percentages: BTreeSet<String>,
+    rejected: &mut Findings,
+) {
+    if percentages.is_empty() {
+        return;
+    }
+    let total: u128 = weights(rules).map(|(_, weight)| u128::from(weight.billionths())).sum();
+    let one = u128::from(Weight::ONE.billionths());
+    let cause = if weights(rules).any(|(id, _)| !percentages.contains(id)) {
+        "if one weight is a percentage, all above 0 must be".to_owned()
+    } else if total != 100 * one {
+        format!("the percentages total {}, not 100", total as f64 / one as f64)
+    } else {
+        return;
+    };
+    for (id, version) in &mut rules.versions {
+        if percentages.contains(id) || version.weight > Some(Weight::ZERO) {
+            version.weight = None;
+            rejected.add(&version_key(id, "weight"), || cause.clone());
+        }
+    }
+}
+
+/// The first version by id keeps a group that two claim.
+pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) {
+    let mut owners = BTreeMap::<Option<String>, &String>::new();
+    for (id, version) in &mut rules.versions {
+        let exact = version.groups.exact.iter().map(|key| Some(key.to_ascii_lowercase()));
+        let claims: Vec<_> = exact.chain(version.default.then_some(None)).collect();
+        if let Some((group, owner)) = claims.iter().find_map(|claim| owners.get_key_value(claim)) {
+            let group = group.as_deref().unwrap_or("default");
+            let cause = || format!("version {owner:?} has the group {group:?} too");
+            rejected.add(&version_key(id, "groups"), cause);
+            (version.groups, version.written_groups, version.default) = Default::default();
+        } else {
+            owners.extend(claims.into_iter().map(|claim| (claim, id)));
+        }
+    }
+}
+
+pub(super) fn check_void_weights(rules: &Rules, warnings: &mut Findings) {
+    let default = rules.versions.iter().find(|(_, version)| version.default && !version.disabled);
+    let Some((default, _)) = default else { return };
+    for (id, _) in weights(rules).filter(|(id, _)| *id != default) {
+        warnings.add(&version_key(id, "weight"), || {
+            format!("the weight has no effect while version {default:?} has the group default")
+        });
+    }
+}
+
+/// The weights above 0.
+fn weights(rules: &Rules) -> impl Iterator<Item = (&String, Weight)> {
+    let weights = rules.versions.iter().filter_map(|(id, version)| Some((id, version.weight?)));
+    weights.filter(|(_, weight)| *weight > Weight::ZERO)
+}
