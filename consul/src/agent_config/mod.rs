@@ -1,6 +1,8 @@
 //! A Consul client agent's own configuration, read and merged as Consul does it.
 
 mod files;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod interfaces;
 mod merged;
 mod syntax;

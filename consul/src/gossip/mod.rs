@@ -25,6 +25,8 @@ use crate::Server;
 pub use config::GossipConfig;
 use join::Joiner;
 pub use keyring::{Key, KeyError};
+#[cfg(fuzzing)]
+pub use machine::fuzzing::gossip as fuzz;
 use node::{Shared, Sockets};
 use store::Store;
 

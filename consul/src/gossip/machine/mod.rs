@@ -4,6 +4,8 @@
 //! only after a probe that the member missed and that another member answered.
 
 mod contact;
+#[cfg(fuzzing)]
+pub(super) mod fuzzing;
 mod members;
 mod probe;
 mod query;

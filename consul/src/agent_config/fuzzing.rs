@@ -1,0 +1,23 @@
+//! The parser of an agent's files, as the fuzz target calls it.
+
+use super::syntax;
+
+/// Reads text as HCL and as JSON. Its line ends and a byte-order mark must make no difference.
+pub fn agent_config(text: &str) {
+    let text = text.replace('\r', "");
+    let lines = text.matches('\n').count() + 1;
+    for is_json in [false, true] {
+        let read = |text: &str| match syntax::parse(text, is_json) {
+            Ok(entries) => {
+                Ok(Vec::from_iter(entries.into_iter().map(|it| (it.line, it.key, it.text))))
+            }
+            Err(mistake) => Err(mistake.line),
+        };
+        let outcome = read(&text);
+        assert_eq!(outcome, read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+        match outcome {
+            Ok(entries) => assert!(entries.iter().all(|(line, ..)| (1..=lines).contains(line))),
+            Err(line) => assert!((1..=lines).contains(&line)),
+        }
+    }
+}
