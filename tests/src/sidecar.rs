@@ -1,8 +1,9 @@
 //! `serin run` and `serin plan`.
 
-use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
+use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -76,6 +77,20 @@ impl Sidecar {
         });
     }
 
+    /// The file of its saved routes.
+    pub fn saved_routes(&self) -> PathBuf {
+        let data_dir = self.command.get_args().skip_while(|arg| *arg != "--data-dir").nth(1);
+        PathBuf::from(data_dir.unwrap()).join("routes.json")
+    }
+
+    /// Kills it and deletes its saved routes, so that it will next be ready only by its source.
+    pub fn kill_and_forget_routes(&mut self) {
+        self.process.kill();
+        if self.saved_routes().exists() {
+            fs::remove_file(self.saved_routes()).unwrap();
+        }
+    }
+
     /// Asks the admin server.
     pub fn get(&self, path: &str) -> Reply {
         get(self.admin, path).unwrap()
@@ -103,8 +118,35 @@ impl Sidecar {
 
     /// Ends every hold.
     pub fn accept(&self) {
-        let request = Request::to(&self.admin.to_string()).path("/v1/accept").body("POST", "");
-        Client::new(self.admin).send(request).json().unwrap();
+        self.post("/v1/accept").json().unwrap();
+    }
+
+    /// Sends the admin server an empty `POST`.
+    pub fn post(&self, path: &str) -> Reply {
+        let request = Request::to(&self.admin.to_string()).path(path).body("POST", "");
+        Client::new(self.admin).send(request)
+    }
+
+    /// Waits until it reports stale a subject that holds `text`, with a cause.
+    #[track_caller]
+    pub fn wait_until_stale(&self, text: &str) {
+        wait_for(&format!("{text:?} to be stale"), || {
+            let stale = self.stale();
+            let names_it = |entry: &Value| {
+                entry["subject"].as_str().unwrap().contains(text) && entry["cause"] != ""
+            };
+            ensure!(stale.iter().any(names_it), "{stale:?}");
+            Ok(())
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_until_fresh(&self) {
+        wait_for("nothing to be stale", || {
+            let stale = self.stale();
+            ensure!(stale.is_empty(), "{stale:?}");
+            Ok(())
+        });
     }
 
     #[track_caller]

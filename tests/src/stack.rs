@@ -2,7 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Client, Consul, Proxy, Request, Routes, RunningProxy, Sidecar, World};
+use anyhow::ensure;
+
+use crate::{Client, Consul, Load, Proxy, Request, Routes, RunningProxy, Sidecar, World, wait_for};
+
+/// Turns each `fn(Proxy)` into two tests on Envoy, whose sidecars follow Consul over HTTP and by
+/// gossip. The scenario gets its server from [`Consul::start_for`].
+#[macro_export]
+macro_rules! on_both_sources {
+    ($($scenario:ident),+ $(,)?) => {$(
+        mod $scenario {
+            #[test]
+            fn http() {
+                super::$scenario($crate::Proxy::Envoy);
+            }
+
+            #[test]
+            fn gossip() {
+                super::$scenario($crate::Proxy::EnvoyByGossip);
+            }
+        }
+    )+};
+}
 
 pub struct Stack {
     pub proxies: Vec<RunningProxy>,
@@ -38,6 +59,32 @@ impl Stack {
     pub fn wait_until_live(&self, condition: impl Fn(&Routes) -> bool) {
         self.sidecar.wait_for_routes(condition);
         self.sidecar.wait_for_filters(self.proxies.iter().map(|proxy| proxy.filters).sum());
+    }
+
+    /// Waits until just these apps are held, and every proxy has applied that.
+    #[track_caller]
+    pub fn wait_for_holds(&self, apps: &[&str]) {
+        wait_for(&format!("the holds to be {apps:?}"), || {
+            let held = self.sidecar.held();
+            ensure!(held == apps, "{held:?}");
+            Ok(())
+        });
+        self.wait_until_live(|_| true);
+    }
+
+    /// Waits until just these backends serve a host. No request may fail meanwhile.
+    #[track_caller]
+    pub fn wait_until_serving(&self, host: &str, backends: &[&str]) {
+        wait_for(&format!("{backends:?} to serve {host}"), || {
+            let serving = self.serving(host);
+            ensure!(serving == backends, "{serving:?}");
+            Ok(())
+        });
+    }
+
+    /// Light traffic through the first proxy.
+    pub fn load(&self, host: &'static str) -> Load {
+        Load::light(self.proxy().address, host)
     }
 
     /// Sets weights and waits until they are live.
@@ -76,5 +123,15 @@ impl Stack {
     #[track_caller]
     pub fn serving(&self, host: &str) -> Vec<String> {
         self.tally(host, 150).into_keys().collect()
+    }
+}
+
+impl Load {
+    /// Stops after a few more requests, and asserts that none failed or went to another backend.
+    #[track_caller]
+    pub fn finish_among(self, backends: &[&str]) {
+        self.wait_for_more(12);
+        let served = self.finish();
+        assert!(served.keys().all(|name| backends.contains(&name.as_str())), "{served:?}");
     }
 }

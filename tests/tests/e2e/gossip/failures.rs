@@ -28,7 +28,7 @@ fn two_nodes(world: &World, cluster: &Cluster) -> ([Consul; 2], Stack) {
 }
 
 #[test]
-fn without_a_quorum_a_killed_node_loses_its_traffic() {
+fn without_a_quorum_a_killed_node_loses_its_traffic_unless_it_is_an_apps_last() {
     let world = world!();
     let mut cluster = Cluster::start(&world, 3, Security::ENCRYPTED);
     let ([_a, mut b], stack) = two_nodes(&world, &cluster);
@@ -39,10 +39,13 @@ fn without_a_quorum_a_killed_node_loses_its_traffic() {
     wait_until("the leader to be lost", || server.get("/v1/status/leader") == "");
     assert_eq!(stack.serving("web"), ["a", "b"]);
 
+    let load = stack.load("b");
     b.process.kill();
     stack.wait_until_live(|routes| routes.instances("web", "v1").len() == 1);
     assert_eq!(stack.serving("web"), ["a"]);
     assert_eq!(passing(), 2, "the catalog cannot have known");
+    stack.wait_for_holds(&["b"]);
+    load.finish_among(&["b"]);
 }
 
 #[test]

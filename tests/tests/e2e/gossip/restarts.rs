@@ -123,6 +123,7 @@ fn peers_are_forgotten_after_a_leave() {
     let cluster = Cluster::start(&world, 1, Security::NONE);
     let (mut sidecar, door) = stranded(&world, &cluster, Signal::TERM, &[]);
     door.set_nonblocking(true).unwrap();
+    sidecar.kill_and_forget_routes();
     sidecar.respawn(&world);
     // A third try shows that whole rounds have failed.
     for _ in 0..3 {

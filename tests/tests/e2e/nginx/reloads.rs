@@ -98,6 +98,7 @@ fn the_latest_map_outlives_the_sidecar_and_reloads() {
     }
 
     sidecar.restart(&world);
+    sidecar.wait_until_fresh();
     sidecar.wait_for_filters(WORKERS);
     assert_routes(&nginx, "v1");
     nginx.assert_no_alert();
