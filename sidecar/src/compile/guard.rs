@@ -1,5 +1,6 @@
 //! Holding an app's last working routes when a change would leave nothing to serve it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,8 +9,8 @@ use serin_consul::{Health, Instance};
 use super::Context;
 use super::supply::Supply;
 use super::table::Table;
-use crate::routes::{Hold, HoldKind, Member};
-use crate::rules::Rules;
+use crate::routes::{Hold, HoldKind, Member, identity};
+use crate::rules::{Rules, VersionRules};
 
 /// Checks that share a cause of failure still fail one by one, each on its own interval.
 const JUST_BEFORE: Duration = Duration::from_secs(30);
@@ -24,6 +25,8 @@ pub(super) struct Guard {
     /// The instances that stopped serving lately, with their versions, the oldest first.
     dropped: Vec<(String, Member)>,
     held: Option<Held>,
+    /// The versions that were disabled during the hold. Deleting their keys does not undo that.
+    disabled: BTreeMap<String, VersionRules>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +39,7 @@ struct Held {
 impl Guard {
     pub(super) fn restored(table: Table, held_since: Option<SystemTime>) -> Self {
         let held = held_since.map(|since| Held { since, failing_since: Some(since) });
-        Self { working: Some(table), dropped: Vec::new(), held }
+        Self { working: Some(table), held, ..Self::default() }
     }
 
     /// The table to serve: `live`, unless that collapses.
@@ -45,6 +48,7 @@ impl Guard {
             self.release();
         } else if live.serves() {
             self.held = None;
+            self.disabled.clear();
             self.note_working(live.clone(), context.now);
         } else if let Some(held) = self.hold(&live.rules, supply, context) {
             return held;
@@ -64,6 +68,10 @@ impl Guard {
     /// Forgets what worked, so that the next table is believed.
     pub(super) fn release(&mut self) {
         *self = Self::default();
+    }
+
+    pub(super) fn has_routes(&self) -> bool {
+        self.working.is_some()
     }
 
     pub(super) fn current_hold(&self) -> Option<Hold> {
@@ -89,6 +97,7 @@ impl Guard {
         let health = |instance: &Instance| supply.find(instance).map(|found| found.health);
         let in_service = |member: &Member| health(&member.instance) != Some(Health::Maintenance);
 
+        let live = &self.with_disabled_versions(live);
         let working = self.working.as_ref()?;
         // If what an operator switched off explains the collapse, it is meant.
         if !working.keeping(in_service).disabled_as(live).serves() {
@@ -124,6 +133,13 @@ impl Guard {
         (served.serves() && !timed_out).then_some(served)
     }
 
+    fn with_disabled_versions(&mut self, live: &Rules) -> Rules {
+        self.disabled.extend(live.versions.clone());
+        let rules = Rules { versions: self.disabled.clone(), ..live.clone() };
+        self.disabled.retain(|_, version| version.disabled);
+        rules
+    }
+
     fn note_working(&mut self, table: Table, now: SystemTime) {
         self.dropped.retain(|(_, member)| is_recent(member, now));
         for (id, old) in self.working.iter().flat_map(|old| &old.membership.versions) {
@@ -135,6 +151,11 @@ impl Guard {
                 let missed_since = member.missed_since.or(Some(now));
                 self.dropped.push((id.clone(), Member { missed_since, ..member.clone() }));
             }
+        }
+        if !self.dropped.is_empty() {
+            // Noted now, as one that is drained is often deregistered next.
+            let drained = BTreeSet::from_iter(table.in_maintenance().map(identity));
+            self.dropped.retain(|(_, member)| !drained.contains(&identity(&member.instance)));
         }
         self.working = Some(table);
     }

@@ -89,8 +89,8 @@ impl Compiler {
             mass || app.origin == Origin::Tag || app.removed_at.is_some()
         };
         // An app that has had no routes has none to keep.
-        let routed = |(name, _): &(&String, &AppState)| {
-            !self.complete || self.routes.apps.contains_key(name.as_str())
+        let routed = |(name, app): &(&String, &AppState)| {
+            !self.complete || app.guard.has_routes() || self.routes.apps.contains_key(name.as_str())
         };
         let apps = self.apps.iter().filter(lost).filter(doubtful).filter(routed);
         apps.map(|(name, _)| name.clone()).collect()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serin_consul::Instance;
+use serin_consul::{Health, Instance};
 
 use super::members::Membership;
 use crate::routes::{Member, Members, identity};
@@ -37,6 +37,11 @@ impl Table {
     pub(super) fn members(&self) -> impl Iterator<Item = (&String, &Member)> {
         let versions = self.membership.versions.iter();
         versions.flat_map(|(id, members)| members.serving.iter().map(move |member| (id, member)))
+    }
+
+    pub(super) fn in_maintenance(&self) -> impl Iterator<Item = &Instance> {
+        let excluded = self.membership.versions.values().flat_map(|members| &members.excluded);
+        excluded.map(|(instance, _)| &**instance).filter(|it| it.health == Health::Maintenance)
     }
 
     pub(super) fn disabled_as(&self, live: &Rules) -> Self {

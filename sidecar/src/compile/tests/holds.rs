@@ -248,3 +248,34 @@ fn apps_beyond_the_limit_are_counted_and_displace_none() {
     assert_eq!((run.compiler.surplus(), run.compiler.services().count()), (2, MAX_APPS));
     assert!(run.compiler.needs(&"web".into()));
 }
+
+#[test]
+fn an_empty_answer_in_the_round_of_falling_back_is_held() {
+    let saved = Routes { saved_as: Some(MapId::default()), ..Run::new(&SPLIT).routes };
+    let mut run = Run::with(Options::default());
+    run.compiler.restore(&saved);
+    run.compiler.fall_back();
+    run.step(keys(&[]));
+    assert_eq!(run.web(), ("ab".into(), true));
+}
+
+#[test]
+fn an_instance_that_was_drained_and_deregistered_is_not_held() {
+    let mut run = Run::new(&SPLIT);
+    run.set_v1(Maintenance, Passing);
+    run.set("web", &[("b", "v1", Passing)]);
+    run.set("web", &[("b", "v1", Critical)]);
+    assert_eq!(run.web(), ("b".into(), true));
+}
+
+#[test]
+fn a_version_that_is_disabled_in_a_hold_stays_so_when_its_keys_go() {
+    let mut run = Run::new(&SPLIT);
+    run.set("web", &[("a", "v1", Passing), ("b", "v2", Passing)]);
+    run.set("web", &[("a", "v1", Critical), ("b", "v2", Critical)]);
+    run.step(keys(&[SPLIT[0], ("web/versions/v2/disabled", "true")]));
+    run.step(keys(&[SPLIT[0]]));
+    assert_eq!(run.web(), ("a".into(), true));
+    run.step(keys(&SPLIT));
+    assert_eq!(run.web(), ("ab".into(), true));
+}
