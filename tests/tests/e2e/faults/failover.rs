@@ -118,7 +118,7 @@ fn a_datacenter_that_is_unknown_empty_or_dead_disturbs_no_other(kind: Proxy) {
 fn a_silent_datacenter_does_not_keep_a_sidecar_from_starting(kind: Proxy) {
     let world = world!();
     let servers = datacenters::start(&world, kind);
-    let [in_dc1, ..] = deploy(&world, &servers, "dc2,dc3");
+    let [in_dc1, _, _] = deploy(&world, &servers, "dc2,dc3");
     let [dc1, dc2, _dc3] = &servers;
     dc1.set_health(&in_dc1, "critical");
     let mut stack = Stack::start(&world, dc1, kind);
