@@ -87,6 +87,19 @@ impl Process {
         fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
     }
 
+    /// The bytes that it and its children have in memory, but for files, which the kernel may
+    /// page in and out as it likes.
+    pub fn resident(&self) -> u64 {
+        let kibibytes = |id: i32| -> u64 {
+            let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+            let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            let number = |name| field(name).trim_end_matches("kB").trim().parse::<u64>().unwrap();
+            number("RssAnon:") + number("RssShmem:")
+        };
+        let own = self.child.id().cast_signed();
+        self.children().into_iter().chain([own]).map(kibibytes).sum::<u64>() << 10
+    }
+
     /// Sends SIGKILL, also to its children, and waits until the process is gone.
     pub fn kill(&mut self) {
         if let Ok(None) = self.child.try_wait() {
