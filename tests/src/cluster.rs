@@ -8,9 +8,12 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use crate::consul::call;
+use crate::network::{Addresses, Member};
 use crate::ports::Ports;
 use crate::security::Joining;
-use crate::{Certificates, Consul, READ_ONLY, Security, Sidecar, Status, World, wait_for};
+use crate::{
+    Certificates, Consul, Host, Network, READ_ONLY, Security, Sidecar, Status, World, wait_for,
+};
 
 pub struct Cluster<'a> {
     /// Oldest first. Take out one that has stopped, as the first is asked and joined.
@@ -20,22 +23,33 @@ pub struct Cluster<'a> {
     pub token: Option<String>,
     world: &'a World,
     security: Security,
-    ipv6: Option<Ports>,
+    wiring: Wiring<'a>,
     servers_started: usize,
+}
+
+enum Wiring<'a> {
+    Direct,
+    Ipv6(Ports),
+    Through(&'a Network),
 }
 
 impl<'a> Cluster<'a> {
     /// Returns once the servers have a leader.
     pub fn start(world: &'a World, servers: usize, security: Security) -> Self {
-        Self::start_on(world, servers, security, None)
+        Self::start_on(world, servers, security, Wiring::Direct)
     }
 
     /// One server, with gossip and RPC on `::1`.
     pub fn start_on_ipv6(world: &'a World, security: Security) -> Self {
-        Self::start_on(world, 1, security, Some(Ports::claim_ipv6()))
+        Self::start_on(world, 1, security, Wiring::Ipv6(Ports::claim_ipv6()))
     }
 
-    fn start_on(world: &'a World, count: usize, security: Security, ipv6: Option<Ports>) -> Self {
+    /// Servers that reach each other only through `network`.
+    pub fn start_in(world: &'a World, network: &'a Network, servers: usize) -> Self {
+        Self::start_on(world, servers, Security::NONE, Wiring::Through(network))
+    }
+
+    fn start_on(world: &'a World, count: usize, security: Security, wiring: Wiring<'a>) -> Self {
         let certificates = Certificates::for_name(world, "server.dc1.consul");
         let mut cluster = Self {
             servers: Vec::new(),
@@ -43,7 +57,7 @@ impl<'a> Cluster<'a> {
             token: None,
             world,
             security,
-            ipv6,
+            wiring,
             servers_started: 0,
         };
         for _ in 0..count {
@@ -63,7 +77,10 @@ impl<'a> Cluster<'a> {
 
     /// A new address of the cluster's family.
     pub fn address(&self) -> SocketAddr {
-        self.ipv6.as_ref().map_or_else(|| self.world.address(), Ports::next)
+        match &self.wiring {
+            Wiring::Ipv6(ports) => ports.next(),
+            _ => self.world.address(),
+        }
     }
 
     /// Starts one more server, and does not wait for it to get a vote.
@@ -121,7 +138,19 @@ impl<'a> Cluster<'a> {
             "gossip_lan": {"suspicion_mult": 2},
         }));
         layers.push(extra);
-        let addresses = [self.world.address(), self.address(), self.address()];
+        let addresses = match self.wiring {
+            Wiring::Through(network) => {
+                let Member { bound, advertised } = network.member(Host::Server(self.servers.len()));
+                layers.push(json!({
+                    "advertise_addr": advertised.gossip.ip(),
+                    // A server that is cut off is to come back as the voter that it was.
+                    "autopilot": {"cleanup_dead_servers": false},
+                }));
+                let Addresses { http, gossip, rpc } = bound;
+                [http, gossip, rpc]
+            }
+            _ => [self.world.address(), self.address(), self.address()],
+        };
         let mut consul = Consul::spawn(self.world, name, addresses, &[], &layers);
         consul.process.wait_for("listen", || Ok(TcpStream::connect(consul.http)?));
         consul

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use xtask::programs::Program;
 
 use crate::security::{self, Joining, MANAGEMENT_TOKEN};
-use crate::{Client, Cluster, Process, Proxy, Request, Security, World, process};
+use crate::{Client, Cluster, Process, Proxy, Request, Security, World, process, wait_for};
 
 const PREFIX: &str = "canary/apps/";
 const MAX_TXN_OPERATIONS: usize = 64;
@@ -23,6 +23,7 @@ pub struct Consul {
     pub(crate) http: SocketAddr,
     /// Set if sidecars are to follow it by gossip.
     pub(crate) joining: Option<Joining>,
+    command: Command,
 }
 
 impl Consul {
@@ -86,7 +87,13 @@ impl Consul {
         let mut command = Self::command();
         command.arg("agent").args(args).arg("-config-dir").arg(dir);
         let process = Process::spawn(world, "consul", &mut command);
-        Self { name: name.to_owned(), gossip, process, http, joining: None }
+        Self { name: name.to_owned(), gossip, process, http, joining: None, command }
+    }
+
+    /// Kills it if it runs, and starts it with the same addresses and data. Does not wait.
+    pub fn respawn(&mut self, world: &World) {
+        self.process.kill();
+        self.process = Process::spawn(world, "consul", &mut self.command);
     }
 
     /// The `consul` command, with no arguments yet.
@@ -123,12 +130,26 @@ impl Consul {
 
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
-        call(self.http, "GET", path, &Value::Null).unwrap()
+        self.try_get(path).unwrap()
+    }
+
+    pub fn try_get(&self, path: &str) -> Result<Value> {
+        call(self.http, "GET", path, &Value::Null)
     }
 
     #[track_caller]
     pub fn put(&self, path: &str, body: Value) -> Value {
-        call(self.http, "PUT", path, &body).unwrap()
+        self.write("PUT", path, &body)
+    }
+
+    /// Outlasts an election, which a busy machine can cause at any time.
+    #[track_caller]
+    fn write(&self, method: &str, path: &str, body: &Value) -> Value {
+        let outcome = wait_for("a leader", || match call(self.http, method, path, body) {
+            Err(error) if error.to_string().contains("leader") => Err(error),
+            outcome => Ok(outcome),
+        });
+        outcome.unwrap()
     }
 
     /// Sets keys of an app, as one change.
@@ -149,9 +170,9 @@ impl Consul {
         self.set(app, &keys.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>());
     }
 
-    /// Deletes an app and its keys.
+    /// Deletes an app and its keys, or a folder of them such as `web/versions/v1`.
     pub fn delete(&self, app: &str) {
-        call(self.http, "DELETE", &format!("/v1/kv/{PREFIX}{app}/?recurse"), &Value::Null).unwrap();
+        self.write("DELETE", &format!("/v1/kv/{PREFIX}{app}/?recurse"), &Value::Null);
     }
 
     /// Gives each version its weight, and one instance: a new backend named after the version.

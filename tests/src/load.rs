@@ -34,6 +34,11 @@ impl Load {
         Self::paced(address, host, Duration::from_millis(10) * CONNECTIONS as u32)
     }
 
+    /// At most 20 requests a second, for a test that loads several proxies.
+    pub fn trickle(address: SocketAddr, host: &'static str) -> Self {
+        Self::paced(address, host, Duration::from_millis(50) * CONNECTIONS as u32)
+    }
+
     fn paced(address: SocketAddr, host: &'static str, pause: Duration) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let threads = (0..CONNECTIONS)

@@ -1,1 +1,0 @@
-//! Every fault at once, by a seed.
