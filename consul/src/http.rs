@@ -11,6 +11,7 @@ mod tls;
 mod txn;
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -21,18 +22,25 @@ use self::address::Address;
 pub use self::config::HttpConfig;
 pub(crate) use self::json::FromJson;
 use self::pool::{Failure, Pool};
-use crate::query::{Block, Query, Reply, decode, time_limit};
+use crate::backoff::Brake;
+use crate::query::{Block, DEFAULT_MAX_STALE, NOBODY, Query, Reply, Table, decode, time_limit};
 use crate::{ConfigError, Error, secret};
 
 pub(crate) const COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PATH: &AsciiSet = &COMPONENT.remove(b'/');
 
+const INDEX: &str = "x-consul-index";
+
+/// A response that is this late may never come, as when a firewall forgot the connection.
+const OVERDUE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Http {
     config: HttpConfig,
     headers: HeaderMap,
     secrets: Vec<String>,
     pool: Pool,
+    brake: Brake,
 }
 
 impl Http {
@@ -43,7 +51,7 @@ impl Http {
             None => None,
         };
         let pool = Pool::new(config.address.clone(), tls);
-        Ok(Self { config, headers, secrets, pool })
+        Ok(Self { config, headers, secrets, pool, brake: Brake::default() })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -58,17 +66,21 @@ impl Http {
     where
         T: FromJson + Send + 'static,
     {
-        let limit = time_limit(block);
-        let response = tokio::time::timeout(limit, self.get(query, block))
-            .await
-            .map_err(|_| Error::Timeout(limit))??;
-        let index = response
-            .headers()
-            .get("x-consul-index")
-            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let mut block = block;
+        let mut response = self.ask(query, &mut block).await?;
+        // An agent may be set to let followers answer. Only the leader may take an index back.
+        if let (Some(block), Some(index)) = (block, number(&response, INDEX))
+            && (index.max(1) < block.index || !is_led(&response))
+        {
+            response = self.ask(query, &mut None).await?;
+        }
+        let index = number(&response, INDEX);
         let filtered = response.headers().get("x-consul-results-filtered-by-acls");
         let filtered = filtered.is_some_and(|value| value == "true");
         let data = match (response.status(), index, query) {
+            (StatusCode::OK | StatusCode::NOT_FOUND, Some(_), _) if !is_led(&response) => {
+                return Err(Error::Unavailable("the server is out of touch with a leader".into()));
+            }
             (StatusCode::OK, Some(_), _) => decode(response.into_body(), T::from_json).await?,
             // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
@@ -77,18 +89,50 @@ impl Http {
         Ok(Reply { data, index: index.unwrap_or_default(), filtered })
     }
 
-    async fn get(&self, query: &Query, block: Option<Block>) -> Result<Response<Vec<u8>>, Error> {
-        let mut block = block;
-        if let Some(connection) = self.pool.take_idle() {
-            match self.pool.send(connection, self.request(query, block)?).await {
-                // The server may have closed it while idle. It may also have been replaced,
-                // by one for which our index means nothing, so the retry does not block.
-                Err(Failure::Unanswered(_)) => block = None,
-                outcome => return Ok(outcome?),
-            }
+    /// One response, in good time and at the pace that Consul asks for.
+    async fn ask(
+        &self,
+        query: &Query,
+        block: &mut Option<Block>,
+    ) -> Result<Response<Vec<u8>>, Error> {
+        self.brake.pass(query.datacenter()).await?;
+        let limit = time_limit(*block);
+        let response = tokio::time::timeout(limit, self.get(query, block))
+            .await
+            .map_err(|_| Error::Timeout(limit))??;
+        if matches!(response.status().as_u16(), 429 | 503) {
+            let asked = number(&response, "retry-after").map(Duration::from_secs);
+            self.brake.apply(query.datacenter(), &self.complaint(&response), asked);
         }
-        let connection = self.pool.connect().await?;
-        Ok(self.pool.send(connection, self.request(query, block)?).await?)
+        Ok(response)
+    }
+
+    /// Clears `block` if it had to ask again without it.
+    async fn get(
+        &self,
+        query: &Query,
+        block: &mut Option<Block>,
+    ) -> Result<Response<Vec<u8>>, Error> {
+        let patience = block.map_or(Duration::ZERO, Block::longest) + OVERDUE;
+        let (connection, reused) = match self.pool.take_idle() {
+            Some(connection) => (connection, true),
+            None => (self.pool.connect().await?, false),
+        };
+        let request = self.request(query, *block)?;
+        if !reused && block.is_none() {
+            return Ok(self.pool.send(connection, request).await?);
+        }
+        match self.pool.send_within(patience, connection, request).await {
+            // The server may have closed it while idle.
+            Err(Failure::Unanswered(_)) if reused => {}
+            // The idle ones took the same path. Another datacenter may just be slow.
+            Err(Failure::Silent(_)) if query.datacenter().is_none() => self.pool.close_idle(),
+            Err(Failure::Silent(_)) => {}
+            outcome => return Ok(outcome?),
+        }
+        // The server may have been replaced, by one for which our index means nothing.
+        *block = None;
+        Ok(self.pool.send(self.pool.connect().await?, self.request(query, None)?).await?)
     }
 
     fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Full<Bytes>>, Error> {
@@ -111,21 +155,32 @@ impl Http {
     }
 
     fn target(&self, query: &Query, block: Option<Block>) -> String {
-        let mut parameters = Vec::new();
+        let mut parameters = Vec::from_iter(query.datacenter().map(|name| ("dc", name.to_owned())));
         let path = match query {
             Query::Keys { prefix } => {
                 parameters.push(("recurse", "true".to_owned()));
                 format!("kv/{}", utf8_percent_encode(prefix, PATH))
             }
-            Query::Service { name, datacenter } => {
-                parameters.extend(datacenter.clone().map(|name| ("dc", name)));
+            Query::Service { name, .. } => {
                 format!("health/service/{}", utf8_percent_encode(name, COMPONENT))
             }
             Query::Catalog => "catalog/services".to_owned(),
+            Query::Table { table, .. } => match table {
+                Table::Services => "catalog/services".to_owned(),
+                Table::Nodes => "catalog/nodes".to_owned(),
+                Table::Checks => "health/state/any".to_owned(),
+                Table::ServicesIndex => {
+                    parameters.push(("node-meta", format!("{NOBODY}:{NOBODY}")));
+                    "catalog/services".to_owned()
+                }
+                Table::ChecksIndex => format!("health/node/{NOBODY}"),
+            },
         };
         if let Some(Block { index, wait }) = block {
             parameters.push(("index", index.to_string()));
             parameters.push(("wait", format!("{}ms", wait.as_millis())));
+        } else {
+            parameters.push(("consistent", "true".to_owned()));
         }
         self.url(&path, parameters)
     }
@@ -146,19 +201,37 @@ impl Http {
         if status == StatusCode::OK {
             return Error::Unexpected("no X-Consul-Index header".to_owned());
         }
-        let message = match self.excerpt(response.body()) {
-            excerpt if excerpt.is_empty() => status.to_string(),
-            excerpt => format!("{status}: {excerpt}"),
-        };
+        let message = self.complaint(response);
         match status.as_u16() {
             401 | 403 => Error::Denied { message, needs },
             429 => Error::RateLimited(message),
+            503 if message.contains("rate limit") => Error::RateLimited(message),
             500.. => Error::Unavailable(message),
             _ => Error::Unexpected(message),
+        }
+    }
+
+    fn complaint(&self, response: &Response<Vec<u8>>) -> String {
+        match self.excerpt(response.body()) {
+            excerpt if excerpt.is_empty() => response.status().to_string(),
+            excerpt => format!("{}: {excerpt}", response.status()),
         }
     }
 
     fn excerpt(&self, body: &[u8]) -> String {
         secret::excerpt(&String::from_utf8_lossy(body), &self.secrets)
     }
+}
+
+fn number<B>(response: &Response<B>, header: &str) -> Option<u64> {
+    response.headers().get(header)?.to_str().ok()?.trim().parse().ok()
+}
+
+/// Whether the server that answered has lately heard from a leader.
+fn is_led<B>(response: &Response<B>) -> bool {
+    let says = |name, word| response.headers().get(name).is_some_and(|value| value == word);
+    let age = Duration::from_millis(number(response, "x-consul-lastcontact").unwrap_or(0));
+    // An agent's own streamed view need not say.
+    says("x-consul-query-backend", "streaming")
+        || (!says("x-consul-knownleader", "false") && age <= DEFAULT_MAX_STALE)
 }

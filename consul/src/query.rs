@@ -22,16 +22,49 @@ pub(crate) enum Query {
         datacenter: Option<String>,
     },
     Catalog,
+    /// For the client's own use.
+    Table {
+        table: Table,
+        datacenter: Option<String>,
+    },
 }
 
+/// A view of the whole catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Table {
+    Services,
+    Nodes,
+    Checks,
+    /// No rows, and the higher of the indexes of services and nodes.
+    ServicesIndex,
+    /// No rows, and the index of checks.
+    ChecksIndex,
+}
+
+/// The name of no node and of no node's metadata: asking for it is cheap and yields only an index.
+pub(crate) const NOBODY: &str = "serin-probe";
+
+/// How long ago a server may have heard from its leader and still be believed, unless configured.
+pub(crate) const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
+
 impl Query {
+    /// None for the client's own.
+    pub(crate) fn datacenter(&self) -> Option<&str> {
+        match self {
+            Self::Service { datacenter, .. } | Self::Table { datacenter, .. } => {
+                datacenter.as_deref()
+            }
+            Self::Keys { .. } | Self::Catalog => None,
+        }
+    }
+
     /// How long one call may block. This bounds staleness where Consul fails to wake
     /// a watch; the price of a short wait is one full reply each time it runs out.
     pub(crate) fn wait(&self) -> Duration {
         match self {
             // Deleting a parent folder may not wake a watch on a prefix.
-            Self::Keys { .. } => Duration::from_secs(10),
-            Self::Service { .. } | Self::Catalog => Duration::from_secs(60),
+            Self::Keys { .. } => Duration::from_millis(4500),
+            Self::Service { .. } | Self::Catalog | Self::Table { .. } => Duration::from_secs(60),
         }
     }
 
@@ -41,6 +74,7 @@ impl Query {
             Self::Keys { prefix } => format!("key:read on the prefix {prefix:?}"),
             Self::Service { name, .. } => format!("service:read on {name:?} and node:read"),
             Self::Catalog => "service:read".to_owned(),
+            Self::Table { .. } => "service:read and node:read".to_owned(),
         }
     }
 }
@@ -52,12 +86,18 @@ pub(crate) struct Block {
     pub(crate) wait: Duration,
 }
 
+impl Block {
+    /// Consul adds up to a sixteenth of the wait as jitter.
+    pub(crate) fn longest(self) -> Duration {
+        self.wait + self.wait / 16
+    }
+}
+
 /// How long a transport gives a call before it counts as lost.
 pub(crate) fn time_limit(block: Option<Block>) -> Duration {
     // Longer than the 7 s after which Consul itself reports that it has no leader.
     const GRACE: Duration = Duration::from_secs(10);
-    // Consul adds up to a sixteenth of the wait as jitter.
-    block.map_or(GRACE, |block| block.wait + block.wait / 16 + GRACE)
+    block.map_or(Duration::ZERO, Block::longest) + GRACE
 }
 
 pub(crate) struct Reply<T> {

@@ -11,6 +11,7 @@ mod dial;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod keeper;
+mod pulses;
 mod records;
 mod rights;
 #[cfg(test)]
@@ -28,15 +29,17 @@ pub use self::config::{RpcConfig, Server};
 use self::connection::Connection;
 use self::dial::Dialer;
 use self::keeper::{Keeper, Link};
-use self::records::Answer;
-pub(crate) use self::records::FromRpc;
-use crate::query::{Block, Query, Reply, decode, time_limit};
+use self::pulses::Pulses;
+pub(crate) use self::records::{Answer, FromRpc};
+use crate::backoff::{Backoff, Brake};
+use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
 use crate::{ConfigError, Error, Operation, secret};
 
-const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
 
-/// How long a read is tried again before its failure is reported. It outlasts an election.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a read is tried again before its failure is reported. It outlasts an election, and
+/// ends before the 7 s for which a server without a leader holds a call.
+const PATIENCE: Duration = Duration::from_millis(6500);
 
 pub(crate) struct Rpc {
     caller: Caller,
@@ -44,6 +47,8 @@ pub(crate) struct Rpc {
     link: watch::Receiver<Link>,
     /// Until the first call starts it: a client may be made outside a runtime.
     keeper: Mutex<Option<Keeper>>,
+    pulses: Pulses,
+    brake: Arc<Brake>,
 }
 
 impl Rpc {
@@ -58,7 +63,14 @@ impl Rpc {
         let max_stale = config.max_stale.unwrap_or(DEFAULT_MAX_STALE);
         let (keeper, link) = Keeper::new(Dialer::new(&config, &caller)?, servers, max_stale);
         let keeper = Mutex::new(Some(keeper));
-        Ok(Self { caller, max_stale, link, keeper })
+        Ok(Self {
+            caller,
+            max_stale,
+            link,
+            keeper,
+            pulses: Pulses::default(),
+            brake: Arc::default(),
+        })
     }
 
     pub(crate) async fn read<T: FromRpc>(
@@ -66,10 +78,40 @@ impl Rpc {
         query: &Query,
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
+        let answer = match block {
+            Some(block) => self.wait(query, block).await?,
+            None => self.insist(query, None).await?,
+        };
+        let (index, filtered) = (answer.index(), answer.is_filtered());
+        Ok(Reply { index, filtered, data: T::from_rpc(answer) })
+    }
+
+    /// A blocking read that does not sleep through an outage or a change of history.
+    async fn wait(&self, query: &Query, block: Block) -> Result<Answer, Error> {
+        let pulse = self.pulse(query.datacenter());
+        let mut listener = pulse.listen();
+        let answer = tokio::select! {
+            biased;
+            answer = self.insist(query, Some(block)) => answer?,
+            suspicion = listener.suspicion(None) => {
+                suspicion?;
+                return self.insist(query, None).await;
+            }
+        };
+        if answer.index().max(1) < block.index {
+            pulse.doubt();
+        }
+        Ok(answer)
+    }
+
+    /// Tries again, here or on another server, for as long as a failure may pass.
+    async fn insist(&self, query: &Query, block: Option<Block>) -> Result<Answer, Error> {
+        let remote = query.datacenter().filter(|name| *name != self.caller.datacenter);
         let mut link = self.link();
         let (mut block, mut failures) = (block, 0);
         let mut spent = Duration::ZERO;
         loop {
+            self.brake.pass(query.datacenter()).await?;
             let (connection, led) = usable(&mut link).await?;
             if !led {
                 // It would sleep through changes that it no longer hears of.
@@ -86,27 +128,30 @@ impl Rpc {
                 }
             };
             let error = match outcome {
-                Ok(answer) => {
-                    let (index, filtered) = (answer.index(), answer.is_filtered());
-                    return Ok(Reply { index, filtered, data: T::from_rpc(answer) });
-                }
-                Err(error) if call::may_pass(&error) => error,
-                Err(error) => return Err(error),
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
             };
-            // Time spent blocked, as asked, was no trouble. Every read gets a second try.
+            if let Error::RateLimited(cause) = &error {
+                self.brake.apply(query.datacenter(), cause, None);
+            }
+            if !call::may_pass(&error) {
+                return Err(error);
+            }
+            // Another datacenter's trouble says nothing against the server that passed it on.
+            if remote.is_none() && (failures > 0 || !matches!(error, Error::Unavailable(_))) {
+                connection.shun();
+            }
+            // Time spent blocked, as asked, was no trouble.
             if !blocking {
                 spent += started.elapsed();
             }
-            if failures > 0 && spent >= PATIENCE {
+            if spent >= PATIENCE {
                 return Err(error);
             }
             if matches!(error, Error::Timeout(_)) {
                 block = None;
             }
-            if failures > 0 || !matches!(error, Error::Unavailable(_)) {
-                connection.shun();
-            }
-            let pause = backoff(failures);
+            let pause = BACKOFF.pause(failures);
             let _ = timeout(pause, link.changed()).await;
             spent += pause;
             failures += 1;
@@ -134,7 +179,10 @@ impl Rpc {
             }
             *block = None;
         }
-        ask(None).await
+        match ask(None).await? {
+            answer if answer.is_leaderless() => Err(Error::Unavailable("No cluster leader".into())),
+            answer => Ok(answer),
+        }
     }
 
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
@@ -174,9 +222,4 @@ async fn usable(link: &mut watch::Receiver<Link>) -> Result<(Arc<Connection>, bo
         }
         link.changed().await.map_err(|_| Error::Disconnected("the client has stopped".into()))?;
     }
-}
-
-/// Doubles with each repeat, up to 2 s. The jitter keeps a fleet from retrying in step.
-fn backoff(repeats: u32) -> Duration {
-    Duration::from_millis(125 << repeats.min(4)).mul_f64(0.5 + fastrand::f64() / 2.0)
 }

@@ -1,48 +1,63 @@
 //! Turns blocking queries into a sequence of changes.
+//!
+//! `cursor` has the rules of one query. `pulse` notices what a blocked query sleeps through.
+//! Over HTTP, `crowd` decides which watches block, and `feed` tells the rest when to read.
 
 mod crowd;
 mod cursor;
+mod feed;
+mod outline;
+mod pulse;
+mod source;
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::crowd::Crowd;
+use self::crowd::Site;
 use self::cursor::Cursor;
+use self::feed::Subscription;
+use self::pulse::Listener;
+pub(crate) use self::pulse::Pulse;
+use self::source::{Reading, Source};
+use crate::backoff::RETRY;
 use crate::client::Data;
-use crate::query::{Block, Query, Reply};
+use crate::query::{Block, Query};
 use crate::{Client, Error};
 
-/// A read that yields the data and a digest of it.
-type Read<'a, T> = Pin<Box<dyn Future<Output = Result<(Reply<T>, u64), Error>> + Send + 'a>>;
+/// The least time between checks of a blocked call while the catalog changes around it.
+const AUDIT_SPACING: Duration = Duration::from_secs(3);
 
-/// Follows one query. It makes requests only while [`Watch::next`] is awaited.
+/// How long a blocked call gets to bring what an audit found. Consul counts an abandoned call
+/// against the limit of connections until its wait runs out.
+const AUDIT_GRACE: Duration = Duration::from_millis(250);
+
+/// Follows one query. It reads only while [`Watch::next`] is awaited, though the watches of
+/// a client share a few requests that run in the background.
 pub struct Watch<T> {
-    source: Source,
-    /// Chosen at construction, which keeps the decoding traits out of the public API.
-    read: fn(&Source, Option<Block>) -> Read<'_, T>,
+    source: Source<T>,
     cursor: Cursor,
     /// A deadline, so that a cancelled call neither skips nor restarts a pause.
     paused_until: Option<Instant>,
+    /// Over HTTP, from the first call on: a watch may be made outside a runtime.
+    place: Option<Place>,
 }
 
-struct Source {
-    client: Client,
-    query: Query,
-    /// Keyed at random, so that nobody can write a change that hashes as none.
-    hasher: RandomState,
+struct Place {
+    site: Arc<Site>,
+    pulse: Listener,
+    role: Role,
 }
 
-impl Source {
-    fn read<T: Data>(&self, block: Option<Block>) -> Read<'_, T> {
-        Box::pin(async move {
-            let reply: Reply<T> = self.client.read(&self.query, block).await?;
-            let digest = self.hasher.hash_one(&reply.data);
-            Ok((reply, digest))
-        })
-    }
+enum Role {
+    /// Blocks on a connection of its own.
+    Seated { _seat: Option<OwnedSemaphorePermit> },
+    /// Reads on a shared connection when the feeds say so.
+    Standing(Subscription),
 }
 
 impl<T> Watch<T> {
@@ -52,9 +67,9 @@ impl<T> Watch<T> {
     {
         Self {
             cursor: Cursor::new(query.wait(), fastrand::Rng::new()),
-            source: Source { client, query, hasher: RandomState::new() },
-            read: Source::read,
+            source: Source::new(client, query),
             paused_until: None,
+            place: None,
         }
     }
 
@@ -65,24 +80,138 @@ impl<T> Watch<T> {
     /// call this in a plain loop. Cancelling a call loses no change.
     pub async fn next(&mut self) -> Result<T, Error> {
         loop {
-            if let Some(deadline) = self.paused_until {
-                sleep_until(deadline).await;
+            if let (reading, true) = self.step().await? {
+                return Ok(reading.data);
             }
-            let started = Instant::now();
-            let outcome = match (self.read)(&self.source, self.cursor.block()).await {
-                Ok((reply, digest)) => self
-                    .cursor
-                    .handle_reply(reply.index, digest, started.elapsed())
-                    .then_some(Ok(reply.data)),
-                Err(error) => {
-                    self.cursor.handle_error();
-                    Some(Err(error))
+        }
+    }
+
+    /// One reading, and whether it is news.
+    async fn step(&mut self) -> Result<(Reading<T>, bool), Error> {
+        if let Some(deadline) = self.paused_until {
+            sleep_until(deadline).await;
+        }
+        self.take_place();
+        let started = Instant::now();
+        let outcome = match self.read().await {
+            Ok(reading) => {
+                if let Some(place) = &self.place
+                    && self.cursor.is_rewound_by(reading.index)
+                {
+                    place.site.pulse.doubt();
                 }
-            };
-            self.paused_until = self.cursor.pause().map(|pause| Instant::now() + pause);
-            if let Some(outcome) = outcome {
-                return outcome;
+                let (index, digest) = (reading.index, reading.digest);
+                let news = match reading.blocked {
+                    true => self.cursor.handle_reply(index, digest, started.elapsed()),
+                    false => self.cursor.handle_fresh(index, digest),
+                };
+                Ok((reading, news))
             }
+            Err(error) => {
+                self.cursor.handle_error();
+                Err(error)
+            }
+        };
+        self.paused_until = self.cursor.pause().map(|pause| Instant::now() + pause);
+        outcome
+    }
+
+    /// Takes a seat if one is free, also one that another watch has left.
+    fn take_place(&mut self) {
+        let Source { client, query, .. } = &self.source;
+        let Some(crowd) = &client.crowd else { return };
+        match &mut self.place {
+            Some(Place { role: Role::Seated { .. }, .. }) => {}
+            Some(Place { site, role, .. }) => {
+                if let Some(seat) = site.seat() {
+                    *role = Role::Seated { _seat: Some(seat) };
+                    self.cursor.unblock();
+                }
+            }
+            None => {
+                let site = crowd.site(client, query.datacenter());
+                let role = match query {
+                    Query::Service { name, .. } => match site.seat() {
+                        None => Role::Standing(site.feeds(client).subscribe(name)),
+                        seat => Role::Seated { _seat: seat },
+                    },
+                    _ => Role::Seated { _seat: None },
+                };
+                self.place = Some(Place { pulse: site.pulse.listen(), site, role });
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<Reading<T>, Error> {
+        let (source, block) = (&self.source, self.cursor.block());
+        let Some(Place { site, pulse, role }) = &mut self.place else {
+            return source.read(block).await;
+        };
+        match (role, block) {
+            (Role::Seated { .. }, None) => {
+                pulse.catch_up();
+                source.read(None).await
+            }
+            (Role::Seated { .. }, Some(block)) => tokio::select! {
+                biased;
+                outcome = source.read(Some(block)) => outcome,
+                outcome = audit(source, &self.cursor, block, site, pulse) => outcome,
+            },
+            (Role::Standing(subscription), _) => {
+                let turn = async {
+                    if block.is_some() {
+                        subscription.due(source.query.wait()).await;
+                    }
+                    let _reader = site.reader().await;
+                    subscription.catch_up();
+                    let reading = source.read(None).await?;
+                    subscription.note(reading.index, source.nodes(&reading.data));
+                    Ok(reading)
+                };
+                // Queued behind calls that time out, it would report an outage minutes late.
+                tokio::select! {
+                    biased;
+                    error = pulse.down() => Err(error),
+                    outcome = turn => outcome.inspect(|_| self.cursor.forgive()),
+                }
+            }
+        }
+    }
+}
+
+/// Reads beside a blocked call whenever the pulse gives a reason. Returns only if that call has
+/// missed something, or cannot be answered.
+async fn audit<T>(
+    source: &Source<T>,
+    cursor: &Cursor,
+    block: Block,
+    site: &Site,
+    pulse: &mut Listener,
+) -> Result<Reading<T>, Error> {
+    // The pulse follows the catalog. Keys have a short wait instead.
+    let spacing = (!matches!(source.query, Query::Keys { .. })).then_some(AUDIT_SPACING);
+    loop {
+        let beat = pulse.suspicion(spacing).await?;
+        let check = async {
+            let _reader = site.reader().await;
+            source.read(None).await
+        };
+        let outcome = tokio::select! {
+            outcome = check => outcome,
+            error = pulse.outage() => return Err(error),
+        };
+        match outcome {
+            Ok(reading) if cursor.has(reading.digest) && reading.index.max(1) >= block.index => {
+                pulse.settle(beat);
+            }
+            Ok(reading) => {
+                sleep(AUDIT_GRACE).await;
+                pulse.settle(beat);
+                return Ok(reading);
+            }
+            Err(error @ (Error::Denied { .. } | Error::RateLimited(_))) => return Err(error),
+            // One failure is no reason to give up a call that may be sound.
+            Err(_) => sleep(RETRY.pause(u32::MAX)).await,
         }
     }
 }

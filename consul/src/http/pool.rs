@@ -39,6 +39,8 @@ pub(super) struct Pool {
 pub(super) enum Failure {
     /// No response began, so another connection may do better.
     Unanswered(hyper::Error),
+    /// No response began in this time.
+    Silent(Duration),
     Body(Error),
 }
 
@@ -46,6 +48,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Unanswered(error) => broken(error),
+            Failure::Silent(patience) => Error::Timeout(patience),
             Failure::Body(error) => error,
         }
     }
@@ -58,6 +61,10 @@ impl Pool {
 
     pub(super) fn take_idle(&self) -> Option<Connection> {
         self.idle().pop().map(|(connection, _)| connection)
+    }
+
+    pub(super) fn close_idle(&self) {
+        self.idle().clear();
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Error> {
@@ -81,14 +88,28 @@ impl Pool {
             .map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
     }
 
-    /// Keeps the connection only after a whole response. A cancelled call closes it.
     pub(super) async fn send(
         &self,
+        connection: Connection,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        self.send_within(Duration::MAX, connection, request).await
+    }
+
+    /// `patience` is for the start of the response. Keeps the connection only after the whole of
+    /// it. A cancelled call closes it.
+    pub(super) async fn send_within(
+        &self,
+        patience: Duration,
         mut connection: Connection,
         request: Request<Full<Bytes>>,
     ) -> Result<Response<Vec<u8>>, Failure> {
-        connection.ready().await.map_err(Failure::Unanswered)?;
-        let response = connection.send_request(request).await.map_err(Failure::Unanswered)?;
+        let head = async {
+            connection.ready().await?;
+            connection.send_request(request).await
+        };
+        let response = timeout(patience, head).await.map_err(|_| Failure::Silent(patience))?;
+        let response = response.map_err(Failure::Unanswered)?;
         let (head, body) = response.into_parts();
         let body = collect(body).await.map_err(Failure::Body)?;
         let mut idle = self.idle();

@@ -86,6 +86,28 @@ async fn a_dropped_connection_is_retried_on_a_fresh_one() {
 }
 
 #[tokio::test]
+async fn an_answer_that_lags_or_has_no_leader_is_not_believed() {
+    let (listener, address) = listen().await;
+    let mut watch = client(&address, &[]).unwrap().watch_keys("k");
+    let second = tokio::spawn(async move { watch.next().await.and(watch.next().await) });
+    let mut peer = accept(&listener).await;
+    let empty = |index: u64, header: &str| {
+        format!(
+            "HTTP/1.1 404 X\r\nX-Consul-Index: {index}\r\n{header}\r\nContent-Length: 0\r\n\r\n"
+        )
+    };
+    let leaderless = empty(10, "X-Consul-KnownLeader: false");
+    peer.answer(200, Some(7), TWO).await;
+    for (index, age, leaders) in [(5, 0, 8), (9, 5001, 9)] {
+        peer.answer_raw(&empty(index, &format!("X-Consul-LastContact: {age}"))).await;
+        assert!(peer.answer(200, Some(leaders), TWO).await.contains("consistent"));
+    }
+    peer.answer_raw(&leaderless).await;
+    peer.answer_raw(&leaderless).await;
+    assert!(matches!(second.await.unwrap(), Err(Error::Unavailable(_))));
+}
+
+#[tokio::test]
 async fn a_404_is_empty_only_with_an_index_and_recovery_is_reported() {
     let (listener, address) = listen().await;
     let mut watch = client(&address, &[]).unwrap().watch_keys("k");
@@ -116,7 +138,11 @@ async fn settings_reach_the_request_and_secrets_reach_no_message() {
     let mut watch = client.watch_service("a/b ?é%");
     let server = async { accept(&listener).await.answer(403, None, "hunter2 is unknown").await };
     let (outcome, head) = tokio::join!(watch.next(), server);
-    assert!(head.starts_with("GET /api/v1/health/service/a%2Fb%20%3F%C3%A9%25?ns=a%26b "));
+    assert!(
+        head.starts_with(
+            "GET /api/v1/health/service/a%2Fb%20%3F%C3%A9%25?consistent=true&ns=a%26b "
+        )
+    );
     assert!(head.contains("x-consul-token: hunter2\r\n") && head.contains("Basic dTpw\r\n"));
     assert!(matches!(outcome, Err(Error::Denied { .. })));
     assert!(!format!("{outcome:?} {client:?} {watch:?}").contains("hunter2"));

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, Health};
 use super::dial::Dialer;
-use super::{Server, backoff};
+use super::{BACKOFF, Server};
 use crate::Error;
 
 /// How long one server may hold up the try of the next.
@@ -77,7 +77,7 @@ impl Keeper {
                 Ok(connection) => Arc::new(connection),
                 Err(error) => {
                     self.link.send_replace(Link::Down(Arc::new(error)));
-                    let _ = timeout(backoff(failures), roster.changed()).await;
+                    let _ = timeout(BACKOFF.pause(failures), roster.changed()).await;
                     failures = failures.saturating_add(1);
                     continue;
                 }
@@ -99,7 +99,7 @@ impl Keeper {
                 failures = 0;
             } else {
                 if failures > 0 {
-                    sleep(backoff(failures - 1)).await;
+                    sleep(BACKOFF.pause(failures - 1)).await;
                 }
                 failures = failures.saturating_add(1);
             }
@@ -136,14 +136,14 @@ impl Keeper {
                     () = roster.changed() => continue,
                     Ok(()) = health.changed() => continue,
                     // Spread out, as a whole fleet may have been turned away at once.
-                    () = current.shunned() => sleep(backoff(1)).await,
+                    () = current.shunned() => sleep(BACKOFF.pause(1)).await,
                 }
             }
             let mut others = roster.shuffled().await;
             others.retain(|server| !is_current(server));
             match self.search(others).await {
                 Ok(other) if other.is_led() => return other,
-                _ => drop(timeout(MOVE_SPACING + 2 * backoff(looks), roster.changed()).await),
+                _ => drop(timeout(MOVE_SPACING + 2 * BACKOFF.pause(looks), roster.changed()).await),
             }
             looks = looks.saturating_add(1);
         }
@@ -199,10 +199,10 @@ impl Keeper {
             }
             if first {
                 self.link.send_replace(Link::Down(Arc::new(cause)));
-                sleep(backoff(failures)).await;
+                sleep(BACKOFF.pause(failures)).await;
             } else {
                 tracing::warn!(%cause, "cannot renew the auto_encrypt certificate; trying again");
-                sleep(backoff(failures) * failures.clamp(1, 15)).await;
+                sleep(BACKOFF.pause(failures) * failures.clamp(1, 15)).await;
             }
             failures = failures.saturating_add(1);
         }

@@ -8,7 +8,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use serde_json::{Value, json};
 
 use super::call::{self, Caller};
-use crate::query::{Block, Query};
+use crate::query::{Block, NOBODY, Query, Table};
 use crate::records::Catalog;
 use crate::{Error, Instance, KvEntry, Operation, wire};
 
@@ -23,6 +23,15 @@ pub(super) fn read(
         Query::Keys { prefix } => ("KVS.List", json!({"Key": prefix})),
         Query::Service { name, .. } => ("Health.ServiceNodes", json!({"ServiceName": name})),
         Query::Catalog => ("Catalog.ListServices", json!({})),
+        Query::Table { table, .. } => match table {
+            Table::Services => ("Catalog.ListServices", json!({})),
+            Table::Nodes => ("Catalog.ListNodes", json!({})),
+            Table::Checks => ("Health.ChecksInState", json!({"State": "any"})),
+            Table::ServicesIndex => {
+                ("Catalog.ListServices", json!({"NodeMetaFilters": {NOBODY: NOBODY}}))
+            }
+            Table::ChecksIndex => ("Health.NodeChecks", json!({"Node": NOBODY})),
+        },
     };
     match block {
         Some(Block { index, wait }) => {
@@ -32,11 +41,11 @@ pub(super) fn read(
         }
         None => arguments["RequireConsistent"] = true.into(),
     }
-    match query {
-        Query::Service { datacenter: Some(datacenter), .. } => {
-            Caller { datacenter: datacenter.clone(), ..caller.clone() }.request(method, arguments)
+    match query.datacenter() {
+        Some(name) => {
+            Caller { datacenter: name.to_owned(), ..caller.clone() }.request(method, arguments)
         }
-        _ => caller.request(method, arguments),
+        None => caller.request(method, arguments),
     }
 }
 
@@ -79,6 +88,10 @@ impl Answer {
 
     pub(super) fn is_filtered(&self) -> bool {
         self.filtered == Some(true)
+    }
+
+    pub(super) fn is_leaderless(&self) -> bool {
+        self.known_leader == Some(false)
     }
 
     /// Whether a follower may be believed by a watch that has seen the index `seen`.

@@ -1,11 +1,10 @@
 //! The rules of blocking queries: which index to send, and when to pause. No I/O, no clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use crate::backoff::RETRY;
 use crate::query::Block;
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 /// A call that lasted this long did block, so repeating it is no busy loop.
 const BLOCKED: Duration = Duration::from_secs(1);
@@ -21,6 +20,10 @@ pub(super) struct Cursor {
     rng: fastrand::Rng,
     /// The index to block on; none to read at once.
     index: Option<u64>,
+    /// The index of the last reply that was believed.
+    latest: u64,
+    /// The indexes that the last rewind undid. A follower may go on serving them for a while.
+    undone: Range<u64>,
     /// The digest of what the caller has.
     digest: Option<u64>,
     pause: Option<Duration>,
@@ -39,6 +42,8 @@ impl Cursor {
             wait,
             rng,
             index: None,
+            latest: 0,
+            undone: 0..0,
             digest: None,
             pause: None,
             failures: 0,
@@ -57,14 +62,49 @@ impl Cursor {
         self.pause
     }
 
-    /// Takes the reply to the call that [`Self::block`] described. True if its data is news.
-    pub(super) fn handle_reply(&mut self, index: u64, digest: u64, took: Duration) -> bool {
+    /// Whether the caller has this data.
+    pub(super) fn has(&self, digest: u64) -> bool {
+        self.digest == Some(digest)
+    }
+
+    pub(super) fn is_rewound_by(&self, index: u64) -> bool {
+        index.max(1) < self.latest
+    }
+
+    /// Ends a run of failures, for a watch that makes no blocking calls.
+    pub(super) fn forgive(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Makes the next call a plain read.
+    pub(super) fn unblock(&mut self) {
+        self.index = None;
+    }
+
+    /// Takes the reply to a plain read, which is the leader's. True if its data is news.
+    pub(super) fn handle_fresh(&mut self, index: u64, digest: u64) -> bool {
         // Index 0 would never block. A lower index is taken as it is: waiting for the old
         // one would sleep through changes.
         let index = index.max(1);
-        let sent = self.index.replace(index);
-        let changed = self.digest.replace(digest) != Some(digest);
-        self.pause = None;
+        if index < self.latest {
+            self.undone = index + 1..self.latest.saturating_add(1).max(self.undone.end);
+        } else if index > self.latest {
+            // The leader itself has moved on.
+            self.undone = 0..0;
+        }
+        (self.index, self.latest, self.pause) = (Some(index), index, None);
+        self.digest.replace(digest) != Some(digest)
+    }
+
+    /// Takes the reply to the call that [`Self::block`] described. True if its data is news.
+    pub(super) fn handle_reply(&mut self, index: u64, digest: u64, took: Duration) -> bool {
+        let index = index.max(1);
+        let sent = self.index;
+        if sent.is_some() && self.undone.contains(&index) {
+            self.read_again();
+            return false;
+        }
+        let changed = self.handle_fresh(index, digest);
         let Some(sent) = sent else { return changed };
 
         self.failures = 0;
@@ -76,11 +116,7 @@ impl Cursor {
         }
         if index == sent && took < self.wait {
             // A snapshot restore ends blocked calls with the old data and index.
-            self.index = None;
-            if self.early_returns > 0 {
-                self.pause = Some(self.backoff(self.early_returns - 1));
-            }
-            self.early_returns = self.early_returns.saturating_add(1);
+            self.read_again();
         } else if !changed {
             self.wakeups = self.wakeups.saturating_add(1);
             if self.wakeups > FREE_WAKEUPS {
@@ -90,18 +126,19 @@ impl Cursor {
         changed
     }
 
+    /// Asks the leader: at once the first time, then ever more slowly.
+    fn read_again(&mut self) {
+        self.index = None;
+        self.pause = self.early_returns.checked_sub(1).map(|n| RETRY.after(n, &mut self.rng));
+        self.early_returns = self.early_returns.saturating_add(1);
+    }
+
     /// Starts over, since whoever answers next may have another history.
     pub(super) fn handle_error(&mut self) {
         self.index = None;
         self.digest = None;
-        self.pause = Some(self.backoff(self.failures));
+        self.pause = Some(RETRY.after(self.failures, &mut self.rng));
         self.failures = self.failures.saturating_add(1);
-    }
-
-    /// Doubles with each repeat. The jitter keeps a fleet from retrying in step.
-    fn backoff(&mut self, repeats: u32) -> Duration {
-        let ceiling = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(repeats)).min(MAX_BACKOFF);
-        ceiling.mul_f64(0.5 + self.rng.f64() / 2.0)
     }
 }
 
@@ -137,6 +174,21 @@ mod tests {
     }
 
     #[test]
+    fn what_a_restore_undid_returns_only_on_the_leaders_word() {
+        let mut cursor = at(59);
+        assert!(cursor.handle_fresh(21, 1));
+        for _ in 0..10 {
+            assert!(!cursor.handle_reply(59, 0, QUICK));
+            assert_eq!(cursor.block(), None);
+            assert!(!cursor.handle_fresh(21, 1));
+        }
+        assert!(!cursor.handle_reply(59, 0, QUICK));
+        assert!(cursor.pause().unwrap() >= RETRY.max / 2);
+        assert!(cursor.handle_fresh(22, 2));
+        assert!(cursor.handle_reply(23, 3, QUICK));
+    }
+
+    #[test]
     fn index_zero_still_blocks() {
         assert_eq!(at(0).index, Some(1));
     }
@@ -161,7 +213,7 @@ mod tests {
         for _ in 0..21 {
             cursor.handle_reply(0, 0, QUICK);
         }
-        assert!(cursor.pause().unwrap() >= MAX_BACKOFF / 2);
+        assert!(cursor.pause().unwrap() >= RETRY.max / 2);
     }
 
     #[test]
@@ -179,11 +231,11 @@ mod tests {
     fn errors_back_off_to_a_cap_and_recovery_is_news() {
         let mut cursor = at(5);
         cursor.handle_error();
-        assert!(cursor.pause().unwrap() <= FIRST_BACKOFF);
+        assert!(cursor.pause().unwrap() <= RETRY.first);
         for _ in 0..100 {
             cursor.handle_error();
         }
-        assert!((MAX_BACKOFF / 2..=MAX_BACKOFF).contains(&cursor.pause().unwrap()));
+        assert!((RETRY.max / 2..=RETRY.max).contains(&cursor.pause().unwrap()));
         assert_eq!(cursor.block(), None);
         assert!(cursor.handle_reply(5, 0, QUICK));
         assert_eq!(cursor.pause(), None);

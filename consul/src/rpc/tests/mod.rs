@@ -99,6 +99,40 @@ async fn a_server_in_any_trouble_is_left_with_no_error() {
 }
 
 #[tokio::test]
+async fn trouble_in_another_datacenter_is_not_held_against_the_server() {
+    let mut cluster = Cluster::start(2, None).await;
+    let mut remote = cluster.client(RpcConfig::default()).watch_service_in("web", "dc2");
+    let outcome = tokio::spawn(async move { remote.next().await });
+    let mut call = cluster.call().await;
+    let server = call.server;
+    for _ in 0..4 {
+        call.reply("rpc error making call: EOF", json!({})).await;
+        call = cluster.call().await;
+        assert_eq!((call.server, &call.body["Datacenter"]), (server, &json!("dc2")));
+    }
+    call.reply("", json!({"Index": 1})).await;
+    assert!(outcome.await.unwrap().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_dropped_client_ends_its_tasks() {
+    let mut cluster = Cluster::start(1, None).await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    let mut watch = cluster.client(RpcConfig::default()).watch_keys("k");
+    let watching = tokio::spawn(async move { watch.next().await.and(watch.next().await) });
+    cluster.call().await.reply("", key(5, "first")).await;
+    let _blocked = cluster.call().await;
+    watching.abort();
+    let ended = async {
+        while tasks() > before {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(4), ended).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_watch_does_not_sleep_on_a_server_without_a_leader() {
     let config = RpcConfig { max_stale: Some(Duration::ZERO), ..RpcConfig::default() };
     let (mut cluster, _values) = watching(1, config).await;

@@ -142,6 +142,9 @@ async fn receive(mut stream: Socket, peer: Option<Vec<u8>>, state: Arc<State>) -
         let leaderless = state.leaderless.load(Ordering::Relaxed);
         call.reply("", if leaderless { "" } else { "leader" }).await;
         None
+    } else if call.body.get("NodeMetaFilters").is_some() {
+        call.reply("", json!({"Index": 1})).await;
+        None
     } else {
         state.calls.send(call).ok()
     }

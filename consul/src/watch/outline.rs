@@ -1,0 +1,103 @@
+//! A table of the catalog, cut down to what tells which services a change may touch.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::Error;
+use crate::http::FromJson;
+use crate::rights::Guarded;
+use crate::rpc::{Answer, FromRpc};
+
+/// Keyed at random, so that nobody can write a change that hashes as none.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// In lower case, as Consul matches names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Service(String),
+    Node(String),
+}
+
+/// A digest of each subject's rows. It leaves out the output of checks, which changes often.
+#[derive(Default, Hash)]
+pub(super) struct Outline(BTreeMap<Subject, u64>);
+
+/// A node or a check.
+#[derive(Deserialize, Hash)]
+#[serde(rename_all = "PascalCase")]
+struct Row {
+    node: Option<String>,
+    address: Option<String>,
+    #[serde(rename = "CheckID")]
+    check_id: Option<String>,
+    status: Option<String>,
+    #[serde(rename = "ServiceID")]
+    service_id: Option<String>,
+    service_name: Option<String>,
+}
+
+impl Outline {
+    pub(super) fn differences(&self, other: &Self) -> HashSet<Subject> {
+        let subjects = self.0.keys().chain(other.0.keys());
+        subjects.filter(|subject| self.0.get(subject) != other.0.get(subject)).cloned().collect()
+    }
+}
+
+impl FromJson for Outline {
+    fn from_json(body: &[u8]) -> Result<Self, Error> {
+        let mut outline = Self::default();
+        // The list of services, which shows neither ports nor addresses.
+        if body.trim_ascii_start().starts_with(b"{") {
+            return Ok(outline);
+        }
+        let rows: Option<Vec<Option<Row>>> = serde_json::from_slice(body)
+            .map_err(|_| Error::Unexpected("not a list of nodes or checks".into()))?;
+        for row in rows.into_iter().flatten().flatten() {
+            let subject = match row.service_name.as_deref() {
+                None | Some("") => Subject::Node(row.node.as_deref().unwrap_or("").to_lowercase()),
+                Some(service) => Subject::Service(service.to_lowercase()),
+            };
+            let digest = outline.0.entry(subject).or_default();
+            *digest = digest.wrapping_add(HASHER.hash_one(&row));
+        }
+        Ok(outline)
+    }
+}
+
+/// Each watch that an outline wakes checks its own rights.
+impl Guarded for Outline {
+    fn names(&self) -> Vec<&str> {
+        Vec::new()
+    }
+}
+
+/// Over RPC every watch blocks, so only a table's index is ever wanted.
+impl FromRpc for Outline {
+    fn from_rpc(_: Answer) -> Self {
+        Self::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_touches_its_service_or_else_its_node_and_its_output_nothing() {
+        let outline = |service: &str, node: &str, output: &str| {
+            let json = format!(
+                r#"[{{"Node":"N","ServiceName":"Web","Status":"{service}","Output":"{output}"}},
+                    {{"Node":"N","ServiceName":"","Status":"{node}"}}, null]"#
+            );
+            Outline::from_json(json.as_bytes()).unwrap()
+        };
+        let touched = |other| Vec::from_iter(outline("up", "up", "").differences(&other));
+        assert_eq!(touched(outline("up", "up", "200 OK")), []);
+        assert_eq!(touched(outline("down", "up", "")), [Subject::Service("web".into())]);
+        assert_eq!(touched(outline("up", "down", "")), [Subject::Node("n".into())]);
+        assert_eq!(touched(Outline::default()).len(), 2);
+    }
+}

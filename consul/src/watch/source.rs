@@ -1,0 +1,55 @@
+//! A query and the client to ask, with the decoding traits kept out of the public API.
+
+use std::any::Any;
+use std::hash::{BuildHasher, RandomState};
+
+use futures_util::future::BoxFuture;
+
+use crate::client::Data;
+use crate::query::{Block, Query};
+use crate::{Client, Error, Instance};
+
+type Read<'s, T> = BoxFuture<'s, Result<Reading<T>, Error>>;
+
+pub(super) struct Source<T> {
+    pub(super) client: Client,
+    pub(super) query: Query,
+    /// Keyed at random, so that nobody can write a change that hashes as none.
+    hasher: RandomState,
+    read: fn(&Self, Option<Block>) -> Read<'_, T>,
+    as_any: fn(&T) -> &dyn Any,
+}
+
+pub(super) struct Reading<T> {
+    pub(super) data: T,
+    pub(super) index: u64,
+    pub(super) digest: u64,
+    /// Whether it answers a blocking call.
+    pub(super) blocked: bool,
+}
+
+impl<T: Data> Source<T> {
+    pub(super) fn new(client: Client, query: Query) -> Self {
+        Self { client, query, hasher: RandomState::new(), read: Self::ask, as_any: |data| data }
+    }
+
+    fn ask(&self, block: Option<Block>) -> Read<'_, T> {
+        Box::pin(async move {
+            let reply = self.client.read::<T>(&self.query, block).await?;
+            let digest = self.hasher.hash_one(&reply.data);
+            Ok(Reading { data: reply.data, index: reply.index, digest, blocked: block.is_some() })
+        })
+    }
+}
+
+impl<T> Source<T> {
+    pub(super) fn read(&self, block: Option<Block>) -> Read<'_, T> {
+        (self.read)(self, block)
+    }
+
+    /// The nodes of `data`, if it is a list of instances.
+    pub(super) fn nodes<'d>(&self, data: &'d T) -> impl Iterator<Item = &'d str> {
+        let instances = (self.as_any)(data).downcast_ref::<Vec<Instance>>();
+        instances.into_iter().flatten().map(|instance| &*instance.node)
+    }
+}
