@@ -1,1 +1,71 @@
-//! Many apps on few connections.
+//! Many more apps than HTTP connections.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use serin_tests::gate::Gate;
+use serin_tests::{Instance, Load, Proxy, Routes, wait_until, world};
+
+use super::watches::shows;
+
+const APPS: usize = 500;
+const PROMPTLY: Duration = Duration::from_secs(2);
+
+#[test]
+fn five_hundred_apps_share_few_connections_and_see_every_change() {
+    let world = world!();
+    let (consul, gate) = Gate::start(&world, Proxy::Envoy);
+    let (first, second) = (world.backend("v1"), world.backend("v1"));
+    let ip = first.ip().to_string();
+    let instance = |app: &str, address| Instance::new(app, "v1", address).on_node(app, &ip);
+    let apps = Vec::from_iter((0..APPS).map(|number| format!("app-{number}")));
+    consul.register_all(&Vec::from_iter(apps.iter().map(|app| instance(app, first))));
+    apps.iter().for_each(|app| consul.set_weights(app, &[("v1", 1)]));
+    let stack = gate.stack(&world, &consul);
+    let load = Load::light(stack.proxy().address, "app-499");
+
+    // It comes last, so it has no connection of its own. Its spare keeps it from being held.
+    consul.register(&instance("late", first).on_node("spare", &ip));
+    consul.register(&instance("late", first));
+    consul.set_weights("late", &[("v1", 1)]);
+    let count = |count| move |routes: &Routes| routes.instances("late", "v1").len() == count;
+    let lists = |field: &'static str, value: Value| {
+        move |routes: &Routes| routes.instances("late", "v1").iter().any(|one| one[field] == value)
+    };
+    stack.wait_until_live(count(2));
+    let snapshot = consul.snapshot(&world);
+
+    let moved = instance("late", second);
+    consul.register(&moved);
+    shows(&stack.sidecar, PROMPTLY, lists("port", json!(second.port())));
+    // A sweep that is under way would blur the count below.
+    wait_until("a quiet moment", || {
+        let before = gate.requests("/health/service/");
+        load.wait_for_more(100);
+        gate.requests("/health/service/") < before + 50
+    });
+
+    let before = gate.requests("/health/service/");
+    for (status, healthy) in [("critical", 1), ("passing", 2)] {
+        consul.set_health(&moved, status);
+        shows(&stack.sidecar, PROMPTLY, count(healthy));
+    }
+    for (status, healthy) in [("critical", 1), ("passing", 2)] {
+        consul.set_node_health(&moved, status);
+        shows(&stack.sidecar, PROMPTLY, count(healthy));
+    }
+    consul.put("/v1/catalog/register", json!({"Node": "late", "Address": "127.0.0.2"}));
+    shows(&stack.sidecar, PROMPTLY, lists("address", json!("127.0.0.2")));
+    let reads = gate.requests("/health/service/") - before;
+    // A watch that is newer than a table reads once at the table's next change, whatever that is.
+    assert!(reads < 2 * APPS, "five changes of checks and nodes caused {reads} reads");
+
+    consul.deregister(&moved);
+    shows(&stack.sidecar, PROMPTLY, count(1));
+    consul.restore(&snapshot);
+    shows(&stack.sidecar, Duration::from_secs(5), count(2));
+
+    assert_eq!(gate.requests("/health/service/late?index="), 0);
+    assert!(gate.most_open() <= 64, "{} connections", gate.most_open());
+    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+}
