@@ -50,7 +50,7 @@ impl<'q> Inquiry<'q> {
                 let nodes = Permission::Node(String::new());
                 (vec![Permission::Service(name.clone()), nodes, servers], Permission::Node)
             }
-            Query::Catalog => (vec![servers], Permission::Service),
+            Query::Catalog | Query::Table { .. } => (vec![servers], Permission::Service),
         };
         let sample = lost.iter().step_by(lost.len().div_ceil(MAX_LOST).max(1));
         let lost = sample.len();
