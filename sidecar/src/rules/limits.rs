@@ -21,8 +21,9 @@ pub(super) const NAME_BYTES: Limit = Limit(1024, "bytes in a path or name");
 pub(super) const DATACENTERS: Limit = Limit(64, "datacenters");
 pub(super) const GROUPS: Limit = Limit(200_000, "groups in one app");
 pub(super) const REGEX_BYTES: Limit = Limit(16 << 10, "bytes in a regex");
-pub(super) const REGEXES: Limit = Limit(10_000, "regexes in one app");
-pub(super) const ALL_REGEX_BYTES: Limit = Limit(256 << 10, "bytes in one app's regexes");
+pub(super) const REGEXES: Limit = Limit(10_000, "regexes in one version");
+pub(super) const ALL_REGEX_BYTES: Limit = Limit(256 << 10, "bytes in one version's regexes");
+pub(super) const REGEX_BATCHES: Limit = Limit(8, "times the regexes of one version in one app");
 /// Each has an automaton of its own in every filter.
 pub(super) const REGEX_VERSIONS: Limit = Limit(100, "versions with regexes in one app");
 
@@ -35,8 +36,10 @@ impl Limit {
 /// What an app's versions have used of the limits that they share.
 #[derive(Default)]
 pub(super) struct GroupBudget {
-    exact: usize,
-    patterns: Vec<String>,
+    groups: usize,
+    /// Versions are put together for as long as they would fit in one. This is the last batch.
+    batch: Vec<String>,
+    full_batches: usize,
     regex_versions: usize,
 }
 
@@ -54,14 +57,18 @@ impl GroupBudget {
 
     /// Takes nothing if the groups do not fit.
     pub(super) fn spend(&mut self, groups: &Groups) -> Result<(), BadValue> {
-        let exact = self.exact + groups.exact.len();
-        GROUPS.check(exact + self.patterns.len() + groups.patterns.len())?;
-        if !self.patterns.is_empty() && !groups.patterns.is_empty() {
-            let all = [&self.patterns[..], &groups.patterns].concat();
-            pattern::check(&all, |at, cause| BadValue::Pattern(all[at].clone(), cause))?;
+        let count = self.groups + groups.exact.len() + groups.patterns.len();
+        GROUPS.check(count)?;
+        if !self.batch.is_empty() && !groups.patterns.is_empty() {
+            let together = [&self.batch[..], &groups.patterns].concat();
+            if pattern::check(&together, |_, _| BadValue::RegexesTooLarge).is_err() {
+                REGEX_BATCHES.check(self.full_batches + 2)?;
+                self.full_batches += 1;
+                self.batch.clear();
+            }
         }
-        self.exact = exact;
-        self.patterns.extend_from_slice(&groups.patterns);
+        self.groups = count;
+        self.batch.extend_from_slice(&groups.patterns);
         Ok(())
     }
 }

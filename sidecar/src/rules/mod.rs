@@ -28,6 +28,7 @@ pub(crate) struct Rules {
     pub(crate) key: KeySource,
     pub(crate) scale_mode: ScaleMode,
     pub(crate) disabled: bool,
+    /// In order, as are the paths.
     pub(crate) hosts: Vec<String>,
     pub(crate) paths: Vec<String>,
     pub(crate) strip_path: bool,

@@ -19,7 +19,7 @@ pub(super) enum BadValue {
     #[error("regex {0:?} cannot be used: {1}")]
     Pattern(String, String),
     #[error(
-        "the app's regexes compile to over the limit of 1 MiB; use fewer, or smaller counts in {{}}"
+        "the version's regexes compile to over the limit of 1 MiB; use fewer, or smaller counts in {{}}"
     )]
     RegexesTooLarge,
     #[error(transparent)]

@@ -73,9 +73,9 @@ fn versions_share_the_limits_on_groups() {
     let regexes = reading(versions(REGEX_VERSIONS.0 + 1, "groups", "'~a'"));
     assert_refused(&regexes, "v00100/groups", REGEX_VERSIONS);
 
-    let mut large = versions(2, "groups", "~(a{1000}){25}");
+    let mut large = versions(REGEX_BATCHES.0 + 1, "groups", "~(a{1000}){25}");
     large.push(("versions/w/groups".into(), "~b".into()));
-    assert_refused(&reading(large), "v00001/groups", BadValue::RegexesTooLarge);
+    assert_refused(&reading(large), "v00008/groups", REGEX_BATCHES);
 }
 
 #[test]

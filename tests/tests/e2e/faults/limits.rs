@@ -33,6 +33,9 @@ fn an_app_may_reach_the_limits_and_harms_nobody_past_them(kind: Proxy) {
     let hosts = format!("web,{}", list(99, |n| format!("h{n}.example")));
     let paths = format!("/,{}", list(99, |n| format!("/p{n}")));
     consul.set("web", &[(GROUPS, &groups.join(",")), ("hosts", &hosts), ("paths", &paths)]);
+    for version in 1..8 {
+        consul.set("web", &[(&format!("versions/w{version}/groups"), "~^(b{1000}){25}")]);
+    }
     stack.shift(&consul, "web", &[("v1", 2)]);
     let assert_groups_apply = |stack: &Stack| {
         for user in ["u9999", "deep"] {
