@@ -34,7 +34,8 @@ pub(super) fn free_hosts<'a>(
     rules: &Rules,
     others: impl Iterator<Item = &'a Rules>,
 ) -> Vec<String> {
-    let rivals = others.flat_map(mounts).filter(|(_, path)| rules.paths.contains(path));
+    let rivals =
+        others.flat_map(mounts).filter(|(_, path)| rules.paths.binary_search(path).is_ok());
     let taken: HashSet<_> = rivals.map(|(host, _)| host).collect();
     rules.hosts.iter().filter(|host| !taken.contains(host)).cloned().collect()
 }
@@ -47,9 +48,9 @@ fn losses(claims: &[Claim]) -> Vec<(usize, String, String)> {
     let mut owners = HashMap::new();
     for claim in claims {
         let held = |(host, path): &(&String, &String)| {
-            claim
-                .served
-                .is_some_and(|served| served.hosts.contains(host) && served.paths.contains(path))
+            claim.served.is_some_and(|served| {
+                served.hosts.binary_search(host).and(served.paths.binary_search(path)).is_ok()
+            })
         };
         owners.extend(mounts(&claim.rules).filter(held).map(|mount| (mount, claim.app)));
     }

@@ -8,7 +8,7 @@ use serin_consul::{Health, Instance};
 
 use super::Options;
 use crate::routes::{Address, Exclusion, Member, Members};
-use crate::rules::{CATCH_ALL, Rules};
+use crate::rules::{CATCH_ALL, Rules, VersionRules};
 
 /// What is known of instances from elsewhere than the catalog.
 #[derive(Default)]
@@ -25,6 +25,22 @@ const DEFAULT_PORT: u16 = 80;
 pub(super) struct Membership {
     pub(super) versions: BTreeMap<String, Arc<Members>>,
     pub(super) unassigned: Arc<[Arc<Instance>]>,
+}
+
+impl Membership {
+    /// Whether a request that no group claims has somewhere to go.
+    pub(super) fn serves(&self, rules: &Rules) -> bool {
+        self.with_traffic(rules).any(|(version, members)| members.enough_for(version))
+    }
+
+    /// The versions that the rules would give such requests to.
+    pub(super) fn with_traffic<'a>(
+        &'a self,
+        rules: &'a Rules,
+    ) -> impl Iterator<Item = (&'a VersionRules, &'a Arc<Members>)> {
+        let versions = rules.versions.values().zip(self.versions.values());
+        versions.filter(|(version, _)| rules.gives_traffic_to(version))
+    }
 }
 
 pub(super) fn assign(

@@ -17,6 +17,8 @@ struct Site {
     /// The last that Consul gave, in order. `None` until it has.
     instances: Option<Instances>,
     unreadable: bool,
+    /// Whether a version has failed over to it.
+    in_use: bool,
 }
 
 #[derive(Clone, Default)]
@@ -38,7 +40,8 @@ impl Supply {
     pub(super) fn set(&mut self, datacenter: Option<String>, mut instances: Vec<Instance>) {
         instances.sort_by(|one, other| identity(one).cmp(&identity(other)));
         let instances = Some(instances.into_iter().map(Arc::new).collect());
-        *self.latest.site(datacenter) = Site { instances, unreadable: false };
+        let site = self.latest.site(datacenter);
+        (site.instances, site.unreadable) = (instances, false);
         self.collect_names();
     }
 
@@ -93,6 +96,10 @@ impl Supply {
         if must_wait {
             return self.assign(rules, network, options);
         }
+        for (name, site) in &mut self.latest.elsewhere {
+            let mut firsts = membership.versions.values().filter_map(|it| it.serving.first());
+            site.in_use = firsts.any(|it| it.instance.datacenter.eq_ignore_ascii_case(name));
+        }
         self.settled = Some(self.latest.clone());
         self.collect_names();
         Some(membership)
@@ -145,7 +152,11 @@ impl Sites {
     fn assign(&self, rules: &Rules, network: &Network, options: &Options) -> Option<Membership> {
         let here = self.here.instances.as_ref()?;
         let mut membership = members::assign(here, rules, network, &network.lost_nodes, options);
-        for instances in self.fallbacks(rules, here) {
+        for (site, instances) in self.fallbacks(rules, here) {
+            // It may well be down, so it gets new traffic only where nothing else could.
+            if site.unreadable && !site.in_use && membership.serves(rules) {
+                continue;
+            }
             let versions = rules.versions.values().zip(&mut membership.versions);
             let mut down =
                 versions.filter(|(version, (_, members))| !members.enough_for(version)).peekable();
@@ -162,15 +173,19 @@ impl Sites {
         Some(membership)
     }
 
-    /// The other datacenters' instances, best first. One that cannot be read may well be down.
-    fn fallbacks(&self, rules: &Rules, here: &Instances) -> impl Iterator<Item = &Instances> {
+    /// The other datacenters' instances, best first.
+    fn fallbacks(
+        &self,
+        rules: &Rules,
+        here: &Instances,
+    ) -> impl Iterator<Item = (&Site, &Instances)> {
         let mut sites = Vec::from_iter(rules.failover.iter().flat_map(|dc| self.elsewhere.get(dc)));
         sites.sort_by_key(|site| site.unreadable);
         // One list of datacenters may be copied to all of them.
         let datacenter = |list: &Instances| list.first().map(|first| first.datacenter.clone());
         let ours = datacenter(here);
-        let lists = sites.into_iter().flat_map(|site| &site.instances);
-        lists.filter(move |list| datacenter(list) != ours)
+        let lists = sites.into_iter().filter_map(|site| Some((site, site.instances.as_ref()?)));
+        lists.filter(move |(_, list)| datacenter(list) != ours)
     }
 }
 

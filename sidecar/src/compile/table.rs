@@ -7,7 +7,7 @@ use serin_consul::{Health, Instance};
 
 use super::members::Membership;
 use crate::routes::{Member, Members, identity};
-use crate::rules::{Rules, VersionRules};
+use crate::rules::Rules;
 
 /// Rules, and the instances of their versions.
 #[derive(Clone)]
@@ -17,21 +17,13 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Whether a request that no group claims has somewhere to go.
     pub(super) fn serves(&self) -> bool {
-        self.any_with_traffic(Members::enough_for)
+        self.membership.serves(&self.rules)
     }
 
     /// Like [`serves`](Self::serves), whatever `minHealthy` asks.
     pub(super) fn serves_at_all(&self) -> bool {
-        self.any_with_traffic(|members, _| !members.serving.is_empty())
-    }
-
-    fn any_with_traffic(&self, test: fn(&Members, &VersionRules) -> bool) -> bool {
-        let mut versions = self.rules.versions.values().zip(self.membership.versions.values());
-        versions.any(|(version, members)| {
-            self.rules.gives_traffic_to(version) && test(members, version)
-        })
+        self.membership.with_traffic(&self.rules).any(|(_, members)| !members.serving.is_empty())
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = (&String, &Member)> {

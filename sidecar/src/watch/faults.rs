@@ -76,9 +76,15 @@ impl Faults {
 }
 
 impl Trouble {
-    /// Whether it concerns only a datacenter to fail over to.
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(&self.subject, Subject::Instances(service) if service.datacenter.is_some())
+        self.subject.is_remote()
+    }
+}
+
+impl Subject {
+    /// Whether it is only a datacenter to fail over to.
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self, Self::Instances(service) if service.datacenter.is_some())
     }
 }
 

@@ -1,7 +1,11 @@
 //! The tasks that bring in news, each of one thing.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use serin_consul::{Client, Error, Gossip, Watch};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::Event;
 use super::faults::{Subject, Trouble};
@@ -10,6 +14,9 @@ use crate::dns::Resolver;
 use crate::file;
 
 const MAX_INSTANCES: usize = 50_000;
+
+/// How long the first routes wait for another datacenter.
+const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
@@ -43,12 +50,27 @@ async fn consul<T: Send + 'static>(
     events: Events,
 ) {
     let mut failing_with = None;
+    let mut patience = subject.is_remote().then_some(REMOTE_PATIENCE);
     loop {
-        let outcome = match watch.next().await {
+        let mut next = pin!(watch.next());
+        let answer = match patience.take() {
+            None => next.await,
+            Some(patience) => match timeout(patience, &mut next).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    let cause = Error::Timeout(patience).to_string();
+                    let trouble = Trouble { subject: subject.clone(), cause };
+                    let _ = events.send(Event::Failed { trouble, lasting: false }).await;
+                    next.await
+                }
+            },
+        };
+        let outcome = match answer {
             Ok(data) => input(data).map_err(|cause| (cause, true)),
-            Err(error) => {
-                Err((error.to_string(), matches!(error, Error::Denied { .. } | Error::TooLarge(_))))
-            }
+            Err(error) => Err((
+                error.to_string(),
+                matches!(error, Error::Denied { .. } | Error::Hidden { .. } | Error::TooLarge(_)),
+            )),
         };
         let event = match outcome {
             Ok(input) => {

@@ -41,3 +41,22 @@ fn a_version_that_is_up_here_waits_for_no_other_datacenter() {
     compiler.step(keys(&[("web/versions/v1/weight", "1"), ("web/failoverDatacenters", "dc2")]));
     assert_eq!(serving(&mut compiler, has_v1("dc1", true)), Some(json!(["dc1"])));
 }
+
+#[test]
+fn an_unreadable_datacenter_keeps_its_traffic_but_gets_none_that_another_version_can_take() {
+    let mut compiler = compiler();
+    let weights = ["web/versions/v1/weight", "web/versions/v2/weight"].map(|key| (key, "1"));
+    compiler.step(keys(&[weights[0], weights[1], ("web/failoverDatacenters", "dc2")]));
+    let here = |ids: &[&str]| {
+        Input::Instances(service("dc1"), ids.iter().map(|id| instance("n", id, "::1")).collect())
+    };
+    compiler.step(has_v1("dc2", true));
+    for (input, expected) in [
+        (here(&["v2"]), json!(["dc2"])),
+        (Input::Unreadable(service("dc2")), json!(["dc2"])),
+        (here(&["v1", "v2"]), json!(["dc1"])),
+        (here(&["v2"]), json!([])),
+    ] {
+        assert_eq!(serving(&mut compiler, input), Some(expected));
+    }
+}
