@@ -272,6 +272,7 @@ fn an_instance_that_was_drained_and_deregistered_is_not_held() {
 fn a_version_that_is_disabled_in_a_hold_stays_so_when_its_keys_go() {
     let mut run = Run::new(&SPLIT);
     run.set("web", &[("a", "v1", Passing), ("b", "v2", Passing)]);
+    run.pass(31);
     run.set("web", &[("a", "v1", Critical), ("b", "v2", Critical)]);
     run.step(keys(&[SPLIT[0], ("web/versions/v2/disabled", "true")]));
     run.step(keys(&[SPLIT[0]]));
