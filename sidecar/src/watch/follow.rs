@@ -69,7 +69,13 @@ async fn consul<T: Send + 'static>(
             Ok(data) => input(data).map_err(|cause| (cause, true)),
             Err(error) => Err((
                 error.to_string(),
-                matches!(error, Error::Denied { .. } | Error::Hidden { .. } | Error::TooLarge(_)),
+                matches!(
+                    error,
+                    Error::Denied { .. }
+                        | Error::Hidden { .. }
+                        | Error::TooLarge(_)
+                        | Error::Unexpected(_)
+                ),
             )),
         };
         let event = match outcome {

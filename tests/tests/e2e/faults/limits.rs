@@ -62,6 +62,17 @@ fn an_app_may_reach_the_limits_and_harms_nobody_past_them(kind: Proxy) {
 }
 
 #[test]
+fn an_app_that_consul_cannot_be_asked_about_keeps_no_other_from_starting() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    consul.set_weights("bell\u{7}", &[("v1", 1)]);
+    let stack = Stack::start(&world, &consul, Proxy::BuiltIn);
+    assert_eq!(stack.serving("web"), ["v1"]);
+    stack.sidecar.wait_until_stale("bell");
+}
+
+#[test]
 fn a_name_that_does_not_resolve_harms_only_its_instance() {
     let world = world!();
     let consul = Consul::start(&world);
