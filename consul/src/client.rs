@@ -12,6 +12,7 @@ use crate::query::{Block, Query, Reply};
 use crate::rights::{Guard, Guarded};
 use crate::rotation::Rotation;
 use crate::rpc::FromRpc;
+use crate::session::{Session, SessionCall};
 use crate::transport::{Settings, Transport};
 use crate::watch::Crowd;
 use crate::{
@@ -91,8 +92,28 @@ impl Client {
     ///
     /// It is never retried. After a time-out or a broken connection it may have taken effect.
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        let transport = self.transports().borrow().clone();
-        transport.transact(operations).await
+        self.transport().transact(operations).await
+    }
+
+    /// Opens a session on the node of the agent that it asks, or else on this member's own.
+    pub async fn open_session(&self, name: &str) -> Result<Session, Error> {
+        let session = self.transport().session(SessionCall::Open { name }).await?;
+        session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
+    }
+
+    /// Returns whether the session still lives.
+    pub async fn renew_session(&self, session: &Session) -> Result<bool, Error> {
+        Ok(self.transport().session(SessionCall::Renew(session)).await?.is_some())
+    }
+
+    /// Ends the session now, and with it the keys that it has locked.
+    pub async fn close_session(&self, session: &Session) -> Result<(), Error> {
+        self.transport().session(SessionCall::Close(session)).await.map(drop)
+    }
+
+    /// The address of the servers' leader, if they have one.
+    pub async fn leader(&self) -> Result<Option<String>, Error> {
+        Ok(Some(self.transport().leader().await?).filter(|address| !address.is_empty()))
     }
 
     /// Starts again, without blocking, when the credentials are replaced.
@@ -117,6 +138,10 @@ impl Client {
             }
             block = None;
         }
+    }
+
+    fn transport(&self) -> Arc<Transport> {
+        self.transports().borrow().clone()
     }
 
     fn transports(&self) -> watch::Receiver<Arc<Transport>> {

@@ -5,6 +5,7 @@ mod config;
 mod json;
 mod pool;
 mod rights;
+mod session;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -133,6 +134,32 @@ impl Http {
         // The server may have been replaced, by one for which our index means nothing.
         *block = None;
         Ok(self.pool.send(self.pool.connect().await?, self.request(query, None)?).await?)
+    }
+
+    /// A request that does no harm if it is sent twice. Fails only where asking again may go better.
+    async fn call(
+        &self,
+        method: Method,
+        url: String,
+        body: Bytes,
+    ) -> Result<Response<Vec<u8>>, Error> {
+        let request = || self.form(method.clone(), url.clone(), body.clone());
+        let send = async {
+            if let Some(connection) = self.pool.take_idle() {
+                match self.pool.send(connection, request()?).await {
+                    Err(Failure::Unanswered(_)) => {}
+                    outcome => return Ok::<_, Error>(outcome?),
+                }
+            }
+            Ok(self.pool.send(self.pool.connect().await?, request()?).await?)
+        };
+        let limit = time_limit(None);
+        let response =
+            tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
+        match response.status().as_u16() {
+            429 | 500 | 502.. => Err(self.refusal(String::new(), &response)),
+            _ => Ok(response),
+        }
     }
 
     fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Full<Bytes>>, Error> {

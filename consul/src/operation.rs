@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::Session;
+
 /// One step of a transaction.
 // No `Debug`: a value may be anyone's secret.
 #[derive(Clone)]
@@ -13,6 +15,31 @@ pub enum Operation {
         key: String,
         /// Its value.
         value: Vec<u8>,
+    },
+    /// Fails the transaction unless a key is as it was read.
+    CheckKey {
+        /// The whole key.
+        key: String,
+        /// Its [`modify_index`](crate::KvEntry::modify_index); `None` for a key that must not exist.
+        index: Option<u64>,
+    },
+    /// [`CheckKey`](Self::CheckKey) and [`SetKey`](Self::SetKey) in one.
+    SwapKey {
+        /// The whole key.
+        key: String,
+        /// Its value.
+        value: Vec<u8>,
+        /// As in `CheckKey`.
+        index: Option<u64>,
+    },
+    /// Sets a key that lasts as long as a session. Fails the transaction if another has it.
+    LockKey {
+        /// The whole key.
+        key: String,
+        /// Its value.
+        value: Vec<u8>,
+        /// Its owner.
+        session: Session,
     },
     /// Deletes every key that starts with a prefix.
     DeleteKeys {
@@ -52,7 +79,11 @@ impl Operation {
 
     fn needs(&self) -> &'static str {
         match self {
-            Self::SetKey { .. } | Self::DeleteKeys { .. } => "key:write",
+            Self::CheckKey { .. } => "key:read",
+            Self::SetKey { .. }
+            | Self::SwapKey { .. }
+            | Self::LockKey { .. }
+            | Self::DeleteKeys { .. } => "key:write",
             Self::SetNode { .. } | Self::DeleteNode { .. } => "node:write",
             Self::SetService { .. } => "service:write",
         }

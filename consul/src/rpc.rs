@@ -14,6 +14,7 @@ mod keeper;
 mod pulses;
 mod records;
 mod rights;
+mod session;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +44,7 @@ const PATIENCE: Duration = Duration::from_millis(6500);
 
 pub(crate) struct Rpc {
     caller: Caller,
+    node_name: String,
     max_stale: Duration,
     link: watch::Receiver<Link>,
     /// Until the first call starts it: a client may be made outside a runtime.
@@ -65,6 +67,7 @@ impl Rpc {
         let keeper = Mutex::new(Some(keeper));
         Ok(Self {
             caller,
+            node_name: config.node_name,
             max_stale,
             link,
             keeper,
@@ -186,14 +189,22 @@ impl Rpc {
     }
 
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        let (connection, _) = usable(&mut self.link()).await?;
         let request = records::transaction(&self.caller, operations);
-        let reply = connection.call(request, time_limit(None)).await?;
         let needs = || Operation::all_need(operations);
-        match records::rollback(&self.caller.body(reply, needs)?)? {
+        match records::rollback(&self.call_once(request, needs).await?)? {
             Some(cause) => Err(Error::rolled_back(self.caller.excerpt(&cause), needs())),
             None => Ok(()),
         }
+    }
+
+    /// The body of the reply.
+    async fn call_once(
+        &self,
+        request: Vec<u8>,
+        needs: impl FnOnce() -> String,
+    ) -> Result<Vec<u8>, Error> {
+        let (connection, _) = usable(&mut self.link()).await?;
+        self.caller.body(connection.call(request, time_limit(None)).await?, needs)
     }
 
     fn link(&self) -> watch::Receiver<Link> {

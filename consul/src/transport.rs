@@ -10,6 +10,7 @@ use crate::query::{Block, Query, Reply};
 use crate::rights::{Permission, Prober};
 use crate::rotation::Files;
 use crate::rpc::Rpc;
+use crate::session::{Session, SessionCall};
 use crate::{ConfigError, Error, HttpConfig, Operation, RpcConfig, Server};
 
 /// All that it takes to build a transport, again and again.
@@ -65,6 +66,22 @@ impl Transport {
         match &self.kind {
             Kind::Http(http) => http.transact(operations).await,
             Kind::Rpc(rpc) => rpc.transact(operations).await,
+        }
+    }
+
+    /// Gives the session, if it lives afterwards.
+    pub(crate) async fn session(&self, call: SessionCall<'_>) -> Result<Option<Session>, Error> {
+        match &self.kind {
+            Kind::Http(http) => http.session(call).await,
+            Kind::Rpc(rpc) => rpc.session(call).await,
+        }
+    }
+
+    /// Empty if there is none.
+    pub(crate) async fn leader(&self) -> Result<String, Error> {
+        match &self.kind {
+            Kind::Http(http) => http.leader().await,
+            Kind::Rpc(rpc) => rpc.leader().await,
         }
     }
 

@@ -10,6 +10,7 @@ mod keyring;
 mod kind;
 mod machine;
 mod node;
+mod pool;
 mod store;
 mod stream;
 mod view;
@@ -28,6 +29,7 @@ pub use keyring::{Key, KeyError};
 #[cfg(fuzzing)]
 pub use machine::fuzzing::gossip as fuzz;
 use node::{Shared, Sockets};
+pub use pool::{Peer, PeerStatus, Pool};
 use store::Store;
 
 /// Why gossip cannot start. Trouble after that is logged, and tried again.
@@ -82,6 +84,11 @@ impl Gossip {
     /// The nodes that have failed or left. It is empty while this member is itself cut off.
     pub fn lost_nodes(&self) -> watch::Receiver<BTreeSet<String>> {
         self.0.shared.view.lost.subscribe()
+    }
+
+    /// The other members, as of now.
+    pub fn pool(&self) -> Pool {
+        self.0.shared.pool()
     }
 
     /// Tells the pool that this member is going, which takes a few seconds at most.

@@ -1,15 +1,12 @@
 //! Asking Consul what the token may read.
 
 use bytes::Bytes;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, StatusCode};
 use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
-use tokio::time::timeout;
 
-use super::pool::Failure;
 use super::{Http, PATH};
 use crate::Error;
-use crate::query::time_limit;
 use crate::rights::{Permission, Ruling};
 
 impl Http {
@@ -21,7 +18,7 @@ impl Http {
         let parameters = Vec::from_iter(datacenter.map(|name| ("dc", name.to_owned())));
         let url = self.url("internal/acl/authorize", parameters);
         let body = Value::from_iter(permissions.iter().map(|it| self.scoped(it))).to_string();
-        let response = self.probe(Method::POST, url, body.into()).await?;
+        let response = self.call(Method::POST, url, body.into()).await?;
         // With ACLs off it is a 401. A proxy in between may give anything.
         let Ok(rulings) = serde_json::from_slice::<Vec<Ruling>>(response.body()) else {
             return Ok(None);
@@ -32,7 +29,7 @@ impl Http {
         let mut keys = permissions.iter().zip(&mut allowed).filter(|(_, allowed)| **allowed);
         if let Some((Permission::Prefix(key) | Permission::Key(key), allowed)) = keys.next_back() {
             let url = self.url(&format!("kv/{}", utf8_percent_encode(key, PATH)), Vec::new());
-            let response = self.probe(Method::GET, url, Bytes::new()).await?;
+            let response = self.call(Method::GET, url, Bytes::new()).await?;
             *allowed = response.status() != StatusCode::FORBIDDEN;
         }
         Ok(Some(allowed))
@@ -47,30 +44,5 @@ impl Http {
             }
         }
         request
-    }
-
-    /// Fails only where asking again may go better.
-    async fn probe(
-        &self,
-        method: Method,
-        url: String,
-        body: Bytes,
-    ) -> Result<Response<Vec<u8>>, Error> {
-        let request = || self.form(method.clone(), url.clone(), body.clone());
-        let send = async {
-            if let Some(connection) = self.pool.take_idle() {
-                match self.pool.send(connection, request()?).await {
-                    Err(Failure::Unanswered(_)) => {}
-                    outcome => return Ok::<_, Error>(outcome?),
-                }
-            }
-            Ok(self.pool.send(self.pool.connect().await?, request()?).await?)
-        };
-        let limit = time_limit(None);
-        let response = timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
-        match response.status().as_u16() {
-            429 | 500 | 502.. => Err(self.refusal(String::new(), &response)),
-            _ => Ok(response),
-        }
     }
 }

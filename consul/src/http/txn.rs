@@ -38,6 +38,20 @@ fn encode(operation: &Operation) -> Value {
         Operation::SetKey { key, value } => {
             json!({"KV": {"Verb": "set", "Key": key, "Value": STANDARD.encode(value)}})
         }
+        Operation::CheckKey { key, index: None } => {
+            json!({"KV": {"Verb": "check-not-exists", "Key": key}})
+        }
+        Operation::CheckKey { key, index } => {
+            json!({"KV": {"Verb": "check-index", "Key": key, "Index": index}})
+        }
+        Operation::SwapKey { key, value, index } => {
+            let (value, index) = (STANDARD.encode(value), index.unwrap_or(0));
+            json!({"KV": {"Verb": "cas", "Key": key, "Value": value, "Index": index}})
+        }
+        Operation::LockKey { key, value, session } => {
+            let value = STANDARD.encode(value);
+            json!({"KV": {"Verb": "lock", "Key": key, "Value": value, "Session": session.0}})
+        }
         Operation::DeleteKeys { prefix } => json!({"KV": {"Verb": "delete-tree", "Key": prefix}}),
         Operation::SetNode { node, address } => {
             json!({"Node": {"Verb": "set", "Node": {"Node": node, "Address": address}}})

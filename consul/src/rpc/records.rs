@@ -161,6 +161,18 @@ enum Step<'o> {
 struct NewEntry<'o> {
     key: &'o str,
     value: &'o Bytes,
+    modify_index: u64,
+    session: &'o str,
+}
+
+impl<'o> NewEntry<'o> {
+    fn new(key: &'o str, value: &'o [u8], index: Option<u64>) -> Self {
+        Self { key, value: Bytes::new(value), modify_index: index.unwrap_or(0), session: "" }
+    }
+
+    fn step(self, verb: &'static str) -> Step<'o> {
+        Step::Key { verb, dir_ent: self }
+    }
 }
 
 pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> {
@@ -169,15 +181,21 @@ pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> 
     struct Arguments<'o> {
         ops: Vec<Step<'o>>,
     }
-    let on_key =
-        |verb, key, value| Step::Key { verb, dir_ent: NewEntry { key, value: Bytes::new(value) } };
     let on_node = |verb, node: &str, address: &str| Step::Node {
         verb,
         node: json!({"Node": node, "Address": address, "Datacenter": caller.datacenter}),
     };
     let steps = operations.iter().map(|operation| match operation {
-        Operation::SetKey { key, value } => on_key("set", key, value),
-        Operation::DeleteKeys { prefix } => on_key("delete-tree", prefix, &[]),
+        Operation::SetKey { key, value } => NewEntry::new(key, value, None).step("set"),
+        Operation::CheckKey { key, index } => {
+            let verb = if index.is_some() { "check-index" } else { "check-not-exists" };
+            NewEntry::new(key, &[], *index).step(verb)
+        }
+        Operation::SwapKey { key, value, index } => NewEntry::new(key, value, *index).step("cas"),
+        Operation::LockKey { key, value, session } => {
+            NewEntry { session: &session.0, ..NewEntry::new(key, value, None) }.step("lock")
+        }
+        Operation::DeleteKeys { prefix } => NewEntry::new(prefix, &[], None).step("delete-tree"),
         Operation::SetNode { node, address } => on_node("set", node, address),
         Operation::DeleteNode { node } => on_node("delete", node, ""),
         Operation::SetService { node, service, id, port } => Step::Service {

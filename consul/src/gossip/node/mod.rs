@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
-use super::{envelope, stream};
+use super::{Peer, Pool, envelope, stream};
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
 
@@ -67,6 +67,13 @@ impl Shared {
                 "could not tell the cluster of leaving; it will show this node as failed"
             ),
         }
+    }
+
+    pub(super) fn pool(&self) -> Pool {
+        let Some(node) = self.node.get() else { return Pool { cut_off: true, peers: Vec::new() } };
+        let machine = node.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let peers = machine.members().map(Peer::of).collect();
+        Pool { cut_off: machine.is_cut_off(Instant::now()), peers }
     }
 
     /// For tasks other than the one that keeps the machine's time.
