@@ -64,6 +64,11 @@ pub struct Decision<'r> {
 }
 
 impl Router {
+    /// The name of the app that has a request's host and path.
+    pub fn app_of(&self, request: &impl Request) -> Option<&str> {
+        self.mounts.find(request).map(|mount| &*self.apps[mount.app].name)
+    }
+
     /// Decides a request. `app` names its app, in place of its host and path.
     pub fn decide(
         &self,
