@@ -19,6 +19,9 @@ Commands:
       --nginx PATH  The nginx that is to load the module
       --dev         Build unoptimised, as the tests do";
 
+/// Marks the tests whose deadline needs the cores to themselves.
+const ALONE: &str = "::alone_";
+
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
 }
 
 fn test(args: &[&str]) -> Result<()> {
+    const THREADS: &str = "RUST_TEST_THREADS";
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
     for program in Program::ALL {
@@ -72,5 +76,16 @@ fn test(args: &[&str]) -> Result<()> {
         return run(cargo().args(["test", "--locked", "--no-fail-fast"]).args(args));
     }
     nginx.dev(run)?;
-    run(nginx.workspace("test").arg("--no-fail-fast").args(args))
+    let mut tests = nginx.workspace("test");
+    if std::env::var_os(THREADS).is_none() {
+        // End-to-end tests mostly wait, for elections and time-outs.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        tests.env(THREADS, (cores * 3).min(cores.max(12)).to_string());
+    }
+    if !args.is_empty() {
+        return run(tests.arg("--no-fail-fast").args(args));
+    }
+    let together = run(tests.args(["--no-fail-fast", "--", "--skip", ALONE]));
+    run(nginx.workspace("test").args(["--test", "e2e", "--", "--test-threads=1", ALONE]))
+        .and(together)
 }

@@ -18,6 +18,8 @@ const MOTO_VERSION: &str = "5.2.7";
 /// A program that the tests need.
 #[derive(Clone, Copy, Debug)]
 pub enum Program {
+    /// The system's, with its Chromium.
+    Chromedriver,
     /// From conda-forge.
     Consul,
     /// From PyPI.
@@ -30,12 +32,22 @@ pub enum Program {
     Moto,
     /// The system's.
     Nginx,
+    /// The system's, or else from its package of Prometheus.
+    Promtool,
 }
 
 impl Program {
     /// Every program.
-    pub const ALL: [Self; 6] =
-        [Self::Consul, Self::Envoy, Self::Etcd, Self::KubeApiserver, Self::Moto, Self::Nginx];
+    pub const ALL: [Self; 8] = [
+        Self::Chromedriver,
+        Self::Consul,
+        Self::Envoy,
+        Self::Etcd,
+        Self::KubeApiserver,
+        Self::Moto,
+        Self::Nginx,
+        Self::Promtool,
+    ];
 
     /// The absolute path of the binary, which is installed if it is missing.
     pub fn path(self) -> Result<PathBuf> {
@@ -46,6 +58,7 @@ impl Program {
             return Ok(path);
         }
         match self {
+            Self::Chromedriver => from_system("chromium-driver", "chromedriver"),
             Self::Consul => from_conda("consul", CONSUL_VERSION, "consul"),
             Self::Envoy => envoy(),
             Self::Etcd => from_conda("etcd", ETCD_VERSION, "etcd"),
@@ -53,7 +66,8 @@ impl Program {
                 from_conda("kubernetes-server", KUBERNETES_VERSION, "kube-apiserver")
             }
             Self::Moto => moto(),
-            Self::Nginx => nginx(),
+            Self::Nginx => from_system("nginx", "nginx"),
+            Self::Promtool => promtool(),
         }
         .with_context(|| {
             format!("cannot get {self:?} (to use your own, set {variable} to its path)")
@@ -84,19 +98,39 @@ fn pip(dir: &Path, args: &[&str]) -> Command {
     pip
 }
 
-fn nginx() -> Result<PathBuf> {
-    if find("nginx").is_none() {
-        apt_install("nginx")?;
+/// Only unpacked, since installing the package would start a Prometheus.
+fn promtool() -> Result<PathBuf> {
+    if let Some(path) = find("promtool") {
+        return Ok(path);
     }
-    find("nginx").context("nginx is not on PATH after its installation")
+    Cached::new("prometheus", "usr/bin/promtool")?.fill(|dir| {
+        let _lock = lock(&cache()?.join("apt.lock"))?;
+        fs::create_dir(dir)?;
+        if is_root()? {
+            run(Command::new("apt-get").args(["update", "-qq"]))?;
+        }
+        run(Command::new("apt-get").args(["download", "-qq", "prometheus"]).current_dir(dir))?;
+        let package = fs::read_dir(dir)?.next().context("apt-get fetched nothing")??.path();
+        run(Command::new("dpkg").arg("--extract").arg(package).arg(dir))
+    })
+}
+
+fn is_root() -> Result<bool> {
+    Ok(output(Command::new("id").arg("-u"))?.trim() == "0")
+}
+
+fn from_system(package: &str, binary: &str) -> Result<PathBuf> {
+    if find(binary).is_none() {
+        apt_install(package)?;
+    }
+    find(binary).with_context(|| format!("{binary} is not on PATH after its installation"))
 }
 
 /// Installs a package of the system when run as root, and otherwise says how to.
 pub(crate) fn apt_install(package: &str) -> Result<()> {
     let _lock = lock(&cache()?.join("apt.lock"))?;
-    let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
     ensure!(
-        is_root && find("apt-get").is_some(),
+        is_root()? && find("apt-get").is_some(),
         "{package} is missing; on Debian or Ubuntu: sudo apt-get install {package}"
     );
     run(Command::new("apt-get").args(["update", "-qq"]))?;

@@ -12,7 +12,7 @@ const APPS: usize = 500;
 const PROMPTLY: Duration = Duration::from_secs(2);
 
 #[test]
-fn five_hundred_apps_share_few_connections_and_see_every_change() {
+fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     let world = world!();
     let (consul, gate) = Gate::start(&world, Proxy::Envoy);
     let (first, second) = (world.backend("v1"), world.backend("v1"));
