@@ -10,11 +10,14 @@ mod compile;
 #[cfg(feature = "proxy")]
 mod demo;
 mod dns;
+mod edit;
 mod feed;
 mod file;
 mod filter;
+mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod history;
 mod net;
 #[cfg(feature = "proxy")]
 mod proxy;
@@ -23,7 +26,13 @@ mod routes;
 mod rules;
 mod saved;
 mod signals;
+mod terminal;
 mod text;
 mod watch;
 
 pub use cli::main;
+
+/// A lock is only ever held round steps that leave the data whole, so poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

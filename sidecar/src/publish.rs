@@ -1,32 +1,53 @@
 //! Handing each result of the pipeline to the feed.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::feed::Feed;
-use crate::routes::Routes;
+use crate::history::History;
+use crate::routes::Change;
 use crate::watch::Pipeline;
+use crate::{clock, lock};
 
-/// `report` is given the previous routes, the new ones, and their map's number.
+/// Whether changes are logged.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Voice {
+    Aloud,
+    #[cfg(feature = "proxy")]
+    Silent,
+}
+
 pub(crate) async fn publish(
     mut pipeline: Pipeline,
     feed: Arc<Feed>,
-    report: fn(Option<&Routes>, &Routes, u64),
+    history: Arc<Mutex<History>>,
+    voice: Voice,
 ) -> Infallible {
     loop {
         let (outcome, previous) = (pipeline.next().await, feed.published());
-        match outcome {
-            Ok(routes) => {
-                let published = feed.publish(routes);
-                // Filters get the change before the log does.
-                tokio::task::yield_now().await;
-                let previous = previous.as_ref().map(|previous| &previous.routes);
-                report(previous, &published.routes, published.id.sequence);
+        let published = match outcome {
+            Ok(routes) => feed.publish(routes),
+            Err(trouble) => {
+                let effect = match previous {
+                    Some(_) => "keeping the last routes",
+                    None => "not ready until this works",
+                };
+                tracing::warn!("{trouble}; {effect}");
+                continue;
             }
-            Err(trouble) if previous.is_some() => {
-                tracing::warn!("{trouble}; keeping the last routes")
+        };
+        // Filters get the change before the log does.
+        tokio::task::yield_now().await;
+        let (routes, map) = (&published.routes, published.id.sequence);
+        let old = previous.as_ref().map(|previous| &previous.routes);
+        for change in Change::between(old, routes, map, clock::now()) {
+            if voice == Voice::Aloud {
+                change.log();
             }
-            Err(trouble) => tracing::warn!("{trouble}; not ready until this works"),
+            lock(&history).note(change, routes);
+        }
+        if old.is_none() && voice == Voice::Aloud {
+            tracing::info!(apps = routes.apps.len(), map, "ready");
         }
     }
 }

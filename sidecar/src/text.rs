@@ -18,6 +18,9 @@ pub(crate) fn is_host_name(name: &str) -> bool {
 
 /// The text with its control characters escaped, so that it cannot drive a terminal.
 pub(crate) fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    // The others reorder the text around them, or break its line.
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let shown = |c: char| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(shown).collect()
 }

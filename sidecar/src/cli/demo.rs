@@ -15,15 +15,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
     pace: Duration,
 
-    /// Go through this Consul, and not a temporary file. Only the flag counts, not the variable
-    #[arg(long, value_name = "URL")]
+    /// Go through this Consul, and not a temporary file
+    // The demo writes, and a variable or a key that is there for `serin run` may name production.
+    #[arg(long, value_name = "URL", hide_env = true)]
     consul_addr: Option<String>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    // The demo writes, and a variable or a key that is there for `serin run` may name production.
-    let typed = std::env::args_os().any(|arg| arg.as_encoded_bytes().starts_with(b"--consul-addr"));
-    let address = args.consul_addr.filter(|_| typed);
-    let consul = address.map(|address| source::consul(Some(&address))).transpose()?;
+    let consul = args.consul_addr.map(|address| source::consul(Some(&address))).transpose()?;
     demo::run(Settings { consul, pace: args.pace, keep: args.keep }).await
 }

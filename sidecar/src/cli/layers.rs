@@ -87,9 +87,11 @@ fn level_starts(lenient: &Command, args: &[OsString], deepest: usize) -> Vec<usi
 }
 
 /// The option's long name, if it is a setting and not `--help` or the like.
+/// `hide_env` marks an option that counts only when it is typed.
 fn setting_name(arg: &Arg) -> Option<&str> {
     use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
-    arg.get_long().filter(|_| matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count))
+    let takes_value = matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count);
+    arg.get_long().filter(|_| takes_value && !arg.is_hide_env_set())
 }
 
 fn variable(name: &str) -> String {

@@ -1,6 +1,6 @@
 //! Logging, to standard error.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -46,8 +46,7 @@ impl Args {
             .with_target(false)
             .log_internal_errors(false)
             .with_writer(stderr);
-        let colour = stderr().is_terminal()
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let colour = crate::terminal::takes_colour(&stderr());
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour)).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),

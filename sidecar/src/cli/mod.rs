@@ -4,6 +4,7 @@ mod accept;
 mod client;
 #[cfg(feature = "proxy")]
 mod demo;
+mod explain;
 mod files;
 mod init;
 mod layers;
@@ -15,18 +16,32 @@ mod plan;
 #[cfg(feature = "proxy")]
 mod proxy;
 mod run;
+mod set;
 mod source;
+mod status;
+mod store;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::text::printable;
+
+const EXAMPLES: &str = "\
+Examples:
+  serin run                                 Follow Consul; the status page is at http://127.0.0.1:7461/
+  serin init envoy --listen :8080 --out .   Write a proxy's configuration, once
+  serin set web v1=90 v2=10 --wait          Move traffic
+  serin explain web -H 'X-Correlation-Id: alice'";
 
 /// Canary routing from Consul into a proxy, with no reload
 #[derive(Parser)]
-#[command(name = "serin", version)]
+#[command(name = "serin", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -45,10 +60,22 @@ enum Command {
     #[cfg(feature = "proxy")]
     Demo(demo::Args),
     /// Follow Consul and feed routes to proxies
+    #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
     /// Show the routes that would be served, and exit 1 if a value is bad
+    #[command(after_help = plan::EXAMPLES)]
     Plan(Box<plan::Args>),
+    /// Change an app's weights, groups or switches in Consul, in one step
+    #[command(after_help = set::EXAMPLES)]
+    Set(set::Args),
+    /// Show what a running sidecar serves, and what troubles it
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Args),
+    /// Show where a request would go, and why
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(explain::Args),
     /// End a running sidecar's holds, and route by what Consul says now
+    #[command(after_help = accept::EXAMPLES)]
     Accept(accept::Args),
     /// Write a proxy's complete configuration, and the filter
     #[command(subcommand)]
@@ -58,6 +85,13 @@ enum Command {
         /// The file to write
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+    },
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(serin completions bash)")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: Shell,
     },
 }
 
@@ -81,6 +115,10 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(*args)),
+        Command::Set(args) => block_on(set::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Explain(args) => block_on(explain::run(args)),
+        Command::Completions { shell } => completions(shell),
         Command::Accept(args) => block_on(accept::run(args)),
         Command::Init(proxy) => init::run(proxy),
         Command::Filter { out } => files::replace(&out, crate::filter::WASM),
@@ -104,5 +142,35 @@ fn print(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+fn warn(text: &str) {
+    let _ = writeln!(std::io::stderr(), "warning: {}", printable(text));
+}
+
+fn completions(shell: Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "serin", &mut script);
+    print(&String::from_utf8_lossy(&script))
+}
+
+/// Of an app or a version. An unset shell variable must not come to mean all of them.
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("the name is empty")
+}
+
+fn parse_patience(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text.trim())?;
+    anyhow::ensure!(time <= Duration::from_secs(365 * 86_400), "expected at most a year");
+    Ok(time)
+}
+
+fn parse_app(text: &str) -> Result<String, &'static str> {
+    let name = parse_name(text.trim().trim_end_matches('/'))?;
+    if name.contains('/') {
+        Err("an app's name has no slash; its folder is --prefix")
+    } else {
+        Ok(name)
     }
 }

@@ -1,23 +1,39 @@
 //! `serin run`.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use serin_consul::AgentConfig;
 use tokio::sync::watch;
 
 use super::listen;
 use super::source::{self, Started};
 use crate::admin::{Admin, Phase};
 use crate::feed::{self, Feed};
+use crate::fleet::Fleet;
 use crate::net;
-use crate::publish::publish;
-use crate::routes::log_changes;
+use crate::publish::{Voice, publish};
 use crate::signals::Signals;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  serin run                                      Follow the Consul agent on this machine
+  serin run --join consul.example.com            Join the cluster, with no agent
+  serin run --file routes.json --proxy :8080     Serve traffic, with no Consul";
+
+/// A stop must not hang on a Consul that does not answer.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     listen: listen::Args,
+
+    /// Keep no report in Consul. `serin set --wait` then does not wait for this sidecar
+    #[arg(long)]
+    no_report: bool,
 
     #[command(flatten)]
     source: source::Args,
@@ -44,12 +60,30 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
     let source = args.source.check()?;
     let (feed_listener, admin_listener) = args.listen.bind().await?;
-    let Started { pipeline, saved, membership } = source.start(args.hold_timeout).await?;
+    let name = source
+        .node_name()
+        .unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), feed_listener.address()));
+    let Started { pipeline, saved, store, membership } = source.start(args.hold_timeout).await?;
     let saved = saved.map(Arc::new);
+    let apps = pipeline.options().apps.iter().map(ToString::to_string).collect();
+    let fleet = store
+        .map(|store| Arc::new(Fleet::new(store, name, apps, feed.clone(), pipeline.control())));
+    let admin = Admin::new(feed.clone(), &pipeline, fleet.clone());
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
     let (set_phase, phase) = watch::channel(Phase::Starting);
+    let report = async {
+        let Some(fleet) = &fleet else { return };
+        if args.no_report {
+            return fleet.keep_silent();
+        }
+        let mut phase = phase.clone();
+        tokio::select! {
+            never = fleet.report() => match never {},
+            _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
+        }
+    };
     let life = async {
         #[cfg(feature = "proxy")]
         let (proxy, early) = tokio::select! {
@@ -74,9 +108,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         set_phase.send_replace(Phase::Draining);
         tracing::info!(signal = signal.name(), "stopping; proxies keep their last routes");
         let stop = async {
-            if let Some(saved) = &saved {
-                saved.save(&feed).await;
-            }
+            OptionFuture::from(saved.as_ref().map(|saved| saved.save(&feed))).await;
+            let farewell = OptionFuture::from(fleet.as_ref().map(|fleet| fleet.leave()));
+            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, farewell).await;
             if let Some((gossip, leaving)) = &membership {
                 leaving.obey(signal, gossip).await;
             }
@@ -86,19 +120,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         finish(stop, signals).await;
         Ok(())
     };
-    let save = async {
-        match &saved {
-            Some(saved) => saved.follow(&feed).await,
-            None => std::future::pending().await,
-        }
+    let chores = async {
+        let save = OptionFuture::from(saved.as_ref().map(|saved| saved.follow(&feed)));
+        tokio::join!(save, report, OptionFuture::from(fleet.as_ref().map(|fleet| fleet.obey())));
+        std::future::pending::<Infallible>().await
     };
-    let (for_filters, admin) =
-        (feed.clone(), Admin { feed: feed.clone(), control: pipeline.control() });
+    let (for_filters, history, phase) = (feed.clone(), admin.history.clone(), phase.clone());
     tokio::select! {
-        never = publish(pipeline, feed.clone(), log_changes) => match never {},
+        never = publish(pipeline, feed.clone(), history, Voice::Aloud) => match never {},
         never = net::serve(feed_listener, move |request, connection| feed::handle(for_filters.clone(), request, connection)) => match never {},
         never = net::serve(admin_listener, move |request, _| admin.clone().handle(request, *phase.borrow())) => match never {},
-        never = save => match never {},
+        never = chores => match never {},
         outcome = life => outcome,
     }
 }

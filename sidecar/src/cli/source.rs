@@ -11,10 +11,13 @@ use super::leaving::Leaving;
 use super::{Misuse, member};
 use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
+use crate::fleet::Store;
 use crate::net::Address;
 use crate::rules::UpstreamHost;
 use crate::saved::Saved;
 use crate::watch::{Pipeline, Source};
+
+const STATE_FOLDERS: [&str; 2] = ["fleet", "rollouts"];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -27,9 +30,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["consul_addr", "gossip"], help_heading = "Source")]
     file: Option<PathBuf>,
 
-    /// The KV folder of the routing keys
-    #[arg(long, default_value = "canary/apps/", value_parser = parse_prefix, help_heading = "Source")]
-    prefix: String,
+    #[command(flatten, next_help_heading = "Source")]
+    prefixes: Prefixes,
 
     /// Resolve instances' host names here, and not as the system does (repeats)
     #[arg(long, value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_dns_server, help_heading = "Source")]
@@ -69,10 +71,47 @@ pub(super) struct Args {
     member: member::Args,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Prefixes {
+    /// The KV folder of the routing keys
+    #[arg(long, default_value = "canary/apps/", value_parser = parse_prefix)]
+    prefix: String,
+
+    /// The KV folder of serin's own keys
+    #[arg(long, value_name = "PREFIX", default_value = "serin/", value_parser = parse_prefix)]
+    state_prefix: String,
+}
+
+impl Prefixes {
+    /// Reports among the routing keys would be read as apps, and each would cause another.
+    fn overlap(&self) -> bool {
+        STATE_FOLDERS.iter().any(|name| {
+            let folder = format!("{}{name}/", self.state_prefix);
+            folder.starts_with(&self.prefix) || self.prefix.starts_with(&folder)
+        })
+    }
+
+    pub(super) fn check(&self) -> Result<(), Misuse> {
+        let Self { prefix, state_prefix } = self;
+        let clash = || {
+            Misuse(format!(
+                "--state-prefix {state_prefix} puts serin's own keys among those of --prefix {prefix}; choose another"
+            ))
+        };
+        if self.overlap() { Err(clash()) } else { Ok(()) }
+    }
+
+    pub(super) fn in_consul(&self, client: Client) -> Store {
+        Store { client, prefix: self.prefix.clone(), state_prefix: self.state_prefix.clone() }
+    }
+}
+
 /// A source whose settings have been read, and that has opened no socket yet.
 pub(super) struct Checked {
     choice: Choice,
     data_dir: Option<PathBuf>,
+    prefixes: Prefixes,
     options: Options,
     resolver: Resolver,
 }
@@ -80,6 +119,7 @@ pub(super) struct Checked {
 pub(super) struct Started {
     pub(super) pipeline: Pipeline,
     pub(super) saved: Option<Saved>,
+    pub(super) store: Option<Store>,
     pub(super) membership: Option<(Gossip, Leaving)>,
 }
 
@@ -100,7 +140,7 @@ impl Args {
         };
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
         let options = Options {
-            prefix: self.prefix,
+            prefix: self.prefixes.prefix.clone(),
             apps: globs.map(WildMatch::new).collect(),
             expose_tag: self.expose_tag,
             allow_warning: self.allow_warning,
@@ -109,11 +149,19 @@ impl Args {
             hold_timeout: Duration::ZERO,
         };
         let resolver = Resolver::new(&self.dns_server);
-        Ok(Checked { choice, data_dir: self.data_dir, options, resolver })
+        Ok(Checked { choice, data_dir: self.data_dir, prefixes: self.prefixes, options, resolver })
     }
 }
 
 impl Checked {
+    /// Its name in the gossip pool, if it joins one.
+    pub(super) fn node_name(&self) -> Option<String> {
+        match &self.choice {
+            Choice::Plain(_) => None,
+            Choice::Member(settings) => Some(settings.gossip.node_name.clone()),
+        }
+    }
+
     /// For `run`. A member begins to join its cluster.
     pub(super) async fn start(self, hold_timeout: Duration) -> anyhow::Result<Started> {
         let data_dir = match &self.choice {
@@ -134,7 +182,14 @@ impl Checked {
                 (source, Some((gossip, settings.leaving)))
             }
         };
-        Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, membership })
+        // Not an error, since a sidecar with `--prefix serin/` must go on working.
+        let apart =
+            self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
+        let store = source
+            .client()
+            .filter(|_| apart.is_ok())
+            .map(|client| self.prefixes.in_consul(client.clone()));
+        Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, store, membership })
     }
 
     /// For `plan`, which joins nothing and writes nothing.

@@ -11,7 +11,7 @@ use super::members::{self, Membership};
 use super::supply::Supply;
 use super::table::Table;
 use super::{Context, Options};
-use crate::routes::{AppRoutes, Hold, HoldKind, Origin};
+use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
 use crate::rules::{self, Finding, HOSTS_KEY, Reading, Rules};
 
 pub(super) struct AppState {
@@ -146,14 +146,22 @@ impl AppState {
         self.datacenters = rules.failover.iter().chain(in_use).cloned().collect();
         self.supply.keep_only(&self.datacenters);
 
-        let Table { rules, membership } = table?;
+        let (live, Table { rules, membership }) = (rules, table?);
+        let rejected = Vec::from_iter(self.reading.rejected.iter().chain(&self.clash).cloned());
+        let unapplied = match self.hold() {
+            _ if !rejected.is_empty() => Some(Unapplied::Rejected),
+            _ if rules == live && (self.removed_at.is_none() || self.origin == Origin::Tag) => None,
+            Some(_) => Some(Unapplied::Held),
+            None => Some(Unapplied::Pending),
+        };
         Some(AppRoutes {
             upstream_host: rules.upstream_host.unwrap_or(context.options.upstream_host),
             rules,
             origin: self.origin,
             members: membership.versions,
             unassigned: membership.unassigned,
-            rejected: self.reading.rejected.iter().chain(&self.clash).cloned().collect(),
+            rejected,
+            unapplied,
             warnings: self.reading.warnings.clone(),
             hold: self.hold(),
         })

@@ -6,11 +6,12 @@ mod claims;
 mod definitions;
 mod guard;
 mod members;
+mod preview;
 mod roster;
 mod supply;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -21,11 +22,12 @@ use serin_consul::{Instance, KvEntry};
 use serin_routemap::feed::MapId;
 use wildmatch::WildMatch;
 
-use crate::routes::{Origin, Routes};
+use crate::routes::{Origin, Revision, Routes};
 use crate::rules::UpstreamHost;
 use app::AppState;
 use definitions::Definitions;
 use members::Network;
+pub(crate) use preview::preview;
 pub(crate) use roster::{MAX_APPS, UnknownApp};
 
 #[derive(Default)]
@@ -195,6 +197,8 @@ impl Compiler {
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Keys(entries) => {
+                let keys = Some(Revision::of(&entries));
+                self.unpublished |= std::mem::replace(&mut self.routes.keys, keys) != keys;
                 self.definitions.set_keys(entries, &self.options);
                 self.define(&BTreeSet::new());
             }
@@ -256,7 +260,19 @@ impl Compiler {
 
         let saved_as = self.saved.filter(|_| !self.definitions.are_known());
         self.unpublished |= std::mem::replace(&mut self.routes.saved_as, saved_as) != saved_as;
-        (self.complete && std::mem::take(&mut self.unpublished)).then(|| self.routes.clone())
+        (self.complete && std::mem::take(&mut self.unpublished))
+            .then(|| Routes { pending: self.pending(), ..self.routes.clone() })
+    }
+
+    fn pending(&self) -> Vec<String> {
+        if self.apps.len() == self.routes.apps.len() {
+            return Vec::new();
+        }
+        self.apps
+            .keys()
+            .filter(|name| !self.routes.apps.contains_key(name.as_str()))
+            .cloned()
+            .collect()
     }
 
     /// Returns the apps whose removal can no longer be held.

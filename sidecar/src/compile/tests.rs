@@ -6,7 +6,7 @@ use serin_consul::{Health, Weights};
 
 use super::*;
 
-fn instance(node: &str, id: &str, address: &str) -> Instance {
+pub(crate) fn instance(node: &str, id: &str, address: &str) -> Instance {
     Instance {
         datacenter: "dc1".into(),
         node: node.into(),

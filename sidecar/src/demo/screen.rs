@@ -1,8 +1,7 @@
 //! What the demo shows. Only the last line is ever redrawn, so a terminal needs no restoring and
 //! keeps the whole story in its scrollback.
 
-use std::env;
-use std::io::{IsTerminal, Write, stdout};
+use std::io::{Write, stdout};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -11,13 +10,10 @@ use anstyle::{AnsiColor, Style};
 use super::store::Store;
 use super::tally::Tally;
 use super::traffic::USERS;
+use crate::terminal::{self, BAD, BOLD, DIM, GOOD};
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
 const OLD: Style = AnsiColor::Blue.on_default();
 const CANARY: Style = AnsiColor::Yellow.on_default();
-const GOOD: Style = AnsiColor::Green.on_default().bold();
-const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// The columns that a row needs beside its bar, with one spare so that it never wraps.
 const FIGURES: usize = 40;
@@ -42,11 +38,11 @@ pub(super) struct Screen {
 
 impl Screen {
     pub(super) fn detect() -> Self {
-        let live = stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
+        let live = terminal::is_live(&stdout());
         let width = terminal_size::terminal_size().map_or(80, |(width, _)| width.0.into());
         Self {
             columns: Some(width).filter(|&width| live && width >= FIGURES),
-            colour: live && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            colour: terminal::takes_colour(&stdout()),
         }
     }
 
@@ -114,6 +110,7 @@ impl Screen {
             show(&format!("  {command}\n"));
         }
         show("\n");
+        self.say(Style::new(), &format!("The status page is at http://{admin}/"));
         self.say(Style::new(), "Ctrl-C stops the demo and cleans up.");
     }
 

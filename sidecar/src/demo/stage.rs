@@ -16,7 +16,7 @@ use crate::dns::Resolver;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
 use crate::proxy;
-use crate::publish::publish;
+use crate::publish::{Voice, publish};
 use crate::rules::Weight;
 use crate::watch::Pipeline;
 
@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Stage {
     app: String,
-    admin: Admin,
+    admin: Arc<Admin>,
     proxy: proxy::Running,
     workers: usize,
 }
@@ -43,9 +43,9 @@ impl Stage {
         let settings = proxy::Settings::new(FREE_PORT);
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, feed.clone())?;
-        let admin = Admin { feed: feed.clone(), control: pipeline.control() };
+        let admin = Admin::new(feed.clone(), &pipeline, None);
         // The screen shows the changes, so the log does not.
-        tokio::spawn(publish(pipeline, feed, |_, _, _| {}));
+        tokio::spawn(publish(pipeline, feed, admin.history.clone(), Voice::Silent));
         Ok(Self { app: store.app.clone(), admin, proxy, workers })
     }
 
@@ -82,10 +82,7 @@ fn is_live(feed: &Feed, app: &str, percent: u8, workers: usize) -> bool {
     if weight.map(Weight::as_f64) != Some(percent.into()) {
         return false;
     }
-    // By the same account that `/v1/status` gives.
-    let is_current =
-        |worker: &_| serde_json::to_value(worker).is_ok_and(|it| it["current"] == true);
-    feed.worker_statuses().into_iter().filter(is_current).count() >= workers
+    feed.worker_statuses().iter().filter(|worker| worker.current).count() >= workers
 }
 
 /// Starts a server that answers every request with its version.

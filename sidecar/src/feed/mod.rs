@@ -1,21 +1,26 @@
 //! The sidecar's side of the feed: publishes maps, and hears what filters apply and count.
 
+mod delays;
 mod http;
 mod published;
+pub(crate) mod traffic;
 mod workers;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Poll, Report};
+use serin_routemap::feed::{Counts, MapId, Poll, Report};
 use tokio::sync::Notify;
 
 use crate::net::Connection;
 use crate::routes::Routes;
+use crate::{clock, lock};
+use delays::Delays;
 pub(crate) use http::handle;
 pub(crate) use published::Published;
+use traffic::Traffic;
 pub(crate) use workers::WorkerStatus;
 use workers::Workers;
 
@@ -26,6 +31,8 @@ pub(crate) struct Feed {
     published: ArcSwapOption<Published>,
     changed: Notify,
     workers: Mutex<Workers>,
+    traffic: Mutex<Traffic>,
+    delays: Mutex<Delays>,
 }
 
 pub(crate) enum Answer {
@@ -41,6 +48,8 @@ impl Feed {
             published: ArcSwapOption::empty(),
             changed: Notify::new(),
             workers: Mutex::default(),
+            traffic: Mutex::default(),
+            delays: Mutex::default(),
         }
     }
 
@@ -54,6 +63,7 @@ impl Feed {
             Some(previous) => previous.followed_by(routes),
             None => Published::first(self.epoch, routes),
         });
+        lock(&self.delays).published(published.id, Instant::now());
         self.published.store(Some(published.clone()));
         self.changed.notify_waiters();
         published
@@ -71,7 +81,10 @@ impl Feed {
     pub(crate) async fn poll(&self, poll: Poll, connection: Weak<Connection>) -> Answer {
         let applied = poll.applied.filter(|_| poll.problem.is_none());
         let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
-        self.workers().polled(poll, connection, Instant::now());
+        let before = lock(&self.workers).polled(poll, connection, Instant::now());
+        if let Some((before, applied)) = before.zip(applied) {
+            lock(&self.delays).applied(before, applied, Instant::now());
+        }
         let update = async {
             loop {
                 let changed = self.changed.notified();
@@ -92,14 +105,35 @@ impl Feed {
 
     /// Returns whether the report was kept, which takes a map and a worker that has polled.
     pub(crate) fn report(&self, report: Report) -> bool {
-        self.published().is_some_and(|published| self.workers().reported(report, &published.routes))
+        let Some(published) = self.published() else { return false };
+        let Some(news) = lock(&self.workers).reported(report, &published.routes) else {
+            return false;
+        };
+        let mut traffic = self.traffic();
+        traffic.forget_removed(&published.routes);
+        news.iter().for_each(|it| traffic.add(&it.app, &it.version, &it.total, clock::now()));
+        true
     }
 
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {
-        self.workers().statuses(self.published().map(|published| published.id), Instant::now())
+        lock(&self.workers).statuses(self.published().map(|published| published.id), Instant::now())
     }
 
-    fn workers(&self) -> MutexGuard<'_, Workers> {
-        self.workers.lock().unwrap_or_else(PoisonError::into_inner)
+    /// How many workers are live, and the ids of those that have neither `map` nor a later one.
+    pub(crate) fn workers_behind(&self, map: MapId) -> (usize, Vec<String>) {
+        let (workers, now) = (lock(&self.workers), Instant::now());
+        let has_it =
+            |applied: MapId| applied.epoch == map.epoch && applied.sequence >= map.sequence;
+        let behind = workers.maps(now).filter(|(_, applied)| !applied.is_some_and(has_it));
+        (workers.maps(now).count(), behind.map(|(id, _)| id.clone()).collect())
+    }
+
+    pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {
+        lock(&self.traffic)
+    }
+
+    /// The times from publishing a map until a worker had applied it, as latencies.
+    pub(crate) fn delays(&self) -> Counts {
+        lock(&self.delays).histogram.clone()
     }
 }

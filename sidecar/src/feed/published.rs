@@ -69,20 +69,24 @@ impl Published {
             let behind = self.id.sequence.checked_sub(applied.sequence)?;
             self.steps.get(..usize::try_from(behind).ok()?)
         });
-        let encode =
-            |base, changes| Bytes::from(Update::new(base, self.id, changes).encode_to_vec());
         match steps {
             Some([]) => None,
-            Some(steps) => Some(encode(
-                applied,
-                steps.iter().rev().flat_map(|step| step.changes.clone()).collect(),
-            )),
-            None => Some(
-                self.full
-                    .get_or_init(|| encode(None, changes(&Routes::default(), &self.routes)))
-                    .clone(),
-            ),
+            Some(steps) => {
+                let changes = steps.iter().rev().flat_map(|step| step.changes.clone());
+                Some(self.encode(applied, changes.collect()))
+            }
+            None => Some(self.full()),
         }
+    }
+
+    /// The whole map, encoded.
+    pub(crate) fn full(&self) -> Bytes {
+        let encode = || self.encode(None, changes(&Routes::default(), &self.routes));
+        self.full.get_or_init(encode).clone()
+    }
+
+    fn encode(&self, base: Option<MapId>, changes: Vec<AppChange>) -> Bytes {
+        Update::new(base, self.id, changes).encode_to_vec().into()
     }
 }
 

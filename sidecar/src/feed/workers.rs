@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{MapId, Poll, Report, VersionCounts};
 
+use super::traffic::growth;
 use crate::net::Connection;
 use crate::routes::Routes;
 
@@ -26,19 +27,21 @@ struct Worker {
     connection: Weak<Connection>,
     polled_at: Instant,
     counts: BTreeMap<(String, String), VersionCounts>,
+    /// Whether its next report has totals from before this sidecar knew it.
+    has_a_past: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct WorkerStatus {
-    id: String,
+    pub(crate) id: String,
     /// The sequence number of its map, if that is one of this sidecar's.
-    map: Option<u64>,
-    current: bool,
-    error: Option<String>,
+    pub(crate) map: Option<u64>,
+    pub(crate) current: bool,
+    pub(crate) error: Option<String>,
     counts: BTreeMap<String, BTreeMap<String, CountsStatus>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct CountsStatus {
     requests: u64,
     errors: u64,
@@ -47,49 +50,73 @@ struct CountsStatus {
 }
 
 impl Workers {
-    pub(super) fn polled(&mut self, poll: Poll, connection: Weak<Connection>, now: Instant) {
+    /// Returns the map that the worker had before.
+    pub(super) fn polled(
+        &mut self,
+        poll: Poll,
+        connection: Weak<Connection>,
+        now: Instant,
+    ) -> Option<MapId> {
         let known = self.0.remove(&poll.worker);
         if known.is_none() {
             self.0.retain(|_, worker| now - worker.polled_at < SILENCE);
             tracing::debug!(worker = poll.worker, "a filter has connected");
         }
-        let (counts, old_problem) =
-            known.map(|worker| (worker.counts, worker.problem)).unwrap_or_default();
-        if let Some(problem) = poll.problem.as_ref().filter(|_| poll.problem != old_problem) {
+        let old_problem = known.as_ref().and_then(|worker| worker.problem.as_ref());
+        if let Some(problem) = poll.problem.as_ref().filter(|new| Some(*new) != old_problem) {
             tracing::error!(
                 worker = poll.worker,
                 problem,
                 "a filter refused a map and keeps its last one"
             );
         }
+        let before = known.as_ref().and_then(|worker| worker.applied);
+        // Only an instance's very first poll does not wait.
+        let is_old = poll.applied.is_some() && poll.wait_millis > 0;
+        let (counts, has_a_past) =
+            known.map_or((BTreeMap::new(), is_old), |worker| (worker.counts, worker.has_a_past));
         if self.0.len() < MAX_WORKERS {
-            let worker = Worker {
-                applied: poll.applied,
-                problem: poll.problem,
-                connection,
-                polled_at: now,
-                counts,
-            };
-            self.0.insert(poll.worker, worker);
+            let Poll { applied, problem, worker: id, .. } = poll;
+            let worker =
+                Worker { applied, problem, connection, polled_at: now, counts, has_a_past };
+            self.0.insert(id, worker);
         }
+        before
     }
 
-    pub(super) fn reported(&mut self, report: Report, routes: &Routes) -> bool {
-        let Some(worker) = self.0.get_mut(&report.worker) else { return false };
-        let keyed = |counts: VersionCounts| ((counts.app.clone(), counts.version.clone()), counts);
-        worker.counts.extend(report.versions.into_iter().map(keyed));
-        worker.counts.retain(|(app, version), _| {
-            routes.apps.get(app.as_str()).is_some_and(|app| app.members.contains_key(version))
-        });
-        true
+    /// What the worker has counted since its last report. `None` for one that has not polled.
+    pub(super) fn reported(
+        &mut self,
+        report: Report,
+        routes: &Routes,
+    ) -> Option<Vec<VersionCounts>> {
+        let worker = self.0.get_mut(&report.worker)?;
+        worker.counts.retain(|(app, version), _| routes.has_version(app, version));
+        let mut news = Vec::new();
+        for new in report.versions.into_iter().filter(|it| routes.has_version(&it.app, &it.version))
+        {
+            let old = worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
+            let (app, version) = (new.app.clone(), new.version.clone());
+            let total = growth(&old.total, &new.total);
+            news.push(VersionCounts { app, version, total, buckets: Vec::new() });
+            *old = new;
+        }
+        Some(if std::mem::take(&mut worker.has_a_past) { Vec::new() } else { news })
     }
 
     pub(super) fn statuses(&self, published: Option<MapId>, now: Instant) -> Vec<WorkerStatus> {
-        let live = |worker: &Worker| {
+        self.live(now).map(|(id, worker)| worker.status(id, published)).collect()
+    }
+
+    /// Each live worker's id, and its map.
+    pub(super) fn maps(&self, now: Instant) -> impl Iterator<Item = (&String, Option<MapId>)> {
+        self.live(now).map(|(id, worker)| (id, worker.applied))
+    }
+
+    fn live(&self, now: Instant) -> impl Iterator<Item = (&String, &Worker)> {
+        self.0.iter().filter(move |(_, worker)| {
             worker.connection.strong_count() > 0 && now - worker.polled_at < SILENCE
-        };
-        let workers = self.0.iter().filter(|(_, worker)| live(worker));
-        workers.map(|(id, worker)| worker.status(id, published)).collect()
+        })
     }
 }
 

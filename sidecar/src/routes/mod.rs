@@ -1,7 +1,9 @@
 //! Compiled routes: what filters are told, and the reasons behind it that people are shown.
 
+mod changes;
 mod document;
 mod members;
+mod state;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -9,14 +11,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serin_consul::Instance;
+use serin_consul::{Instance, KvEntry};
 use serin_routemap::feed::MapId;
 use serin_routemap::{App, Settings, Share, Version};
 
 use crate::clock;
 use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
+pub(crate) use changes::Change;
 pub(crate) use members::{Address, Exclusion, Member, Members, identity};
-pub(crate) use summary::log_changes;
+pub(crate) use state::State;
 
 /// Successive routes share the apps that did not change.
 #[derive(Clone, Default)]
@@ -24,6 +27,36 @@ pub(crate) struct Routes {
     pub(crate) apps: BTreeMap<Arc<str>, Arc<AppRoutes>>,
     /// While they are an earlier run's, the map that they were then.
     pub(crate) saved_as: Option<MapId>,
+    /// The keys that they follow, once Consul has given any.
+    pub(crate) keys: Option<Revision>,
+    /// The apps that those keys define, and that wait for their instances.
+    pub(crate) pending: Vec<String>,
+}
+
+/// Tells one state of the routing keys from another.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    /// That of the latest write. Consul's own index also moves for other reasons.
+    pub(crate) index: u64,
+    /// Deleting a key need not move the index.
+    pub(crate) count: usize,
+}
+
+impl Revision {
+    pub(crate) fn of(entries: &[KvEntry]) -> Self {
+        let index = entries.iter().map(|entry| entry.modify_index).max();
+        Self { index: index.unwrap_or(0), count: entries.len() }
+    }
+}
+
+/// Why an app is not routed by the rules that its keys state.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Unapplied {
+    Rejected,
+    Held,
+    #[serde(other)]
+    Pending,
 }
 
 #[derive(Clone)]
@@ -38,6 +71,7 @@ pub(crate) struct AppRoutes {
     pub(crate) rejected: Vec<Finding>,
     pub(crate) warnings: Vec<Finding>,
     pub(crate) hold: Option<Hold>,
+    pub(crate) unapplied: Option<Unapplied>,
 }
 
 /// What makes a service an app.
@@ -78,6 +112,20 @@ pub(crate) struct VersionRoutes<'a> {
 pub(crate) type AppDifference<'a> = (&'a str, Option<&'a AppRoutes>, Option<&'a AppRoutes>);
 
 impl Routes {
+    pub(crate) fn has_version(&self, app: &str, version: &str) -> bool {
+        self.apps.get(app).is_some_and(|app| app.members.contains_key(version))
+    }
+
+    pub(crate) fn only(&self, app: &str) -> Self {
+        let found = self.apps.get_key_value(app).map(|(name, app)| (name.clone(), app.clone()));
+        Self { apps: found.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(crate) fn unapplied(&self) -> impl Iterator<Item = (&str, Unapplied)> {
+        let routed = self.apps.iter().filter_map(|(name, app)| Some((&**name, app.unapplied?)));
+        routed.chain(self.pending.iter().map(|name| (name.as_str(), Unapplied::Pending)))
+    }
+
     /// The apps that were removed, added or compiled again since `old`.
     pub(crate) fn since<'a>(&'a self, old: &'a Self) -> Vec<AppDifference<'a>> {
         let mut differences = Vec::new();

@@ -228,6 +228,6 @@ fn is_switched_off(key: &str, value: &[u8]) -> bool {
         && values::text(value).and_then(values::boolean) == Ok(true)
 }
 
-pub(super) fn version_key(id: &str, name: &str) -> String {
+pub(crate) fn version_key(id: &str, name: &str) -> String {
     format!("versions/{id}/{name}")
 }

@@ -14,10 +14,10 @@ mod writing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serin_routemap::{Groups, KeyKind, KeySource};
 
-pub(crate) use keys::{HOSTS_KEY, Keys, Reading, read};
+pub(crate) use keys::{HOSTS_KEY, Keys, Reading, read, version_key};
 pub(crate) use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other claims.
@@ -53,7 +53,7 @@ pub(crate) struct VersionRules {
 }
 
 /// Something wrong with a key.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Finding {
     /// The whole key, as Consul has it.
     pub(crate) key: String,

@@ -4,7 +4,24 @@ use std::collections::BTreeMap;
 
 use serin_routemap::KeyKind;
 
-use super::{Rules, ScaleMode, UpstreamHost};
+use super::{Rules, ScaleMode, UpstreamHost, VersionRules, groups};
+
+impl VersionRules {
+    pub(crate) fn groups_but_default(&self) -> Vec<&str> {
+        let written = self.written_groups.iter().map(String::as_str);
+        written.filter(|group| !groups::parse(group).is_ok_and(|list| list.default)).collect()
+    }
+
+    /// For a table, as there may be thousands.
+    pub(crate) fn groups_in_brief(&self) -> String {
+        const SHOWN: usize = 3;
+        match &*self.written_groups {
+            [] => "-".to_owned(),
+            all if all.len() <= SHOWN => format!("{:.60}", all.join(",")),
+            all => format!("{:.60} and {} more", all[..SHOWN].join(","), all.len() - SHOWN),
+        }
+    }
+}
 
 impl Rules {
     /// Such as `cookie:aid_3`.

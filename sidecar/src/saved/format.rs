@@ -97,6 +97,7 @@ pub(super) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusa
     Ok((saved.prefix == prefix).then(|| Routes {
         apps: saved.apps.into_iter().map(restore).collect(),
         saved_as: Some(MapId { epoch: saved.epoch, sequence: saved.sequence }),
+        ..Routes::default()
     }))
 }
 
@@ -133,6 +134,7 @@ impl SavedApp {
             rejected: Vec::new(),
             warnings: Vec::new(),
             hold: self.held,
+            unapplied: None,
         }
     }
 }

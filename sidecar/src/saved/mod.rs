@@ -9,10 +9,11 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use crate::feed::{Feed, Published};
+use crate::lock;
 use crate::routes::Routes;
 
 /// Lets a change reach the proxies first, and makes one write of a burst.
@@ -83,7 +84,7 @@ impl Saved {
     }
 
     fn save_now(&self, published: &Arc<Published>) -> bool {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         if state.written.ptr_eq(&Arc::downgrade(published)) {
             return true;
         }

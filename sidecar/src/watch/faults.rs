@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::clock;
 use crate::compile::Service;
@@ -28,9 +28,9 @@ pub(crate) struct Trouble {
     pub(super) cause: String,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Fault {
-    pub(crate) subject: Subject,
+    pub(crate) subject: String,
     pub(crate) cause: String,
     #[serde(with = "clock::rfc3339")]
     pub(crate) since: SystemTime,
@@ -49,8 +49,12 @@ impl Faults {
             Subject::Instances(_) => self.0.values().any(|fault| fault.cause == cause),
             _ => self.0.get(subject).is_some_and(|fault| fault.cause == cause),
         };
-        let new =
-            || Fault { subject: subject.clone(), cause: String::new(), since: now, told: false };
+        let new = || Fault {
+            subject: subject.to_string(),
+            cause: String::new(),
+            since: now,
+            told: false,
+        };
         let fault = self.0.entry(subject.clone()).or_insert_with(new);
         cause.clone_into(&mut fault.cause);
         fault.told |= !repeats;
@@ -101,11 +105,5 @@ impl fmt::Display for Subject {
                 datacenter.iter().try_for_each(|datacenter| write!(f, " in {datacenter}"))
             }
         }
-    }
-}
-
-impl Serialize for Subject {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serin_consul::{Client, Gossip};
 use tokio::sync::mpsc;
 
-use crate::compile::{Compiler, Input, MAX_APPS, Service};
+use crate::compile::{Compiler, Input, MAX_APPS, Options, Service};
 use crate::dns::Resolver;
 use crate::routes::Routes;
 use crate::{clock, file};
@@ -29,7 +29,7 @@ const QUEUE: usize = 64;
 const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Where keys and instances come from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Source {
     Consul(Client),
     /// Consul's servers, as a member of their gossip pool.
@@ -69,6 +69,14 @@ impl Pipeline {
         let _standing = standing_tasks(&compiler, &source, &sender);
         let (faults, services, names) = Default::default();
         Self { compiler, source, resolver, faults, sender, receiver, _standing, services, names }
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        self.compiler.options()
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
     }
 
     pub(crate) fn control(&self) -> Control {
@@ -212,7 +220,7 @@ impl Pipeline {
 }
 
 impl Source {
-    fn client(&self) -> Option<&Client> {
+    pub(crate) fn client(&self) -> Option<&Client> {
         match self {
             Self::Consul(client) | Self::Member(client, _) => Some(client),
             Self::File(_) => None,

@@ -2,19 +2,21 @@
 
 mod target;
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -33,9 +35,9 @@ const MAX_ANSWER_BYTES: usize = 1 << 30;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
-    /// The sidecar's admin API: HOST:PORT, https://HOST:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADMIN)]
-    admin: Target,
+    /// The sidecar's admin API: HOST:PORT, https://HOST:PORT or unix:PATH [default: 127.0.0.1:7461]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Target>,
 
     /// A file with its token; or put the token itself in SERIN_ADMIN_TOKEN
     #[arg(long, value_name = "FILE")]
@@ -57,22 +59,23 @@ pub(super) struct Client {
 }
 
 impl Args {
+    pub(super) fn is_named(&self) -> bool {
+        self.admin.is_some()
+    }
+
     /// Reads the token and the authorities. It opens no connection yet.
     pub(super) fn client(self) -> Result<Client, Misuse> {
         let source =
             TokenSource::find(self.admin_token_file.as_deref(), Role::Admin.token_variable())?;
-        let secure =
-            self.admin.https || self.admin_ca.is_some() || self.admin_server_name.is_some();
+        let target =
+            self.admin.map_or_else(|| DEFAULT_ADMIN.parse().map_err(anyhow::Error::msg), Ok)?;
+        let secure = target.https || self.admin_ca.is_some() || self.admin_server_name.is_some();
         let tls = secure.then(|| {
             let config = tls::client(self.admin_ca.as_deref(), "--admin-ca", None)?;
-            let name = self.admin_server_name.unwrap_or_else(|| self.admin.host().to_owned());
+            let name = self.admin_server_name.unwrap_or_else(|| target.host().to_owned());
             anyhow::Ok((Arc::new(config).into(), name.try_into()?))
         });
-        Ok(Client {
-            tls: tls.transpose()?,
-            tokens: source.map(|source| source.tokens),
-            target: self.admin,
-        })
+        Ok(Client { tls: tls.transpose()?, tokens: source.map(|source| source.tokens), target })
     }
 }
 
@@ -83,9 +86,27 @@ impl Client {
         method: Method,
         path: &str,
     ) -> anyhow::Result<T> {
+        self.send(method, path, Bytes::new()).await
+    }
+
+    /// Like [`ask`](Self::ask), with a body of JSON.
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.send(Method::POST, path, serde_json::to_vec(body)?.into()).await
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> anyhow::Result<T> {
         let target = &self.target;
         let stream = self.connect().await?;
-        let answer = timeout(ANSWER_TIMEOUT, self.exchange(stream, method, path)).await;
+        let answer = timeout(ANSWER_TIMEOUT, self.exchange(stream, method, path, body)).await;
         let answer = answer.map_err(|_| {
             anyhow!("{target} did not answer within {ANSWER_TIMEOUT:?}; look at the sidecar's log")
         })?;
@@ -140,6 +161,7 @@ impl Client {
         stream: Box<dyn Stream>,
         method: Method,
         path: &str,
+        body: Bytes,
     ) -> Result<(StatusCode, Bytes), Box<dyn std::error::Error + Send + Sync>> {
         let mut request =
             Request::builder().method(method).uri(path).header(HOST, self.target.authority());
@@ -148,9 +170,14 @@ impl Client {
         }
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let (head, body) =
-            sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
+        let (head, body) = sender.send_request(request.body(Full::new(body))?).await?.into_parts();
         Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.target.fmt(f)
     }
 }
 
@@ -160,8 +187,5 @@ async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> 
 
 /// Text as the value of a query's parameter.
 pub(super) fn escape(text: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-    let shown =
-        |byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
-    text.bytes().map(shown).collect()
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

@@ -1,0 +1,11 @@
+# With serin.hcl, this lets a sidecar report to the fleet, which `serin set --wait` and `--fleet` need.
+# It gives no right to write routing keys.
+
+key_prefix "serin/fleet/" {
+  policy = "write"
+}
+
+# A session removes the report when the sidecar is gone. It is on the agent's node, or by gossip on serin's own.
+session_prefix "" {
+  policy = "write"
+}

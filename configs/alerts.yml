@@ -1,0 +1,54 @@
+# Prometheus alert rules for serin. Scrape each sidecar's --admin address, at /metrics.
+groups:
+- name: serin
+  rules:
+  - alert: SerinNotReady
+    expr: serin_ready == 0
+    for: 2m
+    labels: {severity: page}
+    annotations:
+      summary: "{{ $labels.instance }} has no routes. `serin status` says why."
+
+  - alert: SerinStale
+    expr: serin_stale_seconds > 60
+    labels: {severity: page}
+    annotations:
+      summary: "{{ $labels.instance }} cannot read Consul and keeps its last routes. `serin status` says why."
+
+  # Sooner than --hold-timeout, after which the app may get no traffic.
+  - alert: SerinHold
+    expr: serin_hold_info
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "{{ $labels.app }} is held: {{ $labels.cause }}."
+
+  - alert: SerinRejectedKey
+    expr: serin_rejection_info
+    for: 5m
+    labels: {severity: ticket}
+    annotations:
+      summary: "Changes to {{ $labels.app }} are ignored: {{ $labels.key }}: {{ $labels.cause }}."
+
+  - alert: SerinProxyBehind
+    expr: serin_proxy_workers{state="behind"} > 0
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "A proxy of {{ $labels.instance }} does not apply new routes."
+
+  - alert: SerinGossipCutOff
+    expr: serin_gossip_cut_off == 1
+    for: 2m
+    labels: {severity: ticket}
+    annotations:
+      summary: "No member of the gossip pool answers {{ $labels.instance }}."
+
+  - alert: SerinVersionErrors
+    expr: |
+      sum by (app, version) (rate(serin_request_errors_total[5m]))
+        / sum by (app, version) (rate(serin_requests_total[5m])) > 0.05
+    for: 5m
+    labels: {severity: page}
+    annotations:
+      summary: "Over 5 % of the requests to {{ $labels.app }} {{ $labels.version }} fail."

@@ -1,0 +1,196 @@
+//! Why a request goes where it does, by the code and the map that filters use.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use serin_routemap::feed::Update;
+use serin_routemap::{ApplyError, Request, Router, Rule, find_cookie};
+
+use crate::feed::Published;
+use crate::routes::{AppRoutes, Hold};
+use crate::text::did_you_mean;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Question {
+    pub(crate) url: String,
+    /// Each as `Name: value`.
+    #[serde(default)]
+    pub(crate) headers: Vec<String>,
+    pub(crate) client_ip: Option<IpAddr>,
+    /// As a proxy's own configuration may name it for a route.
+    pub(crate) app: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Explanation {
+    pub(crate) map: u64,
+    pub(crate) app: Option<String>,
+    pub(crate) held: Option<Hold>,
+    /// Where the key is, such as `cookie:aid_3`.
+    pub(crate) grouping: Option<String>,
+    pub(crate) key: String,
+    /// A word for programs; none for a refusal.
+    pub(crate) rule: Option<String>,
+    /// The rule, or the refusal, in a sentence.
+    pub(crate) reason: String,
+    /// The status with which it is refused, if it is.
+    pub(crate) refused: Option<u16>,
+    /// Where it goes: one version, unless it is placed at random.
+    pub(crate) versions: Vec<Destination>,
+    /// What the instance is asked for.
+    pub(crate) target: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Destination {
+    pub(crate) id: String,
+    pub(crate) chance: f64,
+    /// Each as `ip:port`.
+    pub(crate) instances: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadQuestion {
+    #[error("{0:?} has no host; write a URL such as http://shop.example.com/cart")]
+    NoHost(String),
+    #[error("{0:?} is not a header; write one as \"Name: value\"")]
+    Header(String),
+    #[error("the map cannot be read: {0}")]
+    Unreadable(#[from] prost::DecodeError),
+    #[error("the map cannot be applied: {0}")]
+    Unusable(#[from] ApplyError),
+}
+
+struct Asked<'a> {
+    authority: &'a str,
+    target: String,
+    headers: Vec<(&'a str, &'a str)>,
+    client_ip: Option<String>,
+}
+
+impl Question {
+    pub(crate) fn check(&self) -> Result<(), BadQuestion> {
+        self.read().map(drop)
+    }
+
+    /// By hand, since a URL parser would tidy the path, and that is for the router to do.
+    fn read(&self) -> Result<Asked<'_>, BadQuestion> {
+        let url = self.url.trim().split('#').next().unwrap_or_default();
+        let has_scheme =
+            |(scheme, _): &(&str, &str)| scheme.bytes().all(|it| it.is_ascii_alphabetic());
+        let url = url.split_once("://").filter(has_scheme).map_or(url, |(_, rest)| rest);
+        let (authority, target) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+
+        let mut headers = Vec::new();
+        for line in self.headers.iter().filter(|line| !line.trim().is_empty()) {
+            let header = line.split_once(':').map(|(name, value)| (name.trim(), value.trim()));
+            let header =
+                header.filter(|(name, _)| hyper::header::HeaderName::try_from(*name).is_ok());
+            headers.push(header.ok_or_else(|| BadQuestion::Header(line.clone()))?);
+        }
+        let host = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
+        let authority =
+            host.map_or(authority.rsplit('@').next().unwrap_or_default(), |host| host.1);
+        if authority.is_empty() && self.app.is_none() {
+            return Err(BadQuestion::NoHost(self.url.clone()));
+        }
+        Ok(Asked {
+            authority,
+            target: if target.starts_with('/') { target.to_owned() } else { format!("/{target}") },
+            headers,
+            client_ip: self.client_ip.map(|ip| ip.to_canonical().to_string()),
+        })
+    }
+}
+
+impl Asked<'_> {
+    fn all<'a>(&'a self, wanted: &str) -> impl Iterator<Item = &'a [u8]> {
+        let named = self.headers.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(wanted));
+        named.map(|(_, value)| value.as_bytes())
+    }
+}
+
+impl Request for Asked<'_> {
+    fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        match name {
+            ":authority" => Some(self.authority.as_bytes().into()),
+            ":path" => Some(self.target.as_bytes().into()),
+            name => self.all(name).next().map(Cow::from),
+        }
+    }
+
+    fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.all("cookie").find_map(|header| find_cookie(header, name)).map(Cow::from)
+    }
+
+    fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
+        self.client_ip.as_ref().map(|ip| ip.as_bytes().into())
+    }
+}
+
+pub(super) fn explain(
+    question: &Question,
+    published: &Published,
+) -> Result<Explanation, BadQuestion> {
+    let (request, apps) = (question.read()?, &published.routes.apps);
+    let mut router = Router::default();
+    router.apply(Update::decode(published.full())?)?;
+
+    let name = question.app.as_deref().or_else(|| router.app_of(&request));
+    let mut answer = Explanation {
+        map: published.id.sequence,
+        target: request.target.clone(),
+        ..Explanation::default()
+    };
+    let app = name.and_then(|name| apps.get(name));
+    if let Some(app) = app {
+        answer.app = name.map(str::to_owned);
+        answer.held.clone_from(&app.hold);
+        answer.grouping = Some(app.rules.grouping_key());
+        answer.key = String::from_utf8_lossy(&app.rules.key.read(&request)).into_owned();
+    }
+    match (router.decide(&request, name, &mut fastrand::Rng::new()), app) {
+        (Ok(decision), Some(app)) => {
+            let (rule, reason) = describe(decision.rule());
+            (answer.rule, answer.reason) = (Some(rule.to_owned()), reason.to_owned());
+            answer.versions =
+                destinations(app, (decision.rule() != Rule::Random).then(|| decision.version()));
+            if let Some(target) = decision.stripped_target(&request) {
+                answer.target = String::from_utf8_lossy(&target).into_owned();
+            }
+        }
+        (Ok(_), None) => {}
+        (Err(refusal), _) => {
+            let names = apps.keys().map(|name| &**name).filter(|_| app.is_none());
+            let hint = did_you_mean(name.unwrap_or(request.authority), names);
+            (answer.refused, answer.reason) = (Some(refusal.status()), format!("{refusal}{hint}"));
+        }
+    }
+    Ok(answer)
+}
+
+fn describe(rule: Rule) -> (&'static str, &'static str) {
+    match rule {
+        Rule::Candidate => ("candidate", "the request names a feature candidate"),
+        Rule::ExactGroup => ("exact_group", "the key equals one of the version's groups"),
+        Rule::RegexGroup => ("regex_group", "the key matches one of the version's regex groups"),
+        Rule::DefaultGroup => {
+            ("default_group", "the version has the group default, which beats the weights")
+        }
+        Rule::Random => ("random", "the request has no key, so the weights place it at random"),
+        _ => ("weights", "the weights place this key, always in the same version"),
+    }
+}
+
+fn destinations(app: &AppRoutes, chosen: Option<&str>) -> Vec<Destination> {
+    let all = app.versions().map(|version| Destination {
+        id: version.id.to_owned(),
+        chance: chosen.map_or_else(|| app.part_of(&version), |id| f64::from(id == version.id)),
+        instances: version.members.endpoints.iter().map(|it| it.address.clone()).collect(),
+    });
+    all.filter(|destination| destination.chance > 0.0).collect()
+}

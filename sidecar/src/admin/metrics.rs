@@ -1,0 +1,118 @@
+//! The document of `/metrics`.
+
+use std::collections::BTreeSet;
+
+use serin_routemap::feed::Counts;
+
+use super::Admin;
+use super::exposition::Exposition;
+use super::status::{Status, VersionStatus};
+use crate::feed::traffic::Traffic;
+use crate::{clock, lock};
+
+/// Names come from Consul, so each kind of label has a limit.
+const MAX_VERSIONS: usize = 2500;
+const MAX_PROBLEMS: usize = 100;
+
+impl Admin {
+    pub(super) fn metrics(&self, status: &Status) -> String {
+        let mut out = Exposition::default();
+        out.gauge("build_info", "Always 1.").sample(&[("version", &status.version)], 1);
+        let started_at = lock(&self.history).started_at().duration_since(std::time::UNIX_EPOCH);
+        out.gauge("start_time_seconds", "When the sidecar started.")
+            .is(started_at.unwrap_or_default().as_secs());
+        out.gauge("ready", "Whether it has routes to serve.").is(u8::from(status.ready));
+        out.gauge("apps", "The apps that are routed.").is(status.apps.len());
+        out.counter("maps_total", "The maps that were published.").is(status.map.unwrap_or(0));
+        out.histogram(
+            "apply_duration_seconds",
+            "From publishing a change until a proxy worker has applied it.",
+        )
+        .latencies(&[], &self.feed.delays());
+        let current = status.proxies.iter().filter(|worker| worker.current).count();
+        let mut workers =
+            out.gauge("proxy_workers", "Proxy workers, by whether they have the latest map.");
+        workers.sample(&[("state", "current")], current);
+        workers.sample(&[("state", "behind")], status.proxies.len() - current);
+
+        problems(&mut out, status);
+        cluster(&mut out, status);
+        versions(&mut out, status, &self.feed.traffic());
+        out.0
+    }
+}
+
+fn problems(out: &mut Exposition, status: &Status) {
+    let oldest = status.stale.iter().map(|fault| fault.since).min();
+    let stale_for = oldest.and_then(|since| clock::now().duration_since(since).ok());
+    out.gauge("stale", "Whether something cannot be read.").is(u8::from(oldest.is_some()));
+    out.gauge("stale_seconds", "For how long that has been so.")
+        .is(stale_for.unwrap_or_default().as_secs_f64());
+
+    out.gauge("held_apps", "The apps that are held.").is(status.holds.len());
+    let mut holds = out.gauge("hold_info", "1 for each of the first 100 holds.");
+    for hold in status.holds.iter().take(MAX_PROBLEMS) {
+        holds.sample(&[("app", &hold.app), ("cause", &hold.it.cause)], 1);
+    }
+
+    out.gauge("rejected_keys", "The keys that cannot be used.").is(status.rejected.len());
+    let mut rejected = out.gauge("rejection_info", "1 for each of the first 100 rejected keys.");
+    let findings = status.rejected.iter().take(MAX_PROBLEMS);
+    let findings = findings.map(|of| (&of.app, &of.it.key, format!("{:.200}", of.it.cause)));
+    for (app, key, cause) in BTreeSet::from_iter(findings) {
+        rejected.sample(&[("app", app), ("key", key), ("cause", &cause)], 1);
+    }
+}
+
+fn cluster(out: &mut Exposition, status: &Status) {
+    if let Some(fleet) = &status.fleet {
+        out.gauge("fleet_reporting", "Whether Consul has this sidecar's report.")
+            .is(u8::from(fleet.silent_because.is_none()));
+    }
+    if let Some(gossip) = &status.gossip {
+        out.gauge("gossip_cut_off", "Whether no other member answers.")
+            .is(u8::from(gossip.cut_off));
+        let mut members = out.gauge("gossip_members", "The other members of the pool.");
+        for (status, count) in &gossip.counts {
+            members.sample(&[("status", status)], count);
+        }
+    }
+}
+
+fn versions(out: &mut Exposition, status: &Status, traffic: &Traffic) {
+    let all = status.apps.iter().flat_map(|(app, status)| {
+        status.versions.iter().map(move |(id, version)| {
+            let counts = traffic.of(app, id).map(|series| &series.total);
+            ([("app", &**app), ("version", &**id)], version, counts)
+        })
+    });
+    let shown = Vec::from_iter(all.clone().take(MAX_VERSIONS));
+    out.gauge("omitted_versions", "The versions past the first 2500, which have no metrics.")
+        .is(all.count() - shown.len());
+
+    let mut gauge = |name, help, value: fn(&VersionStatus) -> f64| {
+        let mut family = out.gauge(name, help);
+        shown.iter().for_each(|(labels, version, _)| family.sample(labels, value(version)));
+    };
+    gauge("version_up", "Whether the version can serve.", |it| f64::from(it.up));
+    gauge("version_instances", "Its healthy instances.", |it| it.instances as f64);
+    gauge("version_share_ratio", "Its part of the traffic that no group claims.", |it| it.wanted);
+
+    let mut counter = |name, help, value: fn(&Counts) -> u64| {
+        let mut family = out.counter(name, help);
+        shown.iter().for_each(|(labels, _, counts)| family.sample(labels, counts.map_or(0, value)));
+    };
+    counter("requests_total", "Requests sent to the version.", |it| it.requests);
+    counter("request_errors_total", "Those that ended in a 5xx or a gRPC server error.", |it| {
+        it.errors
+    });
+    counter("connect_failures_total", "Failed connections, retried or not.", |it| {
+        it.connect_failures
+    });
+
+    let mut latency =
+        out.histogram("request_duration_seconds", "The time until a response begins.");
+    for (labels, _, counts) in &shown {
+        counts.inspect(|counts| latency.latencies(labels, counts));
+    }
+}

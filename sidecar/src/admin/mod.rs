@@ -1,0 +1,172 @@
+//! The admin API.
+
+pub(crate) mod explain;
+mod exposition;
+mod leader;
+mod metrics;
+mod page;
+pub(crate) mod status;
+
+use std::sync::{Arc, Mutex};
+
+use http_body_util::{BodyExt, Limited};
+use hyper::{Method, StatusCode};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+
+use crate::feed::{Feed, Published};
+use crate::fleet::Fleet;
+use crate::history::History;
+use crate::net::{Request, Response, respond, text};
+use crate::routes::Routes;
+use crate::watch::{Control, Pipeline, Source};
+use leader::Leader;
+
+const MAX_QUESTION_BYTES: usize = 256 << 10;
+
+/// Where the process is in its life.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    /// The built-in proxy does not listen yet.
+    Starting,
+    Serving,
+    Draining,
+}
+
+pub(crate) struct Admin {
+    pub(crate) feed: Arc<Feed>,
+    pub(crate) history: Arc<Mutex<History>>,
+    control: Control,
+    source: Source,
+    leader: Leader,
+    fleet: Option<Arc<Fleet>>,
+}
+
+/// A request that cannot be served, with the cause.
+struct Refusal(StatusCode, String);
+
+type Outcome = Result<Response, Refusal>;
+
+impl Admin {
+    pub(crate) fn new(
+        feed: Arc<Feed>,
+        pipeline: &Pipeline,
+        fleet: Option<Arc<Fleet>>,
+    ) -> Arc<Self> {
+        let history = Arc::new(Mutex::new(History::new(crate::clock::now())));
+        let (control, source) = (pipeline.control(), pipeline.source().clone());
+        Arc::new(Self { feed, history, control, source, leader: Leader::default(), fleet })
+    }
+
+    pub(crate) async fn handle(self: Arc<Self>, request: Request, phase: Phase) -> Response {
+        let is_action =
+            matches!(request.uri().path(), "/v1/accept" | "/v1/fleet/accept" | "/v1/explain");
+        let outcome = match (request.method(), is_action) {
+            (&Method::POST, true) => self.post(request).await,
+            (&Method::GET | &Method::HEAD, false) => self.get(request, phase).await,
+            (_, true) => {
+                Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed here".into()))
+            }
+            (_, false) => {
+                Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed here".into()))
+            }
+        };
+        outcome.unwrap_or_else(|Refusal(status, cause)| text(status, &cause))
+    }
+
+    async fn get(&self, request: Request, phase: Phase) -> Outcome {
+        match request.uri().path() {
+            "/healthz" => Ok(text(StatusCode::OK, "ok")),
+            "/readyz" => match phase {
+                Phase::Draining => Err(not_ready("draining")),
+                Phase::Starting => Err(not_ready("the proxy is starting")),
+                Phase::Serving => self.published().map(|_| text(StatusCode::OK, "ready")),
+            },
+            "/v1/routes" => {
+                let (app, published) = (app_of(&request).unwrap_or(None), self.published()?);
+                let routes = app.map(|app| published.routes.only(&app));
+                aside(move || json::<Routes>(routes.as_ref().unwrap_or(&published.routes))).await
+            }
+            "/v1/status" => {
+                let mut status = self.status(phase).await;
+                status.source.leader = self.leader.find(&self.source).await;
+                aside(move || json(&status)).await
+            }
+            "/v1/traffic" => {
+                let app = app_of(&request)?.ok_or(bad("name the app, as in ?app=web"))?;
+                json(&self.chart(&app, &self.published()?.routes))
+            }
+            "/v1/fleet" => json(&self.fleet()?.survey().await.map_err(unavailable)?),
+            "/metrics" => {
+                let text = self.metrics(&self.status(phase).await);
+                Ok(respond(StatusCode::OK, exposition::CONTENT_TYPE, text))
+            }
+            path => page::file(path).ok_or_else(|| {
+                let hint = "try /, /healthz, /readyz, /metrics, /v1/routes or /v1/status";
+                Refusal(StatusCode::NOT_FOUND, hint.into())
+            }),
+        }
+    }
+
+    async fn post(&self, request: Request) -> Outcome {
+        let app = app_of(&request)?;
+        match request.uri().path() {
+            "/v1/accept" => match self.control.accept(app).await {
+                Ok(accepted) => json(&serde_json::json!({"accepted": accepted})),
+                Err(unknown) => Err(Refusal(StatusCode::NOT_FOUND, unknown.to_string())),
+            },
+            "/v1/fleet/accept" => json(&self.fleet()?.accept(app).await.map_err(unavailable)?),
+            _ => {
+                let body = Limited::new(request.into_body(), MAX_QUESTION_BYTES).collect().await;
+                let question =
+                    serde_json::from_slice(&body.map_err(bad)?.to_bytes()).map_err(bad)?;
+                let published = self.published()?;
+                aside(move || json(&explain::explain(&question, &published).map_err(bad)?)).await
+            }
+        }
+    }
+
+    fn published(&self) -> Result<Arc<Published>, Refusal> {
+        let cause = "the first routes are not complete; `serin status` says why";
+        self.feed.published().ok_or_else(|| not_ready(cause))
+    }
+
+    fn fleet(&self) -> Result<&Arc<Fleet>, Refusal> {
+        let cause = "this sidecar is in no fleet: it follows a file, or its log says why";
+        self.fleet.as_ref().ok_or_else(|| Refusal(StatusCode::NOT_FOUND, cause.into()))
+    }
+}
+
+fn app_of(request: &Request) -> Result<Option<String>, Refusal> {
+    let Some(query) = request.uri().query().filter(|query| !query.is_empty()) else {
+        return Ok(None);
+    };
+    // A mistyped parameter must not end every hold.
+    let name = query.strip_prefix("app=").ok_or(bad("the only parameter is app=NAME"))?;
+    Ok(Some(percent_decode_str(name).decode_utf8_lossy().into_owned()))
+}
+
+/// For work that grows with the routes: changes must not wait for it.
+async fn aside(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+    tokio::task::spawn_blocking(work).await.map_err(broken)?
+}
+
+fn json<T: Serialize>(document: &T) -> Outcome {
+    Ok(respond(StatusCode::OK, "application/json", serde_json::to_vec(document).map_err(broken)?))
+}
+
+fn bad(cause: impl ToString) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, cause.to_string())
+}
+
+fn not_ready(cause: &str) -> Refusal {
+    unavailable(format!("not ready: {cause}"))
+}
+
+fn unavailable(cause: impl ToString) -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+}
+
+fn broken(cause: impl ToString) -> Refusal {
+    Refusal(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
+}

@@ -1,0 +1,217 @@
+//! The document of `/v1/status`, which `serin status` and the status page show.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Peer, PeerStatus, Pool};
+
+use super::{Admin, Phase};
+use crate::feed::WorkerStatus;
+use crate::feed::traffic::{self, Series, Slot, Traffic};
+use crate::routes::{AppRoutes, Change, Hold, Routes};
+use crate::rules::Finding;
+use crate::watch::{Fault, Source};
+use crate::{clock, lock};
+
+/// A pool may have thousands, and the page asks every second.
+const MEMBERS_LISTED: usize = 200;
+
+/// Every field has a default, so that a sidecar of another release can be read.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) ready: bool,
+    pub(crate) version: String,
+    pub(crate) map: Option<u64>,
+    pub(crate) source: SourceStatus,
+    pub(crate) stale: Vec<Fault>,
+    pub(crate) holds: Vec<Of<Hold>>,
+    pub(crate) rejected: Vec<Of<Finding>>,
+    pub(crate) gossip: Option<GossipStatus>,
+    pub(crate) fleet: Option<FleetStatus>,
+    /// The time that `requests`, `errors` and `measured` cover.
+    pub(crate) window_seconds: u64,
+    pub(crate) apps: BTreeMap<Arc<str>, AppStatus>,
+    pub(crate) proxies: Vec<WorkerStatus>,
+    #[serde(skip_deserializing)]
+    changes: Vec<Change>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SourceStatus {
+    pub(crate) kind: SourceKind,
+    pub(crate) address: String,
+    pub(crate) leader: Option<String>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SourceKind {
+    Http,
+    Gossip,
+    File,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Something of one app.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Of<T> {
+    pub(crate) app: Arc<str>,
+    #[serde(flatten)]
+    pub(crate) it: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GossipStatus {
+    pub(crate) cut_off: bool,
+    /// The other members, by status.
+    pub(crate) counts: BTreeMap<String, usize>,
+    /// The servers first, and then those that fare worst.
+    pub(crate) members: Vec<MemberStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MemberStatus {
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) status: String,
+    pub(crate) server: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FleetStatus {
+    pub(crate) name: String,
+    /// Why Consul has no report of this sidecar, if it has none.
+    pub(crate) silent_because: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AppStatus {
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) since: SystemTime,
+    pub(crate) versions: BTreeMap<String, VersionStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct VersionStatus {
+    pub(crate) up: bool,
+    pub(crate) disabled: bool,
+    pub(crate) instances: usize,
+    /// Its part of the traffic that no group claims.
+    pub(crate) wanted: f64,
+    /// Its part of all the app's traffic; none without any.
+    pub(crate) measured: Option<f64>,
+    pub(crate) requests: u64,
+    pub(crate) errors: u64,
+}
+
+/// The document of `/v1/traffic`.
+#[derive(Serialize)]
+pub(super) struct Chart<'a> {
+    /// The start of the slot that is still filling.
+    now: u64,
+    slot_seconds: u64,
+    versions: BTreeMap<&'a str, Vec<Slot>>,
+}
+
+impl Admin {
+    /// All but the leader, which takes a call to Consul.
+    pub(super) async fn status(&self, phase: Phase) -> Status {
+        let stale = self.control.faults().await;
+        let (published, proxies) = (self.feed.published(), self.feed.worker_statuses());
+        let apps = || published.iter().flat_map(|published| &published.routes.apps);
+        let (history, traffic, now) = (lock(&self.history), self.feed.traffic(), clock::now());
+        let app_status = |(name, app): (&Arc<str>, &Arc<AppRoutes>)| {
+            let versions = versions(name, app, &traffic, now);
+            (name.clone(), AppStatus { since: history.since(name), versions })
+        };
+        let (kind, address, gossip) = match &self.source {
+            Source::Consul(client) => (SourceKind::Http, client.to_string(), None),
+            Source::Member(client, gossip) => {
+                (SourceKind::Gossip, client.to_string(), Some(gossip))
+            }
+            Source::File(path) => (SourceKind::File, path.display().to_string(), None),
+        };
+        let holds = apps()
+            .filter_map(|(app, routes)| Some(Of { app: app.clone(), it: routes.hold.clone()? }));
+        let rejected = apps().flat_map(|(app, routes)| {
+            routes.rejected.iter().map(|finding| Of { app: app.clone(), it: finding.clone() })
+        });
+        Status {
+            ready: published.is_some() && phase != Phase::Starting,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            map: published.as_ref().map(|published| published.id.sequence),
+            source: SourceStatus { kind, address, leader: None },
+            stale,
+            holds: holds.collect(),
+            rejected: rejected.collect(),
+            gossip: gossip.map(|gossip| gossip_status(gossip.pool())),
+            fleet: self.fleet.as_ref().map(|fleet| FleetStatus {
+                name: fleet.name().to_owned(),
+                silent_because: fleet.silent_because(),
+            }),
+            window_seconds: traffic::WINDOW_SECONDS,
+            apps: apps().map(app_status).collect(),
+            proxies,
+            changes: history.changes(),
+        }
+    }
+
+    pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {
+        let traffic = self.feed.traffic();
+        let ids = routes.apps.get(app).into_iter().flat_map(|app| app.members.keys());
+        let slots = |id| traffic.of(app, id).map(Series::slots).unwrap_or_default();
+        Chart {
+            now: traffic::slot_of(clock::now()),
+            slot_seconds: traffic::SLOT_SECONDS,
+            versions: ids.map(|id| (id.as_str(), slots(id))).collect(),
+        }
+    }
+}
+
+fn versions(
+    name: &str,
+    app: &AppRoutes,
+    traffic: &Traffic,
+    now: SystemTime,
+) -> BTreeMap<String, VersionStatus> {
+    let lately = |id: &str| traffic.of(name, id).map(|it| it.lately(now)).unwrap_or_default();
+    let all: f64 = app.members.keys().map(|id| lately(id).requests as f64).sum();
+    let statuses = app.versions().map(|version| {
+        let Slot { requests, errors, .. } = lately(version.id);
+        let status = VersionStatus {
+            up: version.share.up,
+            disabled: app.rules.disabled || version.rules.disabled,
+            instances: version.members.serving.len(),
+            wanted: app.part_of(&version),
+            measured: (all > 0.0).then(|| requests as f64 / all),
+            requests,
+            errors,
+        };
+        (version.id.to_owned(), status)
+    });
+    statuses.collect()
+}
+
+fn gossip_status(Pool { cut_off, mut peers, .. }: Pool) -> GossipStatus {
+    peers.sort_by(|a, b| (!a.server, a.status, &a.name).cmp(&(!b.server, b.status, &b.name)));
+    let word = |status: PeerStatus| format!("{status:?}").to_lowercase();
+    let count = |status| (word(status), peers.iter().filter(|peer| peer.status == status).count());
+    let statuses = [PeerStatus::Alive, PeerStatus::Suspect, PeerStatus::Failed, PeerStatus::Left];
+    let counts = statuses.map(count).into();
+    let listed = |Peer { name, address, status, server, .. }| MemberStatus {
+        name,
+        address: address.to_string(),
+        status: word(status),
+        server,
+    };
+    GossipStatus {
+        cut_off,
+        counts,
+        members: peers.into_iter().take(MEMBERS_LISTED).map(listed).collect(),
+    }
+}

@@ -1,0 +1,80 @@
+//! `serin explain`.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::{Misuse, client, print};
+use crate::admin::explain::{Destination, Explanation, Question};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, labelled, percent};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  serin explain http://shop.example.com/cart -H 'Cookie: aid_3=alice'
+  serin explain web -H 'X-Correlation-Id: 42' -H 'X-Serin-Version: v2'";
+
+const INSTANCES_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The request's URL, or just its host. No request is made to it
+    url: String,
+
+    /// A header of the request (repeats)
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", hide_env = true)]
+    headers: Vec<String>,
+
+    /// The client's address, for an app grouped by client_ip
+    #[arg(long, value_name = "IP", hide_env = true)]
+    client_ip: Option<IpAddr>,
+
+    /// The app, where the proxy's own configuration names it for a route
+    #[arg(long, hide_env = true)]
+    app: Option<String>,
+
+    /// Print the document that /v1/explain serves
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    admin: client::Args,
+}
+
+pub(super) async fn run(
+    Args { url, headers, client_ip, app, json, admin }: Args,
+) -> anyhow::Result<()> {
+    let question = Question { url, headers, client_ip, app };
+    question.check().map_err(|error| Misuse(error.to_string()))?;
+    let answer: Value = admin.client()?.post("/v1/explain", &question).await?;
+    print(&if json { format!("{answer:#}\n") } else { describe(&serde_json::from_value(answer)?) })
+}
+
+fn describe(answer: &Explanation) -> String {
+    let line = |label, text: &str| labelled(BOLD, label, text);
+    let mut lines = line("app", answer.app.as_deref().unwrap_or("none"));
+    lines.extend(answer.held.iter().map(|hold| labelled(DOUBTFUL, "held", &hold.cause)));
+    lines.extend(answer.grouping.iter().map(|place| match answer.key.as_str() {
+        "" if place == "client_ip" => {
+            line("key", "none; give the client's address with --client-ip")
+        }
+        "" => line("key", &format!("none in {place}")),
+        key => line("key", &format!("{key:?}, from {place}")),
+    }));
+    if let Some(status) = answer.refused {
+        return lines + &labelled(BAD, "refused", &format!("{status}, {}", answer.reason));
+    }
+    lines += &line("rule", &answer.reason);
+    for Destination { id, chance, instances } in &answer.versions {
+        let chance = if *chance < 1.0 {
+            format!(", {} of the time", percent(*chance))
+        } else {
+            String::new()
+        };
+        let (shown, rest) = instances.split_at(instances.len().min(INSTANCES_SHOWN));
+        let more =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        lines += &(line("version", &format!("{id}{chance}"))
+            + &line("instances", &(shown.join(", ") + &more)));
+    }
+    lines + &line("path", &answer.target)
+}

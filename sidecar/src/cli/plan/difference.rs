@@ -1,0 +1,72 @@
+//! How two documents of routes differ. They are JSON, as one may be from another release.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+/// These follow from the rest, or get no traffic.
+const DERIVED: [&str; 5] = ["excluded", "unassigned", "rejected", "warnings", "held"];
+
+/// One line for each difference between two `apps` objects.
+pub(super) fn between(live: &Value, planned: &Value) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, live, planned) in pairs(live, planned) {
+        let before = lines.len();
+        compare(name, live, planned, &mut lines);
+        if let Some(cause) = live["held"]["cause"].as_str().filter(|_| lines.len() > before) {
+            lines.push(format!("{name}: held, as {cause}"));
+        }
+    }
+    lines
+}
+
+fn compare(place: &str, live: &Value, planned: &Value, lines: &mut Vec<String>) {
+    if live.is_null() || planned.is_null() {
+        lines.push(format!(
+            "{place}: only in the {}",
+            if live.is_null() { "plan" } else { "sidecar" }
+        ));
+        return;
+    }
+    // A field that only one side has comes of another release.
+    let known =
+        pairs(live, planned).filter(|(_, live, planned)| !live.is_null() && !planned.is_null());
+    for (field, live, planned) in known.filter(|(field, ..)| !DERIVED.contains(field)) {
+        match field {
+            "versions" => pairs(live, planned).for_each(|(id, live, planned)| {
+                compare(&format!("{place} {id}"), live, planned, lines)
+            }),
+            "instances" => {
+                let (live, planned) = (instances(live), instances(planned));
+                lines.extend(live.difference(&planned).map(|it| format!("{place}: loses {it}")));
+                lines.extend(planned.difference(&live).map(|it| format!("{place}: gains {it}")));
+            }
+            field => lines.push(format!(
+                "{place}: {field} {:.80} -> {:.80}",
+                live.to_string(),
+                planned.to_string()
+            )),
+        }
+    }
+}
+
+/// The entries of two objects that differ, by name. A missing one is null.
+fn pairs<'a>(
+    one: &'a Value,
+    other: &'a Value,
+) -> impl Iterator<Item = (&'a str, &'a Value, &'a Value)> {
+    let names = [one, other].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
+    let entries = BTreeSet::from_iter(names)
+        .into_iter()
+        .map(|name| (name.as_str(), &one[name], &other[name]));
+    entries.filter(|(_, one, other)| one != other)
+}
+
+fn instances(list: &Value) -> BTreeSet<String> {
+    let describe = |it: &Value| {
+        let [id, node, address] =
+            ["id", "node", "address"].map(|field| it[field].as_str().unwrap_or_default());
+        format!("{id} on {node} ({address}, port {}, weight {})", it["port"], it["weight"])
+    };
+    list.as_array().into_iter().flatten().map(describe).collect()
+}

@@ -1,0 +1,104 @@
+//! `serin plan`: the live pipeline, stopped at its first routes.
+
+mod difference;
+
+use anyhow::ensure;
+use hyper::Method;
+use serde_json::Value;
+
+use super::{client, print, source, warn};
+use crate::routes::Routes;
+use crate::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, percent};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  serin plan                        What Consul says, and how the sidecar here differs
+  serin plan --file routes.json     Check a file in CI
+  serin plan --json | jq .apps.web  One app in full";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Print the document that /v1/routes serves
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    source: source::Args,
+
+    #[command(flatten, next_help_heading = "The sidecar to compare with")]
+    admin: client::Args,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let mut pipeline = args.source.check()?.peek().await?;
+    let routes = loop {
+        match pipeline.next().await {
+            Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),
+            outcome => break outcome?,
+        }
+    };
+    if args.json {
+        print(&(serde_json::to_string_pretty(&routes)? + "\n"))?;
+    } else {
+        print(&describe(&routes))?;
+        compare(&routes, args.admin).await?;
+    }
+    let rejected: usize = routes.apps.values().map(|app| app.rejected.len()).sum();
+    ensure!(
+        rejected == 0,
+        "{rejected} of the keys cannot be used; sidecars keep those apps' last good rules until they are mended"
+    );
+    Ok(())
+}
+
+fn describe(routes: &Routes) -> String {
+    if routes.apps.is_empty() {
+        return "No app is routed: there are no keys under the prefix.\n".to_owned();
+    }
+    let mut table =
+        Table::new(["APP", "VERSION", "WEIGHT", "SHARE", "INSTANCES", "GROUPS", "STATE"]);
+    let mut findings = String::new();
+    for (name, app) in &routes.apps {
+        if app.members.is_empty() {
+            table.row(BAD, [name, "-", "-", "-", "-", "-", "no versions"]);
+        }
+        for version in app.versions() {
+            let (healthy, state) = (version.members.serving.len(), app.state_of(&version));
+            let instances = format!("{healthy}/{}", healthy + version.members.excluded.len());
+            let weight = app.rules.weight_of(version.rules).as_f64().to_string();
+            let (share, groups) = (percent(app.part_of(&version)), version.rules.groups_in_brief());
+            table.row(
+                state.style(),
+                [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
+            );
+        }
+        for (style, label, list) in
+            [(BAD, "rejected", &app.rejected), (DOUBTFUL, "warning", &app.warnings)]
+        {
+            findings.extend(
+                list.iter().map(|it| labelled(style, label, &format!("{}: {}", it.key, it.cause))),
+            );
+        }
+    }
+    table.render() + if findings.is_empty() { "" } else { "\n" } + &findings
+}
+
+/// There need be no sidecar, so only one that was named is missed.
+async fn compare(routes: &Routes, admin: client::Args) -> anyhow::Result<()> {
+    let named = admin.is_named();
+    let client = admin.client()?;
+    let live: Value = match client.ask(Method::GET, "/v1/routes").await {
+        Ok(live) => live,
+        Err(error) => {
+            if named {
+                warn(&format!("there is no comparison: {error:#}"));
+            }
+            return Ok(());
+        }
+    };
+    let lines = difference::between(&live["apps"], &serde_json::to_value(routes)?["apps"]);
+    let verdict =
+        if lines.is_empty() { "serves exactly this." } else { "differs (sidecar -> plan):" };
+    let lines: String = lines.iter().map(|line| format!("  {}\n", paint(PLAIN, line))).collect();
+    print(&format!("\n{}\n{lines}", paint(BOLD, &format!("The sidecar at {client} {verdict}"))))
+}

@@ -1,0 +1,217 @@
+//! `serin status`.
+
+use hyper::Method;
+use serde_json::Value;
+
+use super::{client, print};
+use crate::admin::status::{GossipStatus, SourceKind, Status};
+use crate::fleet::Survey;
+use crate::routes::State;
+use crate::terminal::{
+    BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, count, labelled, paint, percent,
+};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  serin status                      The sidecar on this machine
+  serin status --fleet              Every sidecar that reports to Consul
+  serin status --json | jq .holds";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Show all sidecars, and any that disagree with Consul
+    #[arg(long, hide_env = true)]
+    fleet: bool,
+
+    /// Print the document that /v1/status or /v1/fleet serves
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    admin: client::Args,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let (client, path) =
+        (args.admin.client()?, if args.fleet { "/v1/fleet" } else { "/v1/status" });
+    print(&if args.json {
+        format!("{:#}\n", client.ask::<Value>(Method::GET, path).await?)
+    } else if args.fleet {
+        fleet(&client.ask(Method::GET, path).await?)
+    } else {
+        let status = client.ask(Method::GET, path).await?;
+        let parts = [
+            overview(&status),
+            problems(&status),
+            apps(&status),
+            workers(&status),
+            members(status.gossip.as_ref()),
+        ];
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+    })
+}
+
+fn overview(status: &Status) -> String {
+    let (style, verdict) = match status {
+        Status { ready: false, .. } => (BAD, "not ready"),
+        Status { stale, .. } if !stale.is_empty() => (BAD, "stale"),
+        Status { holds, rejected, .. } if holds.len() + rejected.len() > 0 => {
+            (DOUBTFUL, "needs attention")
+        }
+        _ => (GOOD, "live"),
+    };
+    let map = status.map.map_or("no map yet".to_owned(), |map| format!("map {map}"));
+    let headline = format!("serin {}, {}, {map}", status.version, count(status.apps.len(), "app"));
+    let (source, line) = (&status.source, |label, text: &str| labelled(BOLD, label, text));
+    let kind = match source.kind {
+        SourceKind::Http => "Consul's HTTP API at",
+        SourceKind::Gossip => "gossip and RPC with",
+        SourceKind::File => "the file",
+        SourceKind::Unknown => "",
+    };
+    let mut lines = labelled(style, verdict, &headline)
+        + &line("source", &format!("{kind} {}", source.address));
+    if source.kind != SourceKind::File {
+        lines += &line("leader", source.leader.as_deref().unwrap_or("none known"));
+    }
+    if let Some(gossip) = &status.gossip {
+        let counts = gossip
+            .counts
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(word, count)| format!("{count} {word}"));
+        lines += &line(
+            "gossip",
+            &Vec::from_iter(gossip.cut_off.then(|| "cut off".to_owned()).into_iter().chain(counts))
+                .join(", "),
+        );
+    }
+    if let Some(fleet) = &status.fleet {
+        let silent = fleet.silent_because.as_ref().map(|cause| format!("not reporting: {cause}"));
+        lines += &line("fleet", &silent.unwrap_or_else(|| format!("reporting as {}", fleet.name)));
+    }
+    lines
+}
+
+fn problems(status: &Status) -> String {
+    let stale = status.stale.iter().map(|it| {
+        labelled(BAD, "stale", &format!("{}, for {}: {}", it.subject, age(it.since), it.cause))
+    });
+    let holds = status.holds.iter().map(|of| {
+        let text = format!(
+            "{}, for {}: {}; `serin accept` applies the change",
+            of.app,
+            age(of.it.since),
+            of.it.cause
+        );
+        labelled(DOUBTFUL, "held", &text)
+    });
+    let rejected = status
+        .rejected
+        .iter()
+        .map(|of| labelled(BAD, "rejected", &format!("{}: {}", of.it.key, of.it.cause)));
+    stale.chain(holds).chain(rejected).collect()
+}
+
+fn apps(status: &Status) -> String {
+    let requests = format!("REQUESTS/{}s", status.window_seconds);
+    let mut table = Table::new([
+        "APP",
+        "SINCE",
+        "VERSION",
+        "WANTED",
+        "MEASURED",
+        &requests,
+        "ERRORS",
+        "INSTANCES",
+        "STATE",
+    ]);
+    for (name, app) in &status.apps {
+        for (id, version) in &app.versions {
+            let (state, measured) = (
+                State::of(version.up, version.disabled),
+                version.measured.map_or("-".to_owned(), percent),
+            );
+            let [requests, errors] =
+                [version.requests, version.errors].map(|number| number.to_string());
+            let (since, wanted, instances) =
+                (age(app.since), percent(version.wanted), version.instances.to_string());
+            table.row(
+                state.style(),
+                [
+                    name,
+                    &since,
+                    id,
+                    &wanted,
+                    &measured,
+                    &requests,
+                    &errors,
+                    &instances,
+                    &state.to_string(),
+                ],
+            );
+        }
+    }
+    table.render()
+}
+
+fn workers(status: &Status) -> String {
+    if status.proxies.is_empty() {
+        return labelled(DOUBTFUL, "proxies", "none follows this sidecar's feed");
+    }
+    let mut table = Table::new(["PROXY WORKER", "MAP", "STATE"]);
+    for worker in &status.proxies {
+        let state =
+            worker.error.as_deref().unwrap_or(if worker.current { "current" } else { "behind" });
+        let map = worker.map.map_or("-".to_owned(), |map| map.to_string());
+        table.row(if worker.current { PLAIN } else { BAD }, [&worker.id, &map, state]);
+    }
+    table.render()
+}
+
+fn members(gossip: Option<&GossipStatus>) -> String {
+    const SHOWN: usize = 20;
+    let mut table = Table::new(["MEMBER", "ADDRESS", "ROLE", "STATUS"]);
+    for member in gossip.iter().flat_map(|gossip| &gossip.members).take(SHOWN) {
+        let role = if member.server { "server" } else { "client" };
+        table.row(
+            if member.status == "alive" { PLAIN } else { DOUBTFUL },
+            [&member.name, &member.address, role, &member.status],
+        );
+    }
+    let all: usize = gossip.iter().flat_map(|gossip| gossip.counts.values()).sum();
+    table.render()
+        + &if all > SHOWN { format!("and {} more\n", all - SHOWN) } else { String::new() }
+}
+
+fn fleet(survey: &Survey) -> String {
+    let mut table = Table::new(["SIDECAR", "SERIN", "KEYS AT", "WORKERS", "STATE"]);
+    for sidecar in &survey.sidecars {
+        let (report, agrees) = (&sidecar.report, sidecar.disagreements.is_empty());
+        let state = if agrees {
+            "agrees".to_owned()
+        } else {
+            format!("disagrees: {}", sidecar.disagreements.join("; "))
+        };
+        let index = report.keys.map_or("-".to_owned(), |keys| keys.index.to_string());
+        table.row(
+            if agrees { PLAIN } else { BAD },
+            [&report.name, &report.version, &index, &report.workers.to_string(), &state],
+        );
+    }
+    let (all, index) = (count(survey.sidecars.len(), "sidecar"), survey.keys.index);
+    let verdict = match survey.sidecars.iter().filter(|it| !it.disagreements.is_empty()).count() {
+        _ if survey.sidecars.is_empty() => {
+            paint(BAD, "No sidecar reports; `serin status` says why this one does not.")
+        }
+        0 => paint(
+            GOOD,
+            &format!("{all}, and none differs from Consul's keys, which are at index {index}."),
+        ),
+        some => paint(
+            BAD,
+            &format!("{some} of {all} out of step with Consul's keys, which are at index {index}."),
+        ),
+    };
+    table.render() + &verdict + "\n"
+}

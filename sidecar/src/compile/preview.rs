@@ -1,0 +1,38 @@
+//! One app's routes from one reading of Consul, for commands that change it.
+
+use std::net::Ipv4Addr;
+use std::time::SystemTime;
+
+use serin_consul::{Instance, KvEntry};
+
+use super::app::AppState;
+use super::definitions::Definitions;
+use super::members::Network;
+use super::{Context, Options, Service};
+use crate::routes::AppRoutes;
+
+/// A datacenter that is not given has no instances. Every host name counts as resolving, since
+/// the operator's machine need not know the names that the proxies do.
+pub(crate) fn preview(
+    options: &Options,
+    name: &str,
+    entries: &[KvEntry],
+    instances: &[(Service, Vec<Instance>)],
+) -> AppRoutes {
+    let mut definitions = Definitions::new(options);
+    definitions.set_keys(entries.to_vec(), options);
+    let definition = definitions.by_app().into_values().next().unwrap_or_default();
+    let mut app = AppState::new(name, definition, options);
+    let rules = app.claim(name).rules;
+    for datacenter in rules.failover.iter().cloned().map(Some).chain([None]) {
+        let known = instances.iter().find(|(service, _)| service.datacenter == datacenter);
+        app.supply.set(datacenter, known.map(|(_, list)| list.clone()).unwrap_or_default());
+    }
+    app.serve(name, rules, None, options);
+    let resolved = |name: &String| (name.clone(), Some(Ok(vec![Ipv4Addr::UNSPECIFIED.into()])));
+    let network =
+        Network { names: app.supply.names.iter().map(resolved).collect(), ..Network::default() };
+    let routes =
+        app.routes(&Context { options, network: &network, now: SystemTime::UNIX_EPOCH }, false);
+    routes.expect("its rules, its instances and their addresses are all given")
+}

@@ -1,0 +1,127 @@
+//! What sidecars tell each other through Consul.
+
+mod accepting;
+mod lease;
+mod report;
+mod reporter;
+mod wait;
+
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Client, Error, KvEntry};
+
+use crate::feed::Feed;
+use crate::lock;
+use crate::routes::Revision;
+use crate::watch::Control;
+pub(crate) use accepting::Acceptance;
+pub(crate) use lease::Lease;
+pub(crate) use report::Goal;
+use report::Report;
+
+/// Consul, and the folders in it.
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub(crate) client: Client,
+    /// Of the routing keys.
+    pub(crate) prefix: String,
+    /// Of serin's own.
+    pub(crate) state_prefix: String,
+}
+
+/// This sidecar's part in the fleet.
+pub(crate) struct Fleet {
+    store: Store,
+    feed: Arc<Feed>,
+    control: Control,
+    /// The part of its report that never changes.
+    blank: Report,
+    /// Its name, made unique: two containers may well have one name.
+    id: String,
+    lease: Lease,
+    silent_because: Mutex<Option<String>>,
+}
+
+/// The document of `/v1/fleet`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// What Consul has.
+    pub(crate) keys: Revision,
+    pub(crate) sidecars: Vec<Surveyed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Surveyed {
+    #[serde(flatten)]
+    pub(crate) report: Report,
+    /// Empty if it agrees with Consul.
+    pub(crate) disagreements: Vec<String>,
+}
+
+impl Store {
+    pub(crate) async fn read(&self, prefix: &str) -> Result<Vec<KvEntry>, Error> {
+        self.client.watch_keys(prefix).next().await
+    }
+
+    fn fleet_folder(&self) -> String {
+        format!("{}fleet/", self.state_prefix)
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, Error> {
+        let folder = self.fleet_folder();
+        Ok(Report::all(&self.read(&folder).await?, &folder, &self.prefix).into_values().collect())
+    }
+}
+
+impl Fleet {
+    /// `apps` are the globs that this sidecar routes.
+    pub(crate) fn new(
+        store: Store,
+        name: String,
+        apps: Vec<String>,
+        feed: Arc<Feed>,
+        control: Control,
+    ) -> Self {
+        let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_");
+        Self {
+            id: format!("{plain}-{:08x}", fastrand::u32(..)),
+            lease: Lease::new(store.client.clone(), format!("serin {name}")),
+            blank: Report {
+                format: report::FORMAT,
+                name,
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                prefix: store.prefix.clone(),
+                apps,
+                ..Report::default()
+            },
+            store,
+            feed,
+            control,
+            silent_because: Mutex::new(Some("it has not begun to report".to_owned())),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.blank.name
+    }
+
+    pub(crate) fn silent_because(&self) -> Option<String> {
+        lock(&self.silent_because).clone()
+    }
+
+    pub(crate) async fn survey(&self) -> Result<Survey, Error> {
+        let keys = Revision::of(&self.store.read(&self.store.prefix).await?);
+        let sidecars = self.store.reports().await?.into_iter().map(|report| {
+            let disagreements =
+                report.disagreements(keys).iter().map(ToString::to_string).collect();
+            Surveyed { report, disagreements }
+        });
+        Ok(Survey { keys, sidecars: sidecars.collect() })
+    }
+
+    /// Takes its report away.
+    pub(crate) async fn leave(&self) {
+        self.lease.end().await;
+    }
+}

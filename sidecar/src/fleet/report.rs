@@ -1,0 +1,145 @@
+//! What each sidecar tells Consul of itself. Nothing in it follows the health of instances.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serin_consul::KvEntry;
+use wildmatch::WildMatch;
+
+use crate::routes::{Revision, Unapplied};
+use crate::terminal::count;
+
+/// It rises only for a change that an older reader would misread.
+pub(super) const FORMAT: u32 = 1;
+
+/// Of apps, and of workers. These keep a report well under Consul's limit on a value.
+pub(super) const MAX_APPS_LISTED: usize = 500;
+pub(super) const MAX_WORKERS_LISTED: usize = 50;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    pub(super) format: u32,
+    /// The same after a restart, so two may have it for a while.
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(super) prefix: String,
+    /// Its `--apps`.
+    pub(super) apps: Vec<String>,
+    /// The keys that its routes follow. None while it starts.
+    pub(crate) keys: Option<Revision>,
+    /// The apps whose routes do not follow those keys.
+    pub(super) unapplied: BTreeMap<String, Unapplied>,
+    pub(super) held: Vec<String>,
+    /// Whether it had more apps to list than there is room for.
+    pub(super) abridged: bool,
+    pub(super) stale: Option<String>,
+    pub(crate) workers: usize,
+    /// The workers that lack those keys.
+    pub(super) behind: Vec<String>,
+}
+
+/// A change of one app's keys, to wait for.
+pub(crate) struct Goal<'a> {
+    pub(crate) app: &'a str,
+    pub(crate) index: u64,
+    /// Whether it only disables, which applies through any hold or bad value.
+    pub(crate) only_disables: bool,
+}
+
+/// Why a sidecar's proxies may not route as Consul says.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Lag {
+    Unreadable,
+    Starting,
+    OtherKeys,
+    Stale(String),
+    Unapplied(String, Unapplied),
+    Abridged,
+    Workers(Vec<String>),
+    Silent,
+}
+
+impl Report {
+    /// The reports among the fleet's keys that concern `prefix`, by key.
+    pub(super) fn all(entries: &[KvEntry], folder: &str, prefix: &str) -> BTreeMap<String, Self> {
+        let reports = entries.iter().filter_map(|entry| {
+            let id =
+                entry.key.strip_prefix(folder).filter(|id| !id.is_empty() && !id.contains('/'))?;
+            // One that cannot be read may still stand for live proxies.
+            let unreadable =
+                || Self { name: id.to_owned(), prefix: prefix.to_owned(), ..Self::default() };
+            Some((
+                id.to_owned(),
+                serde_json::from_slice(&entry.value).unwrap_or_else(|_| unreadable()),
+            ))
+        });
+        reports.filter(|(_, report): &(_, Self)| report.prefix == prefix).collect()
+    }
+
+    pub(super) fn routes(&self, app: &str) -> bool {
+        self.apps.is_empty() || self.apps.iter().any(|glob| WildMatch::new(glob).matches(app))
+    }
+
+    /// What stands between this sidecar and the goal.
+    pub(super) fn lag(&self, goal: &Goal) -> Option<Lag> {
+        let unapplied = self.unapplied.get(goal.app);
+        match self.keys {
+            _ if self.format != FORMAT => Some(Lag::Unreadable),
+            None => Some(Lag::Starting),
+            Some(keys) if keys.index < goal.index => {
+                Some(self.stale.clone().map_or(Lag::OtherKeys, Lag::Stale))
+            }
+            _ if !self.behind.is_empty() => Some(Lag::Workers(self.behind.clone())),
+            _ if goal.only_disables => None,
+            _ if self.abridged && unapplied.is_none() => Some(Lag::Abridged),
+            _ => unapplied.map(|why| Lag::Unapplied(goal.app.to_owned(), *why)),
+        }
+    }
+
+    /// Every way in which it differs from the keys that Consul has.
+    pub(super) fn disagreements(&self, current: Revision) -> Vec<Lag> {
+        let overall = match self.keys {
+            _ if self.format != FORMAT => Some(Lag::Unreadable),
+            None => Some(Lag::Starting),
+            Some(keys) => (keys != current).then_some(Lag::OtherKeys),
+        };
+        let held = self.held.iter().map(|app| (app, &Unapplied::Held));
+        let apps: BTreeMap<_, _> = self.unapplied.iter().chain(held).collect();
+        let apps = apps.into_iter().map(|(app, why)| Lag::Unapplied(app.clone(), *why));
+        let workers = (!self.behind.is_empty()).then(|| Lag::Workers(self.behind.clone()));
+        let stale = self.stale.clone().map(Lag::Stale);
+        overall.into_iter().chain(stale).chain(workers).chain(apps).collect()
+    }
+
+    pub(super) fn holds(&self) -> impl Iterator<Item = &String> {
+        let of_rules = self.unapplied.iter().filter(|(_, why)| **why == Unapplied::Held);
+        of_rules.map(|(app, _)| app).chain(&self.held)
+    }
+}
+
+impl fmt::Display for Lag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable => {
+                write!(f, "its report cannot be read; it may be from a newer serin")
+            }
+            Self::Starting => write!(f, "it is starting"),
+            Self::OtherKeys => write!(f, "it has not read the latest keys"),
+            Self::Stale(cause) => write!(f, "it is stale: {cause}"),
+            Self::Unapplied(app, Unapplied::Held) => write!(f, "it holds {app:?}"),
+            Self::Unapplied(app, Unapplied::Rejected) => write!(f, "it rejects a key of {app:?}"),
+            Self::Unapplied(app, Unapplied::Pending) => {
+                write!(f, "it has yet to read the instances of {app:?}")
+            }
+            Self::Abridged => write!(f, "it holds or rejects too many apps to say which"),
+            Self::Workers(ids) => {
+                write!(f, "{} behind: {}", count(ids.len(), "proxy worker"), ids.join(", "))
+            }
+            Self::Silent => {
+                write!(f, "it stopped reporting; any proxies it had keep their old routes")
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What changed from one set of routes to the next, in words.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::{AppRoutes, Routes};
+use crate::clock;
+use crate::rules::Finding;
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Change {
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) at: SystemTime,
+    pub(crate) map: u64,
+    pub(crate) app: String,
+    pub(crate) level: Level,
+    pub(crate) key: Option<String>,
+    pub(crate) text: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Change {
+    /// Each finding and hold once, and each app that changed. The first routes are no change.
+    pub(crate) fn between(
+        old: Option<&Routes>,
+        new: &Routes,
+        map: u64,
+        at: SystemTime,
+    ) -> Vec<Self> {
+        let mut changes = Vec::new();
+        for (app, before, after) in new.since(old.unwrap_or(&Routes::default())) {
+            let mut tell = |level, key: Option<&String>, text| {
+                changes.push(Self { at, map, app: app.to_owned(), level, key: key.cloned(), text });
+            };
+            let Some(after) = after else {
+                tell(Level::Info, None, "no longer routed".to_owned());
+                continue;
+            };
+            for Finding { key, cause } in fresh(before, after, |routes| &routes.rejected) {
+                tell(Level::Error, Some(key), format!("rejected: {cause}"));
+            }
+            for Finding { key, cause } in fresh(before, after, |routes| &routes.warnings) {
+                tell(Level::Warning, Some(key), cause.clone());
+            }
+            let held = |routes: &AppRoutes| routes.hold.as_ref().map(|hold| hold.cause.clone());
+            match (before.and_then(held), held(after)) {
+                (old, Some(cause)) if old.as_ref() != Some(&cause) => {
+                    let way_out = "its last working routes stay; `serin accept` applies the change";
+                    tell(Level::Warning, None, format!("held: {cause}; {way_out}"));
+                }
+                (Some(_), None) => tell(Level::Info, None, "the hold has ended".to_owned()),
+                _ => {}
+            }
+            let summary = after.summary();
+            let differs =
+                |before: &AppRoutes| before.rules != after.rules || before.summary() != summary;
+            if old.is_some() && before.is_none_or(differs) {
+                tell(Level::Info, None, format!("routes: {summary}"));
+            }
+        }
+        changes
+    }
+
+    pub(crate) fn log(&self) {
+        let Self { app, map, key, text, .. } = self;
+        match self.level {
+            Level::Info => tracing::info!(app, map, key, "{text}"),
+            Level::Warning => tracing::warn!(app, key, "{text}"),
+            Level::Error => tracing::error!(app, key, "{text}"),
+        }
+    }
+}
+
+fn fresh<'a>(
+    before: Option<&'a AppRoutes>,
+    after: &'a AppRoutes,
+    findings: fn(&AppRoutes) -> &Vec<Finding>,
+) -> impl Iterator<Item = &'a Finding> {
+    findings(after).iter().filter(move |new| before.is_none_or(|old| !findings(old).contains(new)))
+}
