@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
 
 mod backend;
+mod browser;
 mod built_in;
 mod client;
 mod cluster;
@@ -26,12 +27,14 @@ mod nginx_map;
 mod ports;
 mod process;
 mod proxy;
+mod ran;
 mod relay;
 mod security;
 mod sidecar;
 mod stack;
 mod streams;
 mod tls;
+mod turnstile;
 mod wait;
 mod wire;
 mod world;
@@ -41,6 +44,7 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 
 pub use backend::Backend;
+pub use browser::Browser;
 pub use built_in::BuiltIn;
 pub use client::{Client, RawRequest, Reply, Request};
 pub use cluster::Cluster;
@@ -55,6 +59,7 @@ pub use network::{Host, Network};
 pub use nginx_map::NginxMap;
 pub use process::Process;
 pub use proxy::{Proxy, RunningProxy, filter, nginx_module};
+pub use ran::Ran;
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use security::{GOSSIP_KEY, READ_ONLY, Security, Tls};
@@ -62,6 +67,7 @@ pub use sidecar::{Plan, Routes, Sidecar};
 pub use stack::Stack;
 pub use streams::{GrpcStream, WebSocket};
 pub use tls::Certificates;
+pub use turnstile::Turnstile;
 pub use wait::{wait_for, wait_until, wait_within};
 pub use wire::{Scripted, Wire};
 pub use world::World;

@@ -24,6 +24,7 @@ mod init_nginx;
 mod instances;
 mod listeners;
 mod nginx;
+mod operator;
 mod requests;
 mod unreadable_map;
 mod weights;

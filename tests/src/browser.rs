@@ -1,0 +1,136 @@
+//! Headless Chromium, driven through WebDriver.
+
+use std::net::{SocketAddr, TcpStream};
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use xtask::programs::Program;
+
+use crate::ports::Ports;
+use crate::{Client, Process, Request, World, process, wait_for};
+
+pub struct Browser {
+    address: SocketAddr,
+    session: String,
+    _driver: Process,
+    _ports: Ports,
+}
+
+impl Browser {
+    pub fn open(world: &World, url: &str) -> Self {
+        // The driver listens only on localhost, so no address of the world's will do.
+        let ports = Ports::claim_ipv6();
+        let address = ports.next();
+        let mut command = process::command(Program::Chromedriver.path().unwrap());
+        command.arg(format!("--port={}", address.port()));
+        let mut driver = Process::spawn(world, "chromedriver", &mut command);
+        driver.wait_for("listen", || Ok(TcpStream::connect(address)?));
+
+        let profile = format!("--user-data-dir={}", world.dir("chromium").display());
+        let mut args = vec![
+            "--headless",
+            "--disable-gpu",
+            "--no-first-run",
+            "--window-size=1360,1080",
+            &profile,
+        ];
+        args.extend([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        ]);
+        // Chromium will not start as root otherwise.
+        args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        let wishes =
+            json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let answer =
+            call(address, "POST", "/session", &json!({"capabilities": {"alwaysMatch": wishes}}))
+                .unwrap();
+        let session = format!("/session/{}", answer["sessionId"].as_str().unwrap());
+        let browser = Self { address, session, _driver: driver, _ports: ports };
+        browser.post("/url", json!({"url": url}));
+        browser
+    }
+
+    /// The value of an expression in the page.
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// Waits until an element's text has all the parts.
+    #[track_caller]
+    pub fn wait_for_text(&self, selector: &str, parts: &[&str]) {
+        wait_for(&format!("{selector} to show {parts:?}"), || {
+            let text =
+                self.evaluate(&format!("document.querySelector({})?.innerText", json!(selector)));
+            ensure!(
+                text.as_str().is_some_and(|text| parts.iter().all(|part| text.contains(part))),
+                "{text}"
+            );
+            Ok(())
+        });
+    }
+
+    pub fn type_into(&self, selector: &str, text: &str) {
+        self.post(&format!("{}/value", self.element(selector)), json!({"text": text}));
+    }
+
+    pub fn click(&self, selector: &str) {
+        self.post(&format!("{}/click", self.element(selector)), json!({}));
+    }
+
+    /// `light` or `dark`.
+    pub fn prefer(&self, scheme: &str) {
+        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setEmulatedMedia", "params": features}),
+        );
+    }
+
+    /// What the page has logged since the last call, such as errors and refused loads.
+    pub fn complaints(&self) -> Value {
+        self.post("/se/log", json!({"type": "browser"}))
+    }
+
+    /// Writes `target/screenshots/NAME.png`, for people to look at.
+    pub fn screenshot(&self, name: &str) {
+        let image =
+            call(self.address, "GET", &format!("{}/screenshot", self.session), &Value::Null)
+                .unwrap();
+        let folder = xtask::root().join("target/screenshots");
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(
+            folder.join(format!("{name}.png")),
+            BASE64_STANDARD.decode(image.as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
+    }
+
+    fn element(&self, selector: &str) -> String {
+        let found = self.post("/element", json!({"using": "css selector", "value": selector}));
+        format!(
+            "/element/{}",
+            found.as_object().unwrap().values().next().unwrap().as_str().unwrap()
+        )
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: Value) -> Value {
+        call(self.address, "POST", &format!("{}{path}", self.session), &body).unwrap()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = call(self.address, "DELETE", &self.session, &Value::Null);
+    }
+}
+
+fn call(address: SocketAddr, method: &str, path: &str, body: &Value) -> Result<Value> {
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let reply =
+        Client::new(address).try_send(Request::to("localhost").path(path).body(method, body))?;
+    Ok(reply.json()?["value"].take())
+}
