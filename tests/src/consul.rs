@@ -20,7 +20,7 @@ pub struct Consul {
     pub name: String,
     pub gossip: SocketAddr,
     pub process: Process,
-    pub(crate) http: SocketAddr,
+    pub http: SocketAddr,
     /// Set if sidecars are to follow it by gossip.
     pub(crate) joining: Option<Joining>,
     command: Command,

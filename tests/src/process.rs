@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -90,14 +91,36 @@ impl Process {
     /// The bytes that it and its children have in memory, but for files, which the kernel may
     /// page in and out as it likes.
     pub fn resident(&self) -> u64 {
+        self.memory(&["RssAnon:", "RssShmem:"])
+    }
+
+    /// What `ps` would show for it and its children.
+    pub fn resident_with_files(&self) -> u64 {
+        self.memory(&["VmRSS:"])
+    }
+
+    fn memory(&self, fields: &[&str]) -> u64 {
         let kibibytes = |id: i32| -> u64 {
             let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
             let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-            let number = |name| field(name).trim_end_matches("kB").trim().parse::<u64>().unwrap();
-            number("RssAnon:") + number("RssShmem:")
+            fields.iter().map(|name| field(name).trim_end_matches("kB").trim().parse::<u64>().unwrap()).sum()
         };
-        let own = self.child.id().cast_signed();
-        self.children().into_iter().chain([own]).map(kibibytes).sum::<u64>() << 10
+        self.family().map(kibibytes).sum::<u64>() << 10
+    }
+
+    /// The time that its living threads, and those of its children, have spent on a core.
+    pub fn cpu_time(&self) -> Duration {
+        let threads = self.family().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten());
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
+    }
+
+    pub fn id(&self) -> i32 {
+        self.child.id().cast_signed()
+    }
+
+    fn family(&self) -> impl Iterator<Item = i32> {
+        self.children().into_iter().chain([self.id()])
     }
 
     /// Sends SIGKILL, also to its children, and waits until the process is gone.

@@ -12,6 +12,8 @@ Usage: cargo xtask COMMAND
 
 Commands:
   test [ARGS]  Install missing programs, check format and lints, run `cargo test ARGS`
+  bench [SECTIONS]
+               Build for release, and measure serin beside its peers
   filter       Rebuild the checked-in filter in sidecar/filter/
   nginx-module [--source DIR] [--nginx PATH] [--dev]
                Build target/nginx-module/ngx_http_serin_module.so for the nginx on PATH
@@ -27,6 +29,7 @@ fn main() -> ExitCode {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let result = match args.as_slice() {
         ["test", args @ ..] => test(args),
+        ["bench", sections @ ..] => bench(sections),
         ["filter"] => filter::update(),
         ["help" | "--help" | "-h"] | ["nginx-module", "--help" | "-h"] => {
             println!("{USAGE}");
@@ -57,7 +60,7 @@ fn test(args: &[&str]) -> Result<()> {
     const THREADS: &str = "RUST_TEST_THREADS";
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
-    for program in Program::ALL {
+    for program in Program::FOR_TESTS {
         program.path()?;
     }
     let nginx = nginx::Build::for_tests()?;
@@ -88,4 +91,15 @@ fn test(args: &[&str]) -> Result<()> {
     let together = run(tests.args(["--no-fail-fast", "--", "--skip", ALONE]));
     run(nginx.workspace("test").args(["--test", "e2e", "--", "--test-threads=1", ALONE]))
         .and(together)
+}
+
+fn bench(sections: &[&str]) -> Result<()> {
+    for program in [Program::Consul, Program::Envoy, Program::Traefik, Program::Wrk] {
+        program.path()?;
+    }
+    // All in one build, so that wasmtime is compiled once. Envoy's filter is built apart.
+    let mut build = nginx::Build::for_tests()?.workspace("build");
+    run(build.args(["--release", "--lib", "--bin", "serin", "--bin", "serin-bench"]))?;
+    wasm::build(filter::PACKAGE)?;
+    run(std::process::Command::new(nginx::target_dir().join("release/serin-bench")).args(sections))
 }

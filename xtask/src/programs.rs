@@ -14,8 +14,9 @@ const ENVOY_VERSION: &str = "1.40.2";
 const ETCD_VERSION: &str = "3.4.16";
 const KUBERNETES_VERSION: &str = "1.34.3";
 const MOTO_VERSION: &str = "5.2.7";
+const TRAEFIK_VERSION: &str = "3.7.1";
 
-/// A program that the tests need.
+/// A program that the tests or the benchmark need.
 #[derive(Clone, Copy, Debug)]
 pub enum Program {
     /// The system's, with its Chromium.
@@ -34,11 +35,15 @@ pub enum Program {
     Nginx,
     /// The system's, or else from its package of Prometheus.
     Promtool,
+    /// From conda-forge.
+    Traefik,
+    /// The system's.
+    Wrk,
 }
 
 impl Program {
-    /// Every program.
-    pub const ALL: [Self; 8] = [
+    /// Those that the tests run. The others are for the benchmark.
+    pub const FOR_TESTS: [Self; 8] = [
         Self::Chromedriver,
         Self::Consul,
         Self::Envoy,
@@ -68,6 +73,8 @@ impl Program {
             Self::Moto => moto(),
             Self::Nginx => from_system("nginx", "nginx"),
             Self::Promtool => promtool(),
+            Self::Traefik => from_conda("traefik", TRAEFIK_VERSION, "traefik"),
+            Self::Wrk => from_system("wrk", "wrk"),
         }
         .with_context(|| {
             format!("cannot get {self:?} (to use your own, set {variable} to its path)")
@@ -113,6 +120,15 @@ fn promtool() -> Result<PathBuf> {
         let package = fs::read_dir(dir)?.next().context("apt-get fetched nothing")??.path();
         run(Command::new("dpkg").arg("--extract").arg(package).arg(dir))
     })
+}
+
+/// The modules of a Lua balancer, in the order to load them. They are installed if they are missing.
+pub fn nginx_lua_modules() -> Result<[PathBuf; 2]> {
+    let modules = ["ndk_http_module.so", "ngx_http_lua_module.so"].map(|name| Path::new("/usr/lib/nginx/modules").join(name));
+    if !modules.iter().all(|path| path.exists()) {
+        apt_install("libnginx-mod-http-lua")?;
+    }
+    Ok(modules)
 }
 
 fn is_root() -> Result<bool> {

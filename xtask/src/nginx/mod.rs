@@ -14,7 +14,8 @@ use crate::programs::{Program, apt_install};
 use binary::Binary;
 use headers::Headers;
 
-const LIBRARY: &str = "libngx_http_serin_module.so";
+/// What cargo calls the module.
+pub const LIBRARY: &str = "libngx_http_serin_module.so";
 const INSTALLED: &str = "target/nginx-module/ngx_http_serin_module.so";
 const FEATURE: [&str; 2] = ["--features", "serin-nginx/module"];
 
@@ -145,7 +146,8 @@ impl Build {
     }
 }
 
-fn target_dir() -> PathBuf {
+/// Where cargo builds.
+pub fn target_dir() -> PathBuf {
     crate::root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 

@@ -1,0 +1,130 @@
+//! What every section stands on: a Consul server, and the backends of two versions.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::{array, env};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use serin_tests::{Cluster, Consul, Process, Security, Sidecar, World};
+
+use crate::proxies;
+
+pub(crate) const VERSIONS: [&str; 2] = ["v1", "v2"];
+
+/// Of each version. With more than one, every request has a retry planned.
+const BACKENDS: usize = 3;
+
+/// Consul's limit on a transaction.
+const OPERATIONS: usize = 64;
+
+pub(crate) struct Rig<'w> {
+    pub(crate) world: &'w World,
+    /// One server that writes to disk, as a real one does.
+    pub(crate) cluster: Cluster<'w>,
+    /// Each answers with the name of its version.
+    pub(crate) backends: [[SocketAddr; BACKENDS]; 2],
+    _backend: Process,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Gossip,
+    Http,
+}
+
+/// A file that was built along with this program.
+pub(crate) fn built(name: &str) -> PathBuf {
+    env::current_exe().unwrap().with_file_name(name)
+}
+
+pub(crate) fn world() -> World {
+    World::new(built("serin").to_str().unwrap())
+}
+
+impl<'w> Rig<'w> {
+    pub(crate) fn new(world: &'w World) -> Self {
+        let backends: [[_; BACKENDS]; 2] = array::from_fn(|_| array::from_fn(|_| world.address()));
+        let servers = VERSIONS.iter().zip(backends).map(|(version, addresses)| {
+            let listen = addresses.map(|address| format!("listen {address};")).concat();
+            format!("server {{ {listen} return 200 {version}; }}\n")
+        });
+        let _backend = proxies::plain_nginx(world, "", &servers.collect::<String>());
+        Self { world, cluster: Cluster::start(world, 1, Security::ENCRYPTED), backends, _backend }
+    }
+
+    pub(crate) fn consul(&self) -> &Consul {
+        self.cluster.server()
+    }
+
+    pub(crate) fn write(&self, operations: &[Value]) {
+        operations
+            .chunks(OPERATIONS)
+            .for_each(|batch| drop(self.consul().put("/v1/txn", batch.into())));
+    }
+
+    /// Registers every backend as an instance of the service, with its version as a tag.
+    pub(crate) fn register(&self, service: &str, tags: &[String]) {
+        let node = json!({"Node": {"Verb": "set", "Node": {"Node": service, "Address": self.backends[0][0].ip()}}});
+        let instances = self.instances().map(|(id, version, address)| {
+            let tags = [tags, &[VERSIONS[version].to_owned()]].concat();
+            let instance =
+                json!({"Service": service, "ID": id, "Port": address.port(), "Tags": tags});
+            json!({"Service": {"Verb": "set", "Node": service, "Service": instance}})
+        });
+        self.write(&Vec::from_iter([node].into_iter().chain(instances)));
+    }
+
+    /// What makes the instances of one version pass their checks, and the other's fail.
+    pub(crate) fn only_healthy(&self, service: &str, healthy: usize) -> Vec<Value> {
+        let checks = self.instances().map(|(id, version, _)| {
+            let status = if version == healthy { "passing" } else { "critical" };
+            let check = json!({"Node": service, "CheckID": id, "Name": id, "ServiceID": id, "Status": status});
+            json!({"Check": {"Verb": "set", "Check": check}})
+        });
+        checks.collect()
+    }
+
+    fn instances(&self) -> impl Iterator<Item = (String, usize, SocketAddr)> {
+        self.backends.into_iter().enumerate().flat_map(|(version, addresses)| {
+            addresses.map(|address| {
+                (format!("{}-{}", VERSIONS[version], address.port()), version, address)
+            })
+        })
+    }
+
+    /// One that follows the keys under `name/`. It may not be ready yet.
+    pub(crate) fn spawn_sidecar(&self, source: Source, name: &str, node: &str) -> Sidecar {
+        Sidecar::spawn(self.world, &self.world.address().to_string(), |command| {
+            match source {
+                Source::Gossip => self.cluster.configure(command, node),
+                Source::Http => command.args(["--consul-addr", &self.consul().url()]),
+            }
+            .args(["--prefix", name]);
+        })
+    }
+
+    pub(crate) fn sidecar(&self, source: Source, name: &str) -> Sidecar {
+        let mut sidecar =
+            self.spawn_sidecar(source, name, &format!("sidecar-{}", self.world.address().port()));
+        sidecar.wait_until_ready();
+        sidecar
+    }
+}
+
+pub(crate) fn set(key: &str, value: &str) -> Value {
+    json!({"KV": {"Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value)}})
+}
+
+/// serin's keys for an app's two versions.
+pub(crate) fn weights(prefix: &str, app: &str, weights: [usize; 2]) -> Vec<Value> {
+    let weight = |(version, weight): (&&str, usize)| {
+        set(&format!("{prefix}/{app}/versions/{version}/weight"), &weight.to_string())
+    };
+    VERSIONS.iter().zip(weights).map(weight).collect()
+}
+
+/// All for one version.
+pub(crate) fn all_to(version: usize) -> [usize; 2] {
+    [1 - version, version]
+}
