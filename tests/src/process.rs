@@ -103,16 +103,24 @@ impl Process {
         let kibibytes = |id: i32| -> u64 {
             let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
             let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-            fields.iter().map(|name| field(name).trim_end_matches("kB").trim().parse::<u64>().unwrap()).sum()
+            fields
+                .iter()
+                .map(|name| field(name).trim_end_matches("kB").trim().parse::<u64>().unwrap())
+                .sum()
         };
         self.family().map(kibibytes).sum::<u64>() << 10
     }
 
     /// The time that its living threads, and those of its children, have spent on a core.
     pub fn cpu_time(&self) -> Duration {
-        let threads = self.family().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten());
-        let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
+        let threads = self
+            .family()
+            .flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten());
+        let stats =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(
+            stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum(),
+        )
     }
 
     pub fn id(&self) -> i32 {

@@ -14,10 +14,8 @@ use crate::{Client, Process, Signal, World, process};
 const WORKERS: usize = 2;
 
 /// Built from the current source, since the embedded one may be older.
-static FILTER: LazyLock<Result<Vec<u8>, String>> = LazyLock::new(|| {
-    let module = xtask::wasm::build(xtask::filter::PACKAGE).and_then(|path| Ok(fs::read(path)?));
-    module.map_err(|error| format!("{error:#}"))
-});
+static FILTER: LazyLock<Result<Vec<u8>, String>> =
+    LazyLock::new(|| xtask::filter::build().map_err(|error| format!("{error:#}")));
 
 static NGINX_MODULE: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
     let build = xtask::nginx::Build::for_tests();

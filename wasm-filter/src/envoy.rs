@@ -5,6 +5,8 @@
 //! sets the address for the next. It also makes the header changes, because made earlier they
 //! would have Envoy match its routes anew. No header carries an address, so no client can.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use prost::Message;
@@ -18,6 +20,36 @@ use crate::host;
 const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
 const PLAN: &str = "serin.plan";
 
+thread_local! {
+    /// The attempts at each request in flight, by its ticket. The two stages mostly share an
+    /// instance, and counting here then saves a call to the host in each.
+    static ATTEMPTS: RefCell<BTreeMap<u64, usize>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+/// Names a request to the upstream filter, for as long as it is in flight.
+pub(crate) struct Ticket(u64);
+
+impl Ticket {
+    /// The number must be random, as the upstream filter may be in an instance with tickets of its own.
+    pub(crate) fn new(number: u64) -> Self {
+        ATTEMPTS.with_borrow_mut(|attempts| attempts.insert(number, 0));
+        Self(number)
+    }
+
+    /// `None` if the upstream filter has not seen it, and so only the host knows.
+    pub(crate) fn attempts(&self) -> Option<u64> {
+        ATTEMPTS.with_borrow(|attempts| {
+            attempts.get(&self.0).filter(|count| **count > 0).map(|count| *count as u64)
+        })
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        ATTEMPTS.with_borrow_mut(|attempts| attempts.remove(&self.0));
+    }
+}
+
 /// The arguments of Envoy's `set_envoy_filter_state`.
 #[derive(Message)]
 struct FilterState {
@@ -27,7 +59,7 @@ struct FilterState {
     value: String,
 }
 
-/// What is left to do for a request. Each attempt takes the first of each list.
+/// What is left to do for a request. Each attempt takes the next of each list.
 #[derive(Message)]
 struct Plan {
     #[prost(string, repeated, tag = "1")]
@@ -36,6 +68,8 @@ struct Plan {
     authorities: Vec<String>,
     #[prost(bytes = "vec", optional, tag = "3")]
     target: Option<Vec<u8>>,
+    #[prost(fixed64, optional, tag = "4")]
+    ticket: Option<u64>,
 }
 
 /// Returns whether Envoy took the first address.
@@ -43,6 +77,7 @@ pub(crate) fn steer(
     tries: &[Option<Arc<Endpoint>>],
     rewrite_host: bool,
     target: Option<Vec<u8>>,
+    ticket: &Ticket,
 ) -> bool {
     let tries = || tries.iter().flatten();
     let plan = Plan {
@@ -52,11 +87,9 @@ pub(crate) fn steer(
             .map(|endpoint| endpoint.host().into())
             .collect(),
         target,
+        ticket: Some(ticket.0),
     };
-    let plan = plan.encode_to_vec();
-    if !plan.is_empty() {
-        host::set_property(PLAN, &plan);
-    }
+    host::set_property(PLAN, &plan.encode_to_vec());
     tries().next().is_some_and(|first| set_destination(first.address.clone()))
 }
 
@@ -79,11 +112,21 @@ impl HttpContext for Attempt {
         if let Some(target) = &plan.target {
             host::set_request_header(":path", target);
         }
-        if !plan.authorities.is_empty() {
-            host::set_request_header(":authority", plan.authorities.remove(0).as_bytes());
+        let earlier = ATTEMPTS.with_borrow_mut(|attempts| {
+            let count = attempts.get_mut(&plan.ticket?)?;
+            Some(std::mem::replace(count, *count + 1))
+        });
+        if let Some(authority) = plan.authorities.get(earlier.unwrap_or(0)) {
+            host::set_request_header(":authority", authority.as_bytes());
         }
-        if !plan.next_addresses.is_empty() {
-            set_destination(plan.next_addresses.remove(0));
+        let Some(next) = plan.next_addresses.get_mut(earlier.unwrap_or(0)) else {
+            return Action::Continue;
+        };
+        set_destination(std::mem::take(next));
+        // With no count to go by, the plan itself must move on.
+        if earlier.is_none() {
+            plan.next_addresses.remove(0);
+            plan.authorities.drain(..plan.authorities.len().min(1));
             host::set_property(PLAN, &plan.encode_to_vec());
         }
         Action::Continue

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
+use crate::envoy::Ticket;
 use crate::host;
 use crate::tally::Slot;
 use crate::worker::{Flight, Worker};
@@ -48,7 +49,10 @@ impl Exchange {
     /// Returns whether there was anything to count.
     fn count(&self, flight: &Flight, error: bool) -> bool {
         let latency = host::now().saturating_sub(flight.started);
-        let attempts = host::number_property(&["upstream", "request_attempt_count"]).unwrap_or(1);
+        let attempts = flight.ticket.as_ref().and_then(Ticket::attempts);
+        let attempts = attempts
+            .or_else(|| host::number_property(&["upstream", "request_attempt_count"]))
+            .unwrap_or(1);
         // The request went to no instance: it was only logged, or answered from a cache.
         if attempts == 0 {
             return false;
@@ -106,9 +110,11 @@ impl HttpContext for Exchange {
         }
         Action::Continue
     }
+}
 
-    // A client that gave up still counts, or a version that hangs would look idle and not slow.
-    fn on_log(&mut self) {
+// A client that gave up still counts, or a version that hangs would look idle and not slow.
+impl Drop for Exchange {
+    fn drop(&mut self) {
         if let Some(flight) = self.take_flight() {
             self.count(&flight, false);
         }

@@ -1,6 +1,7 @@
 //! serin's proxy-wasm filter: glue between the ABI and [`serin_routemap`].
 //!
 //! Each instance polls the sidecar for itself, so that a request reads only memory of its own.
+//! The build hides the callbacks for bodies, `done` and `log` from the host, so a context ends in `Drop`.
 //! Time is counted in ticks, which a change of the wall clock cannot disturb.
 
 mod config;

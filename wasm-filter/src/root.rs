@@ -114,12 +114,13 @@ impl Context for Root {
         link.poll(worker);
         release_waiting(worker, self.id);
     }
+}
 
-    fn on_done(&mut self) -> bool {
+impl Drop for Root {
+    fn drop(&mut self) {
         if let (Some(worker), Some(link)) = (&self.worker, &mut self.link) {
             link.saved.save(&worker.borrow().router);
         }
-        true
     }
 }
 

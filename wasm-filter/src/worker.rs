@@ -8,6 +8,7 @@ use fastrand::Rng;
 use serin_routemap::{Endpoint, MAX_TRIES, Router};
 
 use crate::config::{Config, Steer};
+use crate::envoy::Ticket;
 use crate::failing::Failing;
 use crate::host::{self, HostRequest};
 use crate::tally::{Slot, Tally};
@@ -33,6 +34,7 @@ pub(crate) struct Flight {
     pub(crate) slot: Slot,
     pub(crate) tries: [Option<Arc<Endpoint>>; MAX_TRIES],
     pub(crate) started: Duration,
+    pub(crate) ticket: Option<Ticket>,
 }
 
 impl Worker {
@@ -67,13 +69,17 @@ impl Worker {
             host::set_property("serin.app", decision.app().as_bytes());
             host::set_property("serin.version", decision.version().as_bytes());
         }
-        if self.config.steer == Steer::Properties {
+        let ticket =
+            (self.config.steer != Steer::Properties).then(|| Ticket::new(self.rng.u64(..)));
+        if let Some(ticket) = &ticket {
+            if !envoy::steer(&tries, rewrite_host, target, ticket) {
+                host::refuse(503, "the proxy did not take the instance's address");
+                return None;
+            }
+        } else {
             steer_by_properties(&tries, rewrite_host, target);
-        } else if !envoy::steer(&tries, rewrite_host, target) {
-            host::refuse(503, "the proxy did not take the instance's address");
-            return None;
         }
-        Some(Flight { slot: self.tally.slot(&decision), tries, started: host::now() })
+        Some(Flight { slot: self.tally.slot(&decision), tries, started: host::now(), ticket })
     }
 
     fn route_app(&self) -> Option<String> {

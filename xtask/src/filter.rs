@@ -3,10 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::{root, wasm};
+
+/// The SDK exports every callback, and each that a host finds costs every request a call.
+const UNUSED_CALLBACKS: [&str; 5] =
+    ["request_body", "request_trailers", "response_body", "done", "log"];
 
 /// The filter's package.
 pub const PACKAGE: &str = "serin-filter";
@@ -15,11 +19,27 @@ pub const MODULE: &str = "sidecar/filter/filter.wasm";
 const DIGEST: &str = "sidecar/filter/sources.digest";
 const CRATES: [&str; 2] = ["routemap", "wasm-filter"];
 
+/// The filter as the source now is.
+pub fn build() -> Result<Vec<u8>> {
+    let mut module = fs::read(wasm::build(PACKAGE)?)?;
+    for callback in UNUSED_CALLBACKS {
+        // Renamed in place, which moves nothing. A name follows its length, and then comes its kind.
+        let name = format!("proxy_on_{callback}");
+        let export = [&[name.len() as u8], name.as_bytes(), &[0]].concat();
+        let places = module.windows(export.len()).enumerate().filter(|(_, bytes)| *bytes == export);
+        let [at] = Vec::from_iter(places.map(|(at, _)| at + 1))[..] else {
+            bail!("the module does not name {name} exactly once");
+        };
+        module[at..at + 5].copy_from_slice(b"spare");
+    }
+    Ok(module)
+}
+
 /// Rebuilds the checked-in module and its digest.
 pub fn update() -> Result<()> {
     // Taken first, so that an edit during the build leaves the result stale.
     let digest = digest()?;
-    let module = fs::read(wasm::build(PACKAGE)?)?;
+    let module = build()?;
     let text = String::from_utf8_lossy(&module);
     for (path, _) in wasm::local_paths() {
         let path = format!("{}/", path.display());

@@ -124,7 +124,8 @@ fn promtool() -> Result<PathBuf> {
 
 /// The modules of a Lua balancer, in the order to load them. They are installed if they are missing.
 pub fn nginx_lua_modules() -> Result<[PathBuf; 2]> {
-    let modules = ["ndk_http_module.so", "ngx_http_lua_module.so"].map(|name| Path::new("/usr/lib/nginx/modules").join(name));
+    let modules = ["ndk_http_module.so", "ngx_http_lua_module.so"]
+        .map(|name| Path::new("/usr/lib/nginx/modules").join(name));
     if !modules.iter().all(|path| path.exists()) {
         apt_install("libnginx-mod-http-lua")?;
     }
