@@ -9,7 +9,7 @@ use serin_consul::KvEntry;
 use serin_routemap::Router;
 use serin_routemap::feed::{AppChange, MapId, Poll, Report, Update};
 
-use crate::compile::{Compiler, Input, Options};
+use crate::compile::{Compiler, Input, Options, Service};
 use crate::feed::{Answer, Feed};
 use crate::routes::Routes;
 use crate::rules::{self, Keys};
@@ -69,5 +69,15 @@ fn compile(keys: Keys) -> Routes {
     let mut compiler = Compiler::new(Options::default());
     compiler.handle(Input::Keys(keys.into_iter().map(entry).collect()));
     compiler.handle(Input::Instances("web".into(), Vec::new()));
+    if let Some(routes) = compiler.compile() {
+        return routes;
+    }
+    let elsewhere = compiler.services().filter_map(|(_, datacenter)| datacenter);
+    for datacenter in Vec::from_iter(elsewhere.map(str::to_owned)) {
+        compiler.handle(Input::Unreadable(Service {
+            name: "web".into(),
+            datacenter: Some(datacenter),
+        }));
+    }
     compiler.compile().expect("the keys and instances are known")
 }
