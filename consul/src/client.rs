@@ -66,6 +66,13 @@ impl Client {
         self.watch(Query::Keys { prefix })
     }
 
+    /// Like [`watch_keys`](Self::watch_keys), for a folder inside a prefix that is watched too.
+    ///
+    /// It costs less while nothing changes, but may take a minute to see a parent folder deleted.
+    pub fn watch_inner_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {
+        self.watch_keys(prefix).with_long_waits()
+    }
+
     /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
     pub fn watch_service(&self, name: &str) -> Watch<Vec<Instance>> {
         let name = name.to_owned();

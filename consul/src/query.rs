@@ -47,6 +47,8 @@ pub(crate) const NOBODY: &str = "serin-probe";
 /// How long ago a server may have heard from its leader and still be believed, unless configured.
 pub(crate) const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
 
+pub(crate) const LONG_WAIT: Duration = Duration::from_secs(60);
+
 impl Query {
     /// None for the client's own.
     pub(crate) fn datacenter(&self) -> Option<&str> {
@@ -64,7 +66,7 @@ impl Query {
         match self {
             // Deleting a parent folder may not wake a watch on a prefix.
             Self::Keys { .. } => Duration::from_millis(4500),
-            Self::Service { .. } | Self::Catalog | Self::Table { .. } => Duration::from_secs(60),
+            Self::Service { .. } | Self::Catalog | Self::Table { .. } => LONG_WAIT,
         }
     }
 

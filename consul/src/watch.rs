@@ -26,7 +26,7 @@ pub(crate) use self::pulse::Pulse;
 use self::source::{Reading, Source};
 use crate::backoff::RETRY;
 use crate::client::Data;
-use crate::query::{Block, Query};
+use crate::query::{Block, LONG_WAIT, Query};
 use crate::{Client, Error};
 
 /// The least time between checks of a blocked call while the catalog changes around it.
@@ -71,6 +71,10 @@ impl<T> Watch<T> {
             paused_until: None,
             place: None,
         }
+    }
+
+    pub(crate) fn with_long_waits(self) -> Self {
+        Self { cursor: Cursor::new(LONG_WAIT, fastrand::Rng::new()), ..self }
     }
 
     /// Returns the data: at once on the first call, then when it differs from what was

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serin_consul::KvEntry;
 
 use super::Options;
-use crate::routes::Origin;
+use crate::routes::{Origin, Revision};
 use crate::rules::Keys;
 
 #[derive(Clone, Default, PartialEq)]
@@ -25,23 +25,26 @@ impl Definition {
 /// The last that Consul said. Each part is `None` until it has.
 pub(super) struct Definitions {
     keyed: Option<BTreeMap<String, Arc<Keys>>>,
+    /// The index of the latest write among those.
+    index: u64,
+    /// The apps whose own watch has brought later keys, with the index of those.
+    ahead: BTreeMap<String, (u64, Arc<Keys>)>,
     /// Every service, and whether it is exposed.
     services: Option<BTreeMap<String, bool>>,
 }
 
 impl Definitions {
     pub(super) fn new(options: &Options) -> Self {
-        Self { keyed: None, services: options.expose_tag.is_none().then(BTreeMap::new) }
+        let services = options.expose_tag.is_none().then(BTreeMap::new);
+        Self { keyed: None, index: 0, ahead: BTreeMap::new(), services }
     }
 
     pub(super) fn set_keys(&mut self, entries: Vec<KvEntry>, options: &Options) {
-        let mut apps = BTreeMap::<String, Keys>::new();
-        for entry in entries {
-            let path = entry.key.strip_prefix(&options.prefix).filter(|path| !path.ends_with('/'));
-            if let Some((app, key)) = path.and_then(|path| path.split_once('/')) {
-                apps.entry(app.to_owned()).or_default().insert(key.to_owned(), entry.value);
-            }
-        }
+        let (before, index) = (self.index, Revision::of(&entries).index);
+        self.index = index;
+        // An index that falls may be a restore, which undoes later writes too.
+        self.ahead.retain(|_, (own, _)| *own > index && index >= before);
+        let apps = by_app(entries, options);
         let mut old = self.keyed.take().unwrap_or_default();
         let wanted = apps.into_iter().filter(|(name, _)| options.routes(name));
         let shared = wanted.map(|(name, keys)| {
@@ -49,6 +52,26 @@ impl Definitions {
             (name, same.unwrap_or_else(|| Arc::new(keys)))
         });
         self.keyed = Some(shared.collect());
+    }
+
+    /// Takes what an app's own watch read, which comes sooner than the whole prefix does.
+    /// What may concern other apps too, such as hosts or a deletion, waits for the whole.
+    pub(super) fn set_keys_of(&mut self, name: &str, entries: Vec<KvEntry>, options: &Options) {
+        let index = Revision::of(&entries).index;
+        if self.ahead.get(name).is_some_and(|(own, _)| *own >= index) {
+            self.ahead.remove(name);
+        }
+        let known = self.keyed.as_ref().and_then(|apps| apps.get(name));
+        let (Some(known), Some(keys)) = (known, by_app(entries, options).remove(name)) else {
+            return;
+        };
+        let is_own_affair = |key: &String| key == "disabled" || key.starts_with("versions/");
+        if index > self.index
+            && known.keys().all(|key| keys.contains_key(key))
+            && keys.iter().all(|(key, value)| is_own_affair(key) || known.get(key) == Some(value))
+        {
+            self.ahead.insert(name.to_owned(), (index, Arc::new(keys)));
+        }
     }
 
     pub(super) fn set_catalog(&mut self, tags: BTreeMap<String, Vec<String>>, options: &Options) {
@@ -68,16 +91,30 @@ impl Definitions {
         !keyed && (origin == Origin::Keys || !listed)
     }
 
-    pub(super) fn by_app(&self) -> BTreeMap<&String, Definition> {
-        let keyed = self.keyed.iter().flatten();
-        let mut apps: BTreeMap<_, _> = keyed
-            .map(|(name, keys)| (name, Definition { keys: keys.clone(), exposed: false }))
-            .collect();
-        for (name, _) in self.services.iter().flatten().filter(|(_, exposed)| **exposed) {
-            apps.entry(name).or_default().exposed = true;
-        }
-        apps
+    pub(super) fn of(&self, name: &str) -> Option<Definition> {
+        let keys = self.keyed.as_ref().and_then(|apps| apps.get(name));
+        let keys = keys.map(|keys| self.ahead.get(name).map_or(keys, |(_, later)| later).clone());
+        let exposed =
+            self.services.as_ref().is_some_and(|services| services.get(name) == Some(&true));
+        (exposed || keys.is_some()).then(|| Definition { keys: keys.unwrap_or_default(), exposed })
     }
+
+    pub(super) fn all(&self) -> BTreeMap<&String, Definition> {
+        let keyed = self.keyed.iter().flat_map(BTreeMap::keys);
+        let names = keyed.chain(self.services.iter().flat_map(BTreeMap::keys));
+        names.filter_map(|name| Some((name, self.of(name)?))).collect()
+    }
+}
+
+fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, Keys> {
+    let mut apps = BTreeMap::<String, Keys>::new();
+    for entry in entries {
+        let path = entry.key.strip_prefix(&options.prefix).filter(|path| !path.ends_with('/'));
+        if let Some((app, key)) = path.and_then(|path| path.split_once('/')) {
+            apps.entry(app.to_owned()).or_default().insert(key.to_owned(), entry.value);
+        }
+    }
+    apps
 }
 
 /// Whether one change that removes `removed` of `all` apps is more likely a fault than a wish.

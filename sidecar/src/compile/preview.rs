@@ -21,7 +21,7 @@ pub(crate) fn preview(
 ) -> AppRoutes {
     let mut definitions = Definitions::new(options);
     definitions.set_keys(entries.to_vec(), options);
-    let definition = definitions.by_app().into_values().next().unwrap_or_default();
+    let definition = definitions.of(name).unwrap_or_default();
     let mut app = AppState::new(name, definition, options);
     let rules = app.claim(name).rules;
     for datacenter in rules.failover.iter().cloned().map(Some).chain([None]) {

@@ -50,7 +50,7 @@ impl Compiler {
             return;
         }
         let withheld: BTreeSet<_> = self.withheld().difference(released).cloned().collect();
-        let mut definitions = self.definitions.by_app();
+        let mut definitions = self.definitions.all();
         let gone = |name: &String, _: &mut AppState| {
             !definitions.contains_key(name) && !withheld.contains(name)
         };
@@ -72,6 +72,15 @@ impl Compiler {
             self.apps.insert(name.clone(), AppState::new(name, definition, &self.options));
         }
         self.rules_changed = true;
+    }
+
+    /// Follows a change of one app's keys that leaves it defined.
+    pub(super) fn redefine(&mut self, name: &str) {
+        let app = self.apps.get_mut(name).filter(|app| app.removed_at.is_none());
+        if let Some((app, definition)) = app.zip(self.definitions.of(name)) {
+            app.redefine(name, definition, &self.options);
+            self.rules_changed = true;
+        }
     }
 
     /// The apps that Consul no longer defines, where that is not to be believed yet.

@@ -1,3 +1,4 @@
+mod ahead;
 mod failover;
 mod holds;
 

@@ -3,9 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use serin_consul::{Client, Error, Gossip, Watch};
+use serin_consul::{Client, Error, Gossip, KvEntry, Watch};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Event;
 use super::faults::{Subject, Trouble};
@@ -15,18 +15,49 @@ use crate::file;
 
 const MAX_INSTANCES: usize = 50_000;
 
+/// Consul sends a prefix whole. Past this many keys, that takes longer than the write itself.
+pub(super) const MANY_KEYS: usize = 200;
+
+/// Some ten times what reading a key costs, which bounds the share of a core that reading takes.
+const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
 /// How long the first routes wait for another datacenter.
 const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
-pub(super) async fn keys(client: Client, prefix: String, events: Events) {
+/// With `beside_apps`, a large prefix is read at a pace, since the apps' own watches bring what is urgent.
+pub(super) async fn keys(client: Client, prefix: String, beside_apps: bool, events: Events) {
     let watch = client.watch_keys(&prefix);
-    consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), events).await;
+    let pause = |keys: &Vec<KvEntry>| {
+        let count = u32::try_from(keys.len()).unwrap_or(u32::MAX);
+        (beside_apps && keys.len() > MANY_KEYS).then(|| MAX_PAUSE.min(PAUSE_PER_KEY * count))
+    };
+    consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), pause, events).await;
+}
+
+/// Failures are left to the watch of the whole prefix.
+pub(super) async fn keys_of(client: Client, folder: String, app: String, events: Events) {
+    // A thousand of these must not delay the first routes on their way to the proxies.
+    sleep(MAX_PAUSE.mul_f64(0.1 + fastrand::f64())).await;
+    let mut watch = client.watch_inner_keys(&folder);
+    while !events.is_closed() {
+        if let Ok(keys) = watch.next().await {
+            let _ = events.send(Event::Input(Input::KeysOf(app.clone(), keys))).await;
+        }
+    }
 }
 
 pub(super) async fn catalog(client: Client, events: Events) {
-    consul(client.watch_catalog(), Subject::Catalog, |tags| Ok(Input::Catalog(tags)), events).await;
+    consul(
+        client.watch_catalog(),
+        Subject::Catalog,
+        |tags| Ok(Input::Catalog(tags)),
+        |_| None,
+        events,
+    )
+    .await;
 }
 
 pub(super) async fn service(client: Client, service: Service, events: Events) {
@@ -39,7 +70,7 @@ pub(super) async fn service(client: Client, service: Service, events: Events) {
         ..=MAX_INSTANCES => Ok(Input::Instances(service.clone(), instances)),
         count => Err(format!("there are {count}, and an app may have {MAX_INSTANCES}")),
     };
-    consul(watch, subject, input, events).await;
+    consul(watch, subject, input, |_| None, events).await;
 }
 
 /// `input` may refuse the data, with a cause.
@@ -47,6 +78,7 @@ async fn consul<T: Send + 'static>(
     mut watch: Watch<T>,
     subject: Subject,
     input: impl Fn(T) -> Result<Input, String>,
+    pause_after: impl Fn(&T) -> Option<Duration>,
     events: Events,
 ) {
     let mut failing_with = None;
@@ -65,6 +97,7 @@ async fn consul<T: Send + 'static>(
                 }
             },
         };
+        let pause = answer.as_ref().ok().and_then(&pause_after);
         let outcome = match answer {
             Ok(data) => input(data).map_err(|cause| (cause, true)),
             Err(error) => Err((
@@ -91,6 +124,9 @@ async fn consul<T: Send + 'static>(
         };
         if events.send(event).await.is_err() {
             return;
+        }
+        if let Some(pause) = pause {
+            sleep(pause).await;
         }
     }
 }

@@ -61,14 +61,27 @@ pub(crate) struct Pipeline {
     _standing: Vec<Task>,
     services: Tasks<Service>,
     names: Tasks<String>,
+    /// Each app's own watch of its keys, where there are many.
+    folders: Tasks<String>,
 }
 
 impl Pipeline {
     pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         let _standing = standing_tasks(&compiler, &source, &sender);
-        let (faults, services, names) = Default::default();
-        Self { compiler, source, resolver, faults, sender, receiver, _standing, services, names }
+        let (faults, services, names, folders) = Default::default();
+        Self {
+            compiler,
+            source,
+            resolver,
+            faults,
+            sender,
+            receiver,
+            _standing,
+            services,
+            names,
+            folders,
+        }
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -211,6 +224,17 @@ impl Pipeline {
             });
             self.faults.keep_services(|service| self.compiler.needs(service));
         }
+        // Only RPC has room for a blocked query for each.
+        if let Source::Member(client, _) = &self.source {
+            let many = self.compiler.key_count() > follow::MANY_KEYS;
+            let wanted = self.compiler.apps().take(if many { usize::MAX } else { 0 });
+            if !self.folders.keys().eq(wanted.clone()) {
+                self.folders.keep(wanted.cloned(), |app| {
+                    let folder = format!("{}{app}/", self.compiler.options().prefix);
+                    follow::keys_of(client.clone(), folder, app, self.sender.clone())
+                });
+            }
+        }
         if !self.names.keys().eq(self.compiler.names()) {
             self.names.keep(self.compiler.names().cloned(), |name| {
                 follow::name(self.resolver.clone(), name, self.sender.clone())
@@ -249,6 +273,7 @@ fn standing_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<
         tasks.push(Task::spawn(follow::keys(
             client.clone(),
             options.prefix.clone(),
+            matches!(source, Source::Member(..)),
             events.clone(),
         )));
         if options.expose_tag.is_some() {
