@@ -44,6 +44,13 @@ groups:
     annotations:
       summary: "No member of the gossip pool answers {{ $labels.instance }}."
 
+  - alert: SerinRolloutUncontrolled
+    expr: max(serin_rollouts_uncontrolled) > 0
+    for: 2m
+    labels: {severity: page}
+    annotations:
+      summary: "A canary has traffic and nothing judges it. `serin rollout status` says which."
+
   - alert: SerinVersionErrors
     expr: |
       sum by (app, version) (rate(serin_request_errors_total[5m]))

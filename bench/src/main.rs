@@ -16,19 +16,21 @@ mod http;
 mod load;
 mod proxies;
 mod rig;
+mod rollouts;
 
 use std::process::ExitCode;
 use std::{env, fs};
 
 type Section = (&'static str, fn() -> String);
 
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 7] = [
     ("change", change::run),
     ("growth", growth::run),
     ("churn", churn::run),
     ("cost", cost::run),
     ("decision", decision::run),
     ("footprint", footprint::run),
+    ("rollouts", rollouts::run),
 ];
 
 fn main() -> ExitCode {

@@ -5,6 +5,11 @@ key_prefix "serin/fleet/" {
   policy = "write"
 }
 
+# To show rollouts in the status and the metrics.
+key_prefix "serin/rollouts/" {
+  policy = "read"
+}
+
 # A session removes the report when the sidecar is gone. It is on the agent's node, or by gossip on serin's own.
 session_prefix "" {
   policy = "write"

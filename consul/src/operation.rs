@@ -41,6 +41,11 @@ pub enum Operation {
         /// Its owner.
         session: Session,
     },
+    /// Deletes one key, if it exists.
+    DeleteKey {
+        /// The whole key.
+        key: String,
+    },
     /// Deletes every key that starts with a prefix.
     DeleteKeys {
         /// End it with `/` to spare the folder's neighbours.
@@ -83,6 +88,7 @@ impl Operation {
             Self::SetKey { .. }
             | Self::SwapKey { .. }
             | Self::LockKey { .. }
+            | Self::DeleteKey { .. }
             | Self::DeleteKeys { .. } => "key:write",
             Self::SetNode { .. } | Self::DeleteNode { .. } => "node:write",
             Self::SetService { .. } => "service:write",

@@ -13,6 +13,7 @@ mod dns;
 mod edit;
 mod feed;
 mod file;
+mod files;
 mod filter;
 mod fleet;
 #[cfg(fuzzing)]
@@ -22,6 +23,7 @@ mod net;
 #[cfg(feature = "proxy")]
 mod proxy;
 mod publish;
+mod rollout;
 mod routes;
 mod rules;
 mod saved;

@@ -16,6 +16,9 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// Takes the cursor back, and clears its line.
+pub(crate) const REDRAW: &str = "\r\x1b[K";
+
 /// Whether lines written there can be coloured and redrawn.
 pub(crate) fn is_live(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")

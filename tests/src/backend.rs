@@ -9,6 +9,7 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
@@ -34,16 +35,41 @@ type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
 pub struct Backend {
     address: SocketAddr,
     task: JoinHandle<()>,
+    conduct: Arc<Conduct>,
+}
+
+struct Conduct {
+    name: HeaderValue,
+    fails: bool,
+    /// The first few that were posted to it.
+    bodies: Mutex<Vec<Bytes>>,
 }
 
 impl Backend {
     pub fn start(name: &str, address: SocketAddr) -> Self {
+        Self::with(name, address, false)
+    }
+
+    /// Answers 500.
+    pub fn failing(name: &str, address: SocketAddr) -> Self {
+        Self::with(name, address, true)
+    }
+
+    /// The first few bodies that it was sent.
+    pub fn bodies(&self) -> Vec<Bytes> {
+        self.conduct.bodies.lock().unwrap().clone()
+    }
+
+    fn with(name: &str, address: SocketAddr, fails: bool) -> Self {
+        let conduct =
+            Arc::new(Conduct { name: name.parse().unwrap(), fails, bodies: Mutex::default() });
         let listener = RUNTIME
             .block_on(TcpListener::bind(address))
             .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
         Self {
             address: listener.local_addr().unwrap(),
-            task: RUNTIME.spawn(serve(listener, name.parse().unwrap())),
+            task: RUNTIME.spawn(serve(listener, conduct.clone())),
+            conduct,
         }
     }
 
@@ -60,14 +86,14 @@ impl Drop for Backend {
     }
 }
 
-async fn serve(listener: TcpListener, name: HeaderValue) {
+async fn serve(listener: TcpListener, conduct: Arc<Conduct>) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         let _ = stream.set_nodelay(true);
-        let name = name.clone();
+        let conduct = conduct.clone();
         connections.spawn(async move {
-            let service = service_fn(move |request| answer(request, name.clone()));
+            let service = service_fn(move |request| answer(request, conduct.clone()));
             let builder = auto::Builder::new(TokioExecutor::new());
             let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
         });
@@ -75,20 +101,20 @@ async fn serve(listener: TcpListener, name: HeaderValue) {
     }
 }
 
-async fn answer(request: Request<Incoming>, name: HeaderValue) -> Answer {
+async fn answer(request: Request<Incoming>, conduct: Arc<Conduct>) -> Answer {
     let headers = request.headers();
     let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
     } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
         echo_grpc(request)?
     } else {
-        echo(request).await?
+        echo(request, &conduct).await?
     };
-    response.headers_mut().insert("x-backend", name);
+    response.headers_mut().insert("x-backend", conduct.name.clone());
     Ok(response)
 }
 
-async fn echo(request: Request<Incoming>) -> Answer {
+async fn echo(request: Request<Incoming>, conduct: &Conduct) -> Answer {
     let (head, body) = request.into_parts();
     let path = head.uri.path_and_query().map_or("", |path| path.as_str());
     let mut response = Response::builder().header("seen-path", path);
@@ -101,7 +127,14 @@ async fn echo(request: Request<Incoming>) -> Answer {
     if let Some(status) = head.headers.get("x-status") {
         response = response.status(status.as_bytes());
     }
-    Ok(response.body(Full::new(body.collect().await?.to_bytes()).boxed())?)
+    if conduct.fails {
+        response = response.status(500);
+    }
+    let (body, mut bodies) = (body.collect().await?.to_bytes(), conduct.bodies.lock().unwrap());
+    if bodies.len() < 8 {
+        bodies.push(body.clone());
+    }
+    Ok(response.body(Full::new(body).boxed())?)
 }
 
 fn echo_websocket(request: Request<Incoming>) -> Answer {

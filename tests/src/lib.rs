@@ -31,6 +31,7 @@ mod ran;
 mod relay;
 mod security;
 mod sidecar;
+pub mod simulation;
 mod stack;
 mod streams;
 mod tls;

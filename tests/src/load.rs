@@ -13,6 +13,7 @@ const CONNECTIONS: usize = 4;
 #[derive(Default)]
 struct State {
     stopped: bool,
+    careless: bool,
     served: BTreeMap<String, usize>,
     failures: Vec<String>,
 }
@@ -37,6 +38,13 @@ impl Load {
     /// At most 20 requests a second, for a test that loads several proxies.
     pub fn trickle(address: SocketAddr, host: &'static str) -> Self {
         Self::paced(address, host, Duration::from_millis(50) * CONNECTIONS as u32)
+    }
+
+    /// At most 200 requests a second, which go on whatever the answers are.
+    pub fn careless(address: SocketAddr, host: &'static str) -> Self {
+        let load = Self::paced(address, host, Duration::from_millis(5) * CONNECTIONS as u32);
+        load.state.lock().unwrap().careless = true;
+        load
     }
 
     fn paced(address: SocketAddr, host: &'static str, pause: Duration) -> Self {
@@ -101,6 +109,7 @@ fn drive(mut client: Client, host: &str, first: usize, pause: Duration, state: &
             Ok(reply) if reply.status == 200 && reply.body == body => {
                 *state.served.entry(reply.backend().to_owned()).or_default() += 1;
             }
+            _ if state.careless => {}
             failure => {
                 state.failures.push(format!("{method}: {failure:?}"));
                 state.stopped = true;

@@ -52,6 +52,7 @@ fn encode(operation: &Operation) -> Value {
             let value = STANDARD.encode(value);
             json!({"KV": {"Verb": "lock", "Key": key, "Value": value, "Session": session.0}})
         }
+        Operation::DeleteKey { key } => json!({"KV": {"Verb": "delete", "Key": key}}),
         Operation::DeleteKeys { prefix } => json!({"KV": {"Verb": "delete-tree", "Key": prefix}}),
         Operation::SetNode { node, address } => {
             json!({"Node": {"Verb": "set", "Node": {"Node": node, "Address": address}}})

@@ -195,6 +195,7 @@ pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> 
         Operation::LockKey { key, value, session } => {
             NewEntry { session: &session.0, ..NewEntry::new(key, value, None) }.step("lock")
         }
+        Operation::DeleteKey { key } => NewEntry::new(key, &[], None).step("delete"),
         Operation::DeleteKeys { prefix } => NewEntry::new(prefix, &[], None).step("delete-tree"),
         Operation::SetNode { node, address } => on_node("set", node, address),
         Operation::DeleteNode { node } => on_node("delete", node, ""),

@@ -8,6 +8,7 @@ use super::Admin;
 use super::exposition::Exposition;
 use super::status::{Status, VersionStatus};
 use crate::feed::traffic::Traffic;
+use crate::rollout::{Phase, Summary};
 use crate::{clock, lock};
 
 /// Names come from Consul, so each kind of label has a limit.
@@ -37,6 +38,7 @@ impl Admin {
 
         problems(&mut out, status);
         cluster(&mut out, status);
+        rollouts(&mut out, &status.rollouts);
         versions(&mut out, status, &self.feed.traffic());
         out.0
     }
@@ -76,6 +78,30 @@ fn cluster(out: &mut Exposition, status: &Status) {
         for (status, count) in &gossip.counts {
             members.sample(&[("status", status)], count);
         }
+    }
+}
+
+fn rollouts(out: &mut Exposition, all: &[Summary]) {
+    let word = |phase: Phase| phase.to_string().replace(' ', "_");
+    let mut counts = out.gauge("rollouts", "The latest 100 rollouts on record.");
+    for phase in Phase::ALL {
+        counts
+            .sample(&[("phase", &word(phase))], all.iter().filter(|it| it.phase == phase).count());
+    }
+    out.gauge("rollouts_uncontrolled", "The running rollouts that have no controller.")
+        .is(all.iter().filter(|it| it.uncontrolled).count());
+
+    let mut apps = BTreeSet::new();
+    let latest = Vec::from_iter(all.iter().filter(|it| apps.insert(&it.app)));
+    let mut info = out.gauge("rollout_info", "1 for each app's latest rollout.");
+    for it in &latest {
+        info.sample(&[("app", &it.app), ("version", &it.version), ("phase", &word(it.phase))], 1);
+    }
+    let mut shares =
+        out.gauge("rollout_share_ratio", "The part of the traffic that it gives its canary.");
+    for it in &latest {
+        let percent = it.events.last().map_or(0.0, |event| event.percent);
+        shares.sample(&[("app", &it.app), ("version", &it.version)], percent / 100.0);
     }
 }
 

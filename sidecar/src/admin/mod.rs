@@ -2,7 +2,7 @@
 
 pub(crate) mod explain;
 mod exposition;
-mod leader;
+mod lately;
 mod metrics;
 mod page;
 pub(crate) mod status;
@@ -18,9 +18,10 @@ use crate::feed::{Feed, Published};
 use crate::fleet::Fleet;
 use crate::history::History;
 use crate::net::{Request, Response, respond, text};
+use crate::rollout::Summary;
 use crate::routes::Routes;
 use crate::watch::{Control, Pipeline, Source};
-use leader::Leader;
+use lately::Lately;
 
 const MAX_QUESTION_BYTES: usize = 256 << 10;
 
@@ -38,7 +39,8 @@ pub(crate) struct Admin {
     pub(crate) history: Arc<Mutex<History>>,
     control: Control,
     source: Source,
-    leader: Leader,
+    leader: Lately<Option<String>>,
+    rollouts: Lately<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
 }
 
@@ -55,7 +57,15 @@ impl Admin {
     ) -> Arc<Self> {
         let history = Arc::new(Mutex::new(History::new(crate::clock::now())));
         let (control, source) = (pipeline.control(), pipeline.source().clone());
-        Arc::new(Self { feed, history, control, source, leader: Leader::default(), fleet })
+        Arc::new(Self {
+            feed,
+            history,
+            control,
+            source,
+            leader: Lately::default(),
+            rollouts: Lately::default(),
+            fleet,
+        })
     }
 
     pub(crate) async fn handle(self: Arc<Self>, request: Request, phase: Phase) -> Response {
@@ -88,8 +98,7 @@ impl Admin {
                 aside(move || json::<Routes>(routes.as_ref().unwrap_or(&published.routes))).await
             }
             "/v1/status" => {
-                let mut status = self.status(phase).await;
-                status.source.leader = self.leader.find(&self.source).await;
+                let status = self.status(phase).await;
                 aside(move || json(&status)).await
             }
             "/v1/traffic" => {

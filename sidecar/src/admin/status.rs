@@ -1,5 +1,6 @@
 //! The document of `/v1/status`, which `serin status` and the status page show.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -10,6 +11,7 @@ use serin_consul::{Peer, PeerStatus, Pool};
 use super::{Admin, Phase};
 use crate::feed::WorkerStatus;
 use crate::feed::traffic::{self, Series, Slot, Traffic};
+use crate::rollout::Summary;
 use crate::routes::{AppRoutes, Change, Hold, Routes};
 use crate::rules::Finding;
 use crate::watch::{Fault, Source};
@@ -17,6 +19,7 @@ use crate::{clock, lock};
 
 /// A pool may have thousands, and the page asks every second.
 const MEMBERS_LISTED: usize = 200;
+const ROLLOUTS_LISTED: usize = 100;
 
 /// Every field has a default, so that a sidecar of another release can be read.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +38,8 @@ pub(crate) struct Status {
     pub(crate) window_seconds: u64,
     pub(crate) apps: BTreeMap<Arc<str>, AppStatus>,
     pub(crate) proxies: Vec<WorkerStatus>,
+    /// The latest first, but before them those that are not over.
+    pub(crate) rollouts: Vec<Summary>,
     #[serde(skip_deserializing)]
     changes: Vec<Change>,
 }
@@ -119,8 +124,8 @@ pub(super) struct Chart<'a> {
 }
 
 impl Admin {
-    /// All but the leader, which takes a call to Consul.
     pub(super) async fn status(&self, phase: Phase) -> Status {
+        let (leader, rollouts) = tokio::join!(self.leader(), self.rollouts());
         let stale = self.control.faults().await;
         let (published, proxies) = (self.feed.published(), self.feed.worker_statuses());
         let apps = || published.iter().flat_map(|published| &published.routes.apps);
@@ -145,7 +150,7 @@ impl Admin {
             ready: published.is_some() && phase != Phase::Starting,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             map: published.as_ref().map(|published| published.id.sequence),
-            source: SourceStatus { kind, address, leader: None },
+            source: SourceStatus { kind, address, leader },
             stale,
             holds: holds.collect(),
             rejected: rejected.collect(),
@@ -157,8 +162,29 @@ impl Admin {
             window_seconds: traffic::WINDOW_SECONDS,
             apps: apps().map(app_status).collect(),
             proxies,
+            rollouts,
             changes: history.changes(),
         }
+    }
+
+    async fn leader(&self) -> Option<String> {
+        let client = self.source.client()?.clone();
+        self.leader.get(async move { client.leader().await }).await
+    }
+
+    async fn rollouts(&self) -> Vec<Summary> {
+        let Some(store) = self.fleet.as_ref().map(|fleet| fleet.store().clone()) else {
+            return Vec::new();
+        };
+        let read = async move {
+            let mut rollouts = store.rollouts().await?;
+            rollouts.sort_by_key(|it| {
+                (it.phase.is_over(), Reverse(it.events.last().map(|event| event.at)))
+            });
+            rollouts.truncate(ROLLOUTS_LISTED);
+            Ok::<_, serin_consul::Error>(rollouts)
+        };
+        self.rollouts.get(read).await
     }
 
     pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {

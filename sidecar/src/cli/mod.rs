@@ -5,7 +5,6 @@ mod client;
 #[cfg(feature = "proxy")]
 mod demo;
 mod explain;
-mod files;
 mod init;
 mod layers;
 mod leaving;
@@ -15,6 +14,7 @@ mod member;
 mod plan;
 #[cfg(feature = "proxy")]
 mod proxy;
+mod rollout;
 mod run;
 mod set;
 mod source;
@@ -30,6 +30,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::files;
 use crate::text::printable;
 
 const EXAMPLES: &str = "\
@@ -68,6 +69,9 @@ enum Command {
     /// Change an app's weights, groups or switches in Consul, in one step
     #[command(after_help = set::EXAMPLES)]
     Set(set::Args),
+    /// Step a canary up, judge it by its traffic, and roll back if it is worse
+    #[command(subcommand, after_help = rollout::EXAMPLES)]
+    Rollout(rollout::Command),
     /// Show what a running sidecar serves, and what troubles it
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
@@ -116,6 +120,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(*args)),
         Command::Set(args) => block_on(set::run(args)),
+        Command::Rollout(command) => block_on(rollout::run(command)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Completions { shell } => completions(shell),

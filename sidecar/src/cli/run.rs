@@ -9,12 +9,14 @@ use serin_consul::AgentConfig;
 use tokio::sync::watch;
 
 use super::listen;
+use super::rollout::WebhookArgs;
 use super::source::{self, Started};
 use crate::admin::{Admin, Phase};
 use crate::feed::{self, Feed};
 use crate::fleet::Fleet;
 use crate::net;
 use crate::publish::{Voice, publish};
+use crate::rollout::{self, Desk};
 use crate::signals::Signals;
 
 pub(super) const EXAMPLES: &str = "\
@@ -34,6 +36,13 @@ pub(super) struct Args {
     /// Keep no report in Consul. `serin set --wait` then does not wait for this sidecar
     #[arg(long)]
     no_report: bool,
+
+    /// Run the rollouts that are started with --detach. Its token must be able to write routing keys
+    #[arg(long, conflicts_with = "file")]
+    controller: bool,
+
+    #[command(flatten)]
+    webhook: WebhookArgs,
 
     #[command(flatten)]
     source: source::Args,
@@ -59,6 +68,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let source = args.source.check()?;
+    let webhook = if args.controller { args.webhook.open()? } else { None };
     let (feed_listener, admin_listener) = args.listen.bind().await?;
     let name = source
         .node_name()
@@ -66,21 +76,30 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let Started { pipeline, saved, store, membership } = source.start(args.hold_timeout).await?;
     let saved = saved.map(Arc::new);
     let apps = pipeline.options().apps.iter().map(ToString::to_string).collect();
-    let fleet = store
-        .map(|store| Arc::new(Fleet::new(store, name, apps, feed.clone(), pipeline.control())));
+    let fleet = store.map(|store| {
+        Arc::new(
+            Fleet::new(store, name, apps, feed.clone(), pipeline.control())
+                .controlling(args.controller),
+        )
+    });
     let admin = Admin::new(feed.clone(), &pipeline, fleet.clone());
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
     let (set_phase, phase) = watch::channel(Phase::Starting);
-    let report = async {
+    let duties = async {
         let Some(fleet) = &fleet else { return };
-        if args.no_report {
-            return fleet.keep_silent();
-        }
+        let report = async {
+            if args.no_report {
+                return fleet.keep_silent();
+            }
+            tokio::join!(fleet.report(), rollout::testify(fleet, &feed));
+        };
+        let desk = Desk { store: fleet.store().clone(), webhook };
+        let control = OptionFuture::from(args.controller.then(|| rollout::adopt(&desk)));
         let mut phase = phase.clone();
         tokio::select! {
-            never = fleet.report() => match never {},
+            _ = async { tokio::join!(report, control, fleet.obey()) } => {}
             _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
     };
@@ -122,7 +141,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let chores = async {
         let save = OptionFuture::from(saved.as_ref().map(|saved| saved.follow(&feed)));
-        tokio::join!(save, report, OptionFuture::from(fleet.as_ref().map(|fleet| fleet.obey())));
+        tokio::join!(save, duties);
         std::future::pending::<Infallible>().await
     };
     let (for_filters, history, phase) = (feed.clone(), admin.history.clone(), phase.clone());

@@ -104,7 +104,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         write(&store, &trial).await?
     })?;
     if args.wait {
-        wait(&store, &app, &edit, args.timeout).await.context("the change is in Consul")?;
+        wait(&store, &app, edit.only_disables(), args.timeout)
+            .await
+            .context("the change is in Consul")?;
     }
     Ok(())
 }
@@ -138,10 +140,14 @@ async fn write(store: &Store, trial: &Trial<'_>) -> anyhow::Result<&'static str>
     }
 }
 
-async fn wait(store: &Store, app: &str, edit: &Edit, patience: Duration) -> anyhow::Result<()> {
+pub(super) async fn wait(
+    store: &Store,
+    app: &str,
+    only_disables: bool,
+    patience: Duration,
+) -> anyhow::Result<()> {
     let index = Current::keys(store, app).await?.index();
-    let applied =
-        store.wait(&Goal { app, index, only_disables: edit.only_disables() }, patience).await?;
+    let applied = store.wait(&Goal { app, index, only_disables }, patience).await?;
     if applied.workers == 0 {
         warn("no proxy follows these sidecars");
     }

@@ -3,6 +3,7 @@
 use hyper::Method;
 use serde_json::Value;
 
+use super::rollout::listing;
 use super::{client, print};
 use crate::admin::status::{GossipStatus, SourceKind, Status};
 use crate::fleet::Survey;
@@ -16,6 +17,8 @@ Examples:
   serin status                      The sidecar on this machine
   serin status --fleet              Every sidecar that reports to Consul
   serin status --json | jq .holds";
+
+const ROLLOUTS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -44,6 +47,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             overview(&status),
             problems(&status),
             apps(&status),
+            listing::table(&status.rollouts[..status.rollouts.len().min(ROLLOUTS_SHOWN)]),
             workers(&status),
             members(status.gossip.as_ref()),
         ];

@@ -7,7 +7,7 @@ use serin_consul::KvEntry;
 
 use super::Options;
 use crate::routes::{Origin, Revision};
-use crate::rules::Keys;
+use crate::rules::{Keys, ROLLOUT_KEY};
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Definition {
@@ -65,9 +65,10 @@ impl Definitions {
         let (Some(known), Some(keys)) = (known, by_app(entries, options).remove(name)) else {
             return;
         };
-        let is_own_affair = |key: &String| key == "disabled" || key.starts_with("versions/");
+        let is_own_affair =
+            |key: &String| key == "disabled" || key == ROLLOUT_KEY || key.starts_with("versions/");
         if index > self.index
-            && known.keys().all(|key| keys.contains_key(key))
+            && known.keys().all(|key| keys.contains_key(key) || key == ROLLOUT_KEY)
             && keys.iter().all(|(key, value)| is_own_affair(key) || known.get(key) == Some(value))
         {
             self.ahead.insert(name.to_owned(), (index, Arc::new(keys)));

@@ -1,5 +1,6 @@
 //! `serin demo`: a canary release through the real pipeline and proxy, measured from outside.
 
+mod finale;
 mod screen;
 mod stage;
 mod store;
@@ -18,6 +19,7 @@ use store::Store;
 use traffic::Traffic;
 
 const VERSIONS: [&str; 2] = ["v1", "v2"];
+const BAD_VERSION: &str = "v3";
 
 /// The canary's weight at each step, in percent.
 const STEPS: [u8; 7] = [0, 1, 5, 25, 50, 75, 100];
@@ -38,7 +40,11 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut stop = Signals::new()?;
     let screen = Screen::detect();
     screen.title();
-    let backends = [stage::backend(VERSIONS[0]).await?, stage::backend(VERSIONS[1]).await?];
+    let backends = [
+        stage::backend(VERSIONS[0]).await?,
+        stage::backend(VERSIONS[1]).await?,
+        stage::backend(BAD_VERSION).await?,
+    ];
     let store = Store::new(settings.consul.clone(), backends)?;
     store.set_canary(STEPS[0]).await?;
 
@@ -67,7 +73,9 @@ async fn perform(
     let finished = walked?;
     screen.summary(&tally, finished);
 
-    if finished && settings.keep && tally.failed == 0 {
+    let finished =
+        finished && tally.failed == 0 && finale::perform(store, &stage, screen, stop).await?;
+    if finished && settings.keep {
         store.set_canary(50).await?;
         stage.applied(50).await?;
         screen.invitation(store, stage.address(), stage::admin(&stage).await?);

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 
+use super::finale::SHARE;
 use super::store::Store;
 use super::tally::Tally;
 use super::traffic::USERS;
-use crate::terminal::{self, BAD, BOLD, DIM, GOOD};
+use crate::rollout::Evidence;
+use crate::terminal::{self, BAD, BOLD, DIM, GOOD, REDRAW};
 
 const OLD: Style = AnsiColor::Blue.on_default();
 const CANARY: Style = AnsiColor::Yellow.on_default();
@@ -19,8 +21,6 @@ const CANARY: Style = AnsiColor::Yellow.on_default();
 const FIGURES: usize = 40;
 const MIN_BAR: usize = 10;
 const MAX_BAR: usize = 40;
-
-const REDRAW: &str = "\r\x1b[K";
 
 /// One step, so far.
 pub(super) struct Row {
@@ -51,7 +51,7 @@ impl Screen {
     }
 
     pub(super) fn cast(&self, store: &Store, proxy: SocketAddr) {
-        let [old, canary] = store.backends;
+        let [old, canary, _] = store.backends;
         show("\n");
         for (style, name, what) in [
             (DIM, "routes", store.describe()),
@@ -90,6 +90,29 @@ impl Screen {
             if *failed == 0 { GOOD } else { BAD },
             &format!("{lead}: {requests} requests, {failed} failed, {back} users sent back to v1."),
         );
+    }
+
+    pub(super) fn bad_canary(&self) {
+        show("\n");
+        self.say(BOLD, "Now a bad release: v3 fails one request in three.");
+        self.say(
+            Style::new(),
+            &format!(
+                "It gets {SHARE} %, and the test that `serin rollout` uses compares it with v2."
+            ),
+        );
+    }
+
+    pub(super) fn rolled_back(&self, took: Duration, evidence: &Evidence, tally: &Tally) {
+        let (seconds, Tally { requests, failed, .. }) = (took.as_secs_f64(), tally);
+        show("\n");
+        self.say(
+            GOOD,
+            &format!(
+                "Caught and rolled back in {seconds:.1} s. Of {requests} requests, {failed} failed."
+            ),
+        );
+        self.say(DIM, &format!("The evidence: {evidence}."));
     }
 
     pub(super) fn invitation(&self, store: &Store, proxy: SocketAddr, admin: SocketAddr) {

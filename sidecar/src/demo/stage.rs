@@ -1,5 +1,6 @@
 //! The demo's servers: the backends, and the pipeline and proxy that `serin run` would start.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::thread;
@@ -7,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use hyper::StatusCode;
+use serin_verdict::Sample;
 
-use super::VERSIONS;
 use super::store::Store;
+use super::{BAD_VERSION, VERSIONS};
 use crate::admin::{Admin, Phase};
 use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
@@ -70,6 +72,11 @@ impl Stage {
         tokio::task::spawn_blocking(wait).await?
     }
 
+    /// What the proxy has counted of each version, while one is on trial.
+    pub(super) fn samples(&self) -> BTreeMap<String, Sample> {
+        self.admin.feed.rounds().remove(&self.app).unwrap_or_default().versions
+    }
+
     pub(super) async fn drain(self) {
         self.proxy.drain().await;
     }
@@ -85,13 +92,13 @@ fn is_live(feed: &Feed, app: &str, percent: u8, workers: usize) -> bool {
     feed.worker_statuses().iter().filter(|worker| worker.current).count() >= workers
 }
 
-/// Starts a server that answers every request with its version.
+/// Starts a server that answers with its version. The bad one fails a third of its requests.
 pub(super) async fn backend(version: &'static str) -> anyhow::Result<SocketAddr> {
     let (listener, address) = listen().await?;
-    tokio::spawn(net::serve(
-        listener,
-        move |_, _| async move { net::text(StatusCode::OK, version) },
-    ));
+    tokio::spawn(net::serve(listener, move |_, _| async move {
+        let fails = version == BAD_VERSION && fastrand::u8(..3) == 0;
+        net::text(if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }, version)
+    }));
     Ok(address)
 }
 

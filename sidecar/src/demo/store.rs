@@ -1,7 +1,6 @@
 //! Where the demo keeps its keys and instances: a temporary file, or its own corner of Consul.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -10,7 +9,10 @@ use serde_json::json;
 use serin_consul::{Client, Operation};
 use tempfile::TempDir;
 
-use super::VERSIONS;
+use super::finale::SHARE;
+use super::{BAD_VERSION, VERSIONS};
+use crate::files;
+use crate::rules::ROLLOUT_KEY;
 use crate::watch::Source;
 
 /// The key that the visitor is invited to flip.
@@ -19,7 +21,7 @@ const SWITCH: &str = "versions/v2/disabled";
 pub(super) struct Store {
     pub(super) app: String,
     pub(super) prefix: String,
-    pub(super) backends: [SocketAddr; 2],
+    pub(super) backends: [SocketAddr; 3],
     place: Place,
 }
 
@@ -30,7 +32,7 @@ enum Place {
 
 impl Store {
     /// Writes nothing yet.
-    pub(super) fn new(consul: Option<Client>, backends: [SocketAddr; 2]) -> anyhow::Result<Self> {
+    pub(super) fn new(consul: Option<Client>, backends: [SocketAddr; 3]) -> anyhow::Result<Self> {
         let Some(client) = consul else {
             let folder = TempDir::with_prefix("serin-demo-");
             let folder = folder.context("cannot create a temporary folder; check TMPDIR")?;
@@ -69,29 +71,42 @@ impl Store {
         }
     }
 
-    /// Writes the keys and instances, as one change, with this percentage on the canary.
+    /// Gives `v2` this percentage, and `v1` the rest.
     pub(super) async fn set_canary(&self, percent: u8) -> anyhow::Result<()> {
-        let keys = [
+        self.write([100 - percent, percent], Vec::new()).await
+    }
+
+    /// Gives the bad version its share beside `v2`, or rolls that back.
+    pub(super) async fn try_bad_version(&self, on_trial: bool) -> anyhow::Result<()> {
+        let (share, marker) = if on_trial { (SHARE, "demo") } else { (0, "") };
+        let keys = vec![
+            ("versions/v3/weight", share.to_string()),
+            ("versions/v3/disabled", (!on_trial).to_string()),
+            (ROLLOUT_KEY, marker.to_owned()),
+        ];
+        self.write([0, 100 - share], keys).await
+    }
+
+    /// Writes the keys and instances, as one change.
+    async fn write(&self, weights: [u8; 2], mut keys: Vec<(&str, String)>) -> anyhow::Result<()> {
+        keys.extend([
             // So that a browser or a bare curl reaches the app.
             ("hosts", "127.0.0.1,localhost".to_owned()),
-            ("versions/v1/weight", (100 - percent).to_string()),
-            ("versions/v2/weight", percent.to_string()),
+            ("versions/v1/weight", weights[0].to_string()),
+            ("versions/v2/weight", weights[1].to_string()),
             (SWITCH, false.to_string()),
-        ];
-        let instances = VERSIONS.into_iter().zip(self.backends);
+        ]);
+        let instances = VERSIONS.into_iter().chain([BAD_VERSION]).zip(self.backends);
         match &self.place {
             Place::File { path, .. } => {
                 let instances: Vec<_> = instances
                     .map(|(id, address)| json!({"version": id, "address": address}))
                     .collect();
                 let document = json!({
-                    "keys": {&self.app: BTreeMap::from(keys)},
+                    "keys": {&self.app: BTreeMap::from_iter(keys)},
                     "instances": {&self.app: instances},
                 });
-                let draft = path.with_extension("new");
-                fs::write(&draft, format!("{document:#}\n"))
-                    .and_then(|()| fs::rename(&draft, path))
-                    .with_context(|| format!("cannot write {}", path.display()))
+                files::replace(path, format!("{document:#}\n").as_bytes())
             }
             Place::Consul(client) => {
                 let (node, address) = (self.app.clone(), self.backends[0].ip().to_string());
@@ -102,7 +117,7 @@ impl Store {
                     id: id.to_owned(),
                     port: address.port(),
                 }));
-                operations.extend(keys.map(|(key, value)| Operation::SetKey {
+                operations.extend(keys.into_iter().map(|(key, value)| Operation::SetKey {
                     key: format!("{}{}/{key}", self.prefix, self.app),
                     value: value.into(),
                 }));

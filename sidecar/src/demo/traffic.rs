@@ -14,8 +14,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::VERSIONS;
 use super::tally::Tally;
+use super::{BAD_VERSION, VERSIONS};
 
 pub(super) const USERS: usize = 1000;
 const CONNECTIONS: usize = 8;
@@ -96,7 +96,8 @@ async fn ask(
     let (head, body) = connection.send_request(request).await?.into_parts();
     let body = body.collect().await?.to_bytes();
     let body = String::from_utf8_lossy(body.trim_ascii());
-    ensure!(head.status.is_success() && VERSIONS.contains(&&*body), "{}: {body:?}", head.status);
+    let is_known = VERSIONS.contains(&&*body) || body == BAD_VERSION;
+    ensure!(head.status.is_success() && is_known, "{}: {body:?}", head.status);
     *kept = Some(connection);
     Ok(body == VERSIONS[1])
 }

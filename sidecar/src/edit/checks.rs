@@ -24,7 +24,7 @@ pub(crate) enum Objection {
     NotUp(String, String),
     #[error(
         "version {0:?} has the group default, which takes all traffic whatever the weights say; \
-         --drop-default removes that group in the same step"
+         `serin set --drop-default` removes that group"
     )]
     Void(String),
     #[error("no version would be left to take the traffic")]
@@ -109,7 +109,9 @@ impl Trial<'_> {
             (version.members.serving.len(), version.rules.min_healthy.unwrap_or(1));
         match (&self.current.blind, version.members.excluded.first()) {
             _ if self.after.rules.disabled => "the app is disabled".to_owned(),
-            _ if version.rules.disabled => "it is disabled; --enable undoes that".to_owned(),
+            _ if version.rules.disabled => {
+                "it is disabled; `serin set --enable` undoes that".to_owned()
+            }
             (Some(cause), _) => format!("its instances cannot be read: {cause}"),
             _ if healthy > 0 => {
                 format!("it has {} and needs {needed}", count(healthy, "healthy instance"))

@@ -64,6 +64,21 @@ impl Current {
         Revision::of(&self.entries).index
     }
 
+    /// Why its instances here are not known, if they are not.
+    pub(crate) fn blind(&self) -> Option<&str> {
+        self.blind.as_deref()
+    }
+
+    /// A version's weight as its key has it, or 0.
+    pub(crate) fn written_weight(&self, id: &str) -> String {
+        let keys = self.spellings(&crate::rules::version_key(id, "weight"));
+        let value = keys
+            .iter()
+            .filter_map(|key| self.entry(key))
+            .rfind(|entry| !entry.value.trim_ascii().is_empty());
+        value.map_or("0".into(), |entry| String::from_utf8_lossy(&entry.value).into_owned())
+    }
+
     pub(crate) fn now(&self) -> AppRoutes {
         self.routes(&self.entries)
     }

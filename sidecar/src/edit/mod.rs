@@ -3,7 +3,7 @@
 mod checks;
 mod current;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 

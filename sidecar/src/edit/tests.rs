@@ -2,7 +2,7 @@ use super::*;
 use crate::compile::tests::instance;
 
 /// `web`, with an instance of `v1` and one of `v2`.
-fn current(pairs: &[(&str, &str)]) -> Current {
+pub(crate) fn current(pairs: &[(&str, &str)]) -> Current {
     let entry = |(index, (key, value)): (u64, &(&str, &str))| KvEntry {
         key: format!("apps/web/{key}"),
         value: value.as_bytes().into(),

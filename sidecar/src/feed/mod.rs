@@ -3,9 +3,11 @@
 mod delays;
 mod http;
 mod published;
+mod samples;
 pub(crate) mod traffic;
 mod workers;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,8 @@ use crate::{clock, lock};
 use delays::Delays;
 pub(crate) use http::handle;
 pub(crate) use published::Published;
+pub(crate) use samples::Round;
+use samples::Samples;
 use traffic::Traffic;
 pub(crate) use workers::WorkerStatus;
 use workers::Workers;
@@ -33,6 +37,7 @@ pub(crate) struct Feed {
     workers: Mutex<Workers>,
     traffic: Mutex<Traffic>,
     delays: Mutex<Delays>,
+    samples: Mutex<Samples>,
 }
 
 pub(crate) enum Answer {
@@ -50,6 +55,7 @@ impl Feed {
             workers: Mutex::default(),
             traffic: Mutex::default(),
             delays: Mutex::default(),
+            samples: Mutex::default(),
         }
     }
 
@@ -111,7 +117,10 @@ impl Feed {
         };
         let mut traffic = self.traffic();
         traffic.forget_removed(&published.routes);
-        news.iter().for_each(|it| traffic.add(&it.app, &it.version, &it.total, clock::now()));
+        for counts in &news {
+            traffic.add(&counts.app, &counts.version, &counts.total, clock::now());
+            lock(&self.samples).add(counts, &published.routes);
+        }
         true
     }
 
@@ -126,6 +135,11 @@ impl Feed {
             |applied: MapId| applied.epoch == map.epoch && applied.sequence >= map.sequence;
         let behind = workers.maps(now).filter(|(_, applied)| !applied.is_some_and(has_it));
         (workers.maps(now).count(), behind.map(|(id, _)| id.clone()).collect())
+    }
+
+    /// What has been counted for each app that is in a rollout.
+    pub(crate) fn rounds(&self) -> BTreeMap<String, Round> {
+        self.published().map(|it| lock(&self.samples).current(&it.routes)).unwrap_or_default()
     }
 
     pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {

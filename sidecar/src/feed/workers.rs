@@ -5,6 +5,7 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{MapId, Poll, Report, VersionCounts};
 
 use super::traffic::growth;
@@ -98,7 +99,11 @@ impl Workers {
             let old = worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
             let (app, version) = (new.app.clone(), new.version.clone());
             let total = growth(&old.total, &new.total);
-            news.push(VersionCounts { app, version, total, buckets: Vec::new() });
+            let earlier =
+                old.buckets.iter().cloned().chain(std::iter::repeat_with(Default::default));
+            let buckets =
+                earlier.zip(&new.buckets).take(USER_BUCKETS).map(|(old, new)| growth(&old, new));
+            news.push(VersionCounts { app, version, total, buckets: buckets.collect() });
             *old = new;
         }
         Some(if std::mem::take(&mut worker.has_a_past) { Vec::new() } else { news })

@@ -6,6 +6,7 @@ mod report;
 mod reporter;
 mod wait;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -17,8 +18,7 @@ use crate::routes::Revision;
 use crate::watch::Control;
 pub(crate) use accepting::Acceptance;
 pub(crate) use lease::Lease;
-pub(crate) use report::Goal;
-use report::Report;
+pub(crate) use report::{Goal, Report};
 
 /// Consul, and the folders in it.
 #[derive(Clone)]
@@ -64,13 +64,22 @@ impl Store {
         self.client.watch_keys(prefix).next().await
     }
 
-    fn fleet_folder(&self) -> String {
+    pub(crate) fn fleet_folder(&self) -> String {
         format!("{}fleet/", self.state_prefix)
     }
 
+    /// The reports among the fleet's keys, by the id of their sidecar.
+    pub(crate) fn reports_among(&self, entries: &[KvEntry]) -> BTreeMap<String, Report> {
+        Report::all(entries, &self.fleet_folder(), &self.prefix)
+    }
+
     async fn reports(&self) -> Result<Vec<Report>, Error> {
-        let folder = self.fleet_folder();
-        Ok(Report::all(&self.read(&folder).await?, &folder, &self.prefix).into_values().collect())
+        Ok(self.reports_among(&self.read(&self.fleet_folder()).await?).into_values().collect())
+    }
+
+    /// Whether any sidecar runs detached rollouts.
+    pub(crate) async fn has_controller(&self) -> Result<bool, Error> {
+        Ok(self.reports().await?.iter().any(|report| report.controller))
     }
 }
 
@@ -100,6 +109,24 @@ impl Fleet {
             control,
             silent_because: Mutex::new(Some("it has not begun to report".to_owned())),
         }
+    }
+
+    /// Has its report say that it runs detached rollouts, or not.
+    pub(crate) fn controlling(mut self, controller: bool) -> Self {
+        self.blank.controller = controller;
+        self
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
     }
 
     pub(crate) fn name(&self) -> &str {

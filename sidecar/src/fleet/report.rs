@@ -27,6 +27,8 @@ pub(crate) struct Report {
     pub(super) prefix: String,
     /// Its `--apps`.
     pub(super) apps: Vec<String>,
+    /// Its `--controller`.
+    pub(super) controller: bool,
     /// The keys that its routes follow. None while it starts.
     pub(crate) keys: Option<Revision>,
     /// The apps whose routes do not follow those keys.
@@ -62,6 +64,17 @@ pub(crate) enum Lag {
 }
 
 impl Report {
+    /// Of a sidecar that has applied the keys up to an index.
+    #[cfg(test)]
+    pub(crate) fn sample(name: &str, index: u64) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.into(),
+            keys: Some(Revision { index, count: 1 }),
+            ..Self::default()
+        }
+    }
+
     /// The reports among the fleet's keys that concern `prefix`, by key.
     pub(super) fn all(entries: &[KvEntry], folder: &str, prefix: &str) -> BTreeMap<String, Self> {
         let reports = entries.iter().filter_map(|entry| {
@@ -78,12 +91,12 @@ impl Report {
         reports.filter(|(_, report): &(_, Self)| report.prefix == prefix).collect()
     }
 
-    pub(super) fn routes(&self, app: &str) -> bool {
+    pub(crate) fn routes(&self, app: &str) -> bool {
         self.apps.is_empty() || self.apps.iter().any(|glob| WildMatch::new(glob).matches(app))
     }
 
     /// What stands between this sidecar and the goal.
-    pub(super) fn lag(&self, goal: &Goal) -> Option<Lag> {
+    pub(crate) fn lag(&self, goal: &Goal) -> Option<Lag> {
         let unapplied = self.unapplied.get(goal.app);
         match self.keys {
             _ if self.format != FORMAT => Some(Lag::Unreadable),

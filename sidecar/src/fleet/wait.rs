@@ -78,7 +78,7 @@ impl Store {
             let limit = if nobody { patience.min(PATIENCE_WITH_NOBODY) } else { patience };
             match timeout_at(started + limit, watch.next()).await {
                 Ok(Ok(entries)) => {
-                    roll.update(Report::all(&entries, &folder, &self.prefix), goal);
+                    roll.update(self.reports_among(&entries), goal);
                     (trouble, heard) = (None, true);
                 }
                 Ok(Err(error @ serin_consul::Error::Denied { .. })) => {
@@ -111,23 +111,21 @@ impl fmt::Display for Laggards {
 mod tests {
     use super::*;
     use crate::fleet::report::FORMAT;
-    use crate::routes::{Revision, Unapplied};
+    use crate::routes::Unapplied;
 
     const GOAL: Goal = Goal { app: "web", index: 10, only_disables: false };
-
-    fn report(name: &str, index: u64) -> Report {
-        let keys = Some(Revision { index, count: 1 });
-        Report { format: FORMAT, name: name.into(), keys, ..Report::default() }
-    }
 
     #[test]
     fn a_sidecar_that_goes_without_confirming_is_owed_until_it_comes_back() {
         let mut roll = Roll::default();
-        roll.update([("a1".into(), report("a", 9)), ("b1".into(), report("b", 10))].into(), &GOAL);
+        roll.update(
+            [("a1".into(), Report::sample("a", 9)), ("b1".into(), Report::sample("b", 10))].into(),
+            &GOAL,
+        );
         assert_eq!(roll.laggards(&GOAL).0, [("a".into(), Lag::OtherKeys)]);
         roll.update(BTreeMap::new(), &GOAL);
         assert_eq!(roll.laggards(&GOAL).0, [("a".into(), Lag::Silent)]);
-        roll.update([("a2".into(), report("a", 11))].into(), &GOAL);
+        roll.update([("a2".into(), Report::sample("a", 11))].into(), &GOAL);
         assert_eq!(roll.laggards(&GOAL).0, []);
     }
 
@@ -135,13 +133,13 @@ mod tests {
     fn a_hold_delays_its_own_app_unless_the_change_only_disables() {
         let held = |app: &str| Report {
             unapplied: [(app.into(), Unapplied::Held)].into(),
-            ..report("a", 10)
+            ..Report::sample("a", 10)
         };
         assert_eq!(held("shop").lag(&GOAL), None);
         assert_eq!(held("web").lag(&GOAL), Some(Lag::Unapplied("web".into(), Unapplied::Held)));
         assert_eq!(held("web").lag(&Goal { only_disables: true, ..GOAL }), None);
         assert_eq!(
-            Report { format: FORMAT + 1, ..report("a", 10) }.lag(&GOAL),
+            Report { format: FORMAT + 1, ..Report::sample("a", 10) }.lag(&GOAL),
             Some(Lag::Unreadable)
         );
     }

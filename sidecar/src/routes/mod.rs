@@ -181,7 +181,7 @@ impl AppRoutes {
             salt: rules.salt.clone(),
             disabled: rules.disabled,
             rewrite_host: self.upstream_host == UpstreamHost::Address,
-            ..Settings::default()
+            count_buckets: rules.rollout.is_some(),
         };
         let version = |version: VersionRoutes| {
             let (groups, endpoints) =

@@ -13,6 +13,7 @@ use crate::text::did_you_mean;
 pub(crate) type Keys = BTreeMap<String, Vec<u8>>;
 
 pub(crate) const HOSTS_KEY: &str = "hosts";
+pub(crate) const ROLLOUT_KEY: &str = "serinRollout";
 const DISABLED_KEY: &str = "disabled";
 const FAILOVER_KEY: &str = "failoverDatacenters";
 
@@ -28,9 +29,10 @@ enum AppKey {
     UpstreamHost,
     UpstreamPort,
     Salt,
+    Rollout,
 }
 
-const APP_KEYS: [(&str, AppKey); 10] = [
+const APP_KEYS: [(&str, AppKey); 11] = [
     ("groupingStrategy", AppKey::Strategy),
     ("scaleMode", AppKey::ScaleMode),
     (DISABLED_KEY, AppKey::Disabled),
@@ -41,6 +43,7 @@ const APP_KEYS: [(&str, AppKey); 10] = [
     ("upstreamHost", AppKey::UpstreamHost),
     ("upstreamPort", AppKey::UpstreamPort),
     ("hashSalt", AppKey::Salt),
+    (ROLLOUT_KEY, AppKey::Rollout),
 ];
 
 #[derive(Clone, Copy)]
@@ -171,6 +174,7 @@ impl Reader {
             AppKey::Failover => rules.failover = values::datacenters(text)?,
             AppKey::UpstreamHost => rules.upstream_host = Some(values::upstream_host(text)?),
             AppKey::UpstreamPort => rules.upstream_port = Some(values::port(text)?),
+            AppKey::Rollout => rules.rollout = Some(text.to_owned()),
             AppKey::Salt => rules.salt = text.to_owned(),
         }
         Ok(())

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serin_routemap::{Groups, KeyKind, KeySource};
 
-pub(crate) use keys::{HOSTS_KEY, Keys, Reading, read, version_key};
+pub(crate) use keys::{HOSTS_KEY, Keys, ROLLOUT_KEY, Reading, read, version_key};
 pub(crate) use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other claims.
@@ -37,6 +37,8 @@ pub(crate) struct Rules {
     pub(crate) upstream_host: Option<UpstreamHost>,
     pub(crate) upstream_port: Option<u16>,
     pub(crate) salt: String,
+    /// Names the step of a rollout that is being judged.
+    pub(crate) rollout: Option<String>,
     pub(crate) versions: BTreeMap<String, VersionRules>,
 }
 
@@ -73,6 +75,7 @@ impl Rules {
             upstream_host: None,
             upstream_port: None,
             salt: String::new(),
+            rollout: None,
             versions: BTreeMap::new(),
         }
     }

@@ -20,7 +20,8 @@ use control::Request;
 pub(crate) use faults::{Fault, Trouble};
 use faults::{Faults, Subject};
 use follow::Events;
-use tasks::{Task, Tasks};
+use tasks::Task;
+pub(crate) use tasks::Tasks;
 
 /// Each watch waits for room, and then reads the state of that moment: so a burst is coalesced.
 const QUEUE: usize = 64;

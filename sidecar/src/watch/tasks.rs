@@ -20,7 +20,7 @@ impl Drop for Task {
 }
 
 /// One task for each of a changing set of things.
-pub(super) struct Tasks<K>(BTreeMap<K, Task>);
+pub(crate) struct Tasks<K>(BTreeMap<K, Task>);
 
 impl<K> Default for Tasks<K> {
     fn default() -> Self {
@@ -35,7 +35,7 @@ impl<K: Ord + Clone> Tasks<K> {
     }
 
     /// Starts and ends tasks so that just those for `wanted` are running.
-    pub(super) fn keep<F>(&mut self, wanted: impl Iterator<Item = K>, work: impl Fn(K) -> F)
+    pub(crate) fn keep<F>(&mut self, wanted: impl Iterator<Item = K>, work: impl Fn(K) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {

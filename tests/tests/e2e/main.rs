@@ -26,5 +26,6 @@ mod listeners;
 mod nginx;
 mod operator;
 mod requests;
+mod rollouts;
 mod unreadable_map;
 mod weights;

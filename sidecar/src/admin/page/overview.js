@@ -104,3 +104,20 @@ export function showProxies(status) {
   ]);
   show("proxies", rows.length ? table(["Worker", "Map", "State"], rows) : note("No proxy follows this sidecar."));
 }
+
+export function showRollouts(status) {
+  const levels = { running: "good", paused: "warning", promoted: "good", rolled_back: "error" };
+  const side = (it) => `${percent(it.failures / Math.max(it.requests, 1))} of ${it.requests} failed, ${it.latency_millis.toFixed(1)} ms`;
+  const rows = status.rollouts.map((rollout) => {
+    const { at, cause, evidence } = rollout.events.at(-1);
+    return [
+      clock(at),
+      foreign(`${rollout.app} ${rollout.version}`),
+      rollout.uncontrolled ? badge("error", "no controller") : badge(levels[rollout.phase], rollout.phase.replace("_", " ")),
+      foreign(`${rollout.steps[rollout.step]}% (${rollout.step + 1} of ${rollout.steps.length})`),
+      [foreign(cause), evidence && html("div", { class: "dim" }, `canary ${side(evidence.canary)}; baseline ${side(evidence.baseline)}`)],
+    ];
+  });
+  byId("rollouts").hidden = !rows.length;
+  show("rollout-list", table(["Time", "Canary", "State", "Step", "Why"], rows));
+}

@@ -3,7 +3,7 @@
 import { showApp } from "./app.js";
 import { ask, byId, html, show } from "./dom.js";
 import { explain } from "./explain.js";
-import { listApps, showApps, showBanner, showChanges, showHeading, showProxies, showVerdict } from "./overview.js";
+import { listApps, showApps, showBanner, showChanges, showHeading, showProxies, showRollouts, showVerdict } from "./overview.js";
 
 const EVERY_MS = 1000;
 
@@ -19,6 +19,7 @@ async function draw() {
   showApps(status, rows, chosen);
   showChanges(status);
   showProxies(status);
+  showRollouts(status);
 
   const name = chosen;
   byId("app").hidden = name === null;

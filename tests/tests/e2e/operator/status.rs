@@ -58,7 +58,7 @@ fn each_command_has_examples_and_completions() {
     let serin = |args: &[&str]| Ran::of(world.serin().args(args));
     serin(&["--version"]).says(0, &[concat!("serin ", env!("CARGO_PKG_VERSION"))]);
     serin(&["--help"]).says(0, &["Examples:"]);
-    for command in ["run", "plan", "set", "status", "explain", "accept"] {
+    for command in ["run", "plan", "set", "status", "explain", "accept", "rollout"] {
         serin(&[command, "--help"]).says(0, &[&format!("Examples:\n serin {command}")]);
     }
     for shell in ["bash", "zsh", "fish"] {

@@ -1,4 +1,4 @@
-//! Who leads Consul's servers, found only when somebody wants to know.
+//! Something from Consul that is read only when somebody wants to know.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use crate::lock;
-use crate::watch::Source;
 
 const FRESH_FOR: Duration = Duration::from_secs(2);
 
@@ -14,23 +13,26 @@ const FRESH_FOR: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Leader {
+pub(super) struct Lately<T> {
     asked_at: Mutex<Option<Instant>>,
-    address: Arc<Mutex<Option<String>>>,
+    value: Arc<Mutex<T>>,
 }
 
-impl Leader {
-    pub(super) async fn find(&self, source: &Source) -> Option<String> {
-        let client = source.client()?.clone();
+impl<T: Clone + Default + Send + 'static> Lately<T> {
+    /// The default where Consul gives no answer.
+    pub(super) async fn get<E>(
+        &self,
+        read: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) -> T {
         if lock(&self.asked_at).is_none_or(|at| at.elapsed() > FRESH_FOR) {
             *lock(&self.asked_at) = Some(Instant::now());
-            let address = self.address.clone();
+            let value = self.value.clone();
             let ask = tokio::spawn(async move {
-                let answer = timeout(FRESH_FOR, client.leader()).await;
-                *lock(&address) = answer.ok().and_then(Result::ok).flatten();
+                let answer = timeout(FRESH_FOR, read).await.ok().and_then(Result::ok);
+                *lock(&value) = answer.unwrap_or_default();
             });
             let _ = timeout(PATIENCE, ask).await;
         }
-        lock(&self.address).clone()
+        lock(&self.value).clone()
     }
 }

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::Context;
 
 /// Writes the file whole or not at all, since a proxy may read it at any moment.
-pub(super) fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     try_replace(path, contents).with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -1,0 +1,93 @@
+//! Showing a rollout as it goes.
+
+use std::io::stdout;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+
+use super::listing::style_of;
+use crate::cli::{print, set};
+use crate::fleet::Store;
+use crate::rollout::{Controller, Event, Phase, Progress, Rollout};
+use crate::signals::Signals;
+use crate::terminal::{self, DIM, PLAIN, REDRAW, paint};
+
+/// Where lines cannot be redrawn, unchanged progress is repeated this often.
+const REPEAT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Screen {
+    /// Rounds rise with events, and outlast the trimming of their list.
+    round: Option<u32>,
+    waiting: Option<(String, Instant)>,
+}
+
+pub(super) async fn to_the_end(
+    controller: &Controller,
+    store: &Store,
+    patience: Duration,
+) -> anyhow::Result<()> {
+    let (mut signals, mut screen) = (Signals::new()?, Screen::default());
+    let outcome = tokio::select! {
+        outcome = controller.run(|rollout, progress| screen.show(rollout, progress)) => outcome?,
+        _ = signals.any() => {
+            print("\n")?;
+            bail!("stopped; the weights stay as they are, and nothing judges them until `serin rollout resume`")
+        }
+    };
+    until_live(store, &outcome, patience).await?;
+    ensure!(
+        outcome.phase == Phase::Promoted,
+        "{:?} was rolled back and is disabled; `serin set --enable` lets it be tried again",
+        outcome.version
+    );
+    Ok(())
+}
+
+pub(super) async fn until_live(
+    store: &Store,
+    rollout: &Rollout,
+    patience: Duration,
+) -> anyhow::Result<()> {
+    set::wait(store, &rollout.app, false, patience)
+        .await
+        .with_context(|| format!("in Consul it is {}", rollout.phase))
+}
+
+pub(super) fn line(rollout: &Rollout, event: Option<&Event>) -> String {
+    let line = |event: &Event| {
+        paint(style_of(event.phase), &format!("{} {} {event}", rollout.app, rollout.version)) + "\n"
+    };
+    event.map(line).unwrap_or_default()
+}
+
+impl Screen {
+    fn show(&mut self, rollout: &Rollout, progress: Option<&Progress>) {
+        let live = terminal::is_live(&stdout());
+        let mut text = if live { REDRAW.to_owned() } else { String::new() };
+        let news = self
+            .round
+            .replace(rollout.round)
+            .map_or(1, |seen| rollout.round.saturating_sub(seen) as usize);
+        let events = &rollout.events[rollout.events.len().saturating_sub(news)..];
+        text.extend(events.iter().map(|event| line(rollout, Some(event))));
+        let is_told = |it: &Progress| {
+            let told =
+                self.waiting.as_ref().filter(|(_, at)| events.is_empty() && at.elapsed() < REPEAT);
+            told.is_some_and(|(told, _)| *told == it.waiting_for)
+        };
+        match progress {
+            // Wrapping is off while it is written, as only one line can be redrawn.
+            Some(progress) if live => {
+                text += &format!("\x1b[?7l  {}\x1b[?7h", paint(DIM, &progress.to_string()))
+            }
+            Some(progress) if !is_told(progress) => {
+                text += &format!("  {}\n", paint(PLAIN, &progress.to_string()));
+                self.waiting = Some((progress.waiting_for.clone(), Instant::now()));
+            }
+            _ => {}
+        }
+        // A rollout goes on whether or not anybody reads of it.
+        let _ = print(&text);
+    }
+}

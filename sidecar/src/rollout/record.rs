@@ -1,0 +1,232 @@
+//! What Consul keeps of an app's rollouts.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serin_verdict::{Figures, Period, Tolerances};
+
+use super::steps::{self, Steps};
+use crate::clock;
+use crate::terminal::percent;
+
+pub(super) const FORMAT: u32 = 1;
+
+const ROLLOUTS_KEPT: usize = 10;
+const EVENTS_KEPT: usize = 120;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) format: u32,
+    /// Of the routing keys that it is about.
+    pub(super) prefix: String,
+    pub(super) current: Rollout,
+    /// The latest first.
+    pub(super) earlier: Vec<Summary>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Rollout {
+    pub(crate) id: String,
+    pub(crate) app: String,
+    pub(crate) version: String,
+    pub(crate) steps: Steps,
+    /// An index into `steps`.
+    pub(crate) step: usize,
+    pub(crate) phase: Phase,
+    pub(super) step_seconds: f64,
+    pub(super) tolerances: Tolerances,
+    pub(super) allow_warning: bool,
+    /// Whether sidecars with `--controller` are to run it.
+    pub(crate) detached: bool,
+    /// The weights to go back to, as they were written.
+    pub(super) before: BTreeMap<String, String>,
+    /// Each other version's part of what the canary does not get.
+    pub(super) parts: BTreeMap<String, f64>,
+    /// Rises whenever a step begins, or begins again. Counts are kept apart by it.
+    pub(crate) round: u32,
+    /// Of the steps that have passed. They go when the rollout ends.
+    pub(super) periods: Vec<Period>,
+    /// The sidecars that fell silent and have not come back.
+    pub(super) missing: Vec<String>,
+    pub(crate) events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    Running,
+    Paused,
+    Promoted,
+    RolledBack,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Event {
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) at: SystemTime,
+    /// That which it began.
+    pub(crate) phase: Phase,
+    /// The canary's share from then on.
+    pub(crate) percent: f64,
+    pub(crate) cause: String,
+    /// Of the step that it ended.
+    pub(crate) evidence: Option<Evidence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    pub(crate) canary: Figures,
+    pub(crate) baseline: Figures,
+}
+
+/// A rollout, for people and for the admin API.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) id: String,
+    pub(crate) app: String,
+    pub(crate) version: String,
+    pub(crate) phase: Phase,
+    pub(crate) steps: Vec<f64>,
+    pub(crate) step: usize,
+    pub(crate) events: Vec<Event>,
+    /// Whether it runs and nobody has its lock.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) uncontrolled: bool,
+}
+
+impl Record {
+    pub(super) fn first(prefix: &str, rollout: Rollout) -> Self {
+        Self { format: FORMAT, prefix: prefix.to_owned(), current: rollout, earlier: Vec::new() }
+    }
+
+    pub(super) fn with(mut self, rollout: Rollout) -> Self {
+        let old = std::mem::replace(&mut self.current, rollout);
+        if old.id != self.current.id {
+            let mut summary = old.summary();
+            // Its start and its end.
+            let ends = old.events.first().into_iter().chain(old.events.last());
+            summary.events = ends.cloned().collect();
+            self.earlier.insert(0, summary);
+            self.earlier.truncate(ROLLOUTS_KEPT);
+        }
+        self
+    }
+
+    /// The latest first.
+    pub(super) fn summaries(self) -> impl Iterator<Item = Summary> {
+        std::iter::once(self.current.summary()).chain(self.earlier)
+    }
+}
+
+impl Phase {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Running, Self::Paused, Self::Promoted, Self::RolledBack];
+
+    pub(crate) fn is_over(self) -> bool {
+        matches!(self, Self::Promoted | Self::RolledBack)
+    }
+}
+
+impl Rollout {
+    pub(super) fn step_time(&self) -> Duration {
+        Duration::try_from_secs_f64(self.step_seconds).unwrap_or(Duration::MAX)
+    }
+
+    /// The value of the app's key that has sidecars count for this round.
+    pub(super) fn marker(&self) -> String {
+        format!("{}-{}", self.id, self.round)
+    }
+
+    /// Those that its phase and step call for.
+    pub(super) fn weights(&self) -> Vec<(String, String)> {
+        match self.phase {
+            Phase::RolledBack => self.before.clone().into_iter().collect(),
+            _ => steps::weights(&self.parts, &self.version, self.percent()),
+        }
+    }
+
+    pub(crate) fn percent(&self) -> f64 {
+        match self.phase {
+            Phase::Running | Phase::Paused => self.steps.percent(self.step),
+            Phase::Promoted => 100.0,
+            Phase::RolledBack => 0.0,
+        }
+    }
+
+    /// As it is after entering a phase, or the next step of the same.
+    pub(super) fn entering(
+        mut self,
+        phase: Phase,
+        cause: String,
+        evidence: Option<Evidence>,
+        at: SystemTime,
+    ) -> Self {
+        self.phase = phase;
+        self.round += 1;
+        if phase.is_over() {
+            self.periods.clear();
+        }
+        if self.events.len() >= EVENTS_KEPT {
+            self.events.remove(1);
+        }
+        self.events.push(Event { at, phase, percent: self.percent(), cause, evidence });
+        self
+    }
+
+    fn summary(&self) -> Summary {
+        let Self { id, app, version, phase, step, events, .. } = self;
+        let (id, app, version, steps) =
+            (id.clone(), app.clone(), version.clone(), self.steps.all().to_vec());
+        Summary {
+            id,
+            app,
+            version,
+            phase: *phase,
+            steps,
+            step: *step,
+            events: events.clone(),
+            uncontrolled: false,
+        }
+    }
+}
+
+impl Evidence {
+    pub(crate) fn of(period: &Period) -> Self {
+        Self { canary: period.canary.figures(), baseline: period.baseline.figures() }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Promoted => "promoted",
+            Self::RolledBack => "rolled back",
+        })
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.phase {
+            Phase::Running => write!(f, "at {}%", self.percent),
+            Phase::Paused => write!(f, "paused at {}%", self.percent),
+            phase => phase.fmt(f),
+        }?;
+        write!(f, ": {}", self.cause)?;
+        self.evidence.iter().try_for_each(|evidence| write!(f, " ({evidence})"))
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = |it: &Figures| {
+            let failed = percent(it.failures as f64 / it.requests.max(1) as f64);
+            format!("{failed} of {} failed, {:.1} ms", it.requests, it.latency_millis)
+        };
+        write!(f, "canary {}; baseline {}", side(&self.canary), side(&self.baseline))
+    }
+}

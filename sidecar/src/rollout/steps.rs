@@ -1,0 +1,104 @@
+//! The canary's share at each step, and the weights that give it.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::rules::ScaleMode;
+
+/// Each keeps its samples in the record until the rollout ends.
+const MAX_STEPS: usize = 50;
+
+/// Percentages that rise, and end at 100 after at least one other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<f64>")]
+pub(crate) struct Steps(Vec<f64>);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum BadSteps {
+    #[error("{0:?} is not a percentage from 0.01 to 100")]
+    NotAShare(String),
+    #[error("each step must be above the one before")]
+    NotRising,
+    #[error("the last step must be 100")]
+    Unfinished,
+    #[error("100 needs a step before it, for a baseline to compare with")]
+    NoBaseline,
+    #[error("there may be at most {MAX_STEPS} steps")]
+    TooMany,
+}
+
+impl Steps {
+    pub(crate) fn of(mode: ScaleMode) -> Self {
+        Self(match mode {
+            ScaleMode::Linear => (1..=10).map(|step| f64::from(step * 10)).collect(),
+            ScaleMode::Exponential => vec![1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 100.0],
+        })
+    }
+
+    /// Without those below the share that the canary has, which would take users out of it.
+    pub(super) fn not_below(mut self, percent: f64) -> Self {
+        self.0.retain(|step| *step >= percent - 1e-6);
+        if self.0.len() < 2 {
+            self.0 = vec![(percent * 100.0).ceil().clamp(1.0, 9999.0) / 100.0, 100.0];
+        }
+        self
+    }
+
+    pub(crate) fn all(&self) -> &[f64] {
+        &self.0
+    }
+
+    /// Past the end, 100.
+    pub(crate) fn percent(&self, step: usize) -> f64 {
+        self.0.get(step).copied().unwrap_or(100.0)
+    }
+
+    pub(super) fn is_last(&self, step: usize) -> bool {
+        step + 1 >= self.0.len()
+    }
+}
+
+impl TryFrom<Vec<f64>> for Steps {
+    type Error = BadSteps;
+
+    fn try_from(steps: Vec<f64>) -> Result<Self, BadSteps> {
+        if let Some(odd) = steps.iter().find(|step| !(0.01..=100.0).contains(*step)) {
+            return Err(BadSteps::NotAShare(odd.to_string()));
+        }
+        match steps[..] {
+            _ if !steps.is_sorted_by(|one, next| one < next) => Err(BadSteps::NotRising),
+            _ if steps.len() > MAX_STEPS => Err(BadSteps::TooMany),
+            [100.0] => Err(BadSteps::NoBaseline),
+            [.., 100.0] => Ok(Self(steps)),
+            _ => Err(BadSteps::Unfinished),
+        }
+    }
+}
+
+impl FromStr for Steps {
+    type Err = BadSteps;
+
+    fn from_str(text: &str) -> Result<Self, BadSteps> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let share = |item: &str| {
+            item.trim_end_matches('%')
+                .trim()
+                .parse()
+                .map_err(|_| BadSteps::NotAShare(item.to_owned()))
+        };
+        items.map(share).collect::<Result<Vec<f64>, _>>()?.try_into()
+    }
+}
+
+/// The others keep their ratios, so nobody moves between them and nobody leaves the canary.
+pub(super) fn weights(
+    parts: &BTreeMap<String, f64>,
+    canary: &str,
+    percent: f64,
+) -> Vec<(String, String)> {
+    let written = |weight: f64| ((weight * 1e9).round() / 1e9).to_string();
+    let others = parts.iter().map(|(id, part)| (id.clone(), written(part * (100.0 - percent))));
+    others.chain([(canary.to_owned(), written(percent))]).collect()
+}
