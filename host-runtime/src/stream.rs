@@ -51,6 +51,13 @@ pub trait Headers {
     /// Visits each name and value in order.
     fn for_each(&self, visit: &mut dyn FnMut(&[u8], &[u8]));
 
+    /// How many [`for_each`](Self::for_each) visits. Every request asks, so a host may do better.
+    fn count(&self) -> usize {
+        let mut count = 0;
+        self.for_each(&mut |_, _| count += 1);
+        count
+    }
+
     /// Adds a value, keeping any others.
     fn add(&mut self, name: &[u8], value: &[u8]);
 

@@ -220,11 +220,7 @@ fn new_store<S: Stream>(
 }
 
 fn count(headers: Option<&mut dyn Headers>) -> u32 {
-    let mut count = 0;
-    if let Some(headers) = headers {
-        headers.for_each(&mut |_, _| count += 1);
-    }
-    count
+    headers.map_or(0, |headers| headers.count() as u32)
 }
 
 /// Some SDKs return Envoy's further ways of stopping, which all mean a pause here.

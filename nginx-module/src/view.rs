@@ -110,6 +110,11 @@ impl Headers for View {
         }
     }
 
+    fn count(&self) -> usize {
+        self.pseudo_headers().count()
+            + fields(self.list()).filter(|(name, _)| name.is_ascii()).count()
+    }
+
     /// Only the path can be changed; other headers are the business of nginx's configuration.
     fn add(&mut self, name: &[u8], value: &[u8]) {
         if self.map == Map::Request && name == b":path" {
@@ -138,7 +143,10 @@ impl Stream for View {
         let decision = self.decision();
         let number = |number: u64| Some(number.to_le_bytes().to_vec().into());
         match path {
-            b"serin.route_app" => Some(decision.route_app.as_bytes().into()),
+            // Even an empty value would cost a call to the guest's allocator.
+            b"serin.route_app" => {
+                Some(decision.route_app.as_bytes().into()).filter(|app: &Cow<_>| !app.is_empty())
+            }
             b"source\0address" => {
                 let ip = decision.request.client();
                 Some(

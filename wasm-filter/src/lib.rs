@@ -23,6 +23,11 @@ const TICK: Duration = Duration::from_millis(250);
 /// A number of [`TICK`]s since the instance started.
 type Ticks = u64;
 
+/// A request allocates some twenty times, mostly in the SDK, and this is quicker than the default.
+#[cfg(target_arch = "wasm32")]
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 mod entry {
     #![allow(missing_docs, unreachable_pub, reason = "the SDK's macro writes the export")]
 
