@@ -1,11 +1,12 @@
 //! The bytes of `routes.json`. It holds only what routing needs: no other key, tag or metadata.
 
 use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serin_consul::{Health, Instance, Weights};
 use serin_routemap::feed::MapId;
@@ -30,9 +31,8 @@ struct Versioned {
     format: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Envelope<'a> {
-    format: u32,
     /// Of the bytes of `routes`.
     crc32: u32,
     #[serde(borrow)]
@@ -40,11 +40,11 @@ struct Envelope<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedRoutes {
+struct SavedRoutes<Apps = BTreeMap<Arc<str>, SavedApp>> {
     prefix: String,
     epoch: u64,
     sequence: u64,
-    apps: BTreeMap<Arc<str>, SavedApp>,
+    apps: Apps,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,13 +73,44 @@ struct SavedInstance {
     deregistered_at: Option<u32>,
 }
 
-pub(super) fn encode(prefix: &str, map: MapId, routes: &Routes) -> serde_json::Result<Vec<u8>> {
-    let apps = routes.apps.iter().map(|(name, app)| (name.clone(), SavedApp::of(app))).collect();
-    let saved =
-        SavedRoutes { prefix: prefix.to_owned(), epoch: map.epoch, sequence: map.sequence, apps };
-    let routes = serde_json::value::to_raw_value(&saved)?;
-    let crc32 = crc32fast::hash(routes.get().as_bytes());
-    serde_json::to_vec(&Envelope { format: FORMAT, crc32, routes: &routes })
+/// App by app, so that saving takes no memory to speak of.
+pub(super) fn encode(
+    prefix: &str,
+    map: MapId,
+    routes: &Routes,
+    mut out: impl Write,
+) -> io::Result<()> {
+    struct Apps<'a>(&'a Routes);
+
+    impl Serialize for Apps<'_> {
+        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            to.collect_map(self.0.apps.iter().map(|(name, app)| (name, SavedApp::of(app))))
+        }
+    }
+
+    write!(out, r#"{{"format":{FORMAT},"routes":"#)?;
+    let saved = SavedRoutes {
+        prefix: prefix.to_owned(),
+        epoch: map.epoch,
+        sequence: map.sequence,
+        apps: Apps(routes),
+    };
+    let mut summed = BufWriter::new(Summed(out, crc32fast::Hasher::new()));
+    serde_json::to_writer(&mut summed, &saved)?;
+    let Summed(mut out, sum) = summed.into_inner()?;
+    write!(out, r#","crc32":{}}}"#, sum.finalize())
+}
+
+struct Summed<W>(W, crc32fast::Hasher);
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// `None` for the routes of another prefix.
@@ -88,7 +119,7 @@ pub(super) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusa
     if format > FORMAT {
         return Err(Unusable::TooNew(format));
     }
-    let Envelope { crc32, routes, .. } = serde_json::from_slice(bytes)?;
+    let Envelope { crc32, routes } = serde_json::from_slice(bytes)?;
     if crc32 != crc32fast::hash(routes.get().as_bytes()) {
         return Err(Unusable::Checksum);
     }

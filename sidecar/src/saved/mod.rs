@@ -6,7 +6,7 @@ mod tests;
 
 use std::convert::Infallible;
 use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -103,12 +103,12 @@ impl Saved {
     }
 
     fn write(&self, published: &Published) -> io::Result<()> {
-        let bytes = format::encode(&self.prefix, published.id, &published.routes)?;
         self.create_folder()?;
         let draft = self.path.with_added_extension("tmp");
         let mut options = OpenOptions::new();
         let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        if let Err(error) = file.write_all(&bytes).and_then(|()| file.sync_data()) {
+        let written = format::encode(&self.prefix, published.id, &published.routes, &mut file);
+        if let Err(error) = written.and_then(|()| file.sync_data()) {
             // Gives the space back to whoever else is short of it.
             let _ = file.set_len(0);
             return Err(error);

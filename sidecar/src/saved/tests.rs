@@ -21,7 +21,9 @@ fn format_1_opens_whole() {
     assert_eq!(routes.apps["web"].summary(), "v1 99.75% on 1 instance, v2 0.25% on 1 instance");
     assert_eq!(routes.apps["web"].to_app().versions["v2"].endpoints[0].name, "two.example");
 
-    let again = encode("canary/apps/", saved.saved_as.unwrap(), &routes).unwrap();
+    let mut again = Vec::new();
+    encode("canary/apps/", saved.saved_as.unwrap(), &routes, &mut again).unwrap();
+    assert!(decode(&again, "canary/apps/").is_ok());
     let json = |bytes| serde_json::from_slice::<Value>(bytes).unwrap()["routes"].take();
     assert_eq!(json(&again), json(FORMAT_1.as_bytes()));
 }
