@@ -111,6 +111,8 @@ async fn trouble_in_another_datacenter_is_not_held_against_the_server() {
         assert_eq!((call.server, &call.body["Datacenter"]), (server, &json!("dc2")));
     }
     call.reply("", json!({"Index": 1})).await;
+    // An empty answer makes it ask for its rights.
+    cluster.call().await.reply("ACL support disabled", json!({})).await;
     assert!(outcome.await.unwrap().unwrap().is_empty());
 }
 
