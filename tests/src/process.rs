@@ -69,10 +69,13 @@ impl Process {
     #[track_caller]
     pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
         wait_for(&format!("{} to {what}", self.name), || {
-            if let Some(status) = self.child.try_wait()? {
-                panic!("{} exited ({status}) before it could {what}", self.name);
+            // Asked first, so that what it did just before it exited still counts.
+            match (self.child.try_wait()?, attempt()) {
+                (Some(status), Err(_)) => {
+                    panic!("{} exited ({status}) before it could {what}", self.name)
+                }
+                (_, outcome) => outcome,
             }
-            attempt()
         })
     }
 
