@@ -13,7 +13,7 @@ use crate::load::{Outcome, Wrk};
 use crate::proxies::Host;
 use crate::rig::{self, Rig, Source};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
 const EVERY: Duration = Duration::from_millis(20);
 
 pub(crate) fn run() -> String {

@@ -12,7 +12,7 @@ use crate::load::Wrk;
 use crate::proxies::{self, Host, Proxy};
 use crate::rig::{self, Rig, Source, VERSIONS};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 21;
 const APP: &str = "web";
 
 pub(crate) fn run() -> String {

@@ -11,11 +11,11 @@ use crate::growth;
 use crate::proxies::Host;
 use crate::rig::{self, Rig, Source};
 
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(10);
 
-pub(crate) fn mebibytes(process: &Process) -> f64 {
-    process.resident_with_files() as f64 / f64::from(1 << 20)
+pub(crate) fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 pub(crate) fn run() -> String {
@@ -27,7 +27,7 @@ pub(crate) fn run() -> String {
     let _proxy = Host::Nginx.start(&world, &sidecar);
     let both = [&agent.process, &sidecar.process];
 
-    let (mut cpu, mut memory) = (<[Rounds; 2]>::default(), <[Rounds; 2]>::default());
+    let [mut cpu, mut memory, mut own] = <[[Rounds; 2]; 3]>::default();
     // The first round is for their start.
     sleep(ROUND);
     for _ in 0..ROUNDS {
@@ -35,7 +35,8 @@ pub(crate) fn run() -> String {
         sleep(ROUND);
         for (at, process) in both.iter().enumerate() {
             cpu[at].0.push(vec![(process.cpu_time() - before[at]).div_duration_f64(ROUND) * 1e3]);
-            memory[at].0.push(vec![mebibytes(process)]);
+            memory[at].0.push(vec![mebibytes(process.resident_with_files())]);
+            own[at].0.push(vec![mebibytes(process.resident())]);
         }
     }
     let row = |(label, [agent, sidecar]): (&str, [Rounds; 2])| {
@@ -46,7 +47,12 @@ pub(crate) fn run() -> String {
             sidecar.over(&agent).to_string(),
         ]
     };
-    let rows = [("Resident memory, MiB", memory), ("CPU, ms a second", cpu)].map(row);
+    let rows = [
+        ("Resident memory, MiB", memory),
+        ("Without the pages of files, MiB", own),
+        ("CPU, ms a second", cpu),
+    ]
+    .map(row);
     table(
         [
             "Idle, in gossip",

@@ -37,7 +37,7 @@ pub(crate) fn run() -> String {
         let starts = [Source::Gossip, Source::Http]
             .map(|source| Spread::of(&[(); 5].map(|()| start(&rig, source))).to_string());
         let mut many = serin(PREFIX);
-        // Until each app has its own watch.
+        // Until the watches of all shards have begun.
         std::thread::sleep(Duration::from_secs(2));
         let before = many.sidecar.as_ref().unwrap().process.cpu_time();
         let times =
@@ -52,7 +52,7 @@ pub(crate) fn run() -> String {
             times[1].over(&times[0]).to_string(),
             number(cpu),
             feed_bytes(&rig, sidecar).to_string(),
-            number(mebibytes(&sidecar.process)),
+            number(mebibytes(sidecar.process.resident_with_files())),
             gossip,
             http,
         ]

@@ -66,7 +66,7 @@ impl Client {
         self.watch(Query::Keys { prefix })
     }
 
-    /// Like [`watch_keys`](Self::watch_keys), for a folder inside a prefix that is watched too.
+    /// Like [`watch_keys`](Self::watch_keys), for a part of a prefix that is watched too.
     ///
     /// It costs less while nothing changes, but may take a minute to see a parent folder deleted.
     pub fn watch_inner_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {

@@ -27,7 +27,7 @@ pub(super) struct Definitions {
     keyed: Option<BTreeMap<String, Arc<Keys>>>,
     /// The index of the latest write among those.
     index: u64,
-    /// The apps whose own watch has brought later keys, with the index of those.
+    /// The apps whose shard's watch has brought later keys, with the index of those.
     ahead: BTreeMap<String, (u64, Arc<Keys>)>,
     /// Every service, and whether it is exposed.
     services: Option<BTreeMap<String, bool>>,
@@ -47,24 +47,34 @@ impl Definitions {
         let apps = by_app(entries, options);
         let mut old = self.keyed.take().unwrap_or_default();
         let wanted = apps.into_iter().filter(|(name, _)| options.routes(name));
-        let shared = wanted.map(|(name, keys)| {
+        let shared = wanted.map(|(name, (_, keys))| {
             let same = old.remove(&name).filter(|old| **old == keys);
             (name, same.unwrap_or_else(|| Arc::new(keys)))
         });
         self.keyed = Some(shared.collect());
     }
 
-    /// Takes what an app's own watch read, which comes sooner than the whole prefix does.
-    /// What may concern other apps too, such as hosts or a deletion, waits for the whole.
-    pub(super) fn set_keys_of(&mut self, name: &str, entries: Vec<KvEntry>, options: &Options) {
-        let index = Revision::of(&entries).index;
+    /// Takes what the watch of a few apps read, which comes sooner than the whole prefix does.
+    /// Returns their names.
+    pub(super) fn set_some_keys(
+        &mut self,
+        entries: Vec<KvEntry>,
+        options: &Options,
+    ) -> Vec<String> {
+        let apps = by_app(entries, options).into_iter();
+        apps.map(|(name, (index, keys))| {
+            self.set_keys_of(&name, index, keys);
+            name
+        })
+        .collect()
+    }
+
+    /// What may concern other apps too, such as hosts or a deletion, waits for the whole prefix.
+    fn set_keys_of(&mut self, name: &str, index: u64, keys: Keys) {
         if self.ahead.get(name).is_some_and(|(own, _)| *own >= index) {
             self.ahead.remove(name);
         }
-        let known = self.keyed.as_ref().and_then(|apps| apps.get(name));
-        let (Some(known), Some(keys)) = (known, by_app(entries, options).remove(name)) else {
-            return;
-        };
+        let Some(known) = self.keyed.as_ref().and_then(|apps| apps.get(name)) else { return };
         let is_own_affair =
             |key: &String| key == "disabled" || key == ROLLOUT_KEY || key.starts_with("versions/");
         if index > self.index
@@ -107,12 +117,15 @@ impl Definitions {
     }
 }
 
-fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, Keys> {
-    let mut apps = BTreeMap::<String, Keys>::new();
+/// Each app's keys, with the index of the latest write to them.
+fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, (u64, Keys)> {
+    let mut apps = BTreeMap::<String, (u64, Keys)>::new();
     for entry in entries {
         let path = entry.key.strip_prefix(&options.prefix).filter(|path| !path.ends_with('/'));
         if let Some((app, key)) = path.and_then(|path| path.split_once('/')) {
-            apps.entry(app.to_owned()).or_default().insert(key.to_owned(), entry.value);
+            let (index, keys) = apps.entry(app.to_owned()).or_default();
+            *index = entry.modify_index.max(*index);
+            keys.insert(key.to_owned(), entry.value);
         }
     }
     apps

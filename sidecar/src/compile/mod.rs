@@ -67,8 +67,8 @@ impl From<&str> for Service {
 /// The whole current state of one thing.
 pub(crate) enum Input {
     Keys(Vec<KvEntry>),
-    /// One app's keys, ahead of all the others.
-    KeysOf(String, Vec<KvEntry>),
+    /// All the keys of some apps, ahead of the others'.
+    SomeKeys(Vec<KvEntry>),
     /// The tags of every service.
     Catalog(BTreeMap<String, Vec<String>>),
     Instances(Service, Vec<Instance>),
@@ -174,16 +174,6 @@ impl Compiler {
         })
     }
 
-    /// How many keys Consul last gave for the whole prefix, once the first routes are out.
-    pub(crate) fn key_count(&self) -> usize {
-        self.routes.keys.filter(|_| self.complete).map_or(0, |keys| keys.count)
-    }
-
-    /// In order.
-    pub(crate) fn apps(&self) -> impl Iterator<Item = &String> + Clone {
-        self.apps.keys()
-    }
-
     pub(crate) fn needs(&self, service: &Service) -> bool {
         let (app, datacenter) = (self.apps.get(&service.name), service.datacenter.as_ref());
         app.is_some_and(|app| datacenter.is_none_or(|name| app.datacenters.contains(name)))
@@ -214,11 +204,12 @@ impl Compiler {
                 self.definitions.set_keys(entries, &self.options);
                 self.define(&BTreeSet::new());
             }
-            Input::KeysOf(app, entries) if self.definitions.are_known() => {
-                self.definitions.set_keys_of(&app, entries, &self.options);
-                self.redefine(&app);
+            Input::SomeKeys(entries) if self.definitions.are_known() => {
+                for app in self.definitions.set_some_keys(entries, &self.options) {
+                    self.redefine(&app);
+                }
             }
-            Input::KeysOf(..) => {}
+            Input::SomeKeys(_) => {}
             Input::Catalog(services) => {
                 self.definitions.set_catalog(services, &self.options);
                 self.define(&BTreeSet::new());

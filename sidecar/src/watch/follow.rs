@@ -27,24 +27,24 @@ const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
-/// With `beside_apps`, a large prefix is read at a pace, since the apps' own watches bring what is urgent.
-pub(super) async fn keys(client: Client, prefix: String, beside_apps: bool, events: Events) {
+/// With `beside_shards`, a large prefix is read at a pace, since its shards' watches bring what is urgent.
+pub(super) async fn keys(client: Client, prefix: String, beside_shards: bool, events: Events) {
     let watch = client.watch_keys(&prefix);
     let pause = |keys: &Vec<KvEntry>| {
         let count = u32::try_from(keys.len()).unwrap_or(u32::MAX);
-        (beside_apps && keys.len() > MANY_KEYS).then(|| MAX_PAUSE.min(PAUSE_PER_KEY * count))
+        (beside_shards && keys.len() > MANY_KEYS).then(|| MAX_PAUSE.min(PAUSE_PER_KEY * count))
     };
     consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), pause, events).await;
 }
 
 /// Failures are left to the watch of the whole prefix.
-pub(super) async fn keys_of(client: Client, folder: String, app: String, events: Events) {
-    // A thousand of these must not delay the first routes on their way to the proxies.
-    sleep(MAX_PAUSE.mul_f64(0.1 + fastrand::f64())).await;
-    let mut watch = client.watch_inner_keys(&folder);
+pub(super) async fn shard(client: Client, prefix: String, events: Events) {
+    // These must not delay the first routes on their way to the proxies.
+    sleep(Duration::from_millis(fastrand::u64(100..500))).await;
+    let mut watch = client.watch_inner_keys(&prefix);
     while !events.is_closed() {
         if let Ok(keys) = watch.next().await {
-            let _ = events.send(Event::Input(Input::KeysOf(app.clone(), keys))).await;
+            let _ = events.send(Event::Input(Input::SomeKeys(keys))).await;
         }
     }
 }

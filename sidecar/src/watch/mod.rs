@@ -3,6 +3,7 @@
 mod control;
 mod faults;
 mod follow;
+mod shards;
 mod tasks;
 
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use tokio::sync::mpsc;
 
 use crate::compile::{Compiler, Input, MAX_APPS, Options, Service};
 use crate::dns::Resolver;
-use crate::routes::Routes;
+use crate::routes::{Revision, Routes};
 use crate::{clock, file};
 pub(crate) use control::Control;
 use control::Request;
@@ -62,15 +63,17 @@ pub(crate) struct Pipeline {
     _standing: Vec<Task>,
     services: Tasks<Service>,
     names: Tasks<String>,
-    /// Each app's own watch of its keys, where there are many.
-    folders: Tasks<String>,
+    /// By prefix, the watches of a few apps' keys each, where there are many.
+    shards: Tasks<String>,
+    /// The keys that those were chosen for.
+    sharded: Option<Revision>,
 }
 
 impl Pipeline {
     pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         let _standing = standing_tasks(&compiler, &source, &sender);
-        let (faults, services, names, folders) = Default::default();
+        let (faults, services, names, shards, sharded) = Default::default();
         Self {
             compiler,
             source,
@@ -81,7 +84,8 @@ impl Pipeline {
             _standing,
             services,
             names,
-            folders,
+            shards,
+            sharded,
         }
     }
 
@@ -109,6 +113,7 @@ impl Pipeline {
             self.adjust_watches();
             self.note_saved();
             if let Some(routes) = routes {
+                self.adjust_shards(&routes);
                 return Ok(routes);
             }
             let deadline = self.compiler.deadline();
@@ -213,6 +218,21 @@ impl Pipeline {
         }
     }
 
+    /// Only RPC has room for so many blocked queries.
+    fn adjust_shards(&mut self, routes: &Routes) {
+        let Source::Member(client, _) = &self.source else { return };
+        if std::mem::replace(&mut self.sharded, routes.keys) != routes.keys {
+            let many = routes.keys.is_some_and(|keys| keys.count > follow::MANY_KEYS);
+            let apps =
+                self.compiler.services().filter(|(_, datacenter)| many && datacenter.is_none());
+            let (apps, prefix) =
+                (Vec::from_iter(apps.map(|(name, _)| name)), &self.compiler.options().prefix);
+            let wanted = shards::shards(&apps).into_iter().map(|shard| format!("{prefix}{shard}"));
+            self.shards
+                .keep(wanted, |prefix| follow::shard(client.clone(), prefix, self.sender.clone()));
+        }
+    }
+
     fn adjust_watches(&mut self) {
         let running = self.services.keys().map(|it| (&*it.name, it.datacenter.as_deref()));
         if !running.eq(self.compiler.services()) {
@@ -224,17 +244,6 @@ impl Pipeline {
                 follow_service(self.source.client().cloned(), service, self.sender.clone())
             });
             self.faults.keep_services(|service| self.compiler.needs(service));
-        }
-        // Only RPC has room for a blocked query for each.
-        if let Source::Member(client, _) = &self.source {
-            let many = self.compiler.key_count() > follow::MANY_KEYS;
-            let wanted = self.compiler.apps().take(if many { usize::MAX } else { 0 });
-            if !self.folders.keys().eq(wanted.clone()) {
-                self.folders.keep(wanted.cloned(), |app| {
-                    let folder = format!("{}{app}/", self.compiler.options().prefix);
-                    follow::keys_of(client.clone(), folder, app, self.sender.clone())
-                });
-            }
         }
         if !self.names.keys().eq(self.compiler.names()) {
             self.names.keep(self.compiler.names().cloned(), |name| {

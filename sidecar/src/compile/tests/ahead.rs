@@ -1,4 +1,4 @@
-//! An app's own watch beside that of the whole prefix.
+//! The watch of a few apps beside that of the whole prefix.
 
 use super::*;
 
@@ -16,10 +16,8 @@ fn entries(keys: &[(&str, &str, u64)]) -> Vec<KvEntry> {
 
 #[test]
 fn a_later_weight_is_taken_at_once_and_never_undone_by_an_older_reading() {
-    let (whole, own) = (
-        |keys: &[_]| Input::Keys(entries(keys)),
-        |keys: &[_]| Input::KeysOf("web".into(), entries(keys)),
-    );
+    let (whole, own) =
+        (|keys: &[_]| Input::Keys(entries(keys)), |keys: &[_]| Input::SomeKeys(entries(keys)));
     let mut compiler = compiler();
     compiler.with_keys(&[(WEIGHT, "1")]);
     let mut weight = Value::Null;

@@ -1,10 +1,10 @@
-//! Many more apps than HTTP connections.
+//! Many more apps than HTTP connections, and more keys than are quick to read.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_tests::gate::Gate;
-use serin_tests::{Instance, Load, Proxy, Routes, wait_until, world};
+use serin_tests::{Consul, Instance, Load, Proxy, Routes, Stack, wait_until, world};
 
 use super::watches::shows;
 
@@ -68,4 +68,28 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     assert_eq!(gate.requests("/health/service/late?index="), 0);
     assert!(gate.most_open() <= 64, "{} connections", gate.most_open());
     assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+}
+
+#[test]
+fn by_gossip_many_keys_are_watched_in_shards_and_still_follow_every_kind_of_change() {
+    let world = world!();
+    let consul = Consul::start_for(&world, Proxy::EnvoyByGossip);
+    for app in (0..30).map(|number| format!("app-{number}")) {
+        let versions = Vec::from_iter((0..10).map(|number| format!("v{number}")));
+        consul.set_weights(&app, &Vec::from_iter(versions.iter().map(|id| (id.as_str(), 1))));
+    }
+    consul.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
+    let stack = Stack::start(&world, &consul, Proxy::EnvoyByGossip);
+    let (load, snapshot) = (stack.load("web"), consul.snapshot(&world));
+
+    for weight in 1..=100 {
+        stack.shift(&consul, "web", &[("v1", 100 - weight), ("v2", weight)]);
+        load.wait_for_more(2);
+        assert_eq!(stack.sidecar.routes().weight("web", "v2"), Some(weight.into()), "it went back");
+    }
+    consul.restore(&snapshot);
+    stack.wait_until_serving("web", &["v1"]);
+    consul.cli(&["kv", "delete", "-recurse", "canary/"]);
+    wait_until("every app to be held", || stack.sidecar.held().len() == 31);
+    load.finish_among(&["v1", "v2"]);
 }
