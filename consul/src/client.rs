@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
@@ -16,7 +16,7 @@ use crate::session::{Session, SessionCall};
 use crate::transport::{Settings, Transport};
 use crate::watch::Crowd;
 use crate::{
-    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch,
+    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch, lock,
 };
 
 /// Data that every transport can decode.
@@ -152,8 +152,7 @@ impl Client {
     }
 
     fn transports(&self) -> watch::Receiver<Arc<Transport>> {
-        if let Some(rotation) = self.rotation.lock().unwrap_or_else(PoisonError::into_inner).take()
-        {
+        if let Some(rotation) = lock(&self.rotation).take() {
             tokio::spawn(rotation.run());
         }
         self.transport.clone()

@@ -52,3 +52,8 @@ pub use records::{Health, Instance, KvEntry, Weights};
 pub use rpc::{RpcConfig, Server};
 pub use session::Session;
 pub use watch::Watch;
+
+/// A lock is only ever held round steps that leave the data whole, so poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

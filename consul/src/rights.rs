@@ -8,7 +8,7 @@ mod permission;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -16,11 +16,11 @@ use tokio::time::Instant;
 
 use self::inquiry::{Inquiry, Verdict};
 pub(crate) use self::permission::{Guarded, Permission, Ruling};
-use crate::Error;
 use crate::client::Data;
 use crate::query::{Block, Query, Reply};
 use crate::records::Catalog;
 use crate::transport::Transport;
+use crate::{Error, lock};
 
 /// How long a finding is reused.
 const FRESH: Duration = Duration::from_secs(3);
@@ -148,8 +148,4 @@ impl Default for Prober {
     fn default() -> Self {
         Self { turns: Semaphore::new(MAX_PROBES), silent: Mutex::default() }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ mod session;
 mod tests;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -34,7 +34,7 @@ use self::pulses::Pulses;
 pub(crate) use self::records::{Answer, FromRpc};
 use crate::backoff::{Backoff, Brake};
 use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
-use crate::{ConfigError, Error, Operation, secret};
+use crate::{ConfigError, Error, Operation, lock, secret};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
 
@@ -208,7 +208,7 @@ impl Rpc {
     }
 
     fn link(&self) -> watch::Receiver<Link> {
-        if let Some(keeper) = self.keeper.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(keeper) = lock(&self.keeper).take() {
             tokio::spawn(keeper.run());
         }
         self.link.clone()

@@ -5,13 +5,14 @@ mod lookup;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::lookup::{Files, Setup};
+use crate::lock;
 
 /// A TTL of 0 must not make a busy loop, nor a long one hide a move.
 const MIN_TTL: Duration = Duration::from_secs(1);
@@ -94,7 +95,7 @@ impl Resolver {
     /// Reads the files at most once a second, however many names are watched.
     fn setup(&self) -> Arc<Setup> {
         let shared = &*self.0;
-        let mut slot = shared.setup.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&shared.setup);
         if let Some((setup, read_at)) = &*slot
             && read_at.elapsed() < MIN_TTL
         {

@@ -1,13 +1,13 @@
 //! Holds all of a client's reads back when Consul asks it to slow down.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::Backoff;
-use crate::Error;
+use crate::{Error, lock};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(4) };
 
@@ -67,7 +67,7 @@ impl Brake {
     }
 
     fn stops(&self) -> MutexGuard<'_, HashMap<Option<String>, Stop>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

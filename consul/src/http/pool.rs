@@ -1,7 +1,7 @@
 //! Keep-alive HTTP/1.1 connections to one address.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout};
 
 use super::address::Address;
 use super::tls;
-use crate::Error;
 use crate::query::MAX_REPLY_BYTES;
+use crate::{Error, lock};
 
 /// For the name lookup, TCP and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -120,7 +120,7 @@ impl Pool {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = lock(&self.idle);
         idle.retain(|(connection, since)| {
             !connection.is_closed() && since.elapsed() < MAX_IDLE_TIME
         });

@@ -1,7 +1,7 @@
 //! Opens a socket to a server, with TLS where a Consul agent would use it.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use rustls::RootCertStore;
@@ -18,7 +18,7 @@ use super::connection::{Connection, SILENCE};
 use super::{RpcConfig, Server};
 use crate::query::time_limit;
 use crate::tls::{self, Check};
-use crate::{ConfigError, Error};
+use crate::{ConfigError, Error, lock};
 
 // A connection's first byte says what follows.
 pub(super) const TLS: u8 = 3;
@@ -134,7 +134,7 @@ impl Tls {
     }
 
     fn issued(&self) -> MutexGuard<'_, Option<Issued>> {
-        self.issued.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.issued)
     }
 }
 

@@ -1,19 +1,19 @@
 //! A pulse for each datacenter that is watched.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::records::{self, Answer};
 use super::{Rpc, call, usable};
-use crate::Error;
 use crate::query::{Query, Table, time_limit};
 use crate::watch::Pulse;
+use crate::{Error, lock};
 
 pub(super) type Pulses = Mutex<HashMap<Option<String>, Arc<Pulse>>>;
 
 impl Rpc {
     pub(super) fn pulse(&self, datacenter: Option<&str>) -> Arc<Pulse> {
-        let mut pulses = self.pulses.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pulses = lock(&self.pulses);
         let datacenter = datacenter.map(str::to_owned);
         if let Some(pulse) = pulses.get(&datacenter) {
             return pulse.clone();

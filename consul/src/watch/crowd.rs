@@ -4,15 +4,15 @@
 //! its feeds: 28 for the client's own, and 10 for each other.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Pulse;
 use super::feed::Feeds;
 use super::outline::Outline;
-use crate::Client;
 use crate::query::{Query, Table};
+use crate::{Client, lock};
 
 struct Share {
     /// Watches of services that block on a connection of their own.
@@ -42,7 +42,7 @@ pub(super) struct Site {
 impl Crowd {
     pub(super) fn site(&self, client: &Client, datacenter: Option<&str>) -> Arc<Site> {
         let datacenter = datacenter.map(str::to_owned);
-        let mut sites = self.sites.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sites = lock(&self.sites);
         if let Some(site) = sites.get(&datacenter).and_then(Weak::upgrade) {
             return site;
         }
@@ -88,7 +88,7 @@ impl Site {
 
     /// They run only while a watch has no seat.
     pub(super) fn feeds(&self, client: &Client) -> Arc<Feeds> {
-        let mut running = self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = lock(&self.feeds);
         running.upgrade().unwrap_or_else(|| {
             let feeds = Arc::new(Feeds::start(client, self.datacenter.as_deref()));
             *running = Arc::downgrade(&feeds);

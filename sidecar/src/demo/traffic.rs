@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -16,6 +16,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::tally::Tally;
 use super::{BAD_VERSION, VERSIONS};
+use crate::lock;
 
 pub(super) const USERS: usize = 1000;
 const CONNECTIONS: usize = 8;
@@ -59,7 +60,7 @@ impl Traffic {
 
 impl Shared {
     fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tally)
     }
 
     async fn send(self: Arc<Self>, proxy: SocketAddr, first_user: usize) {

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
 use super::listener::Peer;
+use crate::lock;
 
 /// Connections that have yet to make a request which proves their right.
 const MAX_STRANGERS: usize = 256;
@@ -95,10 +96,6 @@ impl Drop for Seat {
         crowd.strangers.guests.remove(&self.id);
         crowd.known.guests.remove(&self.id);
     }
-}
-
-fn lock(crowd: &Mutex<Crowd>) -> MutexGuard<'_, Crowd> {
-    crowd.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http_body_util::{BodyExt, Limited};
@@ -18,6 +18,7 @@ use super::crowd::{Crowd, Seat};
 use super::guard::{Admitted, Refusal};
 use super::listener::{PAUSE_AFTER_ERROR, Peer, Stream};
 use super::{Connection, Guard, Listener, Request, Response, Role, text};
+use crate::lock;
 
 /// Longer than a client keeps an idle connection, so that the client is the one to close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -145,7 +146,7 @@ impl Server {
     }
 
     fn complain(&self, peer: Peer, cause: String) {
-        let (since, told) = &mut *self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let (since, told) = &mut *lock(&self.complaints);
         if since.elapsed() > REMIND_AFTER {
             (*since, *told) = (Instant::now(), HashSet::new());
         }

@@ -4,7 +4,7 @@ mod membership;
 mod sockets;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
@@ -13,6 +13,7 @@ use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
 use super::{Peer, Pool, envelope, stream};
+use crate::lock;
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
 
@@ -71,7 +72,7 @@ impl Shared {
 
     pub(super) fn pool(&self) -> Pool {
         let Some(node) = self.node.get() else { return Pool { cut_off: true, peers: Vec::new() } };
-        let machine = node.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let machine = lock(&node.machine);
         let peers = machine.members().map(Peer::of).collect();
         Pool { cut_off: machine.is_cut_off(Instant::now()), peers }
     }
@@ -92,7 +93,7 @@ impl Shared {
         node: &Arc<Node>,
         call: impl FnOnce(&mut Machine, Instant) -> T,
     ) -> T {
-        let machine = &mut *node.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let machine = &mut *lock(&node.machine);
         let outcome = call(machine, Instant::now());
         let mut members_changed = false;
         while let Some(effect) = machine.poll_effect() {
