@@ -4,7 +4,6 @@ mod envoy;
 mod nginx;
 
 use std::fs;
-use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{self, Path, PathBuf};
 
@@ -108,15 +107,17 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
         ))
     );
     files::replace(&filter, crate::filter::WASM)?;
-    let secret = match (&proxy, &feed.token) {
-        (Proxy::Envoy(_), Some(_)) => Some(replace_privately(file.clone(), &configuration)?),
-        (_, token) => {
-            files::replace(&file, configuration.as_bytes())?;
-            let unfiled = token.as_ref().filter(|source| source.file.is_none());
-            let copy = folder.join(nginx::TOKEN_FILE);
-            unfiled.map(|source| replace_privately(copy, source.tokens.first())).transpose()?
+    let (token_copy, mut secret) = (folder.join(nginx::TOKEN_FILE), None);
+    match (&proxy, &feed.token) {
+        (Proxy::Envoy(_), Some(_)) => {
+            files::replace_privately(secret.insert(&file), &configuration)?
         }
-    };
+        (_, Some(TokenSource { file: None, tokens })) => {
+            files::replace(&file, configuration.as_bytes())?;
+            files::replace_privately(secret.insert(&token_copy), tokens.first())?;
+        }
+        _ => files::replace(&file, configuration.as_bytes())?,
+    }
     let note = secret.map(|path| {
         format!(
             "\n{path:?} holds the feed's token, so only you can read it. \
@@ -124,17 +125,6 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
         )
     });
     super::print(&format!("Wrote {file:?} and {filter:?}. {start}{}", note.unwrap_or_default()))
-}
-
-/// Writes a file that only its owner can read, from its first byte on, and returns its path.
-fn replace_privately(path: PathBuf, text: &str) -> anyhow::Result<PathBuf> {
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        draft.write_all(text.as_bytes())?;
-        draft.persist(&path).map_err(|failure| failure.error)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(path)
 }
 
 /// Absolute, so that the proxy can be started from any folder.
