@@ -5,6 +5,7 @@ mod client;
 #[cfg(feature = "proxy")]
 mod demo;
 mod explain;
+mod health;
 mod init;
 mod layers;
 mod leaving;
@@ -75,6 +76,9 @@ enum Command {
     /// Show what a running sidecar serves, and what troubles it
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
+    /// Exit 0 if a running sidecar is ready, for probes that have no curl
+    #[command(after_help = health::EXAMPLES)]
+    Health(health::Args),
     /// Show where a request would go, and why
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
@@ -122,6 +126,7 @@ pub fn main() -> ExitCode {
         Command::Set(args) => block_on(set::run(args)),
         Command::Rollout(command) => block_on(rollout::run(command)),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Health(args) => block_on(health::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Completions { shell } => completions(shell),
         Command::Accept(args) => block_on(accept::run(args)),

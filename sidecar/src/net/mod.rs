@@ -1,7 +1,8 @@
-//! The sidecar's own HTTP servers: the feed and the admin API.
+//! The sidecar's own HTTP: the servers of the feed and the admin API, and single requests.
 
 mod address;
 mod crowd;
+mod exchange;
 mod followed;
 mod guard;
 mod listener;
@@ -16,6 +17,7 @@ use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
 pub(crate) use address::Address;
+pub(crate) use exchange::exchange;
 pub(crate) use followed::Followed;
 pub(crate) use guard::{Guard, Role};
 #[cfg(feature = "proxy")]

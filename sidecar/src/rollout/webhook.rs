@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http_body_util::Full;
-use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Request, Uri};
-use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
@@ -17,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::record::Rollout;
-use crate::net::{Stream, tls};
+use crate::net::{Stream, exchange, tls};
 
 const TRIES: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -115,12 +112,10 @@ impl Receiver {
             Some(tls) => Box::new(tls.connect(host.to_owned().try_into()?, socket).await?),
             None => Box::new(socket),
         };
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
         let request = Request::post(self.url.path_and_query().map_or("/", |it| it.as_str()))
             .header(HOST, self.url.authority().map_or("", |it| it.as_str()))
             .header(CONTENT_TYPE, "application/json");
-        let status = sender.send_request(request.body(Full::new(body))?).await?.status();
+        let status = exchange(stream, request.body(body)?).await?.status();
         ensure!(status.is_success(), "it answered {status}");
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use serin_tests::{Consul, Plan, Request, RunningProxy, Sidecar, world};
 use xtask::command::output;
 
@@ -73,6 +73,23 @@ fn exit_codes_tell_failure_from_bad_usage() {
         assert_eq!(output.status.code(), Some(code), "{output:?}");
         assert!(!output.stderr.is_empty());
     }
+}
+
+#[test]
+fn health_tells_running_from_ready() {
+    let world = world!();
+    let later = world.address();
+    let mut sidecar = Sidecar::spawn(&world, &world.address().to_string(), |command| {
+        command.args(["--consul-addr", &later.to_string()]);
+    });
+    sidecar.ask(&world, &["health", "--live"]).says(0, &["live"]);
+    sidecar.ask(&world, &["health"]).says(1, &["503"]);
+
+    let _consul = Consul::start_with(&world, later, json!({}));
+    sidecar.wait_until_ready();
+    sidecar.ask(&world, &["health"]).says(0, &["ready"]);
+    sidecar.process.kill();
+    sidecar.ask(&world, &["health", "--live"]).says(1, &[&sidecar.admin.to_string()]);
 }
 
 #[test]

@@ -9,11 +9,9 @@ use std::{fmt, io};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1;
+use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Method, Request, StatusCode};
-use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use serde::Serialize;
@@ -24,7 +22,7 @@ use tokio_rustls::TlsConnector;
 
 use super::Misuse;
 use super::listen::{DEFAULT_ADMIN, parse_server_name};
-use crate::net::{Role, Stream, TokenSource, Tokens, tls};
+use crate::net::{Role, Stream, TokenSource, Tokens, exchange, tls};
 use crate::text::printable;
 use target::{Place, Target};
 
@@ -80,13 +78,13 @@ impl Args {
 }
 
 impl Client {
-    /// The JSON of a 200. Any other outcome is an error that says what to do.
+    /// The JSON of a 200.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
     ) -> anyhow::Result<T> {
-        self.send(method, path, Bytes::new()).await
+        self.read(&self.send(method, path, Vec::new()).await?)
     }
 
     /// Like [`ask`](Self::ask), with a body of JSON.
@@ -95,15 +93,22 @@ impl Client {
         path: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
-        self.send(Method::POST, path, serde_json::to_vec(body)?.into()).await
+        self.read(&self.send(Method::POST, path, serde_json::to_vec(body)?).await?)
     }
 
-    async fn send<T: DeserializeOwned>(
+    fn read<T: DeserializeOwned>(&self, answer: &[u8]) -> anyhow::Result<T> {
+        serde_json::from_slice(answer).map_err(|_| {
+            anyhow!("cannot read the answer of {self}; is that the sidecar's --admin address?")
+        })
+    }
+
+    /// The body of a 200. Any other outcome is an error that says what to do.
+    pub(super) async fn send(
         &self,
         method: Method,
         path: &str,
-        body: Bytes,
-    ) -> anyhow::Result<T> {
+        body: Vec<u8>,
+    ) -> anyhow::Result<Bytes> {
         let target = &self.target;
         let stream = self.connect().await?;
         let answer = timeout(ANSWER_TIMEOUT, self.exchange(stream, method, path, body)).await;
@@ -116,11 +121,7 @@ impl Client {
         })?;
         let how = "give the sidecar's admin token in --admin-token-file FILE or SERIN_ADMIN_TOKEN";
         match status {
-            StatusCode::OK => serde_json::from_slice(&body).map_err(|_| {
-                anyhow!(
-                    "cannot read the answer of {target}; is that the sidecar's --admin address?"
-                )
-            }),
+            StatusCode::OK => Ok(body),
             StatusCode::UNAUTHORIZED if self.tokens.is_some() => {
                 bail!("{target} refused the token; {how}")
             }
@@ -161,16 +162,14 @@ impl Client {
         stream: Box<dyn Stream>,
         method: Method,
         path: &str,
-        body: Bytes,
+        body: Vec<u8>,
     ) -> Result<(StatusCode, Bytes), Box<dyn std::error::Error + Send + Sync>> {
         let mut request =
             Request::builder().method(method).uri(path).header(HOST, self.target.authority());
         if let Some(tokens) = &self.tokens {
             request = request.header(AUTHORIZATION, tokens.bearer());
         }
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let (head, body) = sender.send_request(request.body(Full::new(body))?).await?.into_parts();
+        let (head, body) = exchange(stream, request.body(body.into())?).await?.into_parts();
         Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
     }
 }
