@@ -28,6 +28,11 @@ pub(crate) fn cargo_at(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// Where cargo builds.
+pub fn target_dir() -> PathBuf {
+    crate::root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
 /// Runs a command to success, showing its output.
 pub fn run(command: &mut Command) -> Result<()> {
     let line = describe(command);

@@ -1,7 +1,10 @@
 //! Developer commands, and what the end-to-end tests share with them.
 
+mod cache;
+pub mod checks;
 pub mod command;
 pub mod filter;
+pub mod image;
 pub mod nginx;
 pub mod programs;
 pub mod wasm;

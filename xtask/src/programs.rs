@@ -1,57 +1,74 @@
 //! The real programs that the tests run, installed on first use.
 
-use std::env;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{describe, find, output, run};
+use crate::cache::{Cached, cache, conda, lock};
+use crate::command::{find, output, run};
 
+const ACTIONLINT_VERSION: &str = "1.7.12";
+const CARGO_DENY_VERSION: &str = "0.19.0";
+const COMPOSE_VERSION: &str = "5.5.1";
 const CONSUL_VERSION: &str = "1.7.3";
 const ENVOY_VERSION: &str = "1.40.2";
 const ETCD_VERSION: &str = "3.4.16";
 const KUBERNETES_VERSION: &str = "1.34.3";
 const MOTO_VERSION: &str = "5.2.7";
+const NOMAD_VERSION: &str = "1.11.3";
+const SHELLCHECK_VERSION: &str = "0.11.0";
+const TERRAFORM_VERSION: &str = "1.15.5";
+const TERRAFORM_CONSUL_VERSION: &str = "2.23.0";
 const TRAEFIK_VERSION: &str = "3.7.1";
 
-/// A program that the tests or the benchmark need.
+/// A program that the checks, the tests or the benchmark need.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "`path` says where each comes from")]
 pub enum Program {
-    /// The system's, with its Chromium.
+    Actionlint,
+    CargoDeny,
     Chromedriver,
-    /// From conda-forge.
+    Compose,
     Consul,
-    /// From PyPI.
     Envoy,
-    /// From conda-forge.
     Etcd,
-    /// From conda-forge.
     KubeApiserver,
-    /// From PyPI. Its modules are in the folder above that of the program.
+    /// Its modules are in the folder above that of the program.
     Moto,
-    /// The system's.
     Nginx,
-    /// The system's, or else from its package of Prometheus.
+    Nomad,
+    Podman,
     Promtool,
-    /// From conda-forge.
+    Runc,
+    Shellcheck,
+    SystemdAnalyze,
+    Terraform,
+    /// Terraform's provider for Consul.
+    TerraformConsul,
     Traefik,
-    /// The system's.
     Wrk,
 }
 
 impl Program {
-    /// Those that the tests run. The others are for the benchmark.
-    pub const FOR_TESTS: [Self; 8] = [
+    /// Those that the end-to-end tests run.
+    pub const FOR_TESTS: [Self; 15] = [
         Self::Chromedriver,
+        Self::Compose,
         Self::Consul,
         Self::Envoy,
         Self::Etcd,
         Self::KubeApiserver,
         Self::Moto,
         Self::Nginx,
+        Self::Nomad,
+        Self::Podman,
         Self::Promtool,
+        Self::Runc,
+        Self::SystemdAnalyze,
+        Self::Terraform,
+        Self::TerraformConsul,
     ];
 
     /// The absolute path of the binary, which is installed if it is missing.
@@ -63,7 +80,10 @@ impl Program {
             return Ok(path);
         }
         match self {
+            Self::Actionlint => from_conda("actionlint", ACTIONLINT_VERSION, "actionlint"),
+            Self::CargoDeny => from_conda("cargo-deny", CARGO_DENY_VERSION, "cargo-deny"),
             Self::Chromedriver => from_system("chromium-driver", "chromedriver"),
+            Self::Compose => from_conda("docker-compose", COMPOSE_VERSION, "docker-compose"),
             Self::Consul => from_conda("consul", CONSUL_VERSION, "consul"),
             Self::Envoy => envoy(),
             Self::Etcd => from_conda("etcd", ETCD_VERSION, "etcd"),
@@ -72,7 +92,14 @@ impl Program {
             }
             Self::Moto => moto(),
             Self::Nginx => from_system("nginx", "nginx"),
+            Self::Nomad => from_conda("nomad", NOMAD_VERSION, "nomad"),
+            Self::Podman => from_system("podman", "podman"),
             Self::Promtool => promtool(),
+            Self::Runc => from_system("runc", "runc"),
+            Self::Shellcheck => from_conda("shellcheck", SHELLCHECK_VERSION, "shellcheck"),
+            Self::SystemdAnalyze => from_system("systemd", "systemd-analyze"),
+            Self::Terraform => from_conda("terraform", TERRAFORM_VERSION, "terraform"),
+            Self::TerraformConsul => terraform_consul(),
             Self::Traefik => from_conda("traefik", TRAEFIK_VERSION, "traefik"),
             Self::Wrk => from_system("wrk", "wrk"),
         }
@@ -84,6 +111,15 @@ impl Program {
 
 fn from_conda(package: &str, version: &str, binary: &str) -> Result<PathBuf> {
     Cached::new(&format!("{package}-{version}"), &format!("bin/{binary}"))?
+        .install(|dir| conda(dir, &[format!("{package}={version}")]))
+}
+
+/// The package has the layout that `terraform init -plugin-dir` reads.
+fn terraform_consul() -> Result<PathBuf> {
+    let (package, version) = ("terraform-provider-consul", TERRAFORM_CONSUL_VERSION);
+    let platform = if env::consts::ARCH == "aarch64" { "linux_arm64" } else { "linux_amd64" };
+    let folder = format!("plugins/registry.terraform.io/hashicorp/consul/{version}/{platform}");
+    Cached::new(&format!("{package}-{version}"), &format!("{folder}/{package}_v{version}"))?
         .install(|dir| conda(dir, &[format!("{package}={version}")]))
 }
 
@@ -154,89 +190,4 @@ pub(crate) fn apt_install(package: &str) -> Result<()> {
     run(Command::new("apt-get")
         .args(["install", "-qq", "--yes", "--no-install-recommends", package])
         .env("DEBIAN_FRONTEND", "noninteractive"))
-}
-
-pub(crate) fn conda(dir: &Path, packages: &[String]) -> Command {
-    let tool = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
-    let mut command = Command::new(tool.unwrap_or_else(|| "micromamba".into()));
-    command
-        .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"])
-        .arg(dir)
-        .args(packages);
-    command
-}
-
-/// A folder of the cache that holds one program.
-///
-/// A conda prefix cannot be renamed into place, so a marker beside the folder
-/// disowns it until its installation has finished.
-pub(crate) struct Cached {
-    pub(crate) dir: PathBuf,
-    binary: PathBuf,
-    unfinished: PathBuf,
-    lock: PathBuf,
-}
-
-impl Cached {
-    pub(crate) fn new(name: &str, binary: &str) -> Result<Self> {
-        let cache = cache()?;
-        Ok(Self {
-            dir: cache.join(name),
-            binary: cache.join(name).join(binary),
-            unfinished: cache.join(format!("{name}.unfinished")),
-            lock: cache.join(format!("{name}.lock")),
-        })
-    }
-
-    pub(crate) fn is_installed(&self) -> bool {
-        self.binary.is_file() && !self.unfinished.exists()
-    }
-
-    /// Returns the binary, first running the installer on the folder if need be.
-    pub(crate) fn install(self, installer: impl FnOnce(&Path) -> Command) -> Result<PathBuf> {
-        self.fill(|dir| {
-            let mut command = installer(dir);
-            let tool = command.get_program().to_string_lossy().into_owned();
-            ensure!(
-                find(&tool).is_some(),
-                "install {tool}, which is needed to run `{}`",
-                describe(&command)
-            );
-            run(&mut command)
-        })
-    }
-
-    /// Like [`Self::install`], for an installer of several steps.
-    pub(crate) fn fill(self, installer: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let _lock = lock(&self.lock)?;
-        if self.is_installed() {
-            return Ok(self.binary);
-        }
-        File::create(&self.unfinished)?;
-        if self.dir.exists() {
-            fs::remove_dir_all(&self.dir)?;
-        }
-        installer(&self.dir)?;
-        ensure!(self.binary.is_file(), "the installation lacks {}", self.binary.display());
-        fs::remove_file(&self.unfinished)?;
-        Ok(self.binary)
-    }
-}
-
-pub(crate) fn cache() -> Result<PathBuf> {
-    let dir = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|dir| dir.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("set HOME or XDG_CACHE_HOME")?
-        .join("serin");
-    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    Ok(dir)
-}
-
-/// Excludes other threads and processes until the file is dropped.
-pub(crate) fn lock(path: &Path) -> Result<File> {
-    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-    file.lock()?;
-    Ok(file)
 }

@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::cache::{Cached, cache, conda, lock};
 use crate::command::{self, output};
-use crate::programs::{Cached, cache, conda, lock};
 
 /// The package of the filter that tests hosts.
 pub const TEST_GUEST: &str = "serin-test-guest";

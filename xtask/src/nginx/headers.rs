@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh64::xxh64;
 
 use super::binary::{Binary, COMPAT};
+use crate::cache::Cached;
 use crate::command::{output, run};
-use crate::programs::{Cached, apt_install};
+use crate::programs::apt_install;
 
 /// Where Debian's nginx-dev puts them.
 const PACKAGED: &str = "/usr/share/nginx/src";

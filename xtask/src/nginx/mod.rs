@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::command::{self, find, run};
+use crate::command::{self, find, run, target_dir};
 use crate::programs::{Program, apt_install};
 use binary::Binary;
 use headers::Headers;
@@ -144,11 +144,6 @@ impl Build {
         run(cargo.arg("--target-dir").arg(target_dir()))?;
         Ok(target_dir().join("release").join(LIBRARY))
     }
-}
-
-/// Where cargo builds.
-pub fn target_dir() -> PathBuf {
-    crate::root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
 /// Looks where Debian and Ubuntu keep it.

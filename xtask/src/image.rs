@@ -1,0 +1,85 @@
+//! Building the container image.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{self, find, output, run, target_dir};
+
+/// What `cargo xtask image` calls the image.
+pub const NAME: &str = "serin:dev";
+
+const MOST_BYTES: u64 = 15_000_000;
+/// Where Debian and Fedora keep their CA roots.
+const BUNDLES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+/// Apart from the other builds, so that it can run beside them.
+fn dir() -> PathBuf {
+    target_dir().join("image")
+}
+
+/// Where [`compiler`] puts the image's `serin`.
+pub fn binary() -> PathBuf {
+    dir().join("dist/serin")
+}
+
+/// Builds a static `serin` without the built-in proxy.
+pub fn compiler() -> Command {
+    let mut cargo = command::cargo();
+    cargo.args(["rustc", "--locked", "--profile", "dist", "--package", "serin", "--bin", "serin"]);
+    cargo.args(["--no-default-features", "--features", "aws,k8s", "--target-dir"]).arg(dir());
+    cargo.args(["--", "-C", "target-feature=+crt-static"]);
+    cargo
+}
+
+/// Runs [`compiler`] at the lowest priority.
+pub(crate) fn compile_when_idle() -> Result<()> {
+    let compiler = compiler();
+    let mut nice = command::cargo_at("nice");
+    nice.args(["-n", "19"]).arg(compiler.get_program()).args(compiler.get_args());
+    output(&mut nice).map(drop)
+}
+
+/// Gathers what the Dockerfile copies, and returns the folder.
+pub fn files() -> Result<PathBuf> {
+    run(&mut compiler())?;
+    let bundle = BUNDLES.into_iter().map(Path::new).find(|path| path.is_file());
+    let bundle = bundle.context("this machine has no CA roots; install ca-certificates")?;
+    let files = dir().join("files");
+    fs::create_dir_all(files.join("empty"))?;
+    let license = crate::root().join("LICENSE");
+    for (from, to) in
+        [(&*binary(), "serin"), (bundle, "ca-certificates.crt"), (&license, "LICENSE")]
+    {
+        fs::copy(from, files.join(to))
+            .with_context(|| format!("cannot copy {}", from.display()))?;
+    }
+    Ok(files)
+}
+
+/// Builds the image, and returns its size in bytes. `engine` gives docker or podman, which may
+/// carry options of its own.
+pub fn build(engine: impl Fn() -> Command) -> Result<u64> {
+    let files = files()?;
+    run(engine()
+        // podman's default format has no place for a health check.
+        .env("BUILDAH_FORMAT", "docker")
+        .args(["build", "--quiet", "--build-arg", "FILES=prebuilt", "--tag", NAME, "--file"])
+        .args([crate::root().join("Dockerfile"), files]))?;
+    let size = output(engine().args(["image", "inspect", "--format", "{{.Size}}", NAME]))?;
+    let size = size.trim().parse().with_context(|| format!("the size is given as {size:?}"))?;
+    ensure!(size <= MOST_BYTES, "the image has {size} bytes; the most is {MOST_BYTES}");
+    Ok(size)
+}
+
+/// `cargo xtask image`.
+pub fn install() -> Result<()> {
+    let engine = ["docker", "podman"].into_iter().find_map(find);
+    let engine = engine.context("install docker or podman")?;
+    let size = build(|| Command::new(&engine))?;
+    println!("Built {NAME}, {:.1} MB", size as f64 / 1e6);
+    Ok(())
+}
