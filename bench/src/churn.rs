@@ -7,70 +7,70 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::contender::{Change, Contender, Witness};
-use crate::figures::{interleave, number, table};
+use crate::cores::Core;
+use crate::figures::{Rounds, number, table};
 use crate::http::Connection;
-use crate::load::{Outcome, Wrk};
+use crate::load::Wrk;
 use crate::proxies::Host;
 use crate::rig::{self, Rig, Source};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 14;
 const EVERY: Duration = Duration::from_millis(20);
 
 pub(crate) fn run() -> String {
     let world = rig::world();
     let (rig, wrk) = (Rig::new(&world), Wrk::new(&world));
-    let serins =
-        Host::ALL.map(|host| Contender::serin(&rig, Change::Weights, host, Source::Gossip));
-    let all = Vec::from_iter(
-        serins.into_iter().chain([Contender::reload(&rig, Change::Weights)]).map(Contender::ready),
-    );
-    // Consul shares the cores with the proxy, so its writing costs throughput whoever listens.
-    let unwatched = [0, 1].map(|version| rig::weights("unwatched", "web", rig::all_to(version)));
-
-    let rows = all.iter().map(|contender| {
-        let Witness::Proxy(address, host) = &contender.witness else { unreachable!() };
-        let (mut requests, mut failed, mut changes, mut seconds) = (0.0, 0.0, 0, 0.0);
-        let rates = interleave(3, ROUNDS, |mode| {
-            let writes = [None, Some(&unwatched), Some(&contender.writes)][mode];
-            let (outcome, written) = while_writing(&rig, writes, || wrk.run(*address, host, 1));
-            if mode == 2 {
-                (requests, failed) = (requests + outcome.requests, failed + outcome.failed);
-                (changes, seconds) = (changes + written, seconds + outcome.seconds);
-            }
-            vec![outcome.requests / outcome.seconds]
-        });
-        let (pace, failures) =
-            (number(changes as f64 / seconds), format!("{failed} of {requests}"));
-        [
-            contender.label.clone(),
-            pace,
-            failures,
-            rates[2].over(&rates[0]).to_string(),
-            rates[2].over(&rates[1]).to_string(),
-        ]
-    });
+    Core::Load.take(&rig.backend);
+    let start = |host: Option<Host>| match host {
+        Some(host) => Contender::serin(&rig, Change::Weights, host, Source::Gossip),
+        None => Contender::reload(&rig, Change::Weights),
+    };
+    let kinds = Host::ALL.map(Some).into_iter().chain([None]);
     table(
         [
             "Proxy",
             "Changes a second",
             "Failed requests",
             "Throughput, times that with no writes",
-            "Times that with unwatched writes",
+            "Times that of a twin with no changes",
         ],
-        rows,
+        kinds.map(|kind| row(&rig, &wrk, &[kind; 2].map(|kind| start(kind).ready()))),
     )
 }
 
+/// Consul shares the cores with the proxy, so its writing costs throughput whoever listens. A twin
+/// under load at the same time pays that too, and shows what the changes themselves cost.
+fn row(rig: &Rig, wrk: &Wrk, twins: &[Contender; 2]) -> [String; 5] {
+    let targets = twins.each_ref().map(|twin| {
+        let Witness::Proxy(address, host) = &twin.witness else { unreachable!() };
+        twin.processes.last().into_iter().for_each(|proxy| Core::Proxies.take(proxy));
+        (*address, host.as_str())
+    });
+    let (mut requests, mut failed, mut changes, mut seconds) = (0.0, 0.0, 0.0, 0.0);
+    let [mut quiet, mut changing, mut beside] = <[Rounds; 3]>::default();
+    for round in 0..ROUNDS {
+        let (own, other) = (round % 2, 1 - round % 2);
+        quiet.0.push(vec![wrk.together(&targets)[own].rate()]);
+        let (outcomes, written) = while_writing(rig, &twins[own].writes, || wrk.together(&targets));
+        changing.0.push(vec![outcomes[own].rate()]);
+        beside.0.push(vec![outcomes[other].rate()]);
+        (requests, failed) = (requests + outcomes[own].requests, failed + outcomes[own].failed);
+        (changes, seconds) = (changes + f64::from(written), seconds + outcomes[own].seconds);
+    }
+    [
+        twins[0].label.clone(),
+        number(changes / seconds),
+        format!("{failed} of {requests}"),
+        changing.over(&quiet).to_string(),
+        changing.over(&beside).to_string(),
+    ]
+}
+
 /// Also returns how many changes were made.
-fn while_writing(
-    rig: &Rig,
-    writes: Option<&[Vec<Value>; 2]>,
-    load: impl FnOnce() -> Outcome,
-) -> (Outcome, u32) {
+fn while_writing<T>(rig: &Rig, writes: &[Vec<Value>; 2], load: impl FnOnce() -> T) -> (T, u32) {
     let (done, address) = (AtomicBool::new(false), rig.consul().http);
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
-            let Some(writes) = writes else { return 0 };
             let (mut consul, start, mut count) =
                 (Connection::open(address).unwrap(), Instant::now(), 0);
             while !done.load(Ordering::Relaxed) {

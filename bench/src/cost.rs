@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use serin_tests::wait_until;
 
 use crate::contender::Contender;
-use crate::figures::{interleave, number, table};
+use crate::cores::Core;
+use crate::figures::{Rounds, number, table};
 use crate::load::Wrk;
 use crate::proxies::{self, Host, Proxy};
 use crate::rig::{self, Rig, Source, VERSIONS};
@@ -21,32 +22,44 @@ pub(crate) fn run() -> String {
     rig.register(APP, &[]);
     rig.write(&rig::weights("apps", APP, [90, 10]));
     let sidecar = rig.sidecar(Source::Gossip, "apps");
-    let serin = |host: Host, peer| (host.name(), host.start(&world, &sidecar), peer);
-    // Each with the place of the one that it is compared with.
-    let all = [
-        ("nginx, static `split_clients`", split_clients(&rig), 0),
-        ("nginx, a Lua balancer", lua_balancer(&rig), 0),
-        serin(Host::Nginx, 0),
-        ("Envoy, weighted clusters", weighted_clusters(&rig), 3),
-        serin(Host::Envoy, 3),
-        ("Traefik", Contender::steady_traefik(&rig), 5),
-        serin(Host::BuiltIn, 5),
+    Core::Load.take(&rig.backend);
+    let serin = |host: Host| (host.name(), host.start(&world, &sidecar));
+    let families = [
+        vec![
+            ("nginx, static `split_clients`", split_clients(&rig)),
+            ("nginx, a Lua balancer", lua_balancer(&rig)),
+            serin(Host::Nginx),
+        ],
+        vec![("Envoy, weighted clusters", weighted_clusters(&rig)), serin(Host::Envoy)],
+        vec![("Traefik", Contender::steady_traefik(&rig)), serin(Host::BuiltIn)],
     ];
-    for (label, proxy, _) in &all {
-        wait_until(label, || wrk.run(proxy.address, APP, 1).failed == 0.0);
-    }
-    let micros = interleave(all.len(), ROUNDS, |at| {
-        let (label, proxy, _) = &all[at];
-        let (before, outcome) = (proxy.process.cpu_time(), wrk.run(proxy.address, APP, 1));
-        assert_eq!(outcome.failed, 0.0, "{label}");
-        vec![(proxy.process.cpu_time() - before).as_secs_f64() * 1e6 / outcome.requests]
-    });
-    let rows = all.iter().enumerate().map(|(at, (label, _, peer))| {
-        let ratio =
-            if at == *peer { "1".to_owned() } else { micros[at].over(&micros[*peer]).to_string() };
-        [label.to_string(), number(micros[at].median()), ratio]
-    });
+    let rows = families.iter().flat_map(|family| compare(&wrk, family));
     table(["Proxy", "CPU for a request, µs", "Times its peer"], rows)
+}
+
+/// Each with the first.
+fn compare(wrk: &Wrk, family: &[(&str, Proxy)]) -> Vec<[String; 3]> {
+    for (label, proxy) in family {
+        Core::Proxies.take(&proxy.process);
+        wait_until(label, || wrk.run(proxy.address, APP).failed == 0.0);
+    }
+    let targets = Vec::from_iter(family.iter().map(|(_, proxy)| (proxy.address, APP)));
+    let cpu_times = || Vec::from_iter(family.iter().map(|(_, proxy)| proxy.process.cpu_time()));
+    let mut micros = vec![Rounds::default(); family.len()];
+    for _ in 0..ROUNDS {
+        let (before, outcomes, after) = (cpu_times(), wrk.together(&targets), cpu_times());
+        for (at, outcome) in outcomes.iter().enumerate() {
+            assert_eq!(outcome.failed, 0.0, "{}", family[at].0);
+            micros[at]
+                .0
+                .push(vec![(after[at] - before[at]).as_secs_f64() * 1e6 / outcome.requests]);
+        }
+    }
+    let rows = family.iter().zip(&micros).enumerate().map(|(at, ((label, _), own))| {
+        let ratio = if at == 0 { "1".to_owned() } else { own.over(&micros[0]).to_string() };
+        [label.to_string(), number(own.median()), ratio]
+    });
+    rows.collect()
 }
 
 fn split_clients(rig: &Rig) -> Proxy {

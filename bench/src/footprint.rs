@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::json;
-use serin_tests::Process;
+use serin_tests::{Process, World};
 
 use crate::figures::{Rounds, number, table};
 use crate::growth;
@@ -19,12 +19,16 @@ pub(crate) fn mebibytes(bytes: u64) -> f64 {
 }
 
 pub(crate) fn run() -> String {
-    let world = rig::world();
-    let rig = Rig::new(&world);
+    let builds = [(rig::world(), "the image"), (rig::world_with_proxy(), "the full binary")];
+    builds.map(|(world, build)| beside_agent(&world, build)).join("\n")
+}
+
+fn beside_agent(world: &World, build: &str) -> String {
+    let rig = Rig::new(world);
     growth::fill(&rig, 0..10);
     let (agent, sidecar) =
         (rig.cluster.agent("agent", json!({})), rig.sidecar(Source::Gossip, growth::PREFIX));
-    let _proxy = Host::Nginx.start(&world, &sidecar);
+    let _proxy = Host::Nginx.start(world, &sidecar);
     let both = [&agent.process, &sidecar.process];
 
     let [mut cpu, mut memory, mut own] = <[[Rounds; 2]; 3]>::default();
@@ -55,7 +59,7 @@ pub(crate) fn run() -> String {
     .map(row);
     table(
         [
-            "Idle, in gossip",
+            &format!("Idle, in gossip: {build}"),
             "A client agent, with no watch",
             "serin, with 10 apps and a proxy",
             "Times the agent",

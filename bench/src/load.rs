@@ -3,10 +3,12 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Command;
+use std::thread;
 
 use serin_tests::World;
 use xtask::programs::Program;
+
+use crate::cores::Core;
 
 const SCRIPT: &str = r#"
 local requests, at = {}, 0
@@ -36,6 +38,12 @@ pub(crate) struct Outcome {
     pub(crate) seconds: f64,
 }
 
+impl Outcome {
+    pub(crate) fn rate(&self) -> f64 {
+        self.requests / self.seconds
+    }
+}
+
 impl Wrk {
     pub(crate) fn new(world: &World) -> Self {
         let script = world.dir("wrk").join("users.lua");
@@ -43,9 +51,18 @@ impl Wrk {
         Self(script)
     }
 
-    pub(crate) fn run(&self, address: SocketAddr, host: &str, seconds: u32) -> Outcome {
-        let mut command = Command::new(Program::Wrk.path().unwrap());
-        command.args(["-t1", "-c32", &format!("-d{seconds}s"), "-s"]).arg(&self.0);
+    /// A second of load on all the proxies at once. Each is given with the host to ask it for.
+    pub(crate) fn together(&self, proxies: &[(SocketAddr, &str)]) -> Vec<Outcome> {
+        thread::scope(|scope| {
+            let runs =
+                proxies.iter().map(|&(address, host)| scope.spawn(move || self.run(address, host)));
+            Vec::from_iter(runs).into_iter().map(|run| run.join().unwrap()).collect()
+        })
+    }
+
+    pub(crate) fn run(&self, address: SocketAddr, host: &str) -> Outcome {
+        let mut command = Core::Load.command();
+        command.arg(Program::Wrk.path().unwrap()).args(["-t1", "-c32", "-d1s", "-s"]).arg(&self.0);
         let printed =
             xtask::command::output(command.args([&format!("http://{address}/"), "--", host]))
                 .unwrap();

@@ -7,6 +7,7 @@ mod change;
 mod chart;
 mod churn;
 mod contender;
+mod cores;
 mod cost;
 mod decision;
 mod figures;

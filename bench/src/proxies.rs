@@ -43,7 +43,7 @@ impl Host {
             Self::Nginx => (nginx(world, &dir), 1),
             Self::Envoy => (envoy(world, &dir), 2),
             Self::BuiltIn => {
-                let mut command = world.serin();
+                let mut command = Command::new(built("serin"));
                 command.args([
                     "run",
                     "--proxy",

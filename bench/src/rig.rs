@@ -24,7 +24,7 @@ pub(crate) struct Rig<'w> {
     pub(crate) cluster: Cluster<'w>,
     /// Each answers with the name of its version.
     pub(crate) backends: [[SocketAddr; BACKENDS]; 2],
-    _backend: Process,
+    pub(crate) backend: Process,
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,13 @@ pub(crate) fn built(name: &str) -> PathBuf {
     env::current_exe().unwrap().with_file_name(name)
 }
 
+/// One whose `serin` is that of the image, which has no built-in proxy.
 pub(crate) fn world() -> World {
+    World::new(xtask::image::binary().to_str().unwrap())
+}
+
+/// One whose `serin` is what `cargo install` builds.
+pub(crate) fn world_with_proxy() -> World {
     World::new(built("serin").to_str().unwrap())
 }
 
@@ -49,8 +55,8 @@ impl<'w> Rig<'w> {
             let listen = addresses.map(|address| format!("listen {address};")).concat();
             format!("server {{ {listen} return 200 {version}; }}\n")
         });
-        let _backend = proxies::plain_nginx(world, "", &servers.collect::<String>());
-        Self { world, cluster: Cluster::start(world, 1, Security::ENCRYPTED), backends, _backend }
+        let backend = proxies::plain_nginx(world, "", &servers.collect::<String>());
+        Self { world, cluster: Cluster::start(world, 1, Security::ENCRYPTED), backends, backend }
     }
 
     pub(crate) fn consul(&self) -> &Consul {

@@ -130,7 +130,8 @@ impl Process {
         self.child.id().cast_signed()
     }
 
-    fn family(&self) -> impl Iterator<Item = i32> {
+    /// Its id, and those of its children.
+    pub fn family(&self) -> impl Iterator<Item = i32> {
         self.children().into_iter().chain([self.id()])
     }
 

@@ -34,7 +34,8 @@ pub(crate) struct Contender {
     pub(crate) witness: Witness,
     version: usize,
     pub(crate) sidecar: Option<Sidecar>,
-    processes: Vec<Process>,
+    /// The proxy is the last.
+    pub(crate) processes: Vec<Process>,
     /// Whether it wakes for everyone's changes, and so is frozen while others are timed.
     is_nosy: bool,
 }
