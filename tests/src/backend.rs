@@ -1,4 +1,4 @@
-//! An upstream server that says who it is and what it was sent, over HTTP/1.1 or h2c.
+//! An upstream server that says who it is and what it was sent, over HTTP/1.1 or HTTP/2.
 //!
 //! | Request | Response |
 //! |---|---|
@@ -21,13 +21,15 @@ use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
+use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::WebSocketStream;
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::Role;
 
-use crate::RUNTIME;
+use crate::{Certificates, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
 
@@ -47,12 +49,17 @@ struct Conduct {
 
 impl Backend {
     pub fn start(name: &str, address: SocketAddr) -> Self {
-        Self::with(name, address, false)
+        Self::with(name, address, false, None)
     }
 
     /// Answers 500.
     pub fn failing(name: &str, address: SocketAddr) -> Self {
-        Self::with(name, address, true)
+        Self::with(name, address, true, None)
+    }
+
+    /// Speaks only TLS, with the server's certificate.
+    pub fn secure(name: &str, address: SocketAddr, certificates: &Certificates) -> Self {
+        Self::with(name, address, false, Some(Arc::new(certificates.open_server_config()).into()))
     }
 
     /// The first few bodies that it was sent.
@@ -60,7 +67,7 @@ impl Backend {
         self.conduct.bodies.lock().unwrap().clone()
     }
 
-    fn with(name: &str, address: SocketAddr, fails: bool) -> Self {
+    fn with(name: &str, address: SocketAddr, fails: bool, tls: Option<TlsAcceptor>) -> Self {
         let conduct =
             Arc::new(Conduct { name: name.parse().unwrap(), fails, bodies: Mutex::default() });
         let listener = RUNTIME
@@ -68,7 +75,7 @@ impl Backend {
             .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
         Self {
             address: listener.local_addr().unwrap(),
-            task: RUNTIME.spawn(serve(listener, conduct.clone())),
+            task: RUNTIME.spawn(serve(listener, tls, conduct.clone())),
             conduct,
         }
     }
@@ -86,19 +93,30 @@ impl Drop for Backend {
     }
 }
 
-async fn serve(listener: TcpListener, conduct: Arc<Conduct>) {
+async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, conduct: Arc<Conduct>) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         let _ = stream.set_nodelay(true);
-        let conduct = conduct.clone();
+        let (tls, conduct) = (tls.clone(), conduct.clone());
         connections.spawn(async move {
-            let service = service_fn(move |request| answer(request, conduct.clone()));
-            let builder = auto::Builder::new(TokioExecutor::new());
-            let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
+            match tls {
+                Some(tls) => converse(tls.accept(stream).await?, conduct).await,
+                None => converse(stream, conduct).await,
+            }
+            anyhow::Ok(())
         });
         while connections.try_join_next().is_some() {}
     }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    conduct: Arc<Conduct>,
+) {
+    let service = service_fn(move |request| answer(request, conduct.clone()));
+    let builder = auto::Builder::new(TokioExecutor::new());
+    let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
 async fn answer(request: Request<Incoming>, conduct: Arc<Conduct>) -> Answer {

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,6 +15,13 @@ use crate::{Client, Cluster, Process, Proxy, Request, Security, World, process, 
 
 const PREFIX: &str = "canary/apps/";
 const MAX_TXN_OPERATIONS: usize = 64;
+
+/// From 1.14 on, a server opens one more port unless told not to. Earlier ones refuse the key.
+static HAS_GRPC_TLS: LazyLock<bool> = LazyLock::new(|| {
+    let version = xtask::command::output(Consul::command().arg("version")).unwrap();
+    let numbers = version.trim_start_matches("Consul v").split('.').take(2);
+    numbers.map(|number| number.parse::<u32>().unwrap()).ge([1, 14])
+});
 
 /// A server, or a client agent of a [`Cluster`].
 pub struct Consul {
@@ -64,7 +72,7 @@ impl Consul {
         args: &[&str],
         layers: &[Value],
     ) -> Self {
-        let config = json!({
+        let mut config = json!({
             "node_name": name,
             "bind_addr": gossip.ip(),
             "client_addr": http.ip(),
@@ -80,6 +88,9 @@ impl Consul {
             "disable_update_check": true,
             "log_level": "warn",
         });
+        if *HAS_GRPC_TLS {
+            config["ports"]["grpc_tls"] = json!(-1);
+        }
         let dir = world.dir("consul-config");
         for (number, layer) in [&config].into_iter().chain(layers).enumerate() {
             fs::write(dir.join(format!("{number}.json")), layer.to_string()).unwrap();

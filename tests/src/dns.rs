@@ -25,8 +25,18 @@ pub(crate) struct Dns {
 
 impl Dns {
     pub(crate) fn start(address: SocketAddr) -> Self {
-        let socket = RUNTIME.block_on(UdpSocket::bind(address)).unwrap();
-        let names = Arc::<Mutex<Names>>::default();
+        Self::serve(address, Arc::default())
+    }
+
+    /// A second server of the same names.
+    pub(crate) fn also_at(&self, address: SocketAddr) -> Self {
+        Self::serve(address, self.names.clone())
+    }
+
+    fn serve(address: SocketAddr, names: Arc<Mutex<Names>>) -> Self {
+        let socket = RUNTIME.block_on(UdpSocket::bind(address));
+        let socket =
+            socket.unwrap_or_else(|error| panic!("cannot serve DNS at {address}: {error}"));
         let shared = names.clone();
         let task = RUNTIME.spawn(async move {
             let mut query = [0; 1500];

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use xtask::programs::Program;
 
-use crate::{Certificates, Process, World, process};
+use crate::{Certificates, Process, Ran, World, process};
 
 const ADMIN_TOKEN: &str = "token-of-admin";
 
@@ -101,6 +101,16 @@ impl Kubernetes {
         self.call("PUT", &format!("{pods}/{name}/status"), &pod).unwrap();
     }
 
+    /// Creates a pod as `kubectl create` would, where only the "restricted" standard is allowed.
+    pub fn create_restricted_pod(&self, yaml: &str) -> Result<Value> {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let namespace = json!({"metadata": {"generateName": "restricted-", "labels": labels}});
+        let namespace: Value = self.call("POST", "/api/v1/namespaces", &namespace)?.parse()?;
+        let name = namespace["metadata"]["name"].as_str().unwrap();
+        let pods = format!("/api/v1/namespaces/{name}/pods?fieldValidation=Strict");
+        Ok(self.send("POST", &pods, "application/yaml", yaml)?.parse()?)
+    }
+
     /// A kubeconfig's user, with inline data.
     pub fn client_certificate(&self) -> Value {
         let data = |file| BASE64_STANDARD.encode(fs::read(self.tls.path(file)).unwrap());
@@ -124,11 +134,17 @@ impl Kubernetes {
     }
 
     fn call(&self, method: &str, path: &str, body: &Value) -> Result<String> {
+        self.send(method, path, "application/json", &body.to_string())
+    }
+
+    fn send(&self, method: &str, path: &str, kind: &str, body: &str) -> Result<String> {
         let mut curl = Command::new("curl");
         curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--max-time", "30", "-X", method])
             .args(["--cacert", &self.tls.path("ca.pem"), "--oauth2-bearer", ADMIN_TOKEN])
-            .args(["-H", "content-type: application/json", "--data", &body.to_string()])
+            .args(["-H", &format!("content-type: {kind}"), "--data-raw", body])
             .arg(format!("https://{}{path}", self.address));
-        xtask::command::output(&mut curl)
+        let ran = Ran::of(&mut curl);
+        ensure!(ran.code == Some(0), "{}{}", ran.err, ran.out);
+        Ok(ran.out)
     }
 }

@@ -10,6 +10,7 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde_json::{Value, json};
 
@@ -74,6 +75,14 @@ impl Certificates {
         let verifier = WebPkiClientVerifier::builder_with_provider(self.roots().into(), provider())
             .build()
             .unwrap();
+        self.server_config_with(verifier)
+    }
+
+    pub(crate) fn open_server_config(&self) -> ServerConfig {
+        self.server_config_with(WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn server_config_with(&self, verifier: Arc<dyn ClientCertVerifier>) -> ServerConfig {
         let chain = vec![CertificateDer::from_pem_file(self.path("server.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(self.path("server.key")).unwrap();
         ServerConfig::builder_with_provider(provider())

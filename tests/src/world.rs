@@ -1,13 +1,15 @@
 //! What one test has to itself: an address, a folder, a DNS server and its backends.
 
-use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, fs};
 
 use tempfile::TempDir;
+use xtask::programs::Program;
 
 use crate::dns::Dns;
 use crate::ports::Ports;
@@ -69,7 +71,31 @@ impl World {
 
     /// The `serin` command, with no arguments yet.
     pub fn serin(&self) -> Command {
-        let mut command = process::command(&self.serin);
+        self.at_home(process::command(&self.serin))
+    }
+
+    /// Another program, with no arguments yet.
+    pub fn command(&self, program: Program) -> Command {
+        self.at_home(process::command(program.path().unwrap()))
+    }
+
+    /// Bash, which finds `serin`, `consul`, `envoy` and `nginx`.
+    pub fn shell(&self) -> Command {
+        let bin = self.dir("bin");
+        symlink(&self.serin, bin.join("serin")).unwrap();
+        for (name, program) in
+            [("consul", Program::Consul), ("envoy", Program::Envoy), ("nginx", Program::Nginx)]
+        {
+            symlink(program.path().unwrap(), bin.join(name)).unwrap();
+        }
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths([bin].into_iter().chain(env::split_paths(&inherited)));
+        let mut bash = self.at_home(process::command("bash"));
+        bash.env("PATH", path.unwrap());
+        bash
+    }
+
+    fn at_home(&self, mut command: Command) -> Command {
         command.current_dir(self.root.path());
         command
     }

@@ -27,5 +27,6 @@ mod nginx;
 mod operator;
 mod requests;
 mod rollouts;
+mod shipping;
 mod unreadable_map;
 mod weights;

@@ -7,8 +7,9 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use serin_tests::simulation::{BAD_CANARIES, Ending, GOOD_CANARIES, ROLLOUTS, Scenario};
 use serin_tests::{
-    Backend, Browser, Cluster, Consul, Instance, Load, Plan, Process, Proxy, READ_ONLY, Ran,
-    Request, Security, Sidecar, Stack, World, wait_for, wait_until, wait_within, world,
+    Backend, Browser, Certificates, Cluster, Consul, Instance, Load, Plan, Process, Proxy,
+    READ_ONLY, Ran, Request, Security, Sidecar, Stack, World, wait_for, wait_until, wait_within,
+    world,
 };
 
 /// The machine is busy with other tests, which changes latency from one step to the next.
@@ -85,9 +86,13 @@ fn alone_a_canary_that_fails_goes_back_and_a_healthy_one_is_promoted() {
     Ran::of(&mut consul.serin(&world, &["set", "web", "v1=7", "v2=0", "--wait"]))
         .says(0, &["2 sidecars"]);
 
-    let (hook, _load) = (Backend::start("hook", world.address()), traffic());
-    let url = format!("http://{}/a-secret", hook.address());
-    let mut running = spawn(&world, &consul, &start("10,50,100", "5s", &["--webhook", &url]));
+    let certificates = Certificates::new(&world);
+    let (hook, _load) = (Backend::secure("hook", world.address(), &certificates), traffic());
+    let mut command =
+        consul.serin(&world, &[&["rollout"], &*start("10,50,100", "5s", &[])].concat());
+    command.args(["--webhook", &format!("https://{}/a-secret", hook.address())]);
+    command.env("SSL_CERT_FILE", certificates.path("ca.pem"));
+    let mut running = Process::spawn(&world, "rollout", &mut command);
     wait_within(Duration::from_secs(5), "the rollback", || {
         ensure!(
             stacks

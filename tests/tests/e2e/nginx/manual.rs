@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serin_tests::{Certificates, Consul, Instance, Request, Sidecar, wait_until, world};
+use serin_tests::{Consul, Request, Sidecar, wait_until, world};
 
 use super::{Nginx, UPSTREAM};
 
@@ -13,19 +13,13 @@ fn examples<const COUNT: usize>(page: &str) -> [&str; COUNT] {
 
 #[test]
 fn the_examples_route_and_the_way_back_works() {
-    let [basic, tls, logging] = examples(include_str!("../../../../docs/nginx.md"));
+    let [basic, logging] = examples(include_str!("../../../../docs/nginx.md"));
     let [before, shadow, after] = examples(include_str!("../../../../docs/consul-template.md"));
     let world = world!();
     let consul = Consul::start(&world);
     consul.deploy(&world, "shop", &[("v1", 1)]);
-    let [address, secure] = [(); 2].map(|()| world.address());
-    world.resolve("secure.test", secure);
-    consul.register(&Instance::new("shop", "v2", secure).with("Address", "secure.test"));
-    consul.set("shop", &[("versions/v2/groups", "tls")]);
+    let address = world.address();
     let sidecar = Sidecar::start(&world, &consul, &[]);
-    let certificates = Certificates::for_name(&world, "secure.test");
-    let [ca, cert, key] =
-        ["ca.pem", "server.pem", "server.key"].map(|file| certificates.path(file));
     let (old, rendered) = (world.backend("old"), world.dir("rendered").join("canary.conf"));
     fs::write(&rendered, format!("map $http_x_correlation_id $app_host {{ default {old}; }}"))
         .unwrap();
@@ -35,7 +29,6 @@ fn the_examples_route_and_the_way_back_works() {
         example
             .replace("listen 80", &format!("listen {address}"))
             .replace("/etc/serin/filter.wasm", &filter)
-            .replace("/etc/serin/ca.pem", &ca)
             .replace("/etc/nginx/canary.conf", rendered.to_str().unwrap())
             .replace("/var/log/nginx/", "")
     };
@@ -59,14 +52,7 @@ fn the_examples_route_and_the_way_back_works() {
     assert_eq!(switch_to(&mut nginx, before, "bob"), "old");
 
     assert_eq!(switch_to(&mut nginx, basic, "bob"), "v1");
-    let common = format!(
-        "serin_filter /etc/serin/filter.wasm; {UPSTREAM}
-        server {{
-            listen {secure} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
-            add_header X-Backend $ssl_server_name; return 200;
-        }}"
-    );
-    assert_eq!(switch_to(&mut nginx, &format!("{common}{tls}"), "tls"), "secure.test");
+    let common = format!("serin_filter /etc/serin/filter.wasm; {UPSTREAM}");
     assert_eq!(switch_to(&mut nginx, &format!("{common}{logging}"), "bob"), "v1");
     assert!(nginx.logged("serin.log", "127.").contains(" 200 shop v1 127."));
     nginx.assert_no_alert();

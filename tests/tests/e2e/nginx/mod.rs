@@ -1,6 +1,7 @@
 //! What only nginx does. Each start compiles the filter, so one nginx serves many checks.
 
 mod balancer;
+mod fragments;
 mod manual;
 mod mistakes;
 mod redirects;
