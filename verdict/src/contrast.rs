@@ -11,8 +11,8 @@ const FALSE_ALARM: f64 = 0.001;
 /// Proof is hardest to come by well below this many pairs of requests, and far above it.
 const TUNED_FOR: f64 = 50.0;
 
-/// A bucket counts for at most this many typical ones, however heavy its users are.
-const MAX_WEIGHT: f64 = 2.0;
+/// A bucket with more than this many times the usual requests is taken to hold a heavy user.
+const CROWDED: f64 = 2.0;
 
 const SUSPICIOUS: f64 = 2.0;
 
@@ -27,9 +27,9 @@ pub(crate) struct Contrast {
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     weight: f64,
-    /// Times the weight, as the next is too.
+    /// Times the weight.
     difference: f64,
-    /// Of one request, were the sides alike.
+    /// Of `difference`, were the sides alike and the requests independent.
     variance: f64,
 }
 
@@ -38,20 +38,17 @@ impl Contrast {
     pub(crate) fn of(periods: &[Period], measure: Measure, tolerance: f64) -> Option<Self> {
         let mut buckets = [Bucket::default(); USER_BUCKETS];
         periods.iter().for_each(|period| add(&mut buckets, period, measure, tolerance));
-        let mut buckets = Vec::from_iter(buckets.into_iter().filter(|bucket| bucket.weight > 0.0));
-        buckets.sort_by(|one, other| one.weight.total_cmp(&other.weight));
-        let cap = MAX_WEIGHT
-            * buckets.get(buckets.len() / 2).filter(|_| buckets.len() >= MIN_BUCKETS)?.weight;
+        let buckets = Vec::from_iter(buckets.into_iter().filter(|bucket| bucket.weight > 0.0));
+        if buckets.len() < MIN_BUCKETS {
+            return None;
+        }
 
-        let sum = |term: &dyn Fn(f64, &Bucket) -> f64| {
-            buckets.iter().map(|it| term(it.weight.min(cap), it)).sum::<f64>()
-        };
-        let (pairs, freedom) = (sum(&|weight, _| weight), buckets.len() as f64 - 1.0);
-        let mean = sum(&|weight, it| weight * it.difference / it.weight) / pairs;
-        let between = sum(&|weight, it| (weight * (it.difference / it.weight - mean)).powi(2))
-            * (1.0 + 1.0 / freedom);
+        let sum = |term: &dyn Fn(&Bucket) -> f64| buckets.iter().map(term).sum::<f64>();
+        let (pairs, freedom) = (sum(&|it| it.weight), buckets.len() as f64 - 1.0);
+        let mean = sum(&|it| it.difference) / pairs;
+        let between = sum(&|it| (it.difference - it.weight * mean).powi(2)) * (1.0 + 1.0 / freedom);
         // Buckets may agree by luck, as when a small baseline has had no error yet.
-        let least = sum(&|weight, it| (weight / it.weight).powi(2) * it.variance);
+        let least = sum(&|it| it.variance);
         let t = mean.max(0.0) * pairs / between.max(least).max(f64::MIN_POSITIVE).sqrt();
         // Student's t has longer tails, since the spread is estimated from few buckets.
         Some(Self { score: ((freedom - 0.5) * (t * t / freedom).ln_1p()).sqrt(), pairs })
@@ -73,16 +70,31 @@ impl Contrast {
 fn add(buckets: &mut [Bucket], period: &Period, measure: Measure, tolerance: f64) {
     let tolerated = if period.borrowed { 2.0 * tolerance } else { tolerance };
     let (canary, baseline) = (period.canary.moments(measure), period.baseline.moments(measure));
-    let total = |field: fn(&Moments) -> f64| canary.iter().chain(&baseline).map(field).sum::<f64>();
+    let usual = [&canary, &baseline].map(|side| usual_count(side));
+    // The more of a bucket one user is, the less it says about the version.
+    let cells = canary.iter().zip(&baseline).map(|(canary, baseline)| {
+        let crowding = (canary.count / usual[0]).max(baseline.count / usual[1]) / CROWDED;
+        (canary, baseline, crowding.max(1.0).powi(-2))
+    });
+    let total = |field: fn(&Moments) -> f64| {
+        cells.clone().map(|(one, other, trust)| trust * (field(one) + field(other))).sum::<f64>()
+    };
     let count = total(|it| it.count);
     let variance = total(|it| it.squares) / count - (total(|it| it.sum) / count).powi(2);
-    for (bucket, (canary, baseline)) in buckets.iter_mut().zip(canary.iter().zip(&baseline)) {
+    for (bucket, (canary, baseline, trust)) in buckets.iter_mut().zip(cells) {
         if canary.count.min(baseline.count) > 0.0 {
-            let weight = canary.count * baseline.count / (canary.count + baseline.count);
+            let weight = trust * canary.count * baseline.count / (canary.count + baseline.count);
             bucket.weight += weight;
             bucket.difference +=
                 weight * (canary.sum / canary.count - baseline.sum / baseline.count - tolerated);
-            bucket.variance += weight * variance;
+            bucket.variance += trust * weight * variance;
         }
     }
+}
+
+/// The median among the buckets that have requests.
+fn usual_count(side: &[Moments]) -> f64 {
+    let mut counts = Vec::from_iter(side.iter().map(|it| it.count).filter(|count| *count > 0.0));
+    counts.sort_by(f64::total_cmp);
+    counts.get(counts.len() / 2).copied().unwrap_or(1.0)
 }

@@ -48,6 +48,14 @@ fn one_heavy_user_who_always_fails_proves_nothing() {
 }
 
 #[test]
+fn heavy_users_who_fail_on_either_side_do_not_hide_a_bad_canary() {
+    let (mut canary, mut baseline) = (sample(32, 100, 5, 20), sample(32, 100, 0, 20));
+    canary.add(&sample(2, 2000, 500, 20));
+    baseline.add(&sample(5, 2000, 1000, 20));
+    assert_eq!(verdict(&[(canary, baseline)]), Verdict::Worse(Measure::Errors));
+}
+
+#[test]
 fn an_outage_of_both_is_nobodys_fault_though_the_canary_had_more_of_its_traffic_then() {
     let calm = (sample(32, 10, 0, 20), sample(32, 90, 0, 20));
     let outage = (sample(32, 50, 40, 500), sample(32, 50, 40, 500));
