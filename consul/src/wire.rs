@@ -58,7 +58,7 @@ pub(crate) struct Services(Option<BTreeMap<String, Tags>>);
 
 impl ServiceNode {
     /// The instance, or why it cannot be one.
-    pub(crate) fn into_instance(self) -> Result<Instance, String> {
+    fn into_instance(self) -> Result<Instance, String> {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let node = self.node.unwrap_or_default();
         let name = node.node.unwrap_or_default();

@@ -53,7 +53,7 @@ pub enum Program {
 
 impl Program {
     /// Those that the end-to-end tests run.
-    pub const FOR_TESTS: [Self; 15] = [
+    pub(crate) const FOR_TESTS: [Self; 15] = [
         Self::Chromedriver,
         Self::Compose,
         Self::Consul,

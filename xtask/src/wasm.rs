@@ -12,7 +12,7 @@ use crate::command::{self, output};
 /// The package of the filter that tests hosts.
 pub const TEST_GUEST: &str = "serin-test-guest";
 
-pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
+const TARGET: &str = "wasm32-unknown-unknown";
 const FALLBACK_RUST: &str = "1.96.0";
 
 /// Builds a `cdylib` package with the `filter` profile and returns the module's path.

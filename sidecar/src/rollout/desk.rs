@@ -83,7 +83,7 @@ impl Store {
         format!("{}rollouts/", self.state_prefix)
     }
 
-    pub(super) fn rollout_key(&self, app: &str, name: &str) -> String {
+    fn rollout_key(&self, app: &str, name: &str) -> String {
         format!("{}{app}/{name}", self.rollouts_folder())
     }
 

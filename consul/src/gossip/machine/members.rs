@@ -14,7 +14,7 @@ pub(super) const MAX_MEMBERS: usize = 16_384;
 pub(super) const MAX_NAME: usize = 255;
 const MAX_META: usize = 512;
 /// How long memberlist remembers a dead member, gossips to it, and keeps its name for it.
-pub(super) const MOURNING: Duration = Duration::from_secs(30);
+const MOURNING: Duration = Duration::from_secs(30);
 const TAGS_MARKER: u8 = 0xff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
