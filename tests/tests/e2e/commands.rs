@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
-use serin_tests::{Consul, Plan, Request, RunningProxy, Sidecar, world};
+use serin_tests::{Consul, Plan, Ran, Request, RunningProxy, Sidecar, world};
 use xtask::command::output;
 
 #[test]
@@ -61,6 +61,17 @@ fn plan_shows_what_is_served() {
     assert_eq!(plan.routes, Sidecar::start(&world, &consul, &[]).routes());
     let text = output(world.serin().args(["plan", "--consul-addr", &consul.url()])).unwrap();
     assert!(["web", "v1", "v2", "empty"].iter().all(|word| text.contains(word)), "{text}");
+}
+
+#[test]
+fn plan_says_why_nothing_is_routed() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.set_weights("web", &[("v1", 1)]);
+    let admin = format!("--admin={}", world.address());
+    let plan = |flag| Ran::of(&mut consul.serin(&world, &["plan", &admin, flag]));
+    plan("--prefix=other/").says(0, &[r#"no keys under "other/""#]);
+    plan("--apps=WEB").says(0, &["matches --apps"]);
 }
 
 #[test]

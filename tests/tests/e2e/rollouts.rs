@@ -149,8 +149,9 @@ fn alone_a_canary_that_fails_goes_back_and_a_healthy_one_is_promoted() {
     ] {
         assert!(metrics.contains(line), "{metrics}");
     }
-    Browser::open(&world, &format!("http://{}/", sidecar.admin))
-        .wait_for_text("#rollouts", &["promoted", "rolled back", "100% of"]);
+    let browser = Browser::open(&world, &format!("http://{}/", sidecar.admin));
+    browser.wait_for_text("#rollouts", &["promoted", "rolled back", "100% of"]);
+    browser.screenshot("rollouts");
     wait_until("the counts to go", || {
         consul.try_get("/v1/kv/serin/fleet/counts/?recurse").is_err()
     });

@@ -30,7 +30,8 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut pipeline = args.source.check()?.peek().await?;
+    let source = args.source.check()?;
+    let (why_empty, mut pipeline) = (source.why_empty(), source.peek().await?);
     let routes = loop {
         match pipeline.next().await {
             Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),
@@ -40,7 +41,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if args.json {
         print(&(serde_json::to_string_pretty(&routes)? + "\n"))?;
     } else {
-        print(&describe(&routes))?;
+        print(&describe(&routes, &why_empty))?;
         compare(&routes, args.admin).await?;
     }
     let rejected: usize = routes.apps.values().map(|app| app.rejected.len()).sum();
@@ -51,9 +52,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(routes: &Routes) -> String {
+fn describe(routes: &Routes, why_empty: &str) -> String {
     if routes.apps.is_empty() {
-        return "No app is routed: there are no keys under the prefix.\n".to_owned();
+        return format!("No app is routed: {why_empty}.\n");
     }
     let mut table =
         Table::new(["APP", "VERSION", "WEIGHT", "SHARE", "INSTANCES", "GROUPS", "STATE"]);
