@@ -1,6 +1,5 @@
 # The sidecar's image. `docker build --tag serin .` compiles it from source.
-# `cargo xtask image` compiles on the host instead and sets FILES=prebuilt, which pulls no image.
-ARG FILES=compiled
+# `cargo xtask image` compiles on the host and gives the result as `files`, so it pulls no image.
 ARG RUST=rust:1-bookworm
 
 FROM ${RUST} AS compiler
@@ -8,13 +7,8 @@ WORKDIR /src
 COPY . .
 RUN cargo xtask image --files
 
-FROM scratch AS compiled
+FROM scratch AS files
 COPY --from=compiler /src/target/image/files /
-
-FROM scratch AS prebuilt
-COPY . /
-
-FROM ${FILES} AS files
 
 FROM scratch
 COPY --from=files /serin /usr/local/bin/serin

@@ -67,7 +67,9 @@ pub fn build(engine: impl Fn() -> Command) -> Result<u64> {
     run(engine()
         // podman's default format has no place for a health check.
         .env("BUILDAH_FORMAT", "docker")
-        .args(["build", "--quiet", "--build-arg", "FILES=prebuilt", "--tag", NAME, "--file"])
+        .args(["build", "--quiet", "--tag", NAME])
+        .arg(format!("--build-context=files={}", files.display()))
+        .arg("--file")
         .args([crate::root().join("Dockerfile"), files]))?;
     let size = output(engine().args(["image", "inspect", "--format", "{{.Size}}", NAME]))?;
     let size = size.trim().parse().with_context(|| format!("the size is given as {size:?}"))?;
