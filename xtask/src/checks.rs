@@ -1,7 +1,6 @@
 //! `cargo xtask test`.
 
 use std::num::NonZero;
-use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, thread};
@@ -18,6 +17,7 @@ const THREADS: &str = "RUST_TEST_THREADS";
 
 /// Installs what is missing, lints, and runs the tests that `args` name, or all.
 pub fn all(args: &[&str]) -> Result<()> {
+    let image = args.is_empty().then(image::HeadStart::begin).transpose()?;
     for program in Program::FOR_TESTS {
         program.path()?;
     }
@@ -40,14 +40,9 @@ pub fn all(args: &[&str]) -> Result<()> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         tests.env(THREADS, (cores * 3).min(cores.max(12)).to_string());
     }
-    if !args.is_empty() {
-        return run(tests.args(args));
-    }
-
-    // The image's binary is built in the time that those waits leave.
-    let image = thread::spawn(image::compile_when_idle);
+    let Some(image) = image else { return run(tests.args(args)) };
     let together = run(tests.args(["--", "--skip", ALONE]));
-    image.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+    image.finish();
     run(nginx.workspace("test").args(["--test", "e2e", "--", "--test-threads=1", ALONE]))
         .and(together)
 }

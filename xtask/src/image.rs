@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,12 +35,30 @@ pub fn compiler() -> Command {
     cargo
 }
 
-/// Runs [`compiler`] at the lowest priority.
-pub(crate) fn compile_when_idle() -> Result<()> {
-    let compiler = compiler();
-    let mut nice = command::cargo_at("nice");
-    nice.args(["-n", "19"]).arg(compiler.get_program()).args(compiler.get_args());
-    output(&mut nice).map(drop)
+/// [`compiler`], running beside other work, in the time that it leaves. Dropping it stops it.
+pub(crate) struct HeadStart(Child);
+
+impl HeadStart {
+    pub(crate) fn begin() -> Result<Self> {
+        let compiler = compiler();
+        let mut nice = command::cargo_at("nice");
+        // Any nicer, and it starves until the rest is done, and then links on one core alone.
+        nice.args(["-n", "5"]).arg(compiler.get_program()).arg("--quiet");
+        Ok(Self(nice.args(compiler.get_args()).spawn().context("cannot run nice")?))
+    }
+
+    /// A failure is left for [`files`] to meet and report.
+    pub(crate) fn finish(mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+impl Drop for HeadStart {
+    fn drop(&mut self) {
+        // These fail only if it is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 /// Gathers what the Dockerfile copies, and returns the folder.

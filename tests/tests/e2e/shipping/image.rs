@@ -9,7 +9,7 @@ use serin_tests::{
     world,
 };
 
-/// Last, since `cargo xtask test` builds its binary while the other tests run.
+/// Last, since `cargo xtask test` builds its binary beside all that comes before.
 #[test]
 fn alone_the_image_joins_feeds_envoy_and_leaves() {
     let world = world!();
