@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{self, find, output, run, target_dir};
+use crate::programs::Program;
 
 /// What `cargo xtask image` calls the image.
 pub const NAME: &str = "serin:dev";
@@ -97,9 +98,20 @@ pub fn build(engine: impl Fn() -> Command) -> Result<u64> {
 
 /// `cargo xtask image`.
 pub fn install() -> Result<()> {
-    let engine = ["docker", "podman"].into_iter().find_map(find);
-    let engine = engine.context("install docker or podman")?;
+    let engine = match working_docker() {
+        Some(docker) => docker,
+        None => {
+            Program::Podman.path().context("no Docker with buildx runs, so podman is needed")?
+        }
+    };
     let size = build(|| Command::new(&engine))?;
-    println!("Built {NAME}, {:.1} MB", size as f64 / 1e6);
+    println!("Built {NAME} with {}, {:.1} MB", engine.display(), size as f64 / 1e6);
     Ok(())
+}
+
+/// Many machines have only the client.
+fn working_docker() -> Option<PathBuf> {
+    let docker = find("docker")?;
+    let works = |args: &[&str]| output(Command::new(&docker).args(args)).is_ok();
+    (works(&["buildx", "version"]) && works(&["info"])).then_some(docker)
 }
