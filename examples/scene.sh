@@ -13,11 +13,18 @@ started=()
 unset "${!CONSUL_@}" "${!SERIN_@}"
 export CONSUL_HTTP_ADDR=$ip:18500 SERIN_FEED=$ip:17460 SERIN_ADMIN=$ip:17461
 
+# Asks again every 3 s, since Consul 1.7 now and then logs the first signal and runs on.
+stop() {
+    local tenths
+    for ((tenths = 0; ; tenths++)); do
+        kill "-$((tenths % 30 ? 0 : 15))" "$1" 2>/dev/null || return 0
+        sleep 0.1
+    done
+}
+
 finish() {
     local code=$? at
-    for ((at = ${#started[@]} - 1; at >= 0; at--)); do
-        if kill "${started[at]}" 2>/dev/null; then wait "${started[at]}" || true; fi
-    done
+    for ((at = ${#started[@]} - 1; at >= 0; at--)); do stop "${started[at]}"; done
     if ((code != 0 && ${#started[@]} > 0)); then tail -n 10 "$work"/*.log >&2; fi
     rm -rf "$work"
 }
