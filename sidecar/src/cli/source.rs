@@ -154,16 +154,6 @@ impl Args {
 }
 
 impl Checked {
-    /// What it means if no app is routed.
-    pub(super) fn why_empty(&self) -> String {
-        let Options { prefix, apps, .. } = &self.options;
-        if apps.is_empty() {
-            format!("there are no keys under {prefix:?}")
-        } else {
-            format!("no app under {prefix:?} matches --apps, which is case-sensitive")
-        }
-    }
-
     /// Its name in the gossip pool, if it joins one.
     pub(super) fn node_name(&self) -> Option<String> {
         match &self.choice {

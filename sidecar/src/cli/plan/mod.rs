@@ -7,6 +7,7 @@ use hyper::Method;
 use serde_json::Value;
 
 use super::{client, print, source, warn};
+use crate::compile::Options;
 use crate::routes::Routes;
 use crate::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, percent};
 
@@ -30,8 +31,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let source = args.source.check()?;
-    let (why_empty, mut pipeline) = (source.why_empty(), source.peek().await?);
+    let mut pipeline = args.source.check()?.peek().await?;
     let routes = loop {
         match pipeline.next().await {
             Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),
@@ -41,7 +41,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if args.json {
         print(&(serde_json::to_string_pretty(&routes)? + "\n"))?;
     } else {
-        print(&describe(&routes, &why_empty))?;
+        print(&describe(&routes, pipeline.options()))?;
         compare(&routes, args.admin).await?;
     }
     let rejected: usize = routes.apps.values().map(|app| app.rejected.len()).sum();
@@ -52,9 +52,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(routes: &Routes, why_empty: &str) -> String {
+fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
     if routes.apps.is_empty() {
-        return format!("No app is routed: {why_empty}.\n");
+        let why = if apps.is_empty() {
+            format!("there are no keys under {prefix:?}")
+        } else {
+            format!("no app under {prefix:?} matches --apps, which is case-sensitive")
+        };
+        return format!("No app is routed: {why}.\n");
     }
     let mut table =
         Table::new(["APP", "VERSION", "WEIGHT", "SHARE", "INSTANCES", "GROUPS", "STATE"]);
