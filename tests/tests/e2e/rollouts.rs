@@ -41,6 +41,12 @@ fn story(rollout: &Value) -> Vec<String> {
         .collect()
 }
 
+/// The events that a webhook was posted.
+fn heard_by(hook: &Backend) -> Vec<Value> {
+    let event = |body: &[u8]| serde_json::from_slice::<Value>(body).unwrap()["event"].take();
+    hook.bodies().iter().map(|body| event(body)).collect()
+}
+
 /// `v1` with all the traffic, and `v2` on this backend.
 fn deploy(world: &World, consul: &Consul, canary: SocketAddr) -> Instance {
     consul.deploy(world, "web", &[("v1", 7)]);
@@ -115,11 +121,7 @@ fn alone_a_canary_that_fails_goes_back_and_a_healthy_one_is_promoted() {
             index("serin/rollouts/web/state")
         );
     }
-    let heard = Vec::from_iter(
-        hook.bodies()
-            .iter()
-            .map(|body| serde_json::from_slice::<Value>(body).unwrap()["event"].take()),
-    );
+    let heard = heard_by(&hook);
     assert_eq!(story(&json!({"events": heard})), ["running 10", "rolled_back 0"]);
     assert!(heard[1]["evidence"]["canary"]["failures"].as_u64() > Some(0));
 
@@ -127,12 +129,18 @@ fn alone_a_canary_that_fails_goes_back_and_a_healthy_one_is_promoted() {
     consul.register(&Instance::new("web", "v2", world.backend("v2")));
     rollout(&world, &consul, &start("10,100", "1s", &[])).says(1, &["not up", "disabled"]);
     Ran::of(&mut consul.serin(&world, &["set", "web", "--enable", "v2", "--wait"])).says(0, &[]);
-    let mut running = spawn(&world, &consul, &start("10,50,100", "5s", &[]));
+    let clear_hook = Backend::start("hook", world.address());
+    let url = format!("http://{}/a-secret", clear_hook.address());
+    let mut running = spawn(&world, &consul, &start("10,50,100", "5s", &["--webhook", &url]));
     wait_within(Duration::from_secs(40), "the promotion", || {
         ensure!(running.log().contains("Live on 5 proxy workers"), "{}", running.log());
         Ok(())
     });
     assert_eq!(running.wait_for_exit(), Some(0));
+    assert_eq!(
+        story(&json!({"events": heard_by(&clear_hook)})),
+        ["running 10", "running 50", "running 100", "promoted 100"]
+    );
     stacks.iter().for_each(|stack| assert_eq!(stack.serving("web"), ["v2"]));
     assert_eq!(
         story(&latest(&world, &consul)),

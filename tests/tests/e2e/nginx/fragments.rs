@@ -21,6 +21,15 @@ fn they_route_in_clear_and_over_verified_tls() {
         consul.set_weights(app, &[("v1", 1)]);
         backend
     });
+    // This one is nginx itself, and answers with the name that it was asked for.
+    let echo = world.address();
+    consul.register(&Instance::new("echo", "v1", echo).with("Address", "billing.test"));
+    consul.set_weights("echo", &[("v1", 1)]);
+    let [cert, key] = ["server.pem", "server.key"].map(|file| certificates.path(file));
+    let echo = format!(
+        "listen {echo} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
+        add_header X-Backend $ssl_server_name; return 200;"
+    );
     let sidecar = Sidecar::start(&world, &consul, &[]);
 
     let [http, clear, tls] = ["serin", "location", "location-tls"].map(|name| {
@@ -32,7 +41,11 @@ fn they_route_in_clear_and_over_verified_tls() {
     });
     let address = world.address();
     let server = format!("listen {address}; location / {{\n{clear}}} location /tls {{\n{tls}}}");
-    let nginx = Nginx::start_bare(&world, address, &format!("{http} server {{ {server} }}"));
+    let nginx = Nginx::start_bare(
+        &world,
+        address,
+        &format!("{http} server {{ {server} }} server {{ {echo} }}"),
+    );
     sidecar.wait_for_filters(WORKERS);
 
     // One connection, and so one worker with its pool.
@@ -40,6 +53,7 @@ fn they_route_in_clear_and_over_verified_tls() {
     assert_eq!(client.backend(get("shop", "/")), "v1");
     assert_eq!(client.send(get("shop", "/tls")).status, 502, "TLS was asked for and not used");
     assert_eq!(client.backend(get("billing", "/tls")), "billing");
+    assert_eq!(client.backend(get("echo", "/tls")), "billing.test");
     assert_eq!(client.send(get("impostor", "/tls")).status, 502);
     nginx.assert_no_alert();
 }
