@@ -13,7 +13,7 @@ started=()
 unset "${!CONSUL_@}" "${!SERIN_@}"
 export CONSUL_HTTP_ADDR=$ip:18500 SERIN_FEED=$ip:17460 SERIN_ADMIN=$ip:17461
 
-# Asks again every 3 s, since Consul 1.7 now and then logs the first signal and runs on.
+# Asks again every 3 s, since Consul 1.7 can log the first signal and run on.
 stop() {
     local tenths
     for ((tenths = 0; ; tenths++)); do
