@@ -93,7 +93,6 @@ impl<'a> Cluster<'a> {
         let config = json!({
             "server": true,
             "bootstrap_expect": count,
-            "leave_on_terminate": true,
             "autopilot": {"server_stabilization_time": "1ms"},
             // With peers, the quickest setting loses its leader whenever the machine is busy.
             "performance": {"raft_multiplier": if count == 1 { 1 } else { 2 }, "leave_drain_time": "1ms"},
@@ -119,7 +118,8 @@ impl<'a> Cluster<'a> {
     }
 
     /// A real client agent that reads `extra` last. Returns once the catalog has it.
-    pub fn agent(&self, name: &str, extra: Value) -> Consul {
+    pub fn agent(&self, name: &str, mut extra: Value) -> Consul {
+        extra["log_level"] = json!("info");
         let agent = self.spawn(name, extra);
         self.server().wait_for_member(name, Status::Alive);
         self.server().wait_for_node(name);

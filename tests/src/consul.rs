@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -97,6 +98,16 @@ impl Consul {
         }
         let mut command = Self::command();
         command.arg("agent").args(args).arg("-config-dir").arg(dir);
+        let process = Process::spawn(world, "consul", &mut command);
+        Self { name: name.to_owned(), gossip, process, http, joining: None, command }
+    }
+
+    /// An agent that `folder` configures, but for its HTTP address. Does not wait.
+    pub fn from_folder(world: &World, name: &str, gossip: SocketAddr, folder: &Path) -> Self {
+        let http = world.address();
+        let mut command = Self::command();
+        command.args(["agent", "-config-dir"]).arg(folder);
+        command.args(["-client", &http.ip().to_string(), "-http-port", &http.port().to_string()]);
         let process = Process::spawn(world, "consul", &mut command);
         Self { name: name.to_owned(), gossip, process, http, joining: None, command }
     }

@@ -1,10 +1,11 @@
-//! What a Consul knows of the gossip pool.
+//! A Consul as a member of the gossip pool: what it knows of the others, and how it leaves.
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+use crate::consul::call;
 use crate::security::MANAGEMENT_TOKEN;
-use crate::{Consul, World, wait_for};
+use crate::{Consul, Signal, World, wait_for, wait_until};
 
 /// Serf's numbers.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,38 @@ impl Consul {
 
     pub fn restore(&self, snapshot: &str) {
         self.cli(&["snapshot", "restore", snapshot]);
+    }
+
+    /// Makes it leave, and returns once it is gone and `witness` knows. This does without a
+    /// signal, on which Consul 1.7 now and then runs on.
+    #[track_caller]
+    pub fn leave(&mut self, witness: &Self) {
+        // It shuts down as it answers, so the witness has the last word.
+        let _ = call(self.http, "PUT", "/v1/agent/leave", &Value::Null);
+        witness.wait_for_member(&self.name, Status::Left);
+        self.process.kill();
+    }
+
+    /// Signals a [`Cluster::agent`](crate::Cluster::agent) until it stops.
+    ///
+    /// A handler from its start-up can take a signal and do nothing, and one signal too many cuts
+    /// a leave short. Only the loop that acts on signals answers a reload, and only until it has.
+    #[track_caller]
+    pub fn stop_by(&self, signal: Signal) {
+        let caught = || {
+            let log = self.process.log();
+            log.lines().filter(|line| line.contains("Caught") && !line.contains("hangup")).count()
+        };
+        let reload = || call(self.http, "PUT", "/v1/agent/reload", &Value::Null);
+        reload().unwrap();
+        loop {
+            let before = caught();
+            self.process.signal(signal);
+            wait_until("Consul to catch the signal", || caught() > before);
+            if reload().is_err() {
+                return;
+            }
+        }
     }
 
     /// Its record of a member, whatever the status.

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use serin_tests::{
-    Cluster, Consul, GOSSIP_KEY, Process, READ_ONLY, Security, Sidecar, Status, world,
-};
+use serin_tests::{Cluster, Consul, GOSSIP_KEY, READ_ONLY, Security, Sidecar, Status, world};
 
 use super::{NAME, assert_follows};
 
@@ -57,13 +55,9 @@ fn an_agents_own_folder_works_as_it_is() {
     fs::write(folder.join("tls.hcl"), tls).unwrap();
     fs::write(folder.join("README"), "Not configuration.").unwrap();
 
-    let mut command = Consul::command();
-    let mut agent =
-        Process::spawn(&world, "agent", command.args(["agent", "-config-dir"]).arg(&folder));
-    agent.wait_for_log(&["Synced node info"]);
-    agent.terminate();
-    agent.wait_for_exit();
-    server.wait_for_member(NAME, Status::Left);
+    let mut agent = Consul::from_folder(&world, NAME, gossip, &folder);
+    agent.process.wait_for_log(&["Synced node info"]);
+    agent.leave(server);
 
     let sidecar =
         Sidecar::spawn_without_data_dir(&world, &world.address().to_string(), |command| {

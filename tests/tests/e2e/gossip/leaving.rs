@@ -53,8 +53,8 @@ fn ends_as_an_agent_does(signal: Signal, settings: Value, status: Status) {
     let at_start = sidecar.process.log();
     assert!(at_start.contains(ON_TERMINATE) && at_start.contains(ON_INTERRUPT));
 
-    agent.process.signal(signal);
     sidecar.process.signal(signal);
+    agent.stop_by(signal);
     assert_eq!(sidecar.process.wait_for_exit(), Some(0));
     server.wait_for_member("agent", status);
     server.wait_for_member(NAME, status);

@@ -1,7 +1,7 @@
 //! Joins that must fail, say why, and harm nobody.
 
 use serde_json::json;
-use serin_tests::{Cluster, Consul, Security, Sidecar, Status, world};
+use serin_tests::{Cluster, Consul, Security, Sidecar, Signal, Status, world};
 
 use super::{NAME, assert_follows};
 
@@ -92,7 +92,8 @@ fn the_incumbent_is_unharmed_and_then_gives_way(
     assert_eq!(record(), before);
     assert_eq!(server.get("/v1/agent/members").as_array().unwrap().len(), 3);
 
-    incumbent.process.terminate();
+    // Not `leave`: the sidecar may take the name before the server is seen to call it left.
+    incumbent.stop_by(Signal::TERM);
     let sidecar = cluster.wait_until_joined(NAME, sidecar);
     assert_ne!(server.wait_for_member(NAME, Status::Alive)["Port"], incumbent.gossip.port());
     assert_follows(&sidecar, server, 1);

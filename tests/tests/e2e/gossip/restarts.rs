@@ -87,8 +87,7 @@ fn stranded(
         command.args(["--bind", &world.address().to_string()]).args(args);
     });
     let mut sidecar = cluster.wait_until_joined(NAME, sidecar);
-    door.process.terminate();
-    door.process.wait_for_exit();
+    door.leave(server);
     sidecar.process.signal(signal);
     sidecar.process.wait_for_exit();
     if signal == Signal::KILL {

@@ -1,6 +1,6 @@
 //! Finding the servers, and keeping up with them.
 
-use serin_tests::{Cluster, Consul, Load, Process, Proxy, Security, Sidecar, Signal, Stack, world};
+use serin_tests::{Cluster, Consul, Load, Process, Proxy, Security, Sidecar, Stack, world};
 
 use super::{NAME, assert_follows};
 
@@ -17,10 +17,13 @@ fn every_server_is_replaced_and_no_request_fails() {
     cluster.wait_for_peers(true);
     assert_follows(&stack.sidecar, cluster.server(), 2);
 
-    for (signal, weight) in [(Signal::KILL, 3), (Signal::TERM, 4), (Signal::TERM, 5)] {
+    for (crashes, weight) in [(true, 3), (false, 4), (false, 5)] {
         let mut old = cluster.servers.remove(0);
-        old.process.signal(signal);
-        old.process.wait_for_exit();
+        if crashes {
+            old.process.kill();
+        } else {
+            old.leave(cluster.server());
+        }
         cluster.add_server();
         cluster.wait_for_peers(false);
         assert_follows(&stack.sidecar, cluster.server(), weight);
