@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use xtask::programs::Program;
 
-use crate::security::{self, Joining, MANAGEMENT_TOKEN};
+use crate::security::{Joining, MANAGEMENT_TOKEN};
 use crate::{Client, Cluster, Process, Proxy, Request, Security, World, process, wait_for};
 
 const PREFIX: &str = "canary/apps/";
@@ -52,14 +52,17 @@ impl Consul {
 
     /// Denies all that a [`token`](Self::token) does not allow.
     pub fn start_with_acls(world: &World) -> Self {
-        let mut consul = Self::start_with(world, world.address(), security::acls());
+        let mut consul = Self::start_with(world, world.address(), Security::acl_settings());
         consul.wait_for_acls();
         consul
     }
 
     /// Serves plain HTTP on `http`, and reads `extra` after its own configuration.
     pub fn start_with(world: &World, http: SocketAddr, extra: Value) -> Self {
-        let addresses = [http, world.address(), world.address()];
+        Self::start_at(world, [http, world.address(), world.address()], extra)
+    }
+
+    pub(crate) fn start_at(world: &World, addresses: [SocketAddr; 3], extra: Value) -> Self {
         let mut consul = Self::spawn(world, "server", addresses, &["-dev"], &[extra]);
         consul.wait_for_leader();
         consul

@@ -50,11 +50,11 @@ impl Gate {
             let ip = hidden.next().ip();
             let config =
                 json!({"bind_addr": ip, "serf_lan": gossip.ip(), "advertise_addr": gossip.ip()});
-            let mut consul = spawn(world, [http, gossip, address], config);
+            let mut consul = Consul::start_at(world, [http, gossip, address], config);
             consul.joining = Some(Joining { target: gossip, variables: Vec::new() });
             (consul, SocketAddr::new(ip, address.port()))
         } else {
-            (spawn(world, [http, gossip, world.address()], json!({})), http)
+            (Consul::start_at(world, [http, gossip, world.address()], json!({})), http)
         };
         let state = State {
             target,
@@ -86,7 +86,7 @@ impl Gate {
     /// Starts a new, empty cluster, and closes the connections so that they go there.
     pub fn switch_to_new_cluster(&self, world: &World) -> Consul {
         let [http, gossip, rpc] = [(); 3].map(|()| world.address());
-        let consul = spawn(world, [http, gossip, rpc], json!({}));
+        let consul = Consul::start_at(world, [http, gossip, rpc], json!({}));
         self.shared.state().target = if self.kind == Proxy::EnvoyByGossip { rpc } else { http };
         self.shared.cut.notify_waiters();
         consul
@@ -134,12 +134,6 @@ impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
-}
-
-fn spawn(world: &World, addresses: [SocketAddr; 3], config: serde_json::Value) -> Consul {
-    let mut consul = Consul::spawn(world, "server", addresses, &["-dev"], &[config]);
-    consul.wait_for_leader();
-    consul
 }
 
 async fn serve(listener: TcpListener, shared: Arc<Shared>) {

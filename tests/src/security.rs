@@ -37,7 +37,9 @@ impl Security {
 
     /// What turns ACLs on in a Consul.
     pub fn acl_settings() -> Value {
-        acls()
+        let tokens = json!({"master": MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
+        let acl = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
+        json!({"primary_datacenter": "dc1", "acl": acl})
     }
 
     /// The layers of configuration for a Consul of the cluster.
@@ -53,7 +55,7 @@ impl Security {
         let signing = json!({"connect": {"enabled": true}, "auto_encrypt": {"allow_tls": true}});
         [
             self.encrypted.then(|| json!({"encrypt": GOSSIP_KEY})),
-            self.acls.then(acls),
+            self.acls.then(Self::acl_settings),
             (self.tls != Tls::Off).then_some(tls),
             (self.tls == Tls::AutoEncrypt).then_some(signing),
         ]
@@ -80,12 +82,6 @@ impl Security {
         .flatten()
         .collect()
     }
-}
-
-pub(crate) fn acls() -> Value {
-    let tokens = json!({"master": MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
-    let acl = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
-    json!({"primary_datacenter": "dc1", "acl": acl})
 }
 
 /// Where a sidecar joins, and with which secrets.

@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value, json};
-use serin_tests::{Consul, World, wait_for, wait_until, world};
+use serin_tests::{Consul, Process, Signal, World, wait_until, world};
 use xtask::command::output;
 
 /// The demo with nothing in its environment but where to put its files.
@@ -15,56 +15,30 @@ fn demo(world: &World, temporary: &Path, args: &[&str]) -> Command {
     command
 }
 
-/// A demo that runs on while the test acts.
-struct Running {
-    child: Child,
-    log: std::path::PathBuf,
+/// A demo that has printed `text`, and runs on while the test acts.
+fn run_until(world: &World, mut command: Command, text: &str) -> Process {
+    let mut demo = Process::spawn(world, "demo", &mut command);
+    demo.wait_for_log(&[text]);
+    demo
 }
 
-impl Running {
-    fn until(world: &World, mut command: Command, text: &str) -> Self {
-        let log = world.dir("demo").join("log");
-        let file = fs::File::create(&log).unwrap();
-        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-        let running = Self { child, log };
-        wait_for(text, || {
-            anyhow::ensure!(running.log().contains(text), "{}", running.log());
-            Ok(())
-        });
-        running
-    }
-
-    fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
-    /// Presses Ctrl-C, and returns the exit code.
-    fn interrupt(&mut self) -> Option<i32> {
-        shell(&format!("kill -INT {}", self.child.id()));
-        wait_until("the demo to end", || self.child.try_wait().unwrap().is_some());
-        self.child.wait().unwrap().code()
-    }
-
-    /// Runs the commands that `--keep` has printed.
-    fn try_commands(&self) {
-        let log = self.log();
-        let invitation = log.split_once("Still serving").unwrap().1.lines();
-        let commands: Vec<_> =
-            invitation.filter(|line| line.starts_with("  ") && !line.contains('#')).collect();
-        let [one, hundred, switch, again, routes] = commands[..] else { panic!("{log}") };
-        assert!(["v1", "v2"].contains(&shell(one).trim()));
-        assert_eq!(shell(hundred).lines().count(), 2);
-        shell(switch);
-        wait_until("v2 to be disabled", || shell(again).trim() == "100 v1");
-        assert!(serde_json::from_str::<Value>(&shell(routes)).unwrap()["apps"].is_object());
-    }
+/// Presses Ctrl-C, and returns the exit code.
+fn interrupt(demo: &mut Process) -> Option<i32> {
+    demo.signal(Signal::INT);
+    demo.wait_for_exit()
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+/// Runs the commands that `--keep` has printed.
+fn try_commands(log: &str) {
+    let invitation = log.split_once("Still serving").unwrap().1.lines();
+    let commands: Vec<_> =
+        invitation.filter(|line| line.starts_with("  ") && !line.contains('#')).collect();
+    let [one, hundred, switch, again, routes] = commands[..] else { panic!("{log}") };
+    assert!(["v1", "v2"].contains(&shell(one).trim()));
+    assert_eq!(shell(hundred).lines().count(), 2);
+    shell(switch);
+    wait_until("v2 to be disabled", || shell(again).trim() == "100 v1");
+    assert!(serde_json::from_str::<Value>(&shell(routes)).unwrap()["apps"].is_object());
 }
 
 fn shell(line: &str) -> String {
@@ -109,9 +83,9 @@ fn keep_prints_commands_that_work_and_no_variable_leads_it_to_consul() {
     let (temporary, nobody) = (world.dir("it's here"), world.address().to_string());
     let mut command = demo(&world, &temporary, &["--pace=0s", "--keep"]);
     command.env("CONSUL_HTTP_ADDR", &nobody).env("SERIN_CONSUL_ADDR", &nobody);
-    let mut demo = Running::until(&world, command, "Ctrl-C");
-    demo.try_commands();
-    assert_eq!(demo.interrupt(), Some(0));
+    let mut demo = run_until(&world, command, "Ctrl-C");
+    try_commands(&demo.log());
+    assert_eq!(interrupt(&mut demo), Some(0));
     assert!(is_empty(&temporary));
 }
 
@@ -119,14 +93,14 @@ fn keep_prints_commands_that_work_and_no_variable_leads_it_to_consul() {
 fn a_failed_request_fails_it_and_ctrl_c_cleans_up() {
     let world = world!();
     let temporary = world.dir("tmp");
-    let mut demo = Running::until(&world, demo(&world, &temporary, &["--pace=1h"]), "users keep");
+    let mut demo = run_until(&world, demo(&world, &temporary, &["--pace=1h"]), "users keep");
     let log = demo.log();
     let value = |name| log.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
     fs::write(value("  routes"), "{}").unwrap();
     // The demo's own users call more often than this does, so they are refused too.
     let status = format!("curl -so /dev/null -w '%{{http_code}}' {}", value("  proxy"));
     (0..20).for_each(|_| wait_until("a refusal", || shell(&status) == "404"));
-    assert_eq!(demo.interrupt(), Some(1), "{}", demo.log());
+    assert_eq!(interrupt(&mut demo), Some(1), "{}", demo.log());
     assert!(demo.log().contains("of the requests failed; the first: 404"), "{}", demo.log());
     assert!(is_empty(&temporary));
 }
@@ -140,10 +114,10 @@ fn it_goes_through_consul_and_leaves_it_as_it_was() {
     let before = state();
 
     let args = ["--pace=0s", "--keep", "--consul-addr", &consul.url()];
-    let mut demo = Running::until(&world, demo(&world, &world.dir("tmp"), &args), "Ctrl-C");
+    let mut demo = run_until(&world, demo(&world, &world.dir("tmp"), &args), "Ctrl-C");
     assert_walked(&demo.log());
-    demo.try_commands();
-    assert_eq!(demo.interrupt(), Some(0), "{}", demo.log());
+    try_commands(&demo.log());
+    assert_eq!(interrupt(&mut demo), Some(0), "{}", demo.log());
     assert_eq!(state(), before);
     for list in ["/v1/catalog/nodes", "/v1/catalog/services"] {
         assert!(!consul.get(list).to_string().contains("serin-demo"));

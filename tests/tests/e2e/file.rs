@@ -8,7 +8,6 @@ use std::process::{Output, Stdio};
 
 use serde_json::{Value, json};
 use serin_tests::{Consul, Plan, Proxy, Routes, Sidecar, Stack, World, on_every_proxy, world};
-use xtask::command::output;
 
 on_every_proxy!(traffic_follows_the_file_and_outlasts_a_bad_one);
 
@@ -119,9 +118,7 @@ fn a_piped_export_plans_as_its_consul_does() {
     let world = world!();
     let consul = Consul::start(&world);
     consul.set("web", &[("versions/", ""), ("versions/v1/weight", "9"), ("hosts", "a.test")]);
-    let mut export = std::process::Command::new(xtask::programs::Program::Consul.path().unwrap());
-    let export = export.env_clear().args(["kv", "export", "-http-addr", &consul.url()]);
-    let export = output(export).unwrap();
+    let export = consul.cli(&["kv", "export"]);
 
     let mut command = world.serin();
     command.args(["plan", "--json", "--file", "/dev/stdin"]);

@@ -13,8 +13,7 @@ fn it_runs_as_it_is_from_a_private_folder_and_opens_one_port() {
     let consul = Consul::start(&world);
     consul.deploy(&world, "web", &[("v1", 1)]);
     consul.register(&Instance::new("web", "v1", world.address()).weight(1000));
-    let mut sidecar = Sidecar::start(&world, &consul, &[]);
-    sidecar.wait_until_ready();
+    let sidecar = Sidecar::start(&world, &consul, &[]);
 
     let (dir, listen) = (world.dir("init"), world.address());
     let module = r#"a "b"; $c \n #{{feed}}.so"#;

@@ -4,12 +4,12 @@ use std::fs;
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serin_tests::{
-    Certificates, Client, Consul, Process, Proxy, RawRequest, Request, RunningProxy, Sidecar,
+    Certificates, Client, Consul, Process, Proxy, Ran, RawRequest, Request, RunningProxy, Sidecar,
     Stack, World, filter, nginx_module, on_every_proxy, wait_until, world,
 };
 
@@ -41,10 +41,9 @@ fn run(world: &World) -> Command {
 
 #[track_caller]
 fn assert_says(command: &mut Command, code: i32, words: &str) {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let text = String::from_utf8([stdout, stderr].concat()).unwrap();
-    assert!(status.code() == Some(code) && text.contains(words), "{status}: {text}");
-    assert_no_token(&text);
+    let ran = Ran::of(command);
+    ran.says(code, &[words]);
+    assert_no_token(&(ran.out + &ran.err));
 }
 
 #[track_caller]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use serde_json::json;
 use serin_tests::{
-    Cluster, Consul, Instance, Load, Proxy, READ_ONLY, Security, Sidecar, Stack, World, wait_for,
+    Cluster, Consul, Instance, Proxy, READ_ONLY, Security, Sidecar, Stack, World, wait_for,
     wait_within, world,
 };
 
@@ -152,7 +152,7 @@ fn lost_rights_keep_the_routes(source: Source) {
     consul.set_weights("web", &[("v1", 1)]);
     let sidecar = source.sidecar(&world, &cluster, cluster.token.as_deref().unwrap());
     let stack = Stack::around(&world, sidecar, Proxy::BuiltIn);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
 
     let mut change = 1;
     for (rule, needs) in RULES {
@@ -178,7 +178,7 @@ fn lost_rights_keep_the_routes(source: Source) {
         });
         stack.wait_until_live(|routes| routes.weight("web", "v1") == Some(change.into()));
     }
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+    load.finish_among(&["v1"]);
 }
 
 #[test]

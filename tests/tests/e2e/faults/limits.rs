@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use serin_tests::{
-    Cluster, Consul, Instance, Load, Proxy, Request, Security, Stack, Status, on_every_proxy, world,
+    Cluster, Consul, Instance, Proxy, Request, Security, Stack, Status, on_every_proxy, world,
 };
 
 on_every_proxy!(an_app_may_reach_the_limits_and_harms_nobody_past_them + gossip);
@@ -26,7 +26,7 @@ fn an_app_may_reach_the_limits_and_harms_nobody_past_them(kind: Proxy) {
     consul.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     consul.deploy(&world, "shop", &[("shop", 1)]);
     let mut stack = Stack::start(&world, &consul, kind);
-    let loads = ["web", "shop"].map(|app| Load::light(stack.proxy().address, app));
+    let loads = ["web", "shop"].map(|app| stack.load(app));
 
     // Nearly the largest and deepest that the sidecar accepts, which the filter must apply too.
     let groups = [list(10_000, |n| format!("u{n}")), "~^(a{1000}){25}".into(), nested(248)];
@@ -78,7 +78,7 @@ fn a_name_that_does_not_resolve_harms_only_its_instance() {
     let consul = Consul::start(&world);
     consul.deploy(&world, "web", &[("v1", 1)]);
     let stack = Stack::start(&world, &consul, Proxy::BuiltIn);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
 
     let (named, missing) = (world.backend("named"), world.backend("missing"));
     world.resolve("named.serin.test", named);
@@ -120,7 +120,7 @@ fn gossip_that_is_too_large_harms_only_itself() {
     let sidecar = cluster.spawn_sidecar("edge", |command| command.args(["--log-level", "debug"]));
     let mut stack =
         Stack::around(&world, cluster.wait_until_joined("edge", sidecar), Proxy::BuiltIn);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
     let member = consul.wait_for_member("edge", Status::Alive);
     let port: SocketAddr =
         format!("{}:{}", member["Addr"].as_str().unwrap(), member["Port"]).parse().unwrap();
@@ -142,5 +142,5 @@ fn gossip_that_is_too_large_harms_only_itself() {
 
     stack.shift(consul, "web", &[("v1", 2)]);
     consul.wait_for_member("edge", Status::Alive);
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+    load.finish_among(&["v1"]);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use serin_tests::{
-    Certificates, Cluster, Consul, Load, Proxy, READ_ONLY, Security, Sidecar, Stack, Tls, World,
+    Certificates, Cluster, Consul, Proxy, READ_ONLY, Security, Sidecar, Stack, Tls, World,
     wait_for, wait_within, world,
 };
 
@@ -92,7 +92,7 @@ fn tokens_are_replaced(security: Security, gossip: bool) {
         command.env("CONSUL_HTTP_TOKEN_FILE", volume.path("token"));
     });
     let stack = Stack::around(&world, sidecar, Proxy::BuiltIn);
-    let (sidecar, load) = (&stack.sidecar, Load::light(stack.proxy().address, "web"));
+    let (sidecar, load) = (&stack.sidecar, stack.load("web"));
     assert_eq!(sidecar.routes().apps(), ["web"]);
 
     volume.swap(&world, &[("token", tokens[1].clone())]);
@@ -111,7 +111,7 @@ fn tokens_are_replaced(security: Security, gossip: bool) {
     fs::write(volume.path("token"), &tokens[3]).unwrap();
     wait_for_app(sidecar, "c");
 
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+    load.finish_among(&["v1"]);
     assert!(tokens.iter().all(|token| count(sidecar, &token[..20]) == 0));
 }
 
@@ -155,7 +155,7 @@ fn certificates_are_replaced(
         Ok(())
     });
     let stack = Stack::around(world, sidecar, Proxy::BuiltIn);
-    let (sidecar, load) = (&stack.sidecar, Load::light(stack.proxy().address, "web"));
+    let (sidecar, load) = (&stack.sidecar, stack.load("web"));
 
     volume.rename("client.key", &strange[2].1);
     wait_for_refusal(sidecar, "does not fit");
@@ -174,7 +174,7 @@ fn certificates_are_replaced(
     });
     stack.shift(consul, "web", &[("v1", 3)]);
     assert!(sidecar.stale().is_empty());
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+    load.finish_among(&["v1"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_tests::gate::Gate;
-use serin_tests::{Consul, Instance, Load, Proxy, Routes, Stack, wait_until, world};
+use serin_tests::{Consul, Instance, Proxy, Routes, Stack, wait_until, world};
 
 use super::watches::shows;
 
@@ -22,7 +22,7 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     consul.register_all(&Vec::from_iter(apps.iter().map(|app| instance(app, first))));
     apps.iter().for_each(|app| consul.set_weights(app, &[("v1", 1)]));
     let stack = gate.stack(&world, &consul);
-    let load = Load::light(stack.proxy().address, "app-499");
+    let load = stack.load("app-499");
 
     // It comes last, so it has no connection of its own. Its spare keeps it from being held.
     consul.register(&instance("late", first).on_node("spare", &ip));
@@ -67,7 +67,7 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
 
     assert_eq!(gate.requests("/health/service/late?index="), 0);
     assert!(gate.most_open() <= 64, "{} connections", gate.most_open());
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
+    load.finish_among(&["v1"]);
 }
 
 #[test]

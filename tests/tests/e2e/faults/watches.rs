@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serin_tests::gate::Gate;
 use serin_tests::{
     Cluster, Consul, Instance, Load, Proxy, Routes, Security, Sidecar, Signal, Stack, World,
-    datacenters, wait_until, wait_within, world,
+    datacenters, on_both_sources, wait_until, wait_within, world,
 };
 
 const RESTORE: Duration = Duration::from_secs(5);
@@ -14,23 +14,7 @@ const RESTORE: Duration = Duration::from_secs(5);
 /// The manual's "about 10 s".
 const NOTICE: Duration = Duration::from_secs(12);
 
-macro_rules! on_both_transports {
-    ($($scenario:ident),+ $(,)?) => {$(
-        mod $scenario {
-            #[test]
-            fn http() {
-                super::$scenario(super::Proxy::Envoy);
-            }
-
-            #[test]
-            fn gossip() {
-                super::$scenario(super::Proxy::EnvoyByGossip);
-            }
-        }
-    )+};
-}
-
-on_both_transports!(
+on_both_sources!(
     a_restore_and_a_deleted_parent_are_noticed,
     a_cluster_rebuilt_empty_is_held_and_then_followed,
     a_stall_is_reported_and_got_round,
@@ -62,7 +46,7 @@ fn serve(world: &World, kind: Proxy) -> (Consul, Gate, Stack, Load) {
     let (consul, gate) = Gate::start(world, kind);
     consul.deploy(world, "web", &[("v1", 1), ("v2", 0)]);
     let stack = gate.stack(world, &consul);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
     (consul, gate, stack, load)
 }
 
@@ -76,12 +60,6 @@ fn has(count: usize, weight: u32) -> impl Fn(&Routes) -> bool {
         routes.instances("web", "v1").len() == count
             && routes.weight("web", "v1") == Some(weight.into())
     }
-}
-
-#[track_caller]
-fn assert_only_v1(load: Load) {
-    load.wait_for_more(20);
-    assert_eq!(Vec::from_iter(load.finish().into_keys()), ["v1"]);
 }
 
 fn a_restore_and_a_deleted_parent_are_noticed(kind: Proxy) {
@@ -105,7 +83,7 @@ fn a_restore_and_a_deleted_parent_are_noticed(kind: Proxy) {
         ensure!(stack.sidecar.held() == ["web"], "it is not");
         Ok(())
     });
-    assert_only_v1(load);
+    load.finish_among(&["v1"]);
 }
 
 fn a_cluster_rebuilt_empty_is_held_and_then_followed(kind: Proxy) {
@@ -123,7 +101,7 @@ fn a_cluster_rebuilt_empty_is_held_and_then_followed(kind: Proxy) {
     });
     new.deploy(&world, "web", &[("v1", 7), ("v2", 0)]);
     shows(&stack.sidecar, NOTICE, has(1, 7));
-    assert_only_v1(load);
+    load.finish_among(&["v1"]);
 }
 
 fn a_stall_is_reported_and_got_round(kind: Proxy) {
@@ -139,8 +117,8 @@ fn a_stall_is_reported_and_got_round(kind: Proxy) {
     grow(&world, &consul);
     gate.stall_open();
     stack.wait_until_live(has(3, 2));
-    wait_until("nothing to be stale", || stack.sidecar.stale().is_empty());
-    assert_only_v1(load);
+    stack.sidecar.wait_until_fresh();
+    load.finish_among(&["v1"]);
 }
 
 fn a_frozen_datacenter_is_reported_and_disturbs_nothing(kind: Proxy) {
@@ -149,7 +127,7 @@ fn a_frozen_datacenter_is_reported_and_disturbs_nothing(kind: Proxy) {
     local.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     local.set("web", &[("failoverDatacenters", "dc2")]);
     let stack = Stack::start(&world, &local, kind);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
 
     frozen.process.signal(Signal::STOP);
     reports(&stack.sidecar, "dc2");
@@ -158,8 +136,8 @@ fn a_frozen_datacenter_is_reported_and_disturbs_nothing(kind: Proxy) {
     assert_eq!(stack.sidecar.stale().len(), 1);
 
     frozen.process.signal(Signal::CONT);
-    wait_until("nothing to be stale", || stack.sidecar.stale().is_empty());
-    assert_only_v1(load);
+    stack.sidecar.wait_until_fresh();
+    load.finish_among(&["v1"]);
 }
 
 #[test]
@@ -169,7 +147,7 @@ fn a_lost_quorum_is_reported_on_both_transports() {
     cluster.server().deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     let stacks = [cluster.sidecar("edge"), Sidecar::start(&world, cluster.server(), &[])]
         .map(|sidecar| Stack::around(&world, sidecar, Proxy::Envoy));
-    let loads = stacks.each_ref().map(|stack| Load::light(stack.proxy().address, "web"));
+    let loads = stacks.each_ref().map(|stack| stack.load("web"));
 
     let signal = |signal| cluster.servers[1..].iter().for_each(|one| one.process.signal(signal));
     signal(Signal::STOP);
@@ -180,9 +158,9 @@ fn a_lost_quorum_is_reported_on_both_transports() {
     });
     signal(Signal::CONT);
     for stack in &stacks {
-        wait_until("nothing to be stale", || stack.sidecar.stale().is_empty());
+        stack.sidecar.wait_until_fresh();
     }
-    loads.into_iter().for_each(assert_only_v1);
+    loads.into_iter().for_each(|load| load.finish_among(&["v1"]));
 }
 
 #[test]
@@ -195,7 +173,7 @@ fn a_lagging_server_never_brings_old_rules_back() {
     consul.set_weights("web", &[("v1", 1), ("v2", 0)]);
     gate.lag(&follower);
     let stack = gate.stack(&world, &consul);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
 
     // Only the lagging answer can prompt the read that finds these.
     for weight in [2, 3] {
@@ -204,7 +182,7 @@ fn a_lagging_server_never_brings_old_rules_back() {
     }
     grow(&world, &consul);
     shows(&stack.sidecar, NOTICE, has(2, 3));
-    assert_only_v1(load);
+    load.finish_among(&["v1"]);
 }
 
 #[test]
@@ -226,5 +204,5 @@ fn one_rate_limit_answer_quiets_the_whole_client() {
 
     consul.set_weights("web", &[("v1", 3)]);
     stack.wait_until_live(has(2, 3));
-    assert_only_v1(load);
+    load.finish_among(&["v1"]);
 }

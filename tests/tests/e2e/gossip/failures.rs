@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use serin_tests::{
-    Cluster, Consul, Load, Proxy, Security, Signal, Stack, Status, World, wait_until, world,
+    Cluster, Consul, Proxy, Security, Signal, Stack, Status, World, wait_until, world,
 };
 
 use super::{NAME, assert_follows};
@@ -53,7 +53,7 @@ fn a_frozen_sidecar_wakes_with_every_instance() {
     let world = world!();
     let cluster = Cluster::start(&world, 1, Security::ENCRYPTED);
     let (_agents, stack) = two_nodes(&world, &cluster);
-    let loads = ["a", "b"].map(|app| Load::light(stack.proxy().address, app));
+    let loads = ["a", "b"].map(|app| stack.load(app));
 
     stack.sidecar.process.signal(Signal::STOP);
     cluster.server().wait_for_member(NAME, Status::Failed);
@@ -72,7 +72,7 @@ fn a_sidecar_that_hears_nobody_keeps_every_instance() {
     let world = world!();
     let cluster = Cluster::start(&world, 1, Security::ENCRYPTED);
     let ([a, b], stack) = two_nodes(&world, &cluster);
-    let loads = ["a", "b"].map(|app| Load::light(stack.proxy().address, app));
+    let loads = ["a", "b"].map(|app| stack.load(app));
 
     for other in [&a, &b, cluster.server()] {
         other.process.signal(Signal::STOP);

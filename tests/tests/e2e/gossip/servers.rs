@@ -1,6 +1,6 @@
 //! Finding the servers, and keeping up with them.
 
-use serin_tests::{Cluster, Consul, Load, Process, Proxy, Security, Sidecar, Stack, world};
+use serin_tests::{Cluster, Consul, Process, Proxy, Security, Sidecar, Stack, world};
 
 use super::{NAME, assert_follows};
 
@@ -10,7 +10,7 @@ fn every_server_is_replaced_and_no_request_fails() {
     let mut cluster = Cluster::start(&world, 3, Security::ENCRYPTED);
     cluster.server().deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
     let stack = Stack::around(&world, cluster.sidecar(NAME), Proxy::Envoy);
-    let load = Load::light(stack.proxy().address, "web");
+    let load = stack.load("web");
 
     cluster.add_server();
     cluster.add_server();

@@ -70,7 +70,7 @@ fn fifty_reloads_under_load_fail_nothing_and_leak_nothing() {
 
     println!("kB of master and worker: {before:?}, then {after:?}");
     assert!(after.iter().zip(before).all(|(&after, before)| after < before + SLACK_KILOBYTES));
-    assert_eq!(load.finish().into_keys().collect::<Vec<_>>(), ["v1"]);
+    load.finish_among(&["v1"]);
     nginx.assert_no_alert();
     assert!(!nginx.proxy.process.log().contains("[error]"));
 }
