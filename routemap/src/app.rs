@@ -130,7 +130,9 @@ impl Endpoint {
     /// The instance's own name, or else its IP address as a URL has it.
     pub fn host(&self) -> &str {
         if self.name.is_empty() {
-            self.address.rsplit_once(':').map_or(&self.address, |(ip, _)| ip)
+            // Every request asks, and `rsplit_once` is slow to start.
+            let colon = self.address.bytes().rposition(|byte| byte == b':');
+            &self.address[..colon.unwrap_or(self.address.len())]
         } else {
             &self.name
         }

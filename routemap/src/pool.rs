@@ -9,7 +9,7 @@ use crate::Endpoint;
 /// How many different endpoints one request is offered.
 pub const MAX_TRIES: usize = 3;
 
-/// Draws that may hit an unwanted endpoint before the wanted ones are counted out.
+/// Draws that may hit an endpoint to avoid before the others are counted out.
 const QUICK_DRAWS: usize = 4;
 
 #[derive(Default)]
@@ -36,37 +36,51 @@ impl Pool {
         rng: &mut Rng,
         avoid: impl Fn(&Endpoint) -> bool,
     ) -> [Option<&Arc<Endpoint>>; MAX_TRIES] {
-        let mut picked: [Option<&Arc<Endpoint>>; MAX_TRIES] = [None; MAX_TRIES];
+        let mut picked = [None; MAX_TRIES];
+        let mut taken = [usize::MAX; MAX_TRIES];
         for slot in 0..MAX_TRIES.min(self.endpoints.len()) {
-            let fresh = |endpoint: &Arc<Endpoint>| {
-                !picked.iter().flatten().any(|taken| Arc::ptr_eq(taken, endpoint))
-            };
-            picked[slot] = self
-                .draw(rng, |endpoint| fresh(endpoint) && !avoid(endpoint))
-                .or_else(|| self.draw(rng, fresh));
+            let at = self.draw_avoiding(rng, &taken[..slot], &avoid);
+            (picked[slot], taken[slot]) = (self.endpoints.get(at), at);
+            taken[..=slot].sort_unstable();
         }
         picked
     }
 
-    /// One of the wanted endpoints, in proportion to its weight.
-    fn draw(
+    /// As [`Self::draw`], but one to `avoid` only if no other is left.
+    fn draw_avoiding(
         &self,
         rng: &mut Rng,
-        wanted: impl Fn(&Arc<Endpoint>) -> bool,
-    ) -> Option<&Arc<Endpoint>> {
-        let total = *self.totals.last()?;
+        taken: &[usize],
+        avoid: impl Fn(&Endpoint) -> bool,
+    ) -> usize {
         for _ in 0..QUICK_DRAWS {
-            let point = rng.u64(..total);
-            let endpoint = &self.endpoints[self.totals.partition_point(|&sum| sum <= point)];
-            if wanted(endpoint) {
-                return Some(endpoint);
+            let at = self.draw(rng, taken);
+            if !avoid(&self.endpoints[at]) {
+                return at;
             }
         }
-        let mut seen = 0;
-        self.endpoints.iter().filter(|endpoint| wanted(endpoint)).fold(None, |kept, endpoint| {
-            seen += weight(endpoint);
-            if rng.u64(..seen) < weight(endpoint) { Some(endpoint) } else { kept }
-        })
+        let (mut kept, mut seen) = (None, 0);
+        for (at, endpoint) in self.endpoints.iter().enumerate() {
+            if !taken.contains(&at) && !avoid(endpoint) {
+                seen += weight(endpoint);
+                kept = if rng.u64(..seen) < weight(endpoint) { Some(at) } else { kept };
+            }
+        }
+        kept.unwrap_or_else(|| self.draw(rng, taken))
+    }
+
+    /// The index of an endpoint, in proportion to its weight. `taken` is sorted, and is not all.
+    fn draw(&self, rng: &mut Rng, taken: &[usize]) -> usize {
+        let width = |at: &usize| weight(&self.endpoints[*at]);
+        let total = self.totals[self.totals.len() - 1];
+        let mut point = rng.u64(..total - taken.iter().map(width).sum::<u64>());
+        // The point steps over the stretches that are taken, so no draw is wasted on them.
+        for at in taken {
+            if point + width(at) >= self.totals[*at] {
+                point += width(at);
+            }
+        }
+        self.totals.partition_point(|&sum| sum <= point)
     }
 }
 

@@ -15,7 +15,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action;
 use serin_routemap::Endpoint;
 
-use crate::host;
+use crate::{host, raw};
 
 const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
 const PLAN: &str = "serin.plan";
@@ -89,7 +89,7 @@ pub(crate) fn steer(
         target,
         ticket: Some(ticket.0),
     };
-    host::set_property(PLAN, &plan.encode_to_vec());
+    raw::set_property(PLAN, &plan.encode_to_vec());
     tries().next().is_some_and(|first| set_destination(first.address.clone()))
 }
 
@@ -105,8 +105,7 @@ impl Context for Attempt {}
 
 impl HttpContext for Attempt {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
-        let Some(mut plan) = host::property(&[PLAN]).and_then(|plan| Plan::decode(&*plan).ok())
-        else {
+        let Some(mut plan) = raw::property(PLAN).and_then(|plan| Plan::decode(&*plan).ok()) else {
             return Action::Continue;
         };
         if let Some(target) = &plan.target {
@@ -127,7 +126,7 @@ impl HttpContext for Attempt {
         if earlier.is_none() {
             plan.next_addresses.remove(0);
             plan.authorities.drain(..plan.authorities.len().min(1));
-            host::set_property(PLAN, &plan.encode_to_vec());
+            raw::set_property(PLAN, &plan.encode_to_vec());
         }
         Action::Continue
     }

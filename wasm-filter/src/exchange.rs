@@ -51,14 +51,14 @@ impl Exchange {
         let latency = host::now().saturating_sub(flight.started);
         let attempts = flight.ticket.as_ref().and_then(Ticket::attempts);
         let attempts = attempts
-            .or_else(|| host::number_property(&["upstream", "request_attempt_count"]))
+            .or_else(|| host::number_property("upstream\0request_attempt_count"))
             .unwrap_or(1);
         // The request went to no instance: it was only logged, or answered from a cache.
         if attempts == 0 {
             return false;
         }
         let last_failed = error
-            && host::number_property(&["response", "flags"])
+            && host::number_property("response\0flags")
                 .is_some_and(|flags| flags & CONNECT_FAILURE != 0);
         let failures = attempts.saturating_sub(1) + u64::from(last_failed);
 

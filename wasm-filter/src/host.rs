@@ -10,10 +10,13 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
 use serin_routemap::{Request, find_cookie};
 
+use crate::pairs::pairs;
+use crate::raw::{self, property};
+
 /// The request of the effective context.
 #[derive(Default)]
 pub(crate) struct HostRequest {
-    headers: OnceCell<Vec<(String, Vec<u8>)>>,
+    headers: OnceCell<Vec<u8>>,
 }
 
 impl Request for HostRequest {
@@ -23,18 +26,15 @@ impl Request for HostRequest {
 
     fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         // A read by name would give only the first of several `Cookie` headers.
-        self.headers
-            .get_or_init(|| {
-                hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default()
-            })
-            .iter()
-            .filter(|(header, _)| header == "cookie")
+        let all = || raw::header_map(MapType::HttpRequestHeaders).unwrap_or_default();
+        pairs(self.headers.get_or_init(all))
+            .filter(|(header, _)| *header == b"cookie")
             .find_map(|(_, value)| find_cookie(value, name))
             .map(Cow::Borrowed)
     }
 
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
-        let address = text_property(&["source", "address"])?;
+        let address = text_property("source\0address")?;
         let (ip, _port) = address.rsplit_once(':')?;
         let ip = ip.trim_matches(['[', ']']);
         // A dual-stack listener must place an IPv4 client as an IPv4 listener does.
@@ -55,20 +55,12 @@ pub(crate) fn set_request_header(name: &str, value: &[u8]) {
     let _ = hostcalls::set_map_value_bytes(MapType::HttpRequestHeaders, name, Some(value));
 }
 
-pub(crate) fn property(path: &[&str]) -> Option<Vec<u8>> {
-    hostcalls::get_property(path.to_vec()).ok()?
-}
-
-pub(crate) fn text_property(path: &[&str]) -> Option<String> {
+pub(crate) fn text_property(path: &str) -> Option<String> {
     String::from_utf8(property(path)?).ok().filter(|text| !text.is_empty())
 }
 
-pub(crate) fn number_property(path: &[&str]) -> Option<u64> {
+pub(crate) fn number_property(path: &str) -> Option<u64> {
     Some(u64::from_le_bytes(property(path)?.try_into().ok()?))
-}
-
-pub(crate) fn set_property(name: &str, value: &[u8]) {
-    let _ = hostcalls::set_property(vec![name], Some(value));
 }
 
 /// Answers the effective request here.

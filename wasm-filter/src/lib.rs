@@ -9,7 +9,9 @@ mod envoy;
 mod exchange;
 mod failing;
 mod host;
+mod pairs;
 mod poller;
+mod raw;
 mod root;
 mod saved;
 mod tally;
@@ -23,7 +25,7 @@ const TICK: Duration = Duration::from_millis(250);
 /// A number of [`TICK`]s since the instance started.
 type Ticks = u64;
 
-/// A request allocates some twenty times, mostly in the SDK, and this is quicker than the default.
+/// Every request allocates, if only for what the host hands over, and this is quicker than the default.
 #[cfg(target_arch = "wasm32")]
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();

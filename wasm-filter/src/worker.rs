@@ -13,7 +13,7 @@ use crate::failing::Failing;
 use crate::host::{self, HostRequest};
 use crate::tally::{Slot, Tally};
 use crate::waiting::Waiting;
-use crate::{Ticks, envoy};
+use crate::{Ticks, envoy, raw};
 
 pub(crate) struct Worker {
     pub(crate) config: Config,
@@ -66,8 +66,8 @@ impl Worker {
         let target = decision.stripped_target(&request);
         let rewrite_host = decision.settings().rewrite_host;
         if self.config.steer == Steer::Properties || self.config.annotate {
-            host::set_property("serin.app", decision.app().as_bytes());
-            host::set_property("serin.version", decision.version().as_bytes());
+            raw::set_property("serin.app", decision.app().as_bytes());
+            raw::set_property("serin.version", decision.version().as_bytes());
         }
         let ticket =
             (self.config.steer != Steer::Properties).then(|| Ticket::new(self.rng.u64(..)));
@@ -84,9 +84,9 @@ impl Worker {
 
     fn route_app(&self) -> Option<String> {
         match self.config.steer {
-            Steer::Properties => host::text_property(&["serin.route_app"]),
+            Steer::Properties => host::text_property("serin.route_app"),
             _ if self.config.route_apps => {
-                host::text_property(&["xds", "route_metadata", "filter_metadata", "serin", "app"])
+                host::text_property("xds\0route_metadata\0filter_metadata\0serin\0app")
             }
             _ => None,
         }
@@ -101,12 +101,12 @@ fn steer_by_properties(
     let set_list = |name, part: fn(&Endpoint) -> &str| {
         let mut list = String::with_capacity(64);
         list.extend(tries.iter().flatten().flat_map(|endpoint| [",", part(endpoint)]).skip(1));
-        host::set_property(name, list.as_bytes());
+        raw::set_property(name, list.as_bytes());
     };
     set_list("serin.addresses", |endpoint| &endpoint.address);
     set_list("serin.hosts", Endpoint::host);
     if rewrite_host {
-        host::set_property("serin.rewrite_host", b"true");
+        raw::set_property("serin.rewrite_host", b"true");
     }
     if let Some(target) = target {
         host::set_request_header(":path", &target);

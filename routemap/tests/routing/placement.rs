@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use proptest::prelude::*;
 use serin_routemap::{Router, USER_BUCKETS};
@@ -112,6 +114,29 @@ fn endpoints_are_drawn_by_weight_with_avoided_ones_last() {
         light_first += usize::from(weights[0] == 1);
     }
     assert_share(light_first, 10_000, 0.25);
+}
+
+#[test]
+fn each_retry_is_drawn_by_weight_among_those_that_are_left() {
+    const WEIGHTS: [u64; 4] = [4, 1, 3, 2];
+    const DRAWS: usize = 40_000;
+    let mut web = app(&[("a", 1)]);
+    web.versions.get_mut("a").unwrap().endpoints =
+        (1..).zip(WEIGHTS).map(|(number, weight)| endpoint(number, weight)).collect();
+    let (router, mut rng) = (router([("web", web)]), Rng::with_seed(1));
+    let decision = decide(&router, "web", "key").unwrap();
+    let mut orders = BTreeMap::<_, usize>::new();
+    for _ in 0..DRAWS {
+        let picked = decision.pick(&mut rng, |_| false);
+        *orders.entry(picked.map(|endpoint| endpoint.unwrap().weight)).or_default() += 1;
+    }
+
+    assert_eq!(orders.len(), 4 * 3 * 2);
+    for (order, hits) in orders {
+        let [first, second, third] = order.map(|weight| weight as f64);
+        let share = first / 10.0 * second / (10.0 - first) * third / (10.0 - first - second);
+        assert_share(hits, DRAWS, share);
+    }
 }
 
 #[test]
