@@ -14,7 +14,10 @@ const TUNED_FOR: f64 = 50.0;
 /// A bucket with more than this many times the usual requests is taken to hold a heavy user.
 const CROWDED: f64 = 2.0;
 
+/// The score that holds a step back, and the one that does while there are few requests. So few
+/// say little either way, and waiting for more costs only time.
 const SUSPICIOUS: f64 = 2.0;
+const SUSPICIOUS_IF_FEW: f64 = 1.0;
 
 pub(crate) struct Contrast {
     /// As a standard normal score.
@@ -61,8 +64,8 @@ impl Contrast {
             >= (1.0 + 1.0 / growth) * (growth.ln_1p() - 2.0 * (2.0 * FALSE_ALARM).ln())
     }
 
-    pub(crate) fn is_suspicious(&self) -> bool {
-        self.score >= SUSPICIOUS
+    pub(crate) fn is_suspicious(&self, few_pairs: f64) -> bool {
+        self.score >= if self.pairs < few_pairs { SUSPICIOUS_IF_FEW } else { SUSPICIOUS }
     }
 }
 
@@ -74,7 +77,7 @@ fn add(buckets: &mut [Bucket], period: &Period, measure: Measure, tolerance: f64
     // The more of a bucket one user is, the less it says about the version.
     let cells = canary.iter().zip(&baseline).map(|(canary, baseline)| {
         let crowding = (canary.count / usual[0]).max(baseline.count / usual[1]) / CROWDED;
-        (canary, baseline, crowding.max(1.0).powi(-2))
+        (canary, baseline, crowding.max(1.0).powi(-4))
     });
     let total = |field: fn(&Moments) -> f64| {
         cells.clone().map(|(one, other, trust)| trust * (field(one) + field(other))).sum::<f64>()

@@ -14,6 +14,9 @@ pub use sample::{Figures, Sample};
 /// A step needs users in this many buckets on both sides, or their spread says nothing.
 const MIN_BUCKETS: usize = 8;
 
+/// Requests count as few below this many times the least that a step needs.
+const FEW: f64 = 5.0;
+
 /// Both sides over one time, in which their shares of the traffic did not change.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Period {
@@ -81,19 +84,21 @@ pub fn judge(periods: &[Period], tolerances: &Tolerances) -> Verdict {
     });
     let contrasts =
         Vec::from_iter(contrasts.filter_map(|(measure, contrast)| Some((measure, contrast?))));
-    let first = |test: fn(&Contrast) -> bool| {
+    let first = |test: &dyn Fn(&Contrast) -> bool| {
         contrasts.iter().find(|(_, it)| test(it)).map(|(measure, _)| *measure)
     };
 
     let requests = last.canary.figures().requests.min(last.baseline.figures().requests);
-    if let Some(measure) = first(Contrast::is_proof) {
+    // A borrowed baseline gets no more requests, so waiting for them would have no end.
+    let few = if last.borrowed { 0.0 } else { FEW * tolerances.min_requests as f64 };
+    if let Some(measure) = first(&Contrast::is_proof) {
         Verdict::Worse(measure)
     } else if requests < tolerances.min_requests
         || last.canary.shared_buckets(&last.baseline) < MIN_BUCKETS
     {
         Verdict::TooLittleTraffic
     } else {
-        first(Contrast::is_suspicious).map_or(Verdict::Healthy, Verdict::InDoubt)
+        first(&|it| it.is_suspicious(few)).map_or(Verdict::Healthy, Verdict::InDoubt)
     }
 }
 

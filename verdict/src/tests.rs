@@ -70,3 +70,15 @@ fn a_millisecond_is_no_failure_and_nor_is_a_lucky_small_baseline() {
         Verdict::TooLittleTraffic
     );
 }
+
+#[test]
+fn a_faint_sign_holds_a_step_only_while_requests_are_few_and_more_can_come() {
+    let with = |requests, borrowed| {
+        let mut canary = sample(32, requests, 0, 20);
+        canary.add(&sample(4, requests / 2, requests / 2, 20));
+        let period = Period { canary, baseline: sample(32, 90, 0, 20), borrowed };
+        judge(&[period], &Tolerances::default())
+    };
+    assert_eq!(with(10, false), Verdict::InDoubt(Measure::Errors));
+    assert_eq!([with(40, false), with(10, true)], [Verdict::Healthy; 2]);
+}

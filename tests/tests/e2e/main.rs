@@ -29,4 +29,5 @@ mod requests;
 mod rollouts;
 mod shipping;
 mod unreadable_map;
+mod verdict;
 mod weights;

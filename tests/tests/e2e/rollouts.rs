@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use serin_tests::simulation::{BAD_CANARIES, Ending, GOOD_CANARIES, ROLLOUTS, Scenario};
 use serin_tests::{
     Backend, Browser, Certificates, Cluster, Consul, Instance, Load, Plan, Process, Proxy,
     READ_ONLY, Ran, Request, Security, Sidecar, Stack, World, wait_for, wait_until, wait_within,
@@ -54,30 +53,6 @@ fn deploy(world: &World, consul: &Consul, canary: SocketAddr) -> Instance {
     let instance = Instance::new("web", "v2", canary);
     consul.register(&instance);
     instance
-}
-
-fn rolled_back(scenario: Scenario) -> u64 {
-    let endings = Vec::from_iter((0..ROLLOUTS).map(|seed| scenario.run(seed).ending));
-    let count = |wanted| endings.iter().filter(|ending| **ending == wanted).count() as u64;
-    assert!(
-        count(Ending::Undecided) <= ROLLOUTS / 100,
-        "{}: {} undecided",
-        scenario.name,
-        count(Ending::Undecided)
-    );
-    count(Ending::RolledBack)
-}
-
-#[test]
-fn in_simulation_a_good_canary_passes_and_a_bad_one_is_caught() {
-    for scenario in GOOD_CANARIES {
-        let count = rolled_back(scenario);
-        assert!(count <= ROLLOUTS / 100, "{}: {count} rolled back", scenario.name);
-    }
-    for scenario in BAD_CANARIES {
-        let count = rolled_back(scenario);
-        assert!(count >= ROLLOUTS * 99 / 100, "{}: only {count} rolled back", scenario.name);
-    }
 }
 
 #[test]
