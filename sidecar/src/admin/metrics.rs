@@ -7,7 +7,7 @@ use serin_routemap::feed::Counts;
 use super::Admin;
 use super::exposition::Exposition;
 use super::status::{Status, VersionStatus};
-use crate::feed::traffic::Traffic;
+use crate::feed::Feed;
 use crate::rollout::{Phase, Summary};
 use crate::{clock, lock};
 
@@ -39,7 +39,7 @@ impl Admin {
         problems(&mut out, status);
         cluster(&mut out, status);
         rollouts(&mut out, &status.rollouts);
-        versions(&mut out, status, &self.feed.traffic());
+        versions(&mut out, status, &self.feed);
         out.0
     }
 }
@@ -105,14 +105,18 @@ fn rollouts(out: &mut Exposition, all: &[Summary]) {
     }
 }
 
-fn versions(out: &mut Exposition, status: &Status, traffic: &Traffic) {
+fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let all = status.apps.iter().flat_map(|(app, status)| {
-        status.versions.iter().map(move |(id, version)| {
-            let counts = traffic.of(app, id).map(|series| &series.total);
-            ([("app", &**app), ("version", &**id)], version, counts)
-        })
+        status.versions.iter().map(move |(id, version)| (&**app, &**id, version))
     });
-    let shown = Vec::from_iter(all.clone().take(MAX_VERSIONS));
+    // Copied, so that reports do not wait while megabytes of text are written.
+    let shown = {
+        let traffic = feed.traffic();
+        Vec::from_iter(all.clone().take(MAX_VERSIONS).map(|(app, id, version)| {
+            let counts = traffic.of(app, id).map(|series| series.total.clone());
+            ([("app", app), ("version", id)], version, counts)
+        }))
+    };
     out.gauge("omitted_versions", "The versions past the first 2500, which have no metrics.")
         .is(all.count() - shown.len());
 
@@ -126,7 +130,9 @@ fn versions(out: &mut Exposition, status: &Status, traffic: &Traffic) {
 
     let mut counter = |name, help, value: fn(&Counts) -> u64| {
         let mut family = out.counter(name, help);
-        shown.iter().for_each(|(labels, _, counts)| family.sample(labels, counts.map_or(0, value)));
+        shown.iter().for_each(|(labels, _, counts)| {
+            family.sample(labels, counts.as_ref().map_or(0, value))
+        });
     };
     counter("requests_total", "Requests sent to the version.", |it| it.requests);
     counter("request_errors_total", "Those that ended in a 5xx or a gRPC server error.", |it| {
@@ -139,6 +145,6 @@ fn versions(out: &mut Exposition, status: &Status, traffic: &Traffic) {
     let mut latency =
         out.histogram("request_duration_seconds", "The time until a response begins.");
     for (labels, _, counts) in &shown {
-        counts.inspect(|counts| latency.latencies(labels, counts));
+        counts.as_ref().inspect(|counts| latency.latencies(labels, counts));
     }
 }

@@ -84,7 +84,7 @@ impl Admin {
         outcome.unwrap_or_else(|Refusal(status, cause)| text(status, &cause))
     }
 
-    async fn get(&self, request: Request, phase: Phase) -> Outcome {
+    async fn get(self: Arc<Self>, request: Request, phase: Phase) -> Outcome {
         match request.uri().path() {
             "/healthz" => Ok(text(StatusCode::OK, "ok")),
             "/readyz" => match phase {
@@ -107,8 +107,9 @@ impl Admin {
             }
             "/v1/fleet" => json(&self.fleet()?.survey().await.map_err(unavailable)?),
             "/metrics" => {
-                let text = self.metrics(&self.status(phase).await);
-                Ok(respond(StatusCode::OK, exposition::CONTENT_TYPE, text))
+                let status = self.status(phase).await;
+                let answer = |text| Ok(respond(StatusCode::OK, exposition::CONTENT_TYPE, text));
+                aside(move || answer(self.metrics(&status))).await
             }
             path => page::file(path).ok_or_else(|| {
                 let hint = "try /, /healthz, /readyz, /metrics, /v1/routes or /v1/status";
