@@ -1,5 +1,6 @@
 //! Choosing among a version's endpoints.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -39,9 +40,12 @@ impl Pool {
         let mut picked = [None; MAX_TRIES];
         let mut taken = [usize::MAX; MAX_TRIES];
         for slot in 0..MAX_TRIES.min(self.endpoints.len()) {
-            let at = self.draw_avoiding(rng, &taken[..slot], &avoid);
-            (picked[slot], taken[slot]) = (self.endpoints.get(at), at);
-            taken[..=slot].sort_unstable();
+            let mut at = self.draw_avoiding(rng, &taken[..slot], &avoid);
+            picked[slot] = self.endpoints.get(at);
+            // Sorted in with no branch, since none could be predicted.
+            for old in &mut taken {
+                (*old, at) = (at.min(*old), at.max(*old));
+            }
         }
         picked
     }
@@ -71,14 +75,13 @@ impl Pool {
 
     /// The index of an endpoint, in proportion to its weight. `taken` is sorted, and is not all.
     fn draw(&self, rng: &mut Rng, taken: &[usize]) -> usize {
-        let width = |at: &usize| weight(&self.endpoints[*at]);
-        let total = self.totals[self.totals.len() - 1];
-        let mut point = rng.u64(..total - taken.iter().map(width).sum::<u64>());
+        // From the totals alone, which are in the cache by now and the endpoints are not.
+        let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.totals[before]);
+        let width = |at: &usize| self.totals[*at] - start(*at);
+        let mut point = rng.u64(..start(self.totals.len()) - taken.iter().map(width).sum::<u64>());
         // The point steps over the stretches that are taken, so no draw is wasted on them.
         for at in taken {
-            if point + width(at) >= self.totals[*at] {
-                point += width(at);
-            }
+            point += select_unpredictable(point >= start(*at), width(at), 0);
         }
         self.totals.partition_point(|&sum| sum <= point)
     }
