@@ -71,9 +71,7 @@ impl Host {
     pub(crate) fn configure(self, world: &World, address: SocketAddr, feed: &str) -> PathBuf {
         let (dir, mut init) = (world.dir("config"), world.serin());
         match self {
-            Self::Nginx => {
-                init.args(["init", "nginx", "--module"]).arg(built(xtask::nginx::LIBRARY))
-            }
+            Self::Nginx => init.args(["init", "nginx", "--module"]).arg(xtask::nginx::optimised()),
             Self::Envoy | Self::BuiltIn => init.args(["init", "envoy"]),
         };
         output(init.args(["--listen", &address.to_string(), "--feed", feed, "--out"]).arg(&dir))

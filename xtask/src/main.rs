@@ -62,9 +62,9 @@ fn bench(sections: &[&str]) -> Result<()> {
     for program in [Program::Consul, Program::Envoy, Program::Traefik, Program::Wrk] {
         program.path()?;
     }
-    // All in one build, so that wasmtime is compiled once. Envoy's filter is built apart.
-    let mut build = nginx::Build::for_tests()?.workspace("build");
-    run(build.args(["--release", "--lib", "--bin", "serin", "--bin", "serin-bench"]))?;
+    let build = nginx::Build::for_tests()?;
+    run(build.workspace("build").args(["--release", "--bin", "serin", "--bin", "serin-bench"]))?;
+    build.release()?;
     wasm::build(filter::PACKAGE)?;
     run(&mut image::compiler())?;
     run(std::process::Command::new(target_dir().join("release/serin-bench")).args(sections))

@@ -15,7 +15,7 @@ use binary::Binary;
 use headers::Headers;
 
 /// What cargo calls the module.
-pub const LIBRARY: &str = "libngx_http_serin_module.so";
+const LIBRARY: &str = "libngx_http_serin_module.so";
 const INSTALLED: &str = "target/nginx-module/ngx_http_serin_module.so";
 const FEATURE: [&str; 2] = ["--features", "serin-nginx/module"];
 
@@ -70,6 +70,11 @@ pub fn install(options: &Options) -> Result<()> {
     replace(&library, &module).with_context(|| format!("cannot write {}", module.display()))?;
     println!("Built {} for nginx {}", module.display(), build.headers.version);
     Ok(())
+}
+
+/// Where [`Build::release`] puts the module.
+pub fn optimised() -> PathBuf {
+    target_dir().join("module").join(LIBRARY)
 }
 
 /// By a rename, since writing into a library crashes an nginx that has it loaded.
@@ -138,11 +143,12 @@ impl Build {
         Ok(target_dir().join("debug").join(LIBRARY))
     }
 
-    fn release(&self) -> Result<PathBuf> {
+    /// Builds the module that users install, and returns its path.
+    pub fn release(&self) -> Result<PathBuf> {
         let mut cargo = self.cargo("build");
-        cargo.args(["--release", "--package", "serin-nginx"]).args(FEATURE);
+        cargo.args(["--profile", "module", "--package", "serin-nginx"]).args(FEATURE);
         run(cargo.arg("--target-dir").arg(target_dir()))?;
-        Ok(target_dir().join("release").join(LIBRARY))
+        Ok(optimised())
     }
 }
 
