@@ -130,7 +130,7 @@ impl Load {
     /// Stops after a few more requests, and asserts that none failed or went to another backend.
     #[track_caller]
     pub fn finish_among(self, backends: &[&str]) {
-        self.wait_for_more(12);
+        self.wait_for_more(20);
         let served = self.finish();
         assert!(served.keys().all(|name| backends.contains(&name.as_str())), "{served:?}");
     }
