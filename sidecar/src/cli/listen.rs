@@ -1,8 +1,10 @@
 //! Where `serin run` listens for filters and for people, and whom it answers there.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ipnet::IpNet;
 
 use super::Misuse;
 use crate::net::tls::{self, KeyPair};
@@ -115,4 +117,10 @@ pub(super) fn server_name(given: Option<&str>, feed: &Address) -> String {
         (None, Address::Tcp(address)) => Address::reachable(*address).ip().to_string(),
         (None, Address::Unix(_)) => "localhost".to_owned(),
     }
+}
+
+pub(super) fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "expected an IP address, or a network such as 10.0.0.0/8")
 }

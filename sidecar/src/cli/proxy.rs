@@ -1,6 +1,6 @@
 //! The flags of the built-in proxy.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -67,7 +67,7 @@ pub(super) struct Args {
     filter_upstream: Vec<(String, SocketAddr)>,
 
     /// Believe X-Forwarded-* headers from these addresses
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network, requires = "proxy")]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = super::listen::parse_network, requires = "proxy")]
     trusted_proxies: Vec<IpNet>,
 
     /// Append a JSON line for each request to this file; - is standard output
@@ -195,12 +195,6 @@ fn parse_upstream(text: &str) -> anyhow::Result<(String, SocketAddr)> {
     let parts = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
     let (name, address) = parts.context("expected NAME=IP:PORT, such as auth=127.0.0.1:9000")?;
     Ok((name.trim().into(), Address::parse_tcp(address)?))
-}
-
-fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "expected an IP address, or a network such as 10.0.0.0/8")
 }
 
 fn parse_time(text: &str) -> anyhow::Result<Duration> {

@@ -14,6 +14,7 @@ pub(super) fn configuration(
     listen: SocketAddr,
     feed: &Feed,
     filter: &Path,
+    _trusted: &[ipnet::IpNet],
 ) -> anyhow::Result<String> {
     let text = |path: &Path| {
         path.to_str().map(Value::from).with_context(|| format!("{path:?} is not UTF-8"))

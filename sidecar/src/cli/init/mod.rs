@@ -8,8 +8,9 @@ use std::net::SocketAddr;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ipnet::IpNet;
 
-use super::listen::{DEFAULT_FEED, parse_server_name, server_name};
+use super::listen::{DEFAULT_FEED, parse_network, parse_server_name, server_name};
 use super::{Misuse, files};
 use crate::net::{Address, Role, TokenSource};
 
@@ -47,6 +48,10 @@ pub(super) struct Args {
     /// The name in the feed's certificate [default: its IP address]
     #[arg(long, value_name = "NAME", value_parser = parse_server_name, requires = "feed_ca")]
     feed_server_name: Option<String>,
+
+    /// Believe X-Forwarded-* headers from these addresses, such as a load balancer's
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
+    trusted_proxies: Vec<IpNet>,
 
     /// The folder to write to
     #[arg(long, value_name = "DIR")]
@@ -89,11 +94,11 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
         Proxy::Envoy(_) => {
             let file = folder.join("envoy.yaml");
             let start = format!("Start Envoy with:\n\n    envoy -c {file:?}\n");
-            (file, envoy::configuration(args.listen, &feed, &filter)?, start)
+            (file, envoy::configuration(args.listen, &feed, &filter, &args.trusted_proxies)?, start)
         }
         Proxy::Nginx { nginx, .. } => (
             folder.join("nginx.conf"),
-            nginx.configuration(args.listen, &feed)?,
+            nginx.configuration(args.listen, &feed, &args.trusted_proxies)?,
             nginx.instructions(&folder, &feed.address)?,
         ),
     };

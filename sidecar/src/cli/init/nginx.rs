@@ -27,7 +27,12 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) fn configuration(&self, http: SocketAddr, feed: &Feed) -> anyhow::Result<String> {
+    pub(super) fn configuration(
+        &self,
+        http: SocketAddr,
+        feed: &Feed,
+        _trusted: &[ipnet::IpNet],
+    ) -> anyhow::Result<String> {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
             listeners().all(|address| address.port() != 0),
