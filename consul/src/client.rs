@@ -16,7 +16,8 @@ use crate::session::{Session, SessionCall};
 use crate::transport::{Settings, Transport};
 use crate::watch::Crowd;
 use crate::{
-    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, RpcConfig, Server, Watch, lock,
+    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, Registration, RpcConfig, Server,
+    Watch, lock,
 };
 
 /// Data that every transport can decode.
@@ -74,6 +75,8 @@ impl Client {
     }
 
     /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
+    ///
+    /// Consul ignores the case of `name`, so `web` also finds the instances of `Web`.
     pub fn watch_service(&self, name: &str) -> Watch<Vec<Instance>> {
         let name = name.to_owned();
         self.watch(Query::Service { name, datacenter: None })
@@ -85,7 +88,21 @@ impl Client {
         self.watch(Query::Service { name, datacenter })
     }
 
+    /// Like [`watch_service`](Self::watch_service), with each instance's kind of service.
+    /// With no `datacenter`, it reads the client's own.
+    pub fn watch_registrations(
+        &self,
+        name: &str,
+        datacenter: Option<&str>,
+    ) -> Watch<Vec<Registration>> {
+        let (name, datacenter) = (name.to_owned(), datacenter.map(str::to_lowercase));
+        self.watch(Query::Service { name, datacenter })
+    }
+
     /// Watches the names of all services, each with the sorted tags of its instances.
+    ///
+    /// Names and tags are spelled as they were registered, so `Web` and `web` are two entries.
+    /// The list includes sidecar proxies and gateways, and does not tell them from other services.
     pub fn watch_catalog(&self) -> Watch<BTreeMap<String, Vec<String>>> {
         self.watch(Query::Catalog)
     }

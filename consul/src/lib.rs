@@ -48,7 +48,7 @@ pub use error::{ConfigError, Error};
 pub use gossip::{Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool};
 pub use http::HttpConfig;
 pub use operation::Operation;
-pub use records::{Health, Instance, KvEntry, Weights};
+pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights};
 pub use rpc::{RpcConfig, Server};
 pub use session::Session;
 pub use watch::Watch;

@@ -53,6 +53,44 @@ pub struct Instance {
     pub on_member: bool,
 }
 
+/// An instance, with the kind of service that it was registered as.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Registration {
+    /// The instance.
+    pub instance: Instance,
+    /// Its kind.
+    pub kind: ServiceKind,
+}
+
+/// Whether a service is an application, or a part of Consul's service mesh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ServiceKind {
+    /// An application.
+    Typical,
+    /// Another service's sidecar proxy. Consul gives it that service's tags and metadata, unless
+    /// it has its own.
+    ConnectProxy,
+    /// A gateway between the meshes of two datacenters.
+    MeshGateway,
+    /// A gateway from the mesh to services outside it.
+    TerminatingGateway,
+    /// A gateway into the mesh.
+    IngressGateway,
+    /// The successor of the ingress gateway.
+    ApiGateway,
+    /// A kind that this client does not know.
+    Unknown,
+}
+
+impl ServiceKind {
+    /// Whether its port accepts only the mesh's mutual TLS, and so no request from outside the mesh.
+    pub fn is_mesh_only(self) -> bool {
+        matches!(self, Self::ConnectProxy | Self::MeshGateway | Self::TerminatingGateway)
+    }
+}
+
 /// An instance's relative share of traffic, by its health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {

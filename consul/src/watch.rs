@@ -169,7 +169,7 @@ impl<T> Watch<T> {
                     let _reader = site.reader().await;
                     subscription.catch_up();
                     let reading = source.read(None).await?;
-                    subscription.note(reading.index, source.nodes(&reading.data));
+                    subscription.note(reading.index, source.instances(&reading.data));
                     Ok(reading)
                 };
                 // Queued behind calls that time out, it would report an outage minutes late.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::records::Catalog;
-use crate::{Health, Instance, Weights};
+use crate::{Health, Instance, Registration, ServiceKind, Weights};
 
 type Tags = Option<Vec<Option<String>>>;
 
@@ -31,6 +31,7 @@ struct Service {
     #[serde(rename = "ID")]
     id: Option<String>,
     service: Option<String>,
+    kind: Option<String>,
     address: Option<String>,
     port: Option<i64>,
     tags: Tags,
@@ -58,7 +59,7 @@ pub(crate) struct Services(Option<BTreeMap<String, Tags>>);
 
 impl ServiceNode {
     /// The instance, or why it cannot be one.
-    fn into_instance(self) -> Result<Instance, String> {
+    fn into_registration(self) -> Result<Registration, String> {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let node = self.node.unwrap_or_default();
         let name = node.node.unwrap_or_default();
@@ -69,7 +70,7 @@ impl ServiceNode {
             u16::try_from(port).map_err(|_| format!("{id:?} on node {name:?} has port {port}"))?;
         let checks = self.checks.iter().flatten().flatten();
         let meta = service.meta.into_iter().flatten();
-        Ok(Instance {
+        let instance = Instance {
             datacenter: node.datacenter.unwrap_or_default(),
             node: name,
             id,
@@ -80,7 +81,20 @@ impl ServiceNode {
             weights: service.weights.map(Weights::from).unwrap_or_default(),
             on_member: checks.clone().any(|check| check.id.as_deref() == Some("serfHealth")),
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
-        })
+        };
+        Ok(Registration { instance, kind: kind(service.kind.as_deref().unwrap_or_default()) })
+    }
+}
+
+fn kind(name: &str) -> ServiceKind {
+    match name {
+        "" => ServiceKind::Typical,
+        "connect-proxy" => ServiceKind::ConnectProxy,
+        "mesh-gateway" => ServiceKind::MeshGateway,
+        "terminating-gateway" => ServiceKind::TerminatingGateway,
+        "ingress-gateway" => ServiceKind::IngressGateway,
+        "api-gateway" => ServiceKind::ApiGateway,
+        _ => ServiceKind::Unknown,
     }
 }
 
@@ -122,13 +136,13 @@ impl Services {
 }
 
 /// The usable instances in a fixed order. An odd one is logged and harms only itself.
-pub(crate) fn instances(
+pub(crate) fn registrations(
     decoded: impl Iterator<Item = Result<ServiceNode, String>>,
-) -> Vec<Instance> {
+) -> Vec<Registration> {
     let mut instances = Vec::with_capacity(decoded.size_hint().0);
     let (mut count, mut first) = (0, None);
     for entry in decoded {
-        match entry.and_then(ServiceNode::into_instance) {
+        match entry.and_then(ServiceNode::into_registration) {
             Ok(instance) => instances.push(instance),
             Err(problem) => {
                 count += 1;
@@ -139,8 +153,14 @@ pub(crate) fn instances(
     if let Some(first) = first {
         tracing::warn!(count, %first, "ignoring unusable instances; correct their registrations");
     }
-    instances.sort_by(|a, b| (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id)));
+    instances.sort_by(|Registration { instance: a, .. }, Registration { instance: b, .. }| {
+        (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id))
+    });
     instances
+}
+
+pub(crate) fn instances(registrations: Vec<Registration>) -> Vec<Instance> {
+    registrations.into_iter().map(|registration| registration.instance).collect()
 }
 
 fn tags(tags: Tags) -> Vec<String> {
@@ -155,11 +175,11 @@ mod tests {
     use crate::msgpack;
 
     /// Through both encodings.
-    fn read(record: &Value) -> Result<Instance, String> {
+    fn read(record: &Value) -> Result<Registration, String> {
         let mut bytes = Vec::new();
         msgpack::encode(record, &mut bytes);
-        let by_rpc = msgpack::decode::<ServiceNode>(&mut &bytes[..]).unwrap().into_instance();
-        assert_eq!(ServiceNode::deserialize(record).unwrap().into_instance(), by_rpc);
+        let by_rpc = msgpack::decode::<ServiceNode>(&mut &bytes[..]).unwrap().into_registration();
+        assert_eq!(ServiceNode::deserialize(record).unwrap().into_registration(), by_rpc);
         by_rpc
     }
 
@@ -169,7 +189,7 @@ mod tests {
             "Node": {"Node": "n", "Address": "h", "Datacenter": "dc1"},
             "Service": {
                 "ID": "a", "Service": "web", "Address": "s", "Port": 80, "Tags": ["t"],
-                "Meta": {"k": "v"}, "Weights": {"Passing": 2, "Warning": 1},
+                "Kind": "api-gateway", "Meta": {"k": "v"}, "Weights": {"Passing": 2, "Warning": 1},
             },
             "Checks": [{"CheckID": "c", "Status": "passing"}],
         });

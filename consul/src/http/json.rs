@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::records::Catalog;
-use crate::{Error, Instance, KvEntry, wire};
+use crate::{Error, Instance, KvEntry, Registration, wire};
 
 /// The data of a reply. Its default is what "nothing there" looks like.
 pub(crate) trait FromJson: Default {
@@ -38,10 +38,16 @@ impl FromJson for Vec<KvEntry> {
 
 impl FromJson for Vec<Instance> {
     fn from_json(body: &[u8]) -> Result<Self, Error> {
+        Vec::from_json(body).map(wire::instances)
+    }
+}
+
+impl FromJson for Vec<Registration> {
+    fn from_json(body: &[u8]) -> Result<Self, Error> {
         let entries = parse::<Option<Vec<&RawValue>>>(body)?.unwrap_or_default();
         let decode =
             |entry: &RawValue| serde_json::from_str(entry.get()).map_err(|error| error.to_string());
-        Ok(wire::instances(entries.into_iter().map(decode)))
+        Ok(wire::registrations(entries.into_iter().map(decode)))
     }
 }
 

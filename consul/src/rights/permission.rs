@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::records::Catalog;
-use crate::{Instance, KvEntry};
+use crate::{Instance, KvEntry, Registration};
 
 /// An empty name stands for the rule that covers every name.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,11 +63,21 @@ impl Guarded for Vec<KvEntry> {
 
 impl Guarded for Vec<Instance> {
     fn names(&self) -> Vec<&str> {
-        let mut nodes: Vec<_> = self.iter().map(|instance| &*instance.node).collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes
+        nodes(self.iter())
     }
+}
+
+impl Guarded for Vec<Registration> {
+    fn names(&self) -> Vec<&str> {
+        nodes(self.iter().map(|registration| &registration.instance))
+    }
+}
+
+fn nodes<'i>(instances: impl Iterator<Item = &'i Instance>) -> Vec<&'i str> {
+    let mut nodes: Vec<_> = instances.map(|instance| &*instance.node).collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes
 }
 
 impl Guarded for Catalog {

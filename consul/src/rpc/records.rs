@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::call::{self, Caller};
 use crate::query::{Block, NOBODY, Query, Table};
 use crate::records::Catalog;
-use crate::{Error, Instance, KvEntry, Operation, wire};
+use crate::{Error, Instance, KvEntry, Operation, Registration, wire};
 
 /// With no `block`, the leader answers, after making sure that it still leads.
 pub(super) fn read(
@@ -124,10 +124,18 @@ impl FromRpc for Vec<KvEntry> {
 
 impl FromRpc for Vec<Instance> {
     fn from_rpc(answer: Answer) -> Self {
-        wire::instances(answer.nodes.unwrap_or_default().into_iter().map(|listed| match listed {
-            Listed::Instance(instance) => Ok(*instance),
-            Listed::Odd(_) => Err("a field has the wrong type or is not UTF-8".to_owned()),
-        }))
+        wire::instances(Vec::from_rpc(answer))
+    }
+}
+
+impl FromRpc for Vec<Registration> {
+    fn from_rpc(answer: Answer) -> Self {
+        wire::registrations(answer.nodes.unwrap_or_default().into_iter().map(
+            |listed| match listed {
+                Listed::Instance(instance) => Ok(*instance),
+                Listed::Odd(_) => Err("a field has the wrong type or is not UTF-8".to_owned()),
+            },
+        ))
     }
 }
 

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use super::Watch;
 use super::outline::{Outline, Subject};
-use crate::Client;
 use crate::query::{Query, Table};
+use crate::{Client, Instance};
 
 /// The least time between a feed's reports: of some subjects, and of everything.
 const SPACING: Duration = Duration::from_millis(250);
@@ -114,9 +114,9 @@ impl Subscription {
     }
 
     /// Takes what that read found.
-    pub(super) fn note<'n>(&mut self, index: u64, nodes: impl Iterator<Item = &'n str>) {
+    pub(super) fn note<'i>(&mut self, index: u64, instances: impl Iterator<Item = &'i Instance>) {
         self.subjects.truncate(1);
-        self.subjects.extend(nodes.map(|node| Subject::Node(node.to_lowercase())));
+        self.subjects.extend(instances.map(|instance| Subject::Node(instance.node.to_lowercase())));
         (self.index, self.due) = (index, false);
     }
 

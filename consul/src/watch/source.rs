@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use crate::client::Data;
 use crate::query::{Block, Query};
-use crate::{Client, Error, Instance};
+use crate::{Client, Error, Instance, Registration};
 
 type Read<'s, T> = BoxFuture<'s, Result<Reading<T>, Error>>;
 
@@ -47,9 +47,11 @@ impl<T> Source<T> {
         (self.read)(self, block)
     }
 
-    /// The nodes of `data`, if it is a list of instances.
-    pub(super) fn nodes<'d>(&self, data: &'d T) -> impl Iterator<Item = &'d str> {
-        let instances = (self.as_any)(data).downcast_ref::<Vec<Instance>>();
-        instances.into_iter().flatten().map(|instance| &*instance.node)
+    /// The instances in `data`, if it is a list of them.
+    pub(super) fn instances<'d>(&self, data: &'d T) -> impl Iterator<Item = &'d Instance> {
+        let data = (self.as_any)(data);
+        let plain = data.downcast_ref::<Vec<Instance>>().into_iter().flatten();
+        let with_kinds = data.downcast_ref::<Vec<Registration>>().into_iter().flatten();
+        plain.chain(with_kinds.map(|registration| &registration.instance))
     }
 }
