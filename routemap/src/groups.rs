@@ -26,6 +26,11 @@ pub fn check_patterns(patterns: &[String]) -> Result<(), PatternError> {
     compile(patterns).map(drop)
 }
 
+/// As [`check_patterns`], and returns the bytes of memory that the patterns take once compiled.
+pub fn measure_patterns(patterns: &[String]) -> Result<usize, PatternError> {
+    compile(patterns).map(|dfa| dfa.get_nfa().memory_usage())
+}
+
 #[derive(Default)]
 pub(crate) struct Matcher {
     pub(crate) groups: Groups,

@@ -18,7 +18,7 @@ mod router;
 
 pub use app::{App, Endpoint, Groups, KeyKind, KeySource, Settings, Share, Version};
 pub use decide::{Decision, Refusal, Rule};
-pub use groups::{PatternError, check_patterns};
+pub use groups::{PatternError, check_patterns, measure_patterns};
 pub use hash::USER_BUCKETS;
 pub use path::normalise_path;
 pub use pool::MAX_TRIES;

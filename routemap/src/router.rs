@@ -83,6 +83,11 @@ impl Router {
         Some(Update::new(None, self.map?, self.apps.iter().map(|app| app.to_change()).collect()))
     }
 
+    /// Whether the applied map has this app.
+    pub fn has_app(&self, app: &str) -> bool {
+        self.app(app).is_some()
+    }
+
     /// Whether the applied map has this version of this app.
     pub fn has_version(&self, app: &str, version: &str) -> bool {
         self.app(app).is_some_and(|app| app.position(version).is_ok())

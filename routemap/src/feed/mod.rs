@@ -2,9 +2,11 @@
 //!
 //! A tag is never reused, and a reader ignores the tags that it does not know.
 
+mod additions;
 mod counts;
 mod diff;
 
+pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals};
 pub use counts::{Counts, LATENCY_BOUNDS_MICROS, Report, VersionCounts};
 pub(crate) use diff::patch_endpoints;
 
@@ -19,13 +21,19 @@ pub const POLL_PATH: &str = "/v1/feed/poll";
 /// Where a filter posts a [`Report`].
 pub const REPORT_PATH: &str = "/v1/feed/report";
 
+/// Where a filter posts its map, as a full [`Update`] and its [`Notes`].
+pub const MAP_PATH: &str = "/v1/feed/map";
+
+/// The status with which a sidecar answers a poll to ask for the filter's map.
+pub const MAP_WANTED: u16 = 409;
+
 /// The content type of every message.
 pub const CONTENT_TYPE: &str = "application/x-protobuf";
 
 /// Names one published map.
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct MapId {
-    /// Drawn afresh each time that a sidecar starts.
+    /// New each time that a sidecar starts.
     #[prost(fixed64, tag = "1")]
     pub epoch: u64,
     /// Counts that sidecar's maps from 1.
