@@ -6,10 +6,12 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
+use crate::config::Steer;
 use crate::envoy::Ticket;
-use crate::host;
+use crate::refusals::Refused;
 use crate::tally::Slot;
-use crate::worker::{Flight, Worker};
+use crate::worker::{Flight, Worker, refuse_without_map};
+use crate::{host, raw};
 
 /// Envoy's response flag for a failed connection, which the other hosts use too.
 const CONNECT_FAILURE: u64 = 32;
@@ -19,6 +21,7 @@ enum Stage {
     Idle,
     Waiting,
     Sent(Flight),
+    Refused(Refused),
     /// Counted as a success, which its trailers may yet deny.
     Answered(Slot),
 }
@@ -34,15 +37,28 @@ impl Exchange {
         Self { id, worker, stage: Stage::Idle }
     }
 
+    /// The request, if it was sent upstream. One that was refused is counted here.
     fn take_flight(&mut self) -> Option<Flight> {
-        match std::mem::replace(&mut self.stage, Stage::Idle) {
-            Stage::Sent(flight) => Some(flight),
+        let outcome = match std::mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Sent(flight) => Ok(flight),
+            Stage::Refused(refused) => Err(refused),
             Stage::Waiting => {
                 let mut worker = self.worker.borrow_mut();
                 worker.waiting.forget(self.id);
-                worker.resumed.remove(&self.id)
+                worker.released.remove(&self.id)?
             }
-            Stage::Idle | Stage::Answered(_) => None,
+            Stage::Idle | Stage::Answered(_) => return None,
+        };
+        outcome.map_err(|refused| self.count_refusal(refused)).ok()
+    }
+
+    fn count_refusal(&self, refused: Refused) {
+        let worker = &mut *self.worker.borrow_mut();
+        // nginx may ask for a decision only to log it, and then the client is not refused.
+        let only_logged = worker.config.steer == Steer::Properties
+            && raw::property("serin.only_logged").is_some();
+        if !only_logged {
+            worker.refusals.count(refused);
         }
     }
 
@@ -76,17 +92,14 @@ impl Context for Exchange {}
 impl HttpContext for Exchange {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
         let worker = &mut *self.worker.borrow_mut();
-        if worker.ready {
-            if let Some(flight) = worker.route() {
-                self.stage = Stage::Sent(flight);
-                return Action::Continue;
-            }
+        self.stage = if worker.ready {
+            worker.route().map_or_else(Stage::Refused, Stage::Sent)
         } else if worker.waiting.admit(self.id, worker.now) {
-            self.stage = Stage::Waiting;
+            Stage::Waiting
         } else {
-            host::refuse(503, "no routes yet, and too many requests wait for them");
-        }
-        Action::Pause
+            Stage::Refused(refuse_without_map("no routes yet, and too many requests wait for them"))
+        };
+        if matches!(self.stage, Stage::Sent(_)) { Action::Continue } else { Action::Pause }
     }
 
     // Counted here and not at the end, so that a long stream is not taken for a slow answer.

@@ -1,10 +1,10 @@
 //! The filter's side of the feed, apart from the host calls that carry it.
 
-use prost::Message;
-use serin_routemap::feed::{PROTOCOL, Poll, Update};
-use serin_routemap::{ApplyError, Router};
+use serin_routemap::Router;
+use serin_routemap::feed::{MAP_WANTED, PROTOCOL, Poll};
 
 use crate::Ticks;
+use crate::map::{BadUpdate, Map};
 
 pub(crate) const WAIT_MILLIS: u32 = 20_000;
 
@@ -27,10 +27,8 @@ pub(crate) enum Trouble {
     Unauthorized,
     #[error("the feed answered {0}; is that the sidecar's --feed address?")]
     Unexpected(u16),
-    #[error("cannot read the sidecar's map: {0}")]
-    Unreadable(#[from] prost::DecodeError),
-    #[error("cannot apply the sidecar's map: {0}")]
-    Refused(#[from] ApplyError),
+    #[error(transparent)]
+    BadUpdate(#[from] BadUpdate),
 }
 
 #[derive(Default)]
@@ -40,6 +38,15 @@ pub(crate) struct Poller {
     answered: bool,
     confirmed: bool,
     problem: Option<String>,
+    map_wanted: bool,
+}
+
+/// What to send to the sidecar next.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Call {
+    Poll(Poll),
+    /// The applied map, for a sidecar that has restarted.
+    Map,
 }
 
 impl Poller {
@@ -53,26 +60,29 @@ impl Poller {
         self.confirmed
     }
 
-    /// The poll to send, if one is due. [`Self::finish`] must follow it.
-    pub(crate) fn start(&mut self, worker: &str, router: &Router, now: Ticks) -> Option<Poll> {
+    /// The call to make, if one is due. [`Self::finish`] must follow it.
+    pub(crate) fn start(&mut self, worker: &str, router: &Router, now: Ticks) -> Option<Call> {
         if self.in_flight || now < self.not_before {
             return None;
         }
         self.in_flight = true;
-        Some(Poll {
+        if std::mem::take(&mut self.map_wanted) {
+            return Some(Call::Map);
+        }
+        Some(Call::Poll(Poll {
             protocol: PROTOCOL,
             worker: worker.to_owned(),
             applied: router.map(),
             problem: self.problem.clone(),
             wait_millis: if self.answered { WAIT_MILLIS } else { 0 },
-        })
+        }))
     }
 
     pub(crate) fn finish(
         &mut self,
         status: u16,
         body: &[u8],
-        router: &mut Router,
+        map: &mut Map,
         now: Ticks,
     ) -> Result<(), Trouble> {
         self.in_flight = false;
@@ -80,7 +90,7 @@ impl Poller {
         self.confirmed |= matches!(status, 200 | 204);
         match status {
             200 => {
-                let outcome = apply(body, router);
+                let outcome = map.apply(body).map_err(Trouble::from);
                 self.problem = outcome.as_ref().err().map(Trouble::to_string);
                 if outcome.is_err() {
                     self.not_before = now + PAUSE_AFTER_REFUSAL;
@@ -88,6 +98,10 @@ impl Poller {
                 outcome
             }
             204 => Ok(()),
+            MAP_WANTED => {
+                self.map_wanted = true;
+                Ok(())
+            }
             401 => {
                 self.not_before = now + PAUSE_AFTER_REFUSAL;
                 Err(Trouble::Unauthorized)
@@ -101,62 +115,73 @@ impl Poller {
     }
 }
 
-fn apply(body: &[u8], router: &mut Router) -> Result<(), Trouble> {
-    Ok(router.apply(Update::decode(body)?)?)
-}
-
 #[cfg(test)]
 mod tests {
-    use serin_routemap::feed::MapId;
+    use prost::Message;
+    use serin_routemap::feed::{MapId, Update};
 
     use super::*;
 
     const MAP: MapId = MapId { epoch: 1, sequence: 1 };
 
-    fn with_map() -> Router {
-        let mut router = Router::default();
-        router.apply(Update::new(None, MAP, vec![])).unwrap();
-        router
+    fn with_map() -> Map {
+        let mut map = Map::default();
+        map.apply(&Update::new(None, MAP, vec![]).encode_to_vec()).unwrap();
+        map
+    }
+
+    fn poll(poller: &mut Poller, map: &Map, now: Ticks) -> Poll {
+        match poller.start("w", &map.router, now) {
+            Some(Call::Poll(poll)) => poll,
+            other => panic!("{other:?}"),
+        }
     }
 
     #[test]
     fn an_unreadable_map_is_told_of_until_a_good_one_comes() {
-        let (mut poller, mut router) = (Poller::default(), with_map());
+        let (mut poller, mut map) = (Poller::default(), with_map());
         assert!(matches!(
-            poller.finish(200, b"<html>", &mut router, 0),
-            Err(Trouble::Unreadable(_))
+            poller.finish(200, b"<html>", &mut map, 0),
+            Err(Trouble::BadUpdate(BadUpdate::Unreadable(_)))
         ));
-        assert_eq!(poller.start("w", &router, PAUSE_AFTER_REFUSAL - 1), None);
+        assert_eq!(poller.start("w", &map.router, PAUSE_AFTER_REFUSAL - 1), None);
 
-        let poll = poller.start("w", &router, PAUSE_AFTER_REFUSAL).unwrap();
-        assert_eq!(poll.applied, Some(MAP));
-        assert!(poll.problem.unwrap().contains("cannot read"));
+        let first = poll(&mut poller, &map, PAUSE_AFTER_REFUSAL);
+        assert_eq!(first.applied, Some(MAP));
+        assert!(first.problem.unwrap().contains("cannot read"));
 
-        poller
-            .finish(200, &with_map().to_update().unwrap().encode_to_vec(), &mut router, 9)
-            .unwrap();
-        assert_eq!(poller.start("w", &router, 9).unwrap().problem, None);
+        poller.finish(200, &with_map().encode().unwrap(), &mut map, 9).unwrap();
+        assert_eq!(poll(&mut poller, &map, 9).problem, None);
     }
 
     #[test]
     fn one_poll_is_out_at_a_time_and_a_failed_one_waits_a_tick() {
-        let (mut poller, mut router) = (Poller::default(), Router::default());
-        assert!(poller.start("w", &router, 0).is_some());
-        assert!(poller.start("w", &router, 5).is_none());
-        assert!(poller.finish(503, b"", &mut router, 5).is_err());
-        assert!(poller.start("w", &router, 5).is_none());
-        assert!(poller.start("w", &router, 6).is_some());
-        assert!(!poller.trusts(&router, 6));
+        let (mut poller, mut map) = (Poller::default(), Map::default());
+        assert!(poller.start("w", &map.router, 0).is_some());
+        assert!(poller.start("w", &map.router, 5).is_none());
+        assert!(poller.finish(503, b"", &mut map, 5).is_err());
+        assert!(poller.start("w", &map.router, 5).is_none());
+        assert!(poller.start("w", &map.router, 6).is_some());
+        assert!(!poller.trusts(&map.router, 6));
     }
 
     #[test]
     fn a_saved_map_is_used_once_the_sidecar_has_had_its_chance() {
-        let (mut poller, mut router) = (Poller::default(), with_map());
-        assert_eq!(poller.start("w", &router, 0).unwrap().wait_millis, 0);
-        assert!(!poller.trusts(&router, 0) && poller.trusts(&router, CONFIRM_WITHIN));
-        assert!(poller.finish(503, b"", &mut router, 0).is_err());
-        assert!(poller.trusts(&router, 0) && !poller.is_confirmed());
-        poller.finish(204, b"", &mut router, 1).unwrap();
+        let (mut poller, mut map) = (Poller::default(), with_map());
+        assert_eq!(poll(&mut poller, &map, 0).wait_millis, 0);
+        assert!(!poller.trusts(&map.router, 0) && poller.trusts(&map.router, CONFIRM_WITHIN));
+        assert!(poller.finish(503, b"", &mut map, 0).is_err());
+        assert!(poller.trusts(&map.router, 0) && !poller.is_confirmed());
+        poller.finish(204, b"", &mut map, 1).unwrap();
         assert!(poller.is_confirmed());
+    }
+
+    #[test]
+    fn a_map_that_is_asked_for_is_sent_once_in_place_of_a_poll() {
+        let (mut poller, mut map) = (Poller::default(), with_map());
+        poller.finish(MAP_WANTED, b"", &mut map, 0).unwrap();
+        assert_eq!(poller.start("w", &map.router, 0), Some(Call::Map));
+        poller.finish(204, b"", &mut map, 0).unwrap();
+        assert_eq!(poll(&mut poller, &map, 0).applied, Some(MAP));
     }
 }

@@ -2,8 +2,9 @@
 
 use prost::Message;
 use proxy_wasm::hostcalls::{get_shared_data, set_shared_data};
-use serin_routemap::Router;
-use serin_routemap::feed::{MapId, Update};
+use serin_routemap::feed::MapId;
+
+use crate::map::{BadUpdate, Map};
 
 /// The copy of one feed's map, from which a new instance starts while the sidecar is away.
 pub(crate) struct SavedMap {
@@ -22,26 +23,26 @@ impl SavedMap {
         }
     }
 
-    /// The copy, unless it is the one that was last loaded or saved here.
-    pub(crate) fn load(&mut self) -> Option<Update> {
-        read::<MapId>(&self.id_key).filter(|saved| self.checked != Some(*saved))?;
-        let update: Update = read(&self.map_key)?;
-        self.checked = Some(update.map);
-        Some(update)
+    /// Applies the copy, unless it is the one that was last loaded or saved here.
+    pub(crate) fn load(&mut self, map: &mut Map) -> Result<(), BadUpdate> {
+        let saved = read_id(&self.id_key).filter(|saved| self.checked != Some(*saved));
+        let Some(body) = saved.and_then(|_| read(&self.map_key)) else { return Ok(()) };
+        self.checked = saved;
+        map.apply(&body)
     }
 
     /// Does nothing if another instance has saved this map or a later one.
-    pub(crate) fn save(&mut self, router: &Router) {
-        let Some(map) = router.map().filter(|map| self.checked != Some(*map)) else {
+    pub(crate) fn save(&mut self, map: &Map) {
+        let Some(id) = map.router.map().filter(|id| self.checked != Some(*id)) else {
             return;
         };
-        self.checked = Some(map);
-        let saved = read::<MapId>(&self.id_key);
-        if saved.is_some_and(|saved| saved.epoch == map.epoch && saved.sequence >= map.sequence) {
+        self.checked = Some(id);
+        let saved = read_id(&self.id_key);
+        if saved.is_some_and(|saved| saved.epoch == id.epoch && saved.sequence >= id.sequence) {
             return;
         }
-        if router.to_update().is_some_and(|update| write(&self.map_key, &update, None)) {
-            write(&self.id_key, &map, None);
+        if map.encode().is_some_and(|body| write(&self.map_key, &body, None)) {
+            write(&self.id_key, &id.encode_to_vec(), None);
         }
     }
 }
@@ -52,15 +53,19 @@ pub(crate) fn instance_number() -> u64 {
     let attempt = |_| {
         let (value, cas) = get_shared_data(KEY).ok()?;
         let last = value.and_then(|value| u64::decode(&*value).ok()).unwrap_or(0);
-        write(KEY, &(last + 1), cas).then_some(last + 1)
+        write(KEY, &(last + 1).encode_to_vec(), cas).then_some(last + 1)
     };
     (0..100).find_map(attempt).unwrap_or(0)
 }
 
-fn read<M: Message + Default>(key: &str) -> Option<M> {
-    M::decode(&*get_shared_data(key).ok()?.0?).ok()
+fn read(key: &str) -> Option<Vec<u8>> {
+    get_shared_data(key).ok()?.0
 }
 
-fn write(key: &str, message: &impl Message, cas: Option<u32>) -> bool {
-    set_shared_data(key, Some(&message.encode_to_vec()), cas).is_ok()
+fn read_id(key: &str) -> Option<MapId> {
+    MapId::decode(&*read(key)?).ok()
+}
+
+fn write(key: &str, value: &[u8], cas: Option<u32>) -> bool {
+    set_shared_data(key, Some(value), cas).is_ok()
 }

@@ -54,7 +54,6 @@ impl Tally {
         self.entries.values_mut().filter_map(unreported).collect()
     }
 
-    /// For when a report was lost, or the sidecar is a new one.
     pub(crate) fn report_all_again(&mut self) {
         self.entries.values_mut().for_each(|entry| entry.unreported = true);
     }

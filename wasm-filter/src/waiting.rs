@@ -29,9 +29,10 @@ impl Waiting {
         self.deadlines.remove(&context);
     }
 
-    pub(crate) fn take_due(&mut self, now: Ticks) -> Vec<u32> {
+    /// Those that came first are taken first.
+    pub(crate) fn take_due(&mut self, now: Ticks, most: usize) -> Vec<u32> {
         let due = self.deadlines.extract_if(.., |_, deadline| *deadline <= now);
-        due.map(|(context, _)| context).collect()
+        due.take(most).map(|(context, _)| context).collect()
     }
 }
 
@@ -47,8 +48,9 @@ mod tests {
         waiting.forget(7);
         assert!(waiting.admit(9999, 1));
 
-        assert_eq!(waiting.take_due(WAIT_FOR - 1), []);
-        assert_eq!(waiting.take_due(WAIT_FOR), [0]);
-        assert_eq!(waiting.take_due(Ticks::MAX).len(), CAPACITY - 1);
+        assert_eq!(waiting.take_due(WAIT_FOR - 1, 9), []);
+        assert_eq!(waiting.take_due(WAIT_FOR, 9), [0]);
+        assert_eq!(waiting.take_due(Ticks::MAX, 2), [1, 2]);
+        assert_eq!(waiting.take_due(Ticks::MAX, CAPACITY).len(), CAPACITY - 3);
     }
 }

@@ -5,28 +5,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serin_routemap::{Endpoint, MAX_TRIES, Router};
+use serin_routemap::feed::Reason;
+use serin_routemap::{Endpoint, MAX_TRIES, Refusal};
 
 use crate::config::{Config, Steer};
 use crate::envoy::Ticket;
 use crate::failing::Failing;
 use crate::host::{self, HostRequest};
+use crate::map::Map;
+use crate::refusals::{RefusalTally, Refused};
 use crate::tally::{Slot, Tally};
 use crate::waiting::Waiting;
 use crate::{Ticks, envoy, raw};
 
 pub(crate) struct Worker {
     pub(crate) config: Config,
-    pub(crate) router: Router,
+    pub(crate) map: Map,
     /// Until then, requests wait.
     pub(crate) ready: bool,
     pub(crate) now: Ticks,
     pub(crate) rng: Rng,
     pub(crate) tally: Tally,
+    pub(crate) refusals: RefusalTally,
     pub(crate) failing: Failing,
     pub(crate) waiting: Waiting,
-    /// Requests that the root routed after their wait, until their own contexts claim them.
-    pub(crate) resumed: BTreeMap<u32, Flight>,
+    /// Requests that the root has routed or refused after their wait, until their own contexts
+    /// claim them.
+    pub(crate) released: BTreeMap<u32, Result<Flight, Refused>>,
 }
 
 /// A request on its way upstream.
@@ -41,24 +46,31 @@ impl Worker {
     pub(crate) fn new(config: Config) -> Self {
         Self {
             config,
-            router: Router::default(),
+            map: Map::default(),
             ready: false,
             now: 0,
             rng: Rng::with_seed(0),
             tally: Tally::default(),
+            refusals: RefusalTally::default(),
             failing: Failing::default(),
             waiting: Waiting::default(),
-            resumed: BTreeMap::new(),
+            released: BTreeMap::new(),
         }
     }
 
     /// Steers the effective request, or else answers it.
-    pub(crate) fn route(&mut self) -> Option<Flight> {
+    pub(crate) fn route(&mut self) -> Result<Flight, Refused> {
         let request = HostRequest::default();
         let route_app = self.route_app();
         let app = route_app.as_deref().or(self.config.app.as_deref());
-        let decision = self.router.decide(&request, app, &mut self.rng);
-        let decision = decision.map_err(|why| host::refuse(why.status(), &why.to_string())).ok()?;
+        let router = &self.map.router;
+        let decision = router.decide(&request, app, &mut self.rng).map_err(|why| {
+            let app =
+                app.or_else(|| router.app_of(&request)).filter(|_| why != Refusal::UnknownApp);
+            let app = app.unwrap_or_default().to_owned();
+            host::refuse(why.status(), &why.to_string());
+            Refused { app, reason: why.into() }
+        })?;
 
         let tries =
             decision.pick(&mut self.rng, |endpoint| self.failing.contains(&endpoint.address));
@@ -74,12 +86,18 @@ impl Worker {
         if let Some(ticket) = &ticket {
             if !envoy::steer(&tries, rewrite_host, target, ticket) {
                 host::refuse(503, "the proxy did not take the instance's address");
-                return None;
+                return Err(Refused { app: decision.app().to_owned(), reason: Reason::NotSteered });
             }
         } else {
             steer_by_properties(&tries, rewrite_host, target);
         }
-        Some(Flight { slot: self.tally.slot(&decision), tries, started: host::now(), ticket })
+        Ok(Flight { slot: self.tally.slot(&decision), tries, started: host::now(), ticket })
+    }
+
+    /// For when a report was lost, or the sidecar is a new one.
+    pub(crate) fn report_all_again(&mut self) {
+        self.tally.report_all_again();
+        self.refusals.report_all_again();
     }
 
     fn route_app(&self) -> Option<String> {
@@ -91,6 +109,12 @@ impl Worker {
             _ => None,
         }
     }
+}
+
+/// Answers the effective request while there is no map to route it by.
+pub(crate) fn refuse_without_map(cause: &str) -> Refused {
+    host::refuse(503, cause);
+    Refused { app: String::new(), reason: Reason::NoMap }
 }
 
 fn steer_by_properties(

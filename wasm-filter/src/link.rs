@@ -1,0 +1,141 @@
+//! A worker's calls to the sidecar.
+
+use std::time::Duration;
+
+use prost::Message;
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::{BufferType, LogLevel};
+use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, POLL_PATH, REPORT_PATH, Report};
+
+use crate::config::Config;
+use crate::poller::{Call, NO_ANSWER, Poller, WAIT_MILLIS};
+use crate::saved::{self, SavedMap};
+use crate::worker::Worker;
+use crate::{Ticks, host};
+
+/// Half a second.
+const REPORT_EVERY: Ticks = 2;
+
+const CALL_TIMEOUT: Duration = Duration::from_millis(WAIT_MILLIS as u64 + 10_000);
+
+pub(crate) struct Link {
+    worker_id: String,
+    poller: Poller,
+    pub(crate) saved: SavedMap,
+    report_token: Option<u32>,
+    /// What was last logged, so that an outage takes one line and not four a second.
+    trouble: Option<String>,
+}
+
+impl Link {
+    pub(crate) fn start(worker: &mut Worker) -> Self {
+        let number = saved::instance_number();
+        worker.rng.seed(host::now().as_nanos() as u64 ^ number.rotate_right(16));
+        let mut link = Self {
+            worker_id: format!("{}-{number}-{:08x}", worker.config.name, worker.rng.u32(..)),
+            poller: Poller::default(),
+            saved: SavedMap::new(&worker.config.feed),
+            report_token: None,
+            trouble: None,
+        };
+        link.adopt_saved_map(worker);
+        link.poll(worker);
+        link
+    }
+
+    pub(crate) fn tick(&mut self, worker: &mut Worker) {
+        worker.now += 1;
+        self.adopt_saved_map(worker);
+        worker.ready = self.poller.trusts(&worker.map.router, worker.now);
+        worker.failing.expire(worker.now);
+        self.poll(worker);
+        if worker.now.is_multiple_of(REPORT_EVERY) {
+            self.report(worker);
+        }
+        self.saved.save(&worker.map);
+    }
+
+    /// Takes the answer to the call that has this token.
+    pub(crate) fn answered(&mut self, worker: &mut Worker, token: u32, status: u16, size: usize) {
+        if self.report_token.take_if(|report| *report == token).is_some() {
+            if status != 204 {
+                worker.report_all_again();
+            }
+            return;
+        }
+        let body =
+            (size > 0).then(|| hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, size));
+        self.polled(worker, status, &body.and_then(|body| body.ok()?).unwrap_or_default());
+        self.poll(worker);
+    }
+
+    /// Not just at start: the instance that this one replaces may save a later map a moment after.
+    fn adopt_saved_map(&mut self, worker: &mut Worker) {
+        if !self.poller.is_confirmed()
+            && let Err(error) = self.saved.load(&mut worker.map)
+        {
+            host::log(LogLevel::Warn, &format!("cannot use the saved map: {error}"));
+        }
+    }
+
+    fn poll(&mut self, worker: &mut Worker) {
+        let call = self.poller.start(&self.worker_id, &worker.map.router, worker.now);
+        let (path, body) = match call {
+            None => return,
+            Some(Call::Poll(poll)) => (POLL_PATH, joined(&poll, &worker.map.abilities())),
+            Some(Call::Map) => (MAP_PATH, worker.map.encode().unwrap_or_default()),
+        };
+        if post(&worker.config, path, &body).is_none() {
+            self.polled(worker, NO_ANSWER, &[]);
+        }
+    }
+
+    fn polled(&mut self, worker: &mut Worker, status: u16, body: &[u8]) {
+        let outcome = self.poller.finish(status, body, &mut worker.map, worker.now);
+        worker.ready = self.poller.trusts(&worker.map.router, worker.now);
+        let trouble = outcome.err().map(|trouble| trouble.to_string());
+        if trouble == self.trouble {
+            return;
+        }
+        if let Some(trouble) = &trouble {
+            let effect = if worker.ready { "keeping the last map" } else { "there is no map yet" };
+            host::log(LogLevel::Warn, &format!("{trouble}; {effect}"));
+            self.saved.save(&worker.map);
+        } else {
+            host::log(LogLevel::Info, "the sidecar's feed is working");
+            worker.report_all_again();
+        }
+        self.trouble = trouble;
+    }
+
+    fn report(&mut self, worker: &mut Worker) {
+        if self.report_token.is_some() {
+            return;
+        }
+        let report =
+            Report { worker: self.worker_id.clone(), versions: worker.tally.take_unreported() };
+        let refusals = worker.refusals.take_unreported(&worker.map.router);
+        if !report.versions.is_empty() || !refusals.totals.is_empty() {
+            worker.tally.forget_removed(&worker.map.router);
+            self.report_token = post(&worker.config, REPORT_PATH, &joined(&report, &refusals));
+            if self.report_token.is_none() {
+                worker.report_all_again();
+            }
+        }
+    }
+}
+
+fn joined(message: &impl Message, addition: &impl Message) -> Vec<u8> {
+    [message.encode_to_vec(), addition.encode_to_vec()].concat()
+}
+
+fn post(config: &Config, path: &str, body: &[u8]) -> Option<u32> {
+    let mut headers = vec![
+        (":method", "POST"),
+        (":path", path),
+        (":authority", "localhost"),
+        ("content-type", CONTENT_TYPE),
+    ];
+    headers.extend(config.authorization.as_deref().map(|value| ("authorization", value)));
+    hostcalls::dispatch_http_call(&config.feed, headers, Some(body), vec![], CALL_TIMEOUT).ok()
+}
