@@ -19,6 +19,7 @@ mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod history;
+mod log_queue;
 mod net;
 #[cfg(feature = "proxy")]
 mod proxy;

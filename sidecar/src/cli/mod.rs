@@ -117,7 +117,7 @@ impl From<anyhow::Error> for Misuse {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = layers::parse::<Cli>().unwrap_or_else(|error| error.exit());
-    cli.logs.start();
+    let mut log = cli.logs.start(matches!(cli.command, Command::Run(_)));
     let outcome = match cli.command {
         #[cfg(feature = "proxy")]
         Command::Demo(args) => block_on(demo::run(args)),
@@ -134,7 +134,7 @@ pub fn main() -> ExitCode {
         Command::Filter { out } => files::replace(&out, crate::filter::WASM),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    cli.logs.fatal(&error);
+    log.fatal(&error);
     ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
 }
 
