@@ -2,6 +2,7 @@
 
 mod accepting;
 mod lease;
+mod presence;
 mod report;
 mod reporter;
 mod wait;
@@ -18,7 +19,8 @@ use crate::routes::Revision;
 use crate::watch::Control;
 pub(crate) use accepting::Acceptance;
 pub(crate) use lease::Lease;
-pub(crate) use report::{Goal, Report};
+use presence::Vanished;
+pub(crate) use report::{Goal, Lag, Report};
 
 /// Consul, and the folders in it.
 #[derive(Clone)]
@@ -49,6 +51,8 @@ pub(crate) struct Survey {
     /// What Consul has.
     pub(crate) keys: Revision,
     pub(crate) sidecars: Vec<Surveyed>,
+    #[serde(default)]
+    pub(crate) vanished: Vec<Vanished>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,9 +96,8 @@ impl Fleet {
         feed: Arc<Feed>,
         control: Control,
     ) -> Self {
-        let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_");
         Self {
-            id: format!("{plain}-{:08x}", fastrand::u32(..)),
+            id: format!("{}-{:08x}", key_part(&name), fastrand::u32(..)),
             lease: Lease::new(store.client.clone(), format!("serin {name}")),
             blank: Report {
                 format: report::FORMAT,
@@ -139,16 +142,25 @@ impl Fleet {
 
     pub(crate) async fn survey(&self) -> Result<Survey, Error> {
         let keys = Revision::of(&self.store.read(&self.store.prefix).await?);
-        let sidecars = self.store.reports().await?.into_iter().map(|report| {
+        let entries = self.store.read(&self.store.fleet_folder()).await?;
+        let reports = self.store.reports_among(&entries);
+        let vanished = self.store.vanished_among(&entries, &reports, None);
+        let sidecars = reports.into_values().map(|report| {
             let disagreements =
                 report.disagreements(keys).iter().map(ToString::to_string).collect();
             Surveyed { report, disagreements }
         });
-        Ok(Survey { keys, sidecars: sidecars.collect() })
+        Ok(Survey { keys, sidecars: sidecars.collect(), vanished })
     }
 
     /// Takes its report away.
     pub(crate) async fn leave(&self) {
+        // In this order, so that it never looks like a sidecar that has vanished.
+        self.end_presence().await;
         self.lease.end().await;
     }
+}
+
+fn key_part(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_")
 }

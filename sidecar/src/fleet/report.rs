@@ -61,6 +61,8 @@ pub(crate) enum Lag {
     Abridged,
     Workers(Vec<String>),
     Silent,
+    /// With the key that remembers it.
+    Vanished(String),
 }
 
 impl Report {
@@ -92,7 +94,7 @@ impl Report {
     }
 
     pub(crate) fn routes(&self, app: &str) -> bool {
-        self.apps.is_empty() || self.apps.iter().any(|glob| WildMatch::new(glob).matches(app))
+        routes(&self.apps, app)
     }
 
     /// What stands between this sidecar and the goal.
@@ -132,6 +134,11 @@ impl Report {
     }
 }
 
+/// Whether a sidecar with these `--apps` routes the app.
+pub(super) fn routes(globs: &[String], app: &str) -> bool {
+    globs.is_empty() || globs.iter().any(|glob| WildMatch::new(glob).matches(app))
+}
+
 impl fmt::Display for Lag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -153,6 +160,11 @@ impl fmt::Display for Lag {
             Self::Silent => {
                 write!(f, "it stopped reporting; any proxies it had keep their old routes")
             }
+            Self::Vanished(key) => write!(
+                f,
+                "it stopped reporting without a clean stop, so its proxies may keep their old \
+                 routes; if they are gone, run `consul kv delete {key}`"
+            ),
         }
     }
 }

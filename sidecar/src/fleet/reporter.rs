@@ -9,8 +9,8 @@ use serin_consul::{Error, Session};
 use serin_routemap::feed::MapId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Fleet;
 use super::report::{MAX_APPS_LISTED, MAX_WORKERS_LISTED, Report};
+use super::{Fleet, presence};
 use crate::feed::Published;
 use crate::routes::{Revision, Unapplied};
 use crate::{clock, lock};
@@ -42,6 +42,8 @@ pub(super) struct Reporter<'a> {
     seen: Weak<Published>,
     written: Option<Vec<u8>>,
     renewed_at: Instant,
+    /// When it last wrote the trace that outlasts its report.
+    present_at: Option<Instant>,
 }
 
 impl Fleet {
@@ -54,6 +56,7 @@ impl Fleet {
             seen: Weak::new(),
             written: None,
             renewed_at: now,
+            present_at: None,
         };
         let mut told = false;
         loop {
@@ -98,6 +101,14 @@ impl Reporter<'_> {
             self.written.take_if(|_| !stands);
         }
         let report = self.settled_report().await;
+        // A sidecar that no proxy has followed leaves nothing stale behind.
+        let is_due = self
+            .present_at
+            .is_none_or(|at| self.written.is_none() || at.elapsed() >= presence::RENEW_EVERY);
+        if is_due && report.workers > 0 {
+            self.fleet.renew_presence(self.present_at.is_none()).await?;
+            self.present_at = Some(Instant::now());
+        }
         let value = serde_json::to_vec(&report).unwrap_or_default();
         if self.written.as_ref() == Some(&value) {
             let waiting = !report.behind.is_empty() || report.keys.is_none();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::Store;
+use super::presence::Vanished;
 use super::report::{Goal, Lag, Report};
 
 /// A sidecar that has just started reports within this time.
@@ -40,6 +41,7 @@ struct Roll {
     present: BTreeMap<String, Report>,
     /// The names of those that have ever lagged.
     owing: BTreeMap<String, String>,
+    vanished: Vec<Vanished>,
 }
 
 impl Roll {
@@ -57,9 +59,15 @@ impl Roll {
     fn laggards(&self, goal: &Goal) -> Laggards {
         let lagging = self.present.values().filter_map(|it| Some((it.name.clone(), it.lag(goal)?)));
         // A sidecar that dies leaves its proxies running, unless it has come back under its name.
-        let gone =
-            self.owing.values().filter(|name| self.present.values().all(|it| it.name != **name));
-        Laggards(lagging.chain(gone.map(|name| (name.clone(), Lag::Silent))).collect())
+        let gone = self.owing.values().filter(|name| {
+            self.present.values().all(|it| it.name != **name)
+                && self.vanished.iter().all(|it| it.name != **name)
+        });
+        let vanished =
+            self.vanished.iter().map(|it| (it.name.clone(), Lag::Vanished(it.key.clone())));
+        Laggards(
+            lagging.chain(gone.map(|name| (name.clone(), Lag::Silent))).chain(vanished).collect(),
+        )
     }
 }
 
@@ -73,12 +81,15 @@ impl Store {
         let mut watch = self.client.watch_keys(&folder);
         let (mut roll, mut trouble, mut heard) = (Roll::default(), None, false);
         loop {
-            let nobody =
-                heard && trouble.is_none() && roll.present.is_empty() && roll.owing.is_empty();
+            let is_empty =
+                roll.present.is_empty() && roll.owing.is_empty() && roll.vanished.is_empty();
+            let nobody = heard && trouble.is_none() && is_empty;
             let limit = if nobody { patience.min(PATIENCE_WITH_NOBODY) } else { patience };
             match timeout_at(started + limit, watch.next()).await {
                 Ok(Ok(entries)) => {
-                    roll.update(self.reports_among(&entries), goal);
+                    let reports = self.reports_among(&entries);
+                    roll.vanished = self.vanished_among(&entries, &reports, Some(goal.app));
+                    roll.update(reports, goal);
                     (trouble, heard) = (None, true);
                 }
                 Ok(Err(error @ serin_consul::Error::Denied { .. })) => {
