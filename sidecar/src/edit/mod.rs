@@ -66,6 +66,10 @@ impl Edit {
         {
             set(id, "groups", &version.groups_but_default().join(","));
         }
+        // A template that renders a `map` reads this key of every version, and fails without it.
+        for id in self.versions().filter(|id| !rules.versions.contains_key(*id)) {
+            set(id, "groups", "");
+        }
         self.groups.iter().for_each(|(id, list)| drop(set(id, "groups", list)));
         self.weights.iter().for_each(|(id, weight)| drop(set(id, "weight", weight)));
         self.disable.iter().for_each(|id| drop(set(id, "disabled", "true")));
