@@ -15,6 +15,35 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} cannot read Consul and keeps its last routes. `serin status` says why."
 
+  - alert: SerinAppUnserved
+    expr: serin_unserved_info{reason!="disabled"}
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "Requests for {{ $labels.app }} get 503: {{ $labels.cause }}."
+
+  - alert: SerinRefusingRequests
+    expr: sum by (app, reason) (rate(serin_refused_total{reason!~"unknown_app|disabled"}[2m])) > 0
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "Proxies refuse requests for {{ or $labels.app \"any app\" }}: {{ $labels.reason }}."
+
+  # Somebody may have meant these, and any client can ask for an unknown app.
+  - alert: SerinRefusingUnroutedRequests
+    expr: sum by (app, reason) (rate(serin_refused_total{reason=~"unknown_app|disabled"}[5m])) > 1
+    for: 5m
+    labels: {severity: ticket}
+    annotations:
+      summary: "Over one request a second is refused as {{ $labels.reason }} {{ $labels.app }}."
+
+  - alert: SerinSaveFailing
+    expr: serin_save_failing == 1
+    for: 5m
+    labels: {severity: ticket}
+    annotations:
+      summary: "{{ $labels.instance }} cannot save its routes. `serin status` says why."
+
   # Sooner than --hold-timeout, after which the app may get no traffic.
   - alert: SerinHold
     expr: serin_hold_info

@@ -44,6 +44,13 @@ pub(crate) enum LookupError {
     Failed(String),
 }
 
+impl LookupError {
+    /// A broken DNS server says nothing about the host, which is probably still there.
+    pub(crate) fn is_inconclusive(&self) -> bool {
+        matches!(self, Self::Timeout | Self::Failed(_))
+    }
+}
+
 type Outcome = Result<Vec<IpAddr>, LookupError>;
 
 struct Answer {
@@ -191,9 +198,7 @@ impl History {
                 let ceiling = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures));
                 let pause = ceiling.min(MAX_RETRY).mul_f64(0.5 + jitter / 2.0);
                 self.failures = self.failures.saturating_add(1);
-                // A broken DNS server says nothing about the host, which is probably still there.
-                let inconclusive = matches!(error, LookupError::Timeout | LookupError::Failed(_));
-                if inconclusive && matches!(self.last, Some(Ok(_))) {
+                if error.is_inconclusive() && matches!(self.last, Some(Ok(_))) {
                     if self.failures == 1 {
                         tracing::warn!(name, %error, "keeping the last addresses of a host name");
                     }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use prost::Message;
 use serin_consul::KvEntry;
 use serin_routemap::Router;
-use serin_routemap::feed::{AppChange, MapId, Poll, Report, Update};
+use serin_routemap::feed::{AppChange, MapId, Poll, Refusals, Report, Update};
 
 use crate::compile::{Compiler, Input, Options, Service};
 use crate::feed::{Answer, Feed};
@@ -44,7 +44,7 @@ pub fn kv(lines: &[u8]) {
     assert!(outcome.is_ok(), "{outcome:?}");
 }
 
-/// Gives a feed each message as a poll and as a report. What it answers must apply.
+/// Gives a feed each message as a poll, a report and a map. What it answers must apply.
 pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let runtime = runtime.expect("a runtime with no I/O starts");
@@ -53,13 +53,15 @@ pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
     feed.publish(compile([("versions/v1/weight".into(), "1".into())].into()));
     for message in messages {
         if let Ok(poll) = Poll::decode(message)
-            && let Some(Answer::Update(update)) = feed.poll(poll, Weak::new()).now_or_never()
+            && let Some(Answer::Update(update)) =
+                feed.poll(poll, Default::default(), Weak::new()).now_or_never()
         {
             assert!(Update::decode(update).is_ok_and(|it| Router::default().apply(it).is_ok()));
         }
         if let Ok(report) = Report::decode(message) {
-            feed.report(report);
+            feed.report(report, Refusals::decode(message).unwrap_or_default());
         }
+        let _ = crate::feed::routes_of(message);
         assert!(serde_json::to_string(&feed.worker_statuses()).is_ok());
     }
 }

@@ -23,8 +23,18 @@ pub(crate) async fn publish(
     history: Arc<Mutex<History>>,
     voice: Voice,
 ) -> Infallible {
+    if let Some(saved) = pipeline.restored_map() {
+        feed.start_from(saved);
+    }
     loop {
-        let (outcome, previous) = (pipeline.next().await, feed.published());
+        let outcome = tokio::select! {
+            outcome = pipeline.next() => outcome,
+            earlier = feed.handed_over() => {
+                pipeline.restore(&earlier);
+                continue;
+            }
+        };
+        let previous = feed.published();
         let published = match outcome {
             Ok(routes) => feed.publish(routes),
             Err(trouble) => {
@@ -46,7 +56,8 @@ pub(crate) async fn publish(
             }
             lock(&history).note(change, routes);
         }
-        if old.is_none() && voice == Voice::Aloud {
+        let was_ready = old.is_some_and(|old| !old.from_filter);
+        if !was_ready && !routes.from_filter && voice == Voice::Aloud {
             tracing::info!(apps = routes.apps.len(), map, "ready");
         }
     }

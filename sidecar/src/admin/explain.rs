@@ -189,7 +189,7 @@ fn describe(rule: Rule) -> (&'static str, &'static str) {
 fn destinations(app: &AppRoutes, chosen: Option<&str>) -> Vec<Destination> {
     let all = app.versions().map(|version| Destination {
         id: version.id.to_owned(),
-        chance: chosen.map_or_else(|| app.part_of(&version), |id| f64::from(id == version.id)),
+        chance: chosen.map_or(version.part, |id| f64::from(id == version.id)),
         instances: version.members.endpoints.iter().map(|it| it.address.clone()).collect(),
     });
     all.filter(|destination| destination.chance > 0.0).collect()

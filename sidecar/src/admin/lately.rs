@@ -15,24 +15,40 @@ const PATIENCE: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(super) struct Lately<T> {
     asked_at: Mutex<Option<Instant>>,
-    value: Arc<Mutex<T>>,
+    known: Arc<Mutex<Known<T>>>,
+}
+
+/// The last answer, or the default if there has been none.
+#[derive(Clone, Default)]
+pub(super) struct Known<T> {
+    pub(super) value: T,
+    /// Whether Consul gave no answer when it was last asked.
+    pub(super) is_stale: bool,
 }
 
 impl<T: Clone + Default + Send + 'static> Lately<T> {
-    /// The default where Consul gives no answer.
     pub(super) async fn get<E>(
         &self,
         read: impl Future<Output = Result<T, E>> + Send + 'static,
-    ) -> T {
+    ) -> Known<T> {
         if lock(&self.asked_at).is_none_or(|at| at.elapsed() > FRESH_FOR) {
-            *lock(&self.asked_at) = Some(Instant::now());
-            let value = self.value.clone();
-            let ask = tokio::spawn(async move {
-                let answer = timeout(FRESH_FOR, read).await.ok().and_then(Result::ok);
-                *lock(&value) = answer.unwrap_or_default();
-            });
-            let _ = timeout(PATIENCE, ask).await;
+            self.refresh(read).await;
         }
-        lock(&self.value).clone()
+        lock(&self.known).clone()
+    }
+
+    pub(super) async fn refresh<E>(
+        &self,
+        read: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) {
+        *lock(&self.asked_at) = Some(Instant::now());
+        let known = self.known.clone();
+        let ask = tokio::spawn(async move {
+            match timeout(FRESH_FOR, read).await {
+                Ok(Ok(value)) => *lock(&known) = Known { value, is_stale: false },
+                _ => lock(&known).is_stale = true,
+            }
+        });
+        let _ = timeout(PATIENCE, ask).await;
     }
 }

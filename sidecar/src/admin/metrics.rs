@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serin_routemap::feed::Counts;
+use serin_routemap::feed::{Counts, Reason};
 
 use super::Admin;
 use super::exposition::Exposition;
 use super::status::{Status, VersionStatus};
 use crate::feed::Feed;
-use crate::rollout::{Phase, Summary};
+use crate::rollout::Phase;
+use crate::routes::reason_word;
 use crate::{clock, lock};
 
 /// Names come from Consul, so each kind of label has a limit.
@@ -37,8 +38,9 @@ impl Admin {
         workers.sample(&[("state", "behind")], status.proxies.len() - current);
 
         problems(&mut out, status);
+        refusals(&mut out, status, &self.feed);
         cluster(&mut out, status);
-        rollouts(&mut out, &status.rollouts);
+        rollouts(&mut out, status);
         versions(&mut out, status, &self.feed);
         out.0
     }
@@ -64,6 +66,28 @@ fn problems(out: &mut Exposition, status: &Status) {
     for (app, key, cause) in BTreeSet::from_iter(findings) {
         rejected.sample(&[("app", app), ("key", key), ("cause", &cause)], 1);
     }
+
+    out.gauge("save_failing", "Whether the routes cannot be written to the data folder.")
+        .is(u8::from(status.save_failure.is_some()));
+    out.counter("log_lines_dropped_total", "Log lines that were not read in time.")
+        .is(status.log_lines_dropped);
+}
+
+fn refusals(out: &mut Exposition, status: &Status, feed: &Feed) {
+    out.gauge("unserved_apps", "The apps whose requests get 503.").is(status.unserved.len());
+    // Disabled apps come last, so that they cannot crowd out one that has failed.
+    let mut unserved = Vec::from_iter(&status.unserved);
+    unserved.sort_by_key(|of| of.it.reason == reason_word(Reason::Disabled));
+    let mut info = out.gauge("unserved_info", "1 for each of the first 100 of them.");
+    for of in unserved.iter().take(MAX_PROBLEMS) {
+        let cause = format!("{:.200}", of.it.cause);
+        info.sample(&[("app", &of.app), ("reason", &of.it.reason), ("cause", &cause)], 1);
+    }
+
+    let mut refused = out.counter("refused_total", "Requests that the filter answered itself.");
+    for (app, reason, total) in feed.refusals().totals().take(MAX_VERSIONS) {
+        refused.sample(&[("app", app), ("reason", reason)], total);
+    }
 }
 
 fn cluster(out: &mut Exposition, status: &Status) {
@@ -81,7 +105,10 @@ fn cluster(out: &mut Exposition, status: &Status) {
     }
 }
 
-fn rollouts(out: &mut Exposition, all: &[Summary]) {
+fn rollouts(out: &mut Exposition, status: &Status) {
+    out.gauge("rollouts_stale", "Whether the rollouts are the last known ones.")
+        .is(u8::from(status.rollouts_stale));
+    let all = &status.rollouts;
     let word = |phase: Phase| phase.to_string().replace(' ', "_");
     let mut counts = out.gauge("rollouts", "The latest 100 rollouts on record.");
     for phase in Phase::ALL {

@@ -5,6 +5,7 @@ mod exposition;
 mod lately;
 mod metrics;
 mod page;
+mod rollouts;
 pub(crate) mod status;
 
 use std::sync::{Arc, Mutex};
@@ -20,6 +21,7 @@ use crate::history::History;
 use crate::net::{Request, Response, respond, text};
 use crate::rollout::Summary;
 use crate::routes::Routes;
+use crate::saved::Saved;
 use crate::watch::{Control, Pipeline, Source};
 use lately::Lately;
 
@@ -42,6 +44,7 @@ pub(crate) struct Admin {
     leader: Lately<Option<String>>,
     rollouts: Lately<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
+    saved: Option<Arc<Saved>>,
 }
 
 /// A request that cannot be served, with the cause.
@@ -54,6 +57,7 @@ impl Admin {
         feed: Arc<Feed>,
         pipeline: &Pipeline,
         fleet: Option<Arc<Fleet>>,
+        saved: Option<Arc<Saved>>,
     ) -> Arc<Self> {
         let history = Arc::new(Mutex::new(History::new(crate::clock::now())));
         let (control, source) = (pipeline.control(), pipeline.source().clone());
@@ -65,6 +69,7 @@ impl Admin {
             leader: Lately::default(),
             rollouts: Lately::default(),
             fleet,
+            saved,
         })
     }
 
@@ -138,7 +143,9 @@ impl Admin {
 
     fn published(&self) -> Result<Arc<Published>, Refusal> {
         let cause = "the first routes are not complete; `serin status` says why";
-        self.feed.published().ok_or_else(|| not_ready(cause))
+        // A map that only a filter vouches for is passed on to other filters, and no more.
+        let published = self.feed.published().filter(|published| !published.routes.from_filter);
+        published.ok_or_else(|| not_ready(cause))
     }
 
     fn fleet(&self) -> Result<&Arc<Fleet>, Refusal> {

@@ -1,6 +1,5 @@
 //! The document of `/v1/status`, which `serin status` and the status page show.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,17 +8,17 @@ use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
 
 use super::{Admin, Phase};
-use crate::feed::WorkerStatus;
 use crate::feed::traffic::{self, Series, Slot, Traffic};
+use crate::feed::{Refusing, WorkerStatus};
 use crate::rollout::Summary;
-use crate::routes::{AppRoutes, Change, Hold, Routes};
+use crate::routes::{AppRoutes, Change, Hold, Routes, Unserved, reason_word};
 use crate::rules::Finding;
+use crate::saved::SaveFailure;
 use crate::watch::{Fault, Source};
-use crate::{clock, lock};
+use crate::{clock, lock, log_queue};
 
 /// A pool may have thousands, and the page asks every second.
 const MEMBERS_LISTED: usize = 200;
-const ROLLOUTS_LISTED: usize = 100;
 
 /// Every field has a default, so that a sidecar of another release can be read.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +31,14 @@ pub(crate) struct Status {
     pub(crate) stale: Vec<Fault>,
     pub(crate) holds: Vec<Of<Hold>>,
     pub(crate) rejected: Vec<Of<Finding>>,
+    /// The apps whose requests get 503.
+    pub(crate) unserved: Vec<Of<UnservedStatus>>,
+    /// What proxies have refused in the last minute.
+    pub(crate) refused: Vec<Refusing>,
+    /// The healthy instances that get no traffic.
+    pub(crate) stranded: Vec<Of<Finding>>,
+    pub(crate) save_failure: Option<SaveFailure>,
+    pub(crate) log_lines_dropped: u64,
     pub(crate) gossip: Option<GossipStatus>,
     pub(crate) fleet: Option<FleetStatus>,
     /// The time that `requests`, `errors` and `measured` cover.
@@ -40,6 +47,8 @@ pub(crate) struct Status {
     pub(crate) proxies: Vec<WorkerStatus>,
     /// The latest first, but before them those that are not over.
     pub(crate) rollouts: Vec<Summary>,
+    /// Whether `rollouts` are the last known ones, as Consul cannot be read.
+    pub(crate) rollouts_stale: bool,
     #[serde(skip_deserializing)]
     changes: Vec<Change>,
 }
@@ -68,6 +77,13 @@ pub(crate) struct Of<T> {
     pub(crate) app: Arc<str>,
     #[serde(flatten)]
     pub(crate) it: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct UnservedStatus {
+    /// A word for programs, such as `no_version_up`.
+    pub(crate) reason: String,
+    pub(crate) cause: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,17 +159,30 @@ impl Admin {
         };
         let holds = apps()
             .filter_map(|(app, routes)| Some(Of { app: app.clone(), it: routes.hold.clone()? }));
-        let rejected = apps().flat_map(|(app, routes)| {
-            routes.rejected.iter().map(|finding| Of { app: app.clone(), it: finding.clone() })
+        let findings = |list: fn(&AppRoutes) -> &Vec<Finding>| {
+            let all = apps().flat_map(|(app, routes)| {
+                list(routes).iter().map(|finding| Of { app: app.clone(), it: finding.clone() })
+            });
+            Vec::from_iter(all)
+        };
+        let unserved = apps().filter_map(|(app, routes)| {
+            let Unserved { reason, cause } = routes.unserved()?;
+            let reason = reason_word(reason).to_owned();
+            Some(Of { app: app.clone(), it: UnservedStatus { reason, cause } })
         });
         Status {
-            ready: published.is_some() && phase != Phase::Starting,
+            ready: self.published().is_ok() && phase != Phase::Starting,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             map: published.as_ref().map(|published| published.id.sequence),
             source: SourceStatus { kind, address, leader },
             stale,
             holds: holds.collect(),
-            rejected: rejected.collect(),
+            rejected: findings(|app| &app.rejected),
+            unserved: unserved.collect(),
+            refused: self.feed.refusals().going_on(now),
+            stranded: findings(|app| &app.stranded),
+            save_failure: self.saved.as_ref().and_then(|saved| saved.failure()),
+            log_lines_dropped: log_queue::dropped_lines(),
             gossip: gossip.map(|gossip| gossip_status(gossip.pool())),
             fleet: self.fleet.as_ref().map(|fleet| FleetStatus {
                 name: fleet.name().to_owned(),
@@ -162,29 +191,17 @@ impl Admin {
             window_seconds: traffic::WINDOW_SECONDS,
             apps: apps().map(app_status).collect(),
             proxies,
-            rollouts,
+            // A token that may not read them has no last known ones either.
+            rollouts_stale: rollouts.is_stale && !rollouts.value.is_empty(),
+            rollouts: rollouts.value,
             changes: history.changes(),
         }
     }
 
     async fn leader(&self) -> Option<String> {
         let client = self.source.client()?.clone();
-        self.leader.get(async move { client.leader().await }).await
-    }
-
-    async fn rollouts(&self) -> Vec<Summary> {
-        let Some(store) = self.fleet.as_ref().map(|fleet| fleet.store().clone()) else {
-            return Vec::new();
-        };
-        let read = async move {
-            let mut rollouts = store.rollouts().await?;
-            rollouts.sort_by_key(|it| {
-                (it.phase.is_over(), Reverse(it.events.last().map(|event| event.at)))
-            });
-            rollouts.truncate(ROLLOUTS_LISTED);
-            Ok::<_, serin_consul::Error>(rollouts)
-        };
-        self.rollouts.get(read).await
+        let leader = self.leader.get(async move { client.leader().await }).await;
+        leader.value.filter(|_| !leader.is_stale)
     }
 
     pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {
@@ -213,7 +230,7 @@ fn versions(
             up: version.share.up,
             disabled: app.rules.disabled || version.rules.disabled,
             instances: version.members.serving.len(),
-            wanted: app.part_of(&version),
+            wanted: version.part,
             measured: (all > 0.0).then(|| requests as f64 / all),
             requests,
             errors,

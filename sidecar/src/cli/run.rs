@@ -82,7 +82,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
                 .controlling(args.controller),
         )
     });
-    let admin = Admin::new(feed.clone(), &pipeline, fleet.clone());
+    let admin = Admin::new(feed.clone(), &pipeline, fleet.clone(), saved.clone());
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %feed_listener.address(), admin = %admin_listener.address(), "started");
 
@@ -99,7 +99,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         let control = OptionFuture::from(args.controller.then(|| rollout::adopt(&desk)));
         let mut phase = phase.clone();
         tokio::select! {
-            _ = async { tokio::join!(report, control, fleet.obey()) } => {}
+            _ = async { tokio::join!(report, control, fleet.obey(), admin.follow_rollouts()) } => {}
             _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
     };
@@ -145,10 +145,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         std::future::pending::<Infallible>().await
     };
     let (for_filters, history, phase) = (feed.clone(), admin.history.clone(), phase.clone());
+    let for_people = admin.clone();
     tokio::select! {
         never = publish(pipeline, feed.clone(), history, Voice::Aloud) => match never {},
         never = net::serve(feed_listener, move |request, connection| feed::handle(for_filters.clone(), request, connection)) => match never {},
-        never = net::serve(admin_listener, move |request, _| admin.clone().handle(request, *phase.borrow())) => match never {},
+        never = net::serve(admin_listener, move |request, _| for_people.clone().handle(request, *phase.borrow())) => match never {},
         never = chores => match never {},
         outcome = life => outcome,
     }

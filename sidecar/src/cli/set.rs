@@ -1,6 +1,6 @@
 //! `serin set`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -10,7 +10,7 @@ use super::{Misuse, print, store, warn};
 use crate::edit::{Current, Edit, Objection, Trial};
 use crate::fleet::{Goal, Store};
 use crate::routes::{AppRoutes, VersionRoutes};
-use crate::terminal::{BOLD, GOOD, PLAIN, Table, count, paint, percent};
+use crate::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, count, paint, percent};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -148,21 +148,29 @@ pub(super) async fn wait(
 ) -> anyhow::Result<()> {
     let index = Current::keys(store, app).await?.index();
     let applied = store.wait(&Goal { app, index, only_disables }, patience).await?;
-    if applied.workers == 0 {
-        warn("no proxy follows these sidecars");
-    }
     let (workers, sidecars) =
         (count(applied.workers, "proxy worker"), count(applied.sidecars, "sidecar"));
-    print(&(paint(GOOD, &format!("Live on {workers} of {sidecars}.")) + "\n"))
+    let verdict = match applied.workers {
+        0 => {
+            warn("no proxy follows these sidecars");
+            paint(
+                DOUBTFUL,
+                &format!("No proxy has confirmed the change. It has reached {sidecars}."),
+            )
+        }
+        _ => paint(GOOD, &format!("Live on {workers} of {sidecars}.")),
+    };
+    print(&(verdict + "\n"))
 }
 
 fn comparison(app: &str, Trial { before, after, .. }: &Trial) -> String {
     let change =
         |old: String, new: String| if old == new { new } else { format!("{old} -> {new}") };
     let mut table = Table::new(["VERSION", "WEIGHT", "SHARE", "GROUPS", "STATE"]);
+    let earlier = BTreeMap::from_iter(before.versions().map(|old| (old.id, old)));
     for new in after.versions() {
-        let old = before.versions().find(|old| old.id == new.id);
-        let old = old.map_or_else(|| ["-"; 4].map(str::to_owned), |old| cells(before, &old));
+        let old = earlier.get(new.id);
+        let old = old.map_or_else(|| ["-"; 4].map(str::to_owned), |old| cells(before, old));
         let cells = Vec::from_iter(
             old.into_iter().zip(cells(after, &new)).map(|(old, new)| change(old, new)),
         );
@@ -176,7 +184,7 @@ fn cells(app: &AppRoutes, version: &VersionRoutes) -> [String; 4] {
     let weight = app.rules.weight_of(version.rules).as_f64().to_string();
     [
         weight,
-        percent(app.part_of(version)),
+        percent(version.part),
         version.rules.groups_in_brief(),
         app.state_of(version).to_string(),
     ]

@@ -2,12 +2,13 @@
 
 use hyper::Method;
 use serde_json::Value;
+use serin_routemap::feed::Reason;
 
 use super::rollout::listing;
 use super::{client, print};
 use crate::admin::status::{GossipStatus, SourceKind, Status};
-use crate::fleet::Survey;
-use crate::routes::State;
+use crate::fleet::{Lag, Survey};
+use crate::routes::{State, reason_word};
 use crate::terminal::{
     BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, count, labelled, paint, percent,
 };
@@ -59,9 +60,10 @@ fn overview(status: &Status) -> String {
     let (style, verdict) = match status {
         Status { ready: false, .. } => (BAD, "not ready"),
         Status { stale, .. } if !stale.is_empty() => (BAD, "stale"),
-        Status { holds, rejected, .. } if holds.len() + rejected.len() > 0 => {
-            (DOUBTFUL, "needs attention")
+        _ if status.unserved.iter().any(|of| of.it.reason != reason_word(Reason::Disabled)) => {
+            (BAD, "refusing requests")
         }
+        _ if needs_attention(status) => (DOUBTFUL, "needs attention"),
         _ => (GOOD, "live"),
     };
     let map = status.map.map_or("no map yet".to_owned(), |map| format!("map {map}"));
@@ -97,6 +99,13 @@ fn overview(status: &Status) -> String {
     lines
 }
 
+/// Any client can ask for an unknown app, so those refusals say nothing about serin.
+fn needs_attention(status: &Status) -> bool {
+    status.holds.len() + status.rejected.len() + status.unserved.len() > 0
+        || status.save_failure.is_some()
+        || status.refused.iter().any(|it| it.reason != reason_word(Reason::UnknownApp))
+}
+
 fn problems(status: &Status) -> String {
     let stale = status.stale.iter().map(|it| {
         labelled(BAD, "stale", &format!("{}, for {}: {}", it.subject, age(it.since), it.cause))
@@ -114,7 +123,31 @@ fn problems(status: &Status) -> String {
         .rejected
         .iter()
         .map(|of| labelled(BAD, "rejected", &format!("{}: {}", of.it.key, of.it.cause)));
-    stale.chain(holds).chain(rejected).collect()
+    let unserved = status.unserved.iter().map(|of| {
+        labelled(BAD, "unserved", &format!("{}: requests get 503: {}", of.app, of.it.cause))
+    });
+    let refused = status.refused.iter().map(|it| {
+        let requests = count(usize::try_from(it.requests).unwrap_or(usize::MAX), "request");
+        let app = it.app.as_ref().map(|app| format!(" for {app}")).unwrap_or_default();
+        labelled(
+            DOUBTFUL,
+            "refused",
+            &format!("{requests}{app} in {}: {}", age(it.since), it.reason),
+        )
+    });
+    let stranded = status
+        .stranded
+        .iter()
+        .map(|of| labelled(DOUBTFUL, "warning", &format!("{}: {}", of.it.key, of.it.cause)));
+    let unsaved = status
+        .save_failure
+        .iter()
+        .map(|it| labelled(BAD, "not saved", &format!("for {}: {}", age(it.since), it.cause)));
+    let rollouts = status
+        .rollouts_stale
+        .then(|| labelled(DOUBTFUL, "stale", "the rollouts below are the last known ones"));
+    let lines = unserved.chain(stale).chain(holds).chain(rejected).chain(refused);
+    lines.chain(unsaved).chain(stranded).chain(rollouts).collect()
 }
 
 fn apps(status: &Status) -> String {
@@ -203,8 +236,14 @@ fn fleet(survey: &Survey) -> String {
             [&report.name, &report.version, &index, &report.workers.to_string(), &state],
         );
     }
-    let (all, index) = (count(survey.sidecars.len(), "sidecar"), survey.keys.index);
-    let verdict = match survey.sidecars.iter().filter(|it| !it.disagreements.is_empty()).count() {
+    for sidecar in &survey.vanished {
+        let state = format!("vanished: {}", Lag::Vanished(sidecar.key.clone()));
+        table.row(BAD, [&sidecar.name, "-", "-", "-", &state]);
+    }
+    let all = count(survey.sidecars.len() + survey.vanished.len(), "sidecar");
+    let disagreeing = survey.sidecars.iter().filter(|it| !it.disagreements.is_empty()).count();
+    let index = survey.keys.index;
+    let verdict = match disagreeing + survey.vanished.len() {
         _ if survey.sidecars.is_empty() => {
             paint(BAD, "No sidecar reports; `serin status` says why this one does not.")
         }

@@ -4,181 +4,211 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::claims::Claim;
+use super::claims::{Claim, Mounts};
 use super::definitions::Definition;
-use super::guard::Guard;
 use super::members::{self, Membership};
+use super::serving::{Serving, Wanted};
 use super::supply::Supply;
 use super::table::Table;
-use super::{Context, Options};
+use super::{Context, Options, stranded};
 use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
 use crate::rules::{self, Finding, HOSTS_KEY, Reading, Rules};
 
 pub(super) struct AppState {
     /// `None` for a restored app, until Consul defines it.
     definition: Option<Definition>,
+    /// Whether its definition has changed during this run.
+    pub(super) edited: bool,
     pub(super) origin: Origin,
     /// Since when it is kept though Consul no longer defines it.
     pub(super) removed_at: Option<SystemTime>,
+    /// What its keys say.
     reading: Reading,
-    last_good: Option<Arc<Rules>>,
-    pub(super) served: Option<Arc<Rules>>,
-    /// Why it has not got the hosts that it asks for.
+    /// The hosts and paths that it has won.
+    pub(super) granted: Option<Mounts>,
+    /// Why those are not the ones that it asks for.
     clash: Option<Finding>,
     pub(super) supply: Supply,
     /// Whether its instances cannot be read, for a reason that waiting will not mend.
     pub(super) refused: bool,
     /// The other datacenters whose instances it needs.
     pub(super) datacenters: BTreeSet<String>,
-    /// Kept, so that a change of weights costs nothing per instance.
-    membership: Option<Membership>,
-    pub(super) guard: Guard,
+    /// `None` until it has had routes.
+    pub(super) serving: Option<Serving>,
     pub(super) dirty: bool,
 }
 
 impl AppState {
     pub(super) fn new(name: &str, definition: Definition, options: &Options) -> Self {
-        let reading = read(name, &definition, options);
+        let reading = rules::read(&options.prefix, name, &definition.keys, definition.exposed);
         let origin = definition.origin();
         Self { definition: Some(definition), ..Self::with(reading, origin) }
     }
 
-    pub(super) fn restored(saved: &AppRoutes) -> Self {
-        let held_since = |kind| Some(saved.hold.as_ref().filter(|hold| hold.kind == kind)?.since);
-        let rules = saved.rules.clone();
-        let reading =
-            Reading { rules: Rules::clone(&rules), rejected: Vec::new(), warnings: Vec::new() };
-        let membership = Membership { versions: saved.members.clone(), ..Membership::default() };
-        Self {
-            removed_at: held_since(HoldKind::Removal),
-            last_good: Some(rules.clone()),
-            served: Some(rules.clone()),
-            guard: Guard::restored(Table { rules, membership }, held_since(HoldKind::Collapse)),
-            ..Self::with(reading, saved.origin)
-        }
+    /// An app that only an earlier run knows. [`Self::restore`] must follow.
+    pub(super) fn undefined(earlier: &AppRoutes) -> Self {
+        Self::with(Rules::clone(&earlier.rules).into(), earlier.origin)
     }
 
     fn with(reading: Reading, origin: Origin) -> Self {
         Self {
             definition: None,
+            edited: false,
             origin,
             removed_at: None,
             reading,
-            last_good: None,
-            served: None,
+            granted: None,
             clash: None,
             supply: Supply::default(),
             refused: false,
             datacenters: BTreeSet::new(),
-            membership: None,
-            guard: Guard::default(),
+            serving: None,
             dirty: true,
         }
+    }
+
+    /// Takes an earlier run's routes as the last ones that it served.
+    pub(super) fn restore(&mut self, earlier: &AppRoutes) {
+        let hold = |kind| earlier.hold.clone().filter(|hold| hold.kind == kind);
+        if self.definition.is_none() {
+            (self.reading, self.origin) = (Rules::clone(&earlier.rules).into(), earlier.origin);
+            self.removed_at = self.removed_at.or(hold(HoldKind::Removal).map(|hold| hold.since));
+        }
+        let membership = Membership { versions: earlier.members.clone(), ..Membership::default() };
+        let table = Table { rules: earlier.rules.clone(), membership };
+        self.granted = Some(Mounts::of(&table.rules));
+        self.serving = Some(Serving::restored(table, hold(HoldKind::Collapse)));
+    }
+
+    pub(super) fn is_defined(&self) -> bool {
+        self.definition.is_some()
     }
 
     pub(super) fn redefine(&mut self, name: &str, definition: Definition, options: &Options) {
         self.dirty |= self.removed_at.take().is_some();
         if self.definition.as_ref() != Some(&definition) {
-            self.reading = read(name, &definition, options);
+            let Definition { keys, exposed } = &definition;
+            self.reading =
+                rules::read_again(&options.prefix, name, keys, *exposed, &mut self.reading);
             self.origin = definition.origin();
-            self.definition = Some(definition);
+            self.edited |= self.definition.replace(definition).is_some();
             self.dirty = true;
         }
     }
 
     pub(super) fn reassign(&mut self) {
-        self.membership = None;
+        self.supply.forget_sorting();
         self.dirty = true;
     }
 
-    /// The rules to serve, unless another app has their hosts.
-    fn wanted(&self) -> &Rules {
-        match &self.last_good {
-            Some(last_good) if !self.reading.rejected.is_empty() => last_good,
-            _ => &self.reading.rules,
-        }
+    /// The rules of its keys, or its last good ones if a change is rejected.
+    fn rules(&self, is_rejected: bool) -> &Rules {
+        self.last_good_rules().filter(|_| is_rejected).unwrap_or(&self.reading.rules)
+    }
+
+    fn last_good_rules(&self) -> Option<&Rules> {
+        self.serving.as_ref()?.last_good_rules()
     }
 
     /// Whether its new rules could change who has which host.
     pub(super) fn disturbs_hosts(&self) -> bool {
-        self.clash.is_some()
-            || self.served.as_ref().is_none_or(|served| !served.has_mounts_of(self.wanted()))
+        let rules = self.rules(!self.reading.rejected.is_empty());
+        self.clash.is_some() || self.granted.as_ref().is_none_or(|it| !it.are_those_of(rules))
     }
 
     pub(super) fn claim<'a>(&'a self, app: &'a str) -> Claim<'a> {
-        let (served, last_good) = (self.served.as_deref(), self.last_good.as_deref());
-        Claim { app, rules: self.wanted().clone(), served, last_good, lost: None }
+        let mounts = Mounts::of(self.rules(!self.reading.rejected.is_empty()));
+        let (granted, last_good) = (self.granted.as_ref(), self.last_good_rules());
+        Claim { app, mounts, granted, last_good, lost: None }
     }
 
-    /// Serves what its claim came to.
-    pub(super) fn serve(
+    /// Takes what its claim came to.
+    pub(super) fn grant(
         &mut self,
         name: &str,
-        mut rules: Rules,
+        mounts: Mounts,
         lost: Option<String>,
         options: &Options,
     ) {
-        rules.disable_as(&self.reading.rules);
         let clash = lost
             .map(|cause| Finding { key: format!("{}{name}/{HOSTS_KEY}", options.prefix), cause });
-        self.dirty |= self.served.as_deref() != Some(&rules) || self.clash != clash;
-        let same_members = |served: &Arc<Rules>| {
-            served.upstream_port == rules.upstream_port
-                && served.versions.keys().eq(rules.versions.keys())
-                && served.failover.is_empty()
-                && rules.failover.is_empty()
-        };
-        if !self.served.as_ref().is_some_and(same_members) {
-            self.reassign();
-        }
-        self.served = Some(Arc::new(rules));
-        self.clash = clash;
-        if self.clash.is_none() && self.reading.rejected.is_empty() {
-            self.last_good = self.served.clone();
-        }
+        self.dirty |= self.granted.as_ref() != Some(&mounts) || self.clash != clash;
+        (self.granted, self.clash) = (Some(mounts), clash);
+    }
+
+    /// The datacenters that its keys name.
+    pub(super) fn failover(&self) -> &[String] {
+        &self.reading.rules.failover
     }
 
     /// `None` until its instances are known, unless `use_saved` lets restored ones stand in.
-    pub(super) fn routes(&mut self, context: &Context, use_saved: bool) -> Option<AppRoutes> {
-        let rules = self.served.clone()?;
-        let table = self.table(&rules, context, use_saved);
-        let in_use = table.iter().flat_map(|table| &table.rules.failover);
-        self.datacenters = rules.failover.iter().chain(in_use).cloned().collect();
+    pub(super) fn routes(
+        &mut self,
+        name: &str,
+        context: &Context,
+        use_saved: bool,
+    ) -> Option<AppRoutes> {
+        let rejected = Vec::from_iter(self.reading.rejected.iter().chain(&self.clash).cloned());
+        let Mounts { hosts, paths } = self.granted.clone()?;
+        let mut wanted = Rules { hosts, paths, ..self.rules(!rejected.is_empty()).clone() };
+        wanted.disable_as(&self.reading.rules);
+        let wanted = Arc::new(wanted);
+
+        let has_routes = self.advance(&wanted, !rejected.is_empty(), context, use_saved);
+        let in_use = self.serving.iter().flat_map(|serving| &serving.table.rules.failover);
+        self.datacenters = wanted.failover.iter().chain(in_use).cloned().collect();
         self.supply.keep_only(&self.datacenters);
 
-        let (live, Table { rules, membership }) = (rules, table?);
-        let rejected = Vec::from_iter(self.reading.rejected.iter().chain(&self.clash).cloned());
-        let unapplied = match self.hold() {
+        let (table, hold) = (&self.serving.as_ref().filter(|_| has_routes)?.table, self.hold());
+        let is_defined = self.removed_at.is_none() || self.origin == Origin::Tag;
+        let unapplied = match hold {
             _ if !rejected.is_empty() => Some(Unapplied::Rejected),
-            _ if rules == live && (self.removed_at.is_none() || self.origin == Origin::Tag) => None,
+            _ if table.rules == wanted && is_defined => None,
             Some(_) => Some(Unapplied::Held),
             None => Some(Unapplied::Pending),
         };
+        let folder = format!("{}{name}/", context.options.prefix);
         Some(AppRoutes {
-            upstream_host: rules.upstream_host.unwrap_or(context.options.upstream_host),
-            rules,
+            upstream_host: table.rules.upstream_host.unwrap_or(context.options.upstream_host),
+            rules: table.rules.clone(),
             origin: self.origin,
-            members: membership.versions,
-            unassigned: membership.unassigned,
+            members: table.membership.versions.clone(),
+            unassigned: table.membership.unassigned.clone(),
             rejected,
             unapplied,
             warnings: self.reading.warnings.clone(),
-            hold: self.hold(),
+            // A hold may be giving those very instances its traffic.
+            stranded: if hold.is_some() { Vec::new() } else { stranded::find(table, &folder) },
+            hold,
         })
     }
 
-    fn table(&mut self, rules: &Arc<Rules>, context: &Context, use_saved: bool) -> Option<Table> {
-        let Context { network, options, now } = *context;
-        if self.membership.is_none() {
-            self.membership = self.supply.settle(rules, network, options);
-        }
-        let table = |membership| Table { rules: rules.clone(), membership };
-        if let Some(membership) = self.membership.clone() {
-            return Some(self.guard.review(table(membership), &self.supply, context));
-        }
-        let saved = use_saved.then(|| self.guard.coast(rules, now)).flatten();
-        let nobody = || table(members::assign(&[], rules, network, &BTreeSet::new(), options));
-        saved.or_else(|| self.refused.then(nobody))
+    /// Returns whether there is a table to serve.
+    fn advance(
+        &mut self,
+        rules: &Arc<Rules>,
+        is_rejected: bool,
+        context: &Context,
+        use_saved: bool,
+    ) -> bool {
+        let wanted = Wanted { rules: rules.clone(), reading: &self.reading, is_rejected };
+        let restored = self.serving.as_mut().filter(|serving| serving.is_restored());
+        let table = match (self.supply.settle(rules.clone(), context), restored) {
+            (Some(table), _) => table,
+            (None, Some(restored)) => {
+                restored.stand_in(&wanted, context.now);
+                return use_saved;
+            }
+            (None, None) if self.refused => {
+                let Context { network, options, .. } = context;
+                let membership = members::assign(&[], rules, network, &BTreeSet::new(), options);
+                Table { rules: rules.clone(), membership }
+            }
+            (None, None) => return false,
+        };
+        self.serving =
+            Some(Serving::after(self.serving.take(), table, &wanted, &self.supply, context));
+        true
     }
 
     pub(super) fn hold(&self) -> Option<Hold> {
@@ -186,11 +216,23 @@ impl AppState {
             let since = self.removed_at?;
             Some(Hold { kind: HoldKind::Removal, cause: cause.to_owned(), since })
         };
-        let collapse = self.guard.current_hold();
+        let collapse = self.serving.as_ref().and_then(Serving::hold);
         match self.origin {
             Origin::Keys => removal("one change removed its keys and most apps'").or(collapse),
             Origin::Tag => collapse.or_else(|| removal("its service is gone from the catalog")),
         }
+    }
+
+    /// Whether the catalog lists its tag only for instances that it does not expose, such as the
+    /// sidecar proxies of a mesh.
+    pub(super) fn exposes_nothing(&self, options: &Options) -> bool {
+        let Some(tag) = options.expose_tag.as_ref().filter(|_| self.origin == Origin::Tag) else {
+            return false;
+        };
+        let listing = self.supply.listing(None);
+        self.hold().is_none()
+            && listing.instances().next().is_some()
+            && !listing.instances().any(|instance| members::has_tag(instance, tag))
     }
 
     /// Whether it is kept for nothing: Consul has removed it, and it can serve nobody.
@@ -204,7 +246,7 @@ impl AppState {
     /// When its routes may next change with no news from Consul.
     pub(super) fn deadline(&self, context: &Context) -> Option<SystemTime> {
         let removal = self.removal_ends(context).filter(|end| *end > context.now);
-        removal.into_iter().chain(self.guard.deadline(context)).min()
+        removal.into_iter().chain(self.serving.as_ref()?.deadline(context)).min()
     }
 
     fn removal_ends(&self, context: &Context) -> Option<SystemTime> {
@@ -214,8 +256,4 @@ impl AppState {
             Origin::Tag => self.removed_at,
         }
     }
-}
-
-fn read(name: &str, definition: &Definition, options: &Options) -> Reading {
-    rules::read(&options.prefix, name, &definition.keys, definition.exposed)
 }

@@ -4,15 +4,41 @@ use std::collections::{HashMap, HashSet};
 
 use crate::rules::{Rules, default_hosts};
 
+/// Each of the hosts with each of the paths. Both are in order.
+#[derive(Clone, PartialEq)]
+pub(super) struct Mounts {
+    pub(super) hosts: Vec<String>,
+    pub(super) paths: Vec<String>,
+}
+
 /// One app's part in the contest.
 pub(super) struct Claim<'a> {
     pub(super) app: &'a str,
     /// What it asks for; on return, what it gets.
-    pub(super) rules: Rules,
-    pub(super) served: Option<&'a Rules>,
+    pub(super) mounts: Mounts,
+    /// What it got last time.
+    pub(super) granted: Option<&'a Mounts>,
     pub(super) last_good: Option<&'a Rules>,
     /// On return, why it did not get what it asked for.
     pub(super) lost: Option<String>,
+}
+
+impl Mounts {
+    pub(super) fn of(rules: &Rules) -> Self {
+        Self { hosts: rules.hosts.clone(), paths: rules.paths.clone() }
+    }
+
+    pub(super) fn are_those_of(&self, rules: &Rules) -> bool {
+        self.hosts == rules.hosts && self.paths == rules.paths
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.hosts.iter().flat_map(|host| self.paths.iter().map(move |path| (host, path)))
+    }
+
+    fn contain(&self, (host, path): (&String, &String)) -> bool {
+        self.hosts.binary_search(host).and(self.paths.binary_search(path)).is_ok()
+    }
 }
 
 /// The incumbent wins, else the first of `claims`. A loser falls back, and may then displace an
@@ -34,37 +60,30 @@ pub(super) fn free_hosts<'a>(
     rules: &Rules,
     others: impl Iterator<Item = &'a Rules>,
 ) -> Vec<String> {
-    let rivals =
-        others.flat_map(mounts).filter(|(_, path)| rules.paths.binary_search(path).is_ok());
-    let taken: HashSet<_> = rivals.map(|(host, _)| host).collect();
+    let shares_a_path =
+        |other: &&Rules| other.paths.iter().any(|it| rules.paths.binary_search(it).is_ok());
+    let taken: HashSet<_> = others.filter(shares_a_path).flat_map(|other| &other.hosts).collect();
     rules.hosts.iter().filter(|host| !taken.contains(host)).cloned().collect()
-}
-
-fn mounts(rules: &Rules) -> impl Iterator<Item = (&String, &String)> {
-    rules.hosts.iter().flat_map(|host| rules.paths.iter().map(move |path| (host, path)))
 }
 
 fn losses(claims: &[Claim]) -> Vec<(usize, String, String)> {
     let mut owners = HashMap::new();
     for claim in claims {
-        let held = |(host, path): &(&String, &String)| {
-            claim.served.is_some_and(|served| {
-                served.hosts.binary_search(host).and(served.paths.binary_search(path)).is_ok()
-            })
-        };
-        owners.extend(mounts(&claim.rules).filter(held).map(|mount| (mount, claim.app)));
+        let kept =
+            claim.mounts.all().filter(|it| claim.granted.is_some_and(|old| old.contain(*it)));
+        owners.extend(kept.map(|mount| (mount, claim.app)));
     }
     let mut losses = Vec::new();
     for (index, claim) in claims.iter().enumerate() {
         let taken =
             |mount| Some((mount, *owners.get(&mount).filter(|owner| **owner != claim.app)?));
-        match mounts(&claim.rules).find_map(taken) {
+        match claim.mounts.all().find_map(taken) {
             Some(((host, path), owner)) => {
                 let path = if path.is_empty() { "/" } else { path };
                 let cause = format!("app {owner:?} already has host {host:?} and path {path:?}");
                 losses.push((index, host.clone(), cause));
             }
-            None => owners.extend(mounts(&claim.rules).map(|mount| (mount, claim.app))),
+            None => owners.extend(claim.mounts.all().map(|mount| (mount, claim.app))),
         }
     }
     losses
@@ -76,9 +95,9 @@ impl Claim<'_> {
         let first_loss = self.lost.is_none();
         self.lost.get_or_insert(cause);
         match self.last_good {
-            Some(last_good) if first_loss => self.rules = last_good.clone(),
-            None if first_loss => self.rules.hosts = default_hosts(self.app),
-            _ => self.rules.hosts.retain(|host| host != lost_host),
+            Some(last_good) if first_loss => self.mounts = Mounts::of(last_good),
+            None if first_loss => self.mounts.hosts = default_hosts(self.app),
+            _ => self.mounts.hosts.retain(|host| host != lost_host),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Which apps Consul defines, and by what.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serin_consul::KvEntry;
@@ -29,8 +30,9 @@ pub(super) struct Definitions {
     index: u64,
     /// The apps whose shard's watch has brought later keys, with the index of those.
     ahead: BTreeMap<String, (u64, Arc<Keys>)>,
-    /// Every service, and whether it is exposed.
-    services: Option<BTreeMap<String, bool>>,
+    /// Every service by its name in lower case, as Consul ignores case. For one that carries the
+    /// tag, the name as it is registered.
+    services: Option<BTreeMap<String, Option<String>>>,
 }
 
 impl Definitions {
@@ -87,8 +89,18 @@ impl Definitions {
 
     pub(super) fn set_catalog(&mut self, tags: BTreeMap<String, Vec<String>>, options: &Options) {
         let Some(tag) = &options.expose_tag else { return };
-        let wanted = tags.into_iter().filter(|(name, _)| options.routes(name));
-        self.services = Some(wanted.map(|(name, tags)| (name, tags.contains(tag))).collect());
+        let mut services = BTreeMap::new();
+        for (name, tags) in tags {
+            let exposed_as: &mut Option<_> = services.entry(name.to_lowercase()).or_default();
+            if options.routes(&name) && tags.iter().any(|own| own.eq_ignore_ascii_case(tag)) {
+                *exposed_as = Some(name);
+            }
+        }
+        self.services = Some(services);
+    }
+
+    fn service(&self, name: &str) -> Option<&Option<String>> {
+        self.services.as_ref().filter(|all| !all.is_empty())?.get(&name.to_lowercase())
     }
 
     pub(super) fn are_known(&self) -> bool {
@@ -98,22 +110,24 @@ impl Definitions {
     /// Whether what defined an app is gone. Taking a tag off a service is not that: it is deliberate.
     pub(super) fn has_lost(&self, name: &str, origin: Origin) -> bool {
         let keyed = self.keyed.as_ref().is_some_and(|apps| apps.contains_key(name));
-        let listed = self.services.as_ref().is_some_and(|services| services.contains_key(name));
-        !keyed && (origin == Origin::Keys || !listed)
+        !keyed && (origin == Origin::Keys || self.service(name).is_none())
     }
 
     pub(super) fn of(&self, name: &str) -> Option<Definition> {
         let keys = self.keyed.as_ref().and_then(|apps| apps.get(name));
         let keys = keys.map(|keys| self.ahead.get(name).map_or(keys, |(_, later)| later).clone());
-        let exposed =
-            self.services.as_ref().is_some_and(|services| services.get(name) == Some(&true));
+        let exposed = self.service(name).is_some_and(Option::is_some);
         (exposed || keys.is_some()).then(|| Definition { keys: keys.unwrap_or_default(), exposed })
     }
 
-    pub(super) fn all(&self) -> BTreeMap<&String, Definition> {
-        let keyed = self.keyed.iter().flat_map(BTreeMap::keys);
-        let names = keyed.chain(self.services.iter().flat_map(BTreeMap::keys));
-        names.filter_map(|name| Some((name, self.of(name)?))).collect()
+    /// A service that has keys under another case of its name is that app, and no second one.
+    pub(super) fn all(&self) -> BTreeMap<String, Definition> {
+        let keyed = || self.keyed.iter().flat_map(BTreeMap::keys);
+        let taken = LazyCell::new(|| BTreeSet::from_iter(keyed().map(|name| name.to_lowercase())));
+        let services = self.services.iter().flatten();
+        let exposed =
+            services.filter_map(|(folded, name)| name.as_ref().filter(|_| !taken.contains(folded)));
+        keyed().chain(exposed).filter_map(|name| Some((name.clone(), self.of(name)?))).collect()
     }
 }
 

@@ -1,23 +1,17 @@
 //! Sorting an app's instances into its versions, and finding those that get traffic.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use serin_consul::{Health, Instance};
 
 use super::Options;
+use super::network::Network;
 use crate::routes::{Address, Exclusion, Member, Members};
 use crate::rules::{CATCH_ALL, Rules, VersionRules};
 
-/// What is known of instances from elsewhere than the catalog.
-#[derive(Default)]
-pub(super) struct Network {
-    /// The outcome of looking up each host name; `None` until there is one.
-    pub(super) names: BTreeMap<String, Option<Result<Vec<IpAddr>, String>>>,
-    /// The nodes that gossip finds failed or gone.
-    pub(super) lost_nodes: BTreeSet<String>,
-}
+/// The key of the service meta that names an instance's version.
+pub(super) const VERSION_META: &str = "version";
 
 const DEFAULT_PORT: u16 = 80;
 
@@ -25,6 +19,8 @@ const DEFAULT_PORT: u16 = 80;
 pub(super) struct Membership {
     pub(super) versions: BTreeMap<String, Arc<Members>>,
     pub(super) unassigned: Arc<[Arc<Instance>]>,
+    /// Those of them that would serve if they had a version.
+    pub(super) healthy_unassigned: Arc<Members>,
 }
 
 impl Membership {
@@ -52,32 +48,69 @@ pub(super) fn assign(
 ) -> Membership {
     let mut versions: BTreeMap<_, _> =
         rules.versions.keys().map(|id| (id, (Vec::new(), Vec::new()))).collect();
-    let mut unassigned = Vec::new();
+    let (mut unassigned, mut healthy_unassigned) = (Vec::new(), Vec::new());
     let port = rules.upstream_port.or(options.upstream_port);
     for instance in instances {
-        let Some((serving, excluded)) =
-            version_of(instance, rules).and_then(|id| versions.get_mut(id))
-        else {
-            unassigned.push(instance.clone());
-            continue;
-        };
-        match admit(instance, port, network, lost_nodes, options) {
-            Ok(member) => serving.push(member),
-            Err(why) => excluded.push((instance.clone(), why)),
+        let admitted = admit(instance, port, network, lost_nodes, options);
+        let version = version_of(instance, rules).and_then(|id| Some((id, versions.get_mut(id)?)));
+        match (version, admitted) {
+            (None, admitted) => {
+                unassigned.push(instance.clone());
+                healthy_unassigned.extend(admitted.ok());
+            }
+            (Some((id, (_, excluded))), _) if lacks_tag(instance, id, rules, options) => {
+                excluded.push((instance.clone(), Exclusion::Untagged));
+            }
+            (Some((_, (serving, _))), Ok(member)) => serving.push(member),
+            (Some((_, (_, excluded))), Err(why)) => excluded.push((instance.clone(), why)),
         }
     }
     let versions = versions
         .into_iter()
         .map(|(id, (serving, excluded))| (id.clone(), Arc::new(Members::new(serving, excluded))));
-    Membership { versions: versions.collect(), unassigned: unassigned.into() }
+    Membership {
+        versions: versions.collect(),
+        unassigned: unassigned.into(),
+        healthy_unassigned: Arc::new(Members::new(healthy_unassigned, Vec::new())),
+    }
 }
 
-fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'r String> {
+pub(super) fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'r String> {
     let known = |id: &str| rules.versions.get_key_value(id).map(|(id, _)| id);
+    // Consul compares tags without case, and an id that people type is all in one case.
+    let folded = |tag: &String| known(&tag.to_lowercase()).or_else(|| known(&tag.to_uppercase()));
+    let by_folded_tag = || instance.tags.iter().filter_map(folded).min();
     known(&instance.id)
-        .or_else(|| known(instance.meta.get("version")?))
+        .or_else(|| known(instance.meta.get(VERSION_META)?))
         .or_else(|| instance.tags.iter().filter_map(|tag| known(tag)).min())
+        .or_else(by_folded_tag)
         .or_else(|| known(CATCH_ALL))
+}
+
+pub(super) fn has_tag(instance: &Instance, tag: &str) -> bool {
+    instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))
+}
+
+/// A tag exposes only the instances that carry it. A version that keys name has all of its own.
+fn lacks_tag(instance: &Instance, version: &str, rules: &Rules, options: &Options) -> bool {
+    let tag = options.expose_tag.as_ref().filter(|_| rules.exposed && version == CATCH_ALL);
+    tag.is_some_and(|tag| !has_tag(instance, tag))
+}
+
+/// Whether the instance belongs to a disabled version, and is serving as another one.
+pub(super) fn evades_disabled(instance: &Instance, serving_as: &str, rules: &Rules) -> bool {
+    version_of(instance, rules).is_some_and(|id| id != serving_as && rules.versions[id].disabled)
+}
+
+/// Whether an operator has taken the instance itself out of service.
+pub(super) fn is_switched_off(instance: &Instance, rules: &Rules, options: &Options) -> bool {
+    instance.health == Health::Maintenance
+        || version_of(instance, rules).is_some_and(|id| lacks_tag(instance, id, rules, options))
+}
+
+/// The port that an instance's traffic goes to, where `forced` is `upstreamPort`.
+pub(super) fn port_of(instance: &Instance, forced: Option<u16>) -> u16 {
+    forced.unwrap_or(if instance.port == 0 { DEFAULT_PORT } else { instance.port })
 }
 
 fn admit(
@@ -95,7 +128,10 @@ fn admit(
         Health::Maintenance => return Err(Exclusion::Maintenance),
     };
     // An external node may have the name of a member that once was.
-    if instance.on_member && lost_nodes.contains(&instance.node) {
+    if instance.on_member
+        && !lost_nodes.is_empty()
+        && lost_nodes.contains(&instance.node.to_lowercase())
+    {
         return Err(Exclusion::NodeLost);
     }
     if weight == 0 {
@@ -104,11 +140,8 @@ fn admit(
     let resolved = match Address::of(instance) {
         Address::Ip(ip) => vec![ip],
         Address::Invalid => return Err(Exclusion::BadAddress),
-        Address::Name(name) => match network.names.get(&name).and_then(Option::as_ref) {
-            Some(outcome) => outcome.clone().map_err(Exclusion::Unresolved)?,
-            None => return Err(Exclusion::Resolving),
-        },
+        Address::Name(name) => network.addresses_of(&name)?.to_vec(),
     };
-    let port = port.unwrap_or(if instance.port == 0 { DEFAULT_PORT } else { instance.port });
+    let port = port_of(instance, port);
     Ok(Member { instance: instance.clone(), port, weight, resolved, missed_since: None })
 }

@@ -4,30 +4,37 @@
 mod app;
 mod claims;
 mod definitions;
-mod guard;
+mod hold;
+mod listing;
 mod members;
+mod network;
 mod preview;
+mod restore;
+mod reuse;
 mod roster;
+mod serving;
+mod stranded;
 mod supply;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serin_consul::{Instance, KvEntry};
-use serin_routemap::feed::MapId;
+use serin_consul::{Health, Instance, KvEntry};
 use wildmatch::WildMatch;
 
-use crate::routes::{Origin, Revision, Routes};
+use crate::routes::{Revision, Routes};
 use crate::rules::UpstreamHost;
 use app::AppState;
 use definitions::Definitions;
-use members::Network;
+pub(crate) use network::Lookup;
+use network::Network;
 pub(crate) use preview::preview;
+use restore::Restored;
+use reuse::Reuse;
 pub(crate) use roster::{MAX_APPS, UnknownApp};
 
 #[derive(Default)]
@@ -47,6 +54,10 @@ pub(crate) struct Options {
 impl Options {
     fn routes(&self, app: &str) -> bool {
         !app.is_empty() && (self.apps.is_empty() || self.apps.iter().any(|glob| glob.matches(app)))
+    }
+
+    fn admits(&self, health: Health) -> bool {
+        health == Health::Passing || (health == Health::Warning && self.allow_warning)
     }
 }
 
@@ -76,7 +87,9 @@ pub(crate) enum Input {
     Unreadable(Service),
     /// Its instances cannot be read, and waiting will not mend that.
     Refused(Service),
-    Addresses(String, Result<Vec<IpAddr>, String>),
+    /// The instances of a service that is not routed here.
+    Unrouted(String, Vec<Instance>),
+    Addresses(String, Lookup),
     /// The nodes that gossip finds failed or gone.
     LostNodes(BTreeSet<String>),
 }
@@ -105,10 +118,15 @@ pub(crate) struct Compiler {
     /// When to compile an app again, with no news of it.
     timers: BTreeMap<String, SystemTime>,
     network: Network,
-    /// The map that the apps were restored from.
-    saved: Option<MapId>,
-    use_saved: bool,
+    reuse: Reuse,
+    restored: Option<Restored>,
+    /// Whether Consul has had its chance to answer before restored routes are served.
+    has_stopped_waiting: bool,
+    /// Whether an operator has ended holds. No earlier run's map may bring them back.
+    has_accepted: bool,
     routes: Routes,
+    /// The tagged services that are left out of the routes, as they expose no instance.
+    unexposed: BTreeSet<String>,
     rules_changed: bool,
     app_removed: bool,
     unpublished: bool,
@@ -119,47 +137,27 @@ impl Compiler {
     pub(crate) fn new(options: Options) -> Self {
         Self {
             definitions: Definitions::new(&options),
+            routes: Routes {
+                prefix: options.prefix.as_str().into(),
+                doubtfully_empty: !options.hold_timeout.is_zero(),
+                ..Routes::default()
+            },
             options,
             now: SystemTime::UNIX_EPOCH,
             apps: BTreeMap::new(),
             surplus: 0,
             timers: BTreeMap::new(),
             network: Network::default(),
-            saved: None,
-            use_saved: false,
-            routes: Routes::default(),
+            reuse: Reuse::default(),
+            restored: None,
+            has_stopped_waiting: false,
+            has_accepted: false,
+            unexposed: BTreeSet::new(),
             rules_changed: false,
             app_removed: false,
             unpublished: true,
             complete: false,
         }
-    }
-
-    /// Takes the routes of an earlier run as the last good ones, before any input.
-    pub(crate) fn restore(&mut self, saved: &Routes) {
-        for (name, app) in &saved.apps {
-            let defined = app.origin == Origin::Keys || self.options.expose_tag.is_some();
-            if defined && self.options.routes(name) {
-                self.apps.insert(name.to_string(), AppState::restored(app));
-                self.saved = saved.saved_as;
-            }
-        }
-    }
-
-    /// Stops waiting for Consul, where restored routes can stand in for it.
-    pub(crate) fn fall_back(&mut self) {
-        if self.saved.is_some() && !std::mem::replace(&mut self.use_saved, true) {
-            self.apps.values_mut().for_each(|app| app.dirty = true);
-            self.complete = true;
-        }
-    }
-
-    /// Whether restored routes stand in for something that Consul has yet to say.
-    pub(crate) fn relies_on_saved(&self) -> bool {
-        let coasting = |(name, app): (&String, &AppState)| {
-            !app.supply.is_known() && self.routes.apps.contains_key(name.as_str())
-        };
-        self.use_saved && (!self.definitions.are_known() || self.apps.iter().any(coasting))
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -215,7 +213,13 @@ impl Compiler {
                 self.define(&BTreeSet::new());
             }
             Input::Instances(service, instances) => {
-                self.change(service, |app, datacenter| app.supply.set(datacenter, instances));
+                let now = self.now;
+                self.change(service, |app, datacenter| app.supply.set(datacenter, instances, now));
+                self.reuse.is_due = true;
+            }
+            Input::Unrouted(name, instances) => {
+                self.reuse.unrouted.insert(name, instances);
+                self.reuse.is_due = true;
             }
             Input::Unreadable(service) => {
                 self.change(service, |app, datacenter| app.supply.set_unreadable(datacenter));
@@ -225,14 +229,15 @@ impl Compiler {
                 app.supply.set_unreadable(datacenter);
             }),
             Input::LostNodes(lost) => {
+                // Consul ignores the case of a node's name.
+                let lost = BTreeSet::from_iter(lost.iter().map(|node| node.to_lowercase()));
                 let changed = lost.symmetric_difference(&self.network.lost_nodes).collect();
                 let apps = self.apps.values_mut();
                 apps.filter(|app| app.supply.is_on_any(&changed)).for_each(AppState::reassign);
                 self.network.lost_nodes = lost;
             }
             Input::Addresses(name, outcome) => {
-                if let Some(known) = self.network.names.get_mut(&name) {
-                    *known = Some(outcome);
+                if self.network.resolved(&name, outcome) {
                     let apps = self.apps.values_mut();
                     apps.filter(|app| app.supply.names.contains(&name))
                         .for_each(AppState::reassign);
@@ -251,50 +256,59 @@ impl Compiler {
     /// The routes, if they have changed. The first come only when every app's are known; after
     /// that a new app joins them when its own are.
     pub(crate) fn compile(&mut self) -> Option<Routes> {
-        if !self.definitions.are_known() && !self.use_saved {
+        if !self.definitions.are_known() && !self.uses_restored() {
             return None;
         }
         loop {
             let lapsed = self.compile_apps();
-            if lapsed.is_empty() {
+            if !lapsed.is_empty() {
+                self.define(&lapsed);
+            } else if !self.drop_reused_addresses() {
                 break;
             }
-            self.define(&lapsed);
         }
         // A token that can read no service at all must not pass for an empty catalog.
+        let any_is_known = || self.apps.values().any(|app| app.supply.is_known());
         self.complete = self.complete
-            || (self.routes.apps.len() == self.apps.len()
-                && (self.apps.is_empty() || self.apps.values().any(|app| app.supply.is_known())));
+            || self.uses_restored()
+            || (self.is_none_pending() && (self.apps.is_empty() || any_is_known()));
 
-        let saved_as = self.saved.filter(|_| !self.definitions.are_known());
+        let restored = self.restored.filter(|_| !self.definitions.are_known());
+        let saved_as = restored.map(|restored| restored.map);
         self.unpublished |= std::mem::replace(&mut self.routes.saved_as, saved_as) != saved_as;
+        self.routes.from_filter = restored.is_some_and(|restored| restored.only_from_filter);
+        self.routes.doubtfully_empty &= self.routes.apps.is_empty();
         (self.complete && std::mem::take(&mut self.unpublished))
             .then(|| Routes { pending: self.pending(), ..self.routes.clone() })
     }
 
+    fn is_none_pending(&self) -> bool {
+        self.apps.len() == self.routes.apps.len() + self.unexposed.len()
+    }
+
+    /// The apps that wait for their instances.
     fn pending(&self) -> Vec<String> {
-        if self.apps.len() == self.routes.apps.len() {
+        if self.is_none_pending() {
             return Vec::new();
         }
-        self.apps
-            .keys()
-            .filter(|name| !self.routes.apps.contains_key(name.as_str()))
-            .cloned()
-            .collect()
+        let is_done =
+            |name: &str| self.routes.apps.contains_key(name) || self.unexposed.contains(name);
+        self.apps.keys().filter(|name| !is_done(name)).cloned().collect()
     }
 
     /// Returns the apps whose removal can no longer be held.
     fn compile_apps(&mut self) -> BTreeSet<String> {
         let mut names_changed = self.app_removed;
         if std::mem::take(&mut self.rules_changed) {
-            self.choose_rules();
+            self.settle_hosts();
         }
+        let use_saved = self.uses_restored();
         let context = Context { options: &self.options, network: &self.network, now: self.now };
         let (mut lapsed, mut strays) = (BTreeSet::new(), Vec::new());
         for (name, app) in self.apps.iter_mut().filter(|(_, app)| app.dirty) {
             app.dirty = false;
             names_changed |= !app.supply.names.is_empty() || !context.network.names.is_empty();
-            let Some(routes) = app.routes(&context, self.use_saved) else { continue };
+            let Some(routes) = app.routes(name, &context, use_saved) else { continue };
             match app.deadline(&context) {
                 Some(due) => self.timers.insert(name.clone(), due),
                 None => self.timers.remove(name),
@@ -302,10 +316,17 @@ impl Compiler {
             if self.definitions.are_known() && app.has_lapsed(&routes, &context) {
                 lapsed.insert(name.clone());
             }
-            if app.served.as_ref().is_some_and(|served| !served.has_mounts_of(&routes.rules)) {
+            if app.granted.as_ref().is_some_and(|granted| !granted.are_those_of(&routes.rules)) {
                 strays.push(name.clone());
             }
-            self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
+            self.reuse.note(name, app, &context);
+            if app.exposes_nothing(context.options) {
+                self.unexposed.insert(name.clone());
+                self.routes.apps.remove(name.as_str());
+            } else {
+                self.unexposed.remove(name);
+                self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
+            }
             self.unpublished = true;
         }
         strays.iter().for_each(|name| self.yield_hosts(name));

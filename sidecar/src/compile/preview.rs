@@ -7,7 +7,7 @@ use serin_consul::{Instance, KvEntry};
 
 use super::app::AppState;
 use super::definitions::Definitions;
-use super::members::Network;
+use super::network::{Lookup, Network};
 use super::{Context, Options, Service};
 use crate::routes::AppRoutes;
 
@@ -23,16 +23,15 @@ pub(crate) fn preview(
     definitions.set_keys(entries.to_vec(), options);
     let definition = definitions.of(name).unwrap_or_default();
     let mut app = AppState::new(name, definition, options);
-    let rules = app.claim(name).rules;
-    for datacenter in rules.failover.iter().cloned().map(Some).chain([None]) {
+    let now = SystemTime::UNIX_EPOCH;
+    for datacenter in app.failover().to_vec().into_iter().map(Some).chain([None]) {
         let known = instances.iter().find(|(service, _)| service.datacenter == datacenter);
-        app.supply.set(datacenter, known.map(|(_, list)| list.clone()).unwrap_or_default());
+        app.supply.set(datacenter, known.map(|(_, list)| list.clone()).unwrap_or_default(), now);
     }
-    app.serve(name, rules, None, options);
-    let resolved = |name: &String| (name.clone(), Some(Ok(vec![Ipv4Addr::UNSPECIFIED.into()])));
-    let network =
-        Network { names: app.supply.names.iter().map(resolved).collect(), ..Network::default() };
-    let routes =
-        app.routes(&Context { options, network: &network, now: SystemTime::UNIX_EPOCH }, false);
+    app.grant(name, app.claim(name).mounts, None, options);
+    let mut network = Network::default();
+    let found = Some(Lookup::Found(vec![Ipv4Addr::UNSPECIFIED.into()]));
+    network.names.extend(app.supply.names.iter().map(|name| (name.clone(), found.clone())));
+    let routes = app.routes(name, &Context { options, network: &network, now }, false);
     routes.expect("its rules, its instances and their addresses are all given")
 }

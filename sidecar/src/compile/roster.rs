@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::app::AppState;
 use super::definitions::is_mass_removal;
+use super::serving::Serving;
 use super::{Compiler, claims};
 use crate::routes::Origin;
 use crate::text::did_you_mean;
@@ -30,10 +31,15 @@ impl Compiler {
             // Until Consul has answered, there is nothing to accept in the hold's place.
             let answered = self.definitions.are_known() && app.supply.is_known();
             if answered && app.hold().is_some() && only.is_none_or(|only| only == name) {
-                app.guard.release();
+                app.serving.iter_mut().for_each(Serving::release);
                 app.reassign();
                 accepted.insert(name.clone());
             }
+        }
+        if !accepted.is_empty() || (only.is_none() && self.routes.doubtfully_empty && self.complete)
+        {
+            (self.has_accepted, self.routes.doubtfully_empty, self.unpublished) =
+                (true, false, true);
         }
         self.define(&accepted);
         Ok(accepted)
@@ -51,14 +57,7 @@ impl Compiler {
         }
         let withheld: BTreeSet<_> = self.withheld().difference(released).cloned().collect();
         let mut definitions = self.definitions.all();
-        let gone = |name: &String, _: &mut AppState| {
-            !definitions.contains_key(name) && !withheld.contains(name)
-        };
-        for (name, _) in self.apps.extract_if(.., gone) {
-            self.unpublished |= self.routes.apps.remove(name.as_str()).is_some();
-            self.timers.remove(&name);
-            self.app_removed = true;
-        }
+        self.remove_apps(|name, _| !definitions.contains_key(name) && !withheld.contains(name));
         for (name, app) in &mut self.apps {
             match definitions.remove(name).filter(|_| !withheld.contains(name)) {
                 Some(definition) => app.redefine(name, definition, &self.options),
@@ -69,9 +68,19 @@ impl Compiler {
         let room = MAX_APPS.saturating_sub(self.apps.len());
         self.surplus = definitions.len().saturating_sub(room);
         for (name, definition) in definitions.into_iter().take(room) {
-            self.apps.insert(name.clone(), AppState::new(name, definition, &self.options));
+            let app = AppState::new(&name, definition, &self.options);
+            self.apps.insert(name, app);
         }
         self.rules_changed = true;
+    }
+
+    pub(super) fn remove_apps(&mut self, is_gone: impl Fn(&str, &AppState) -> bool) {
+        for (name, _) in self.apps.extract_if(.., |name, app| is_gone(name, app)) {
+            self.unpublished |= self.routes.apps.remove(name.as_str()).is_some();
+            self.unexposed.remove(&name);
+            self.timers.remove(&name);
+            self.app_removed = true;
+        }
     }
 
     /// Follows a change of one app's keys that leaves it defined.
@@ -99,14 +108,14 @@ impl Compiler {
         };
         // An app that has had no routes has none to keep.
         let routed = |(name, app): &(&String, &AppState)| {
-            !self.complete || app.guard.has_routes() || self.routes.apps.contains_key(name.as_str())
+            (!self.complete || app.serving.is_some()) && !self.unexposed.contains(*name)
         };
         let apps = self.apps.iter().filter(lost).filter(doubtful).filter(routed);
         apps.map(|(name, _)| name.clone()).collect()
     }
 
     /// Only a change of hosts or paths concerns the apps that did not change.
-    pub(super) fn choose_rules(&mut self) {
+    pub(super) fn settle_hosts(&mut self) {
         let contest = std::mem::take(&mut self.app_removed)
             || self.apps.values().any(|app| app.dirty && app.disturbs_hosts());
         let concerned = |app: &AppState| contest || app.dirty;
@@ -114,12 +123,12 @@ impl Compiler {
         let mut claims: Vec<_> = apps.map(|(name, app)| app.claim(name)).collect();
         claims::settle(&mut claims);
 
-        let outcomes: Vec<_> = claims.into_iter().map(|claim| (claim.rules, claim.lost)).collect();
+        let outcomes: Vec<_> = claims.into_iter().map(|claim| (claim.mounts, claim.lost)).collect();
         let apps = self.apps.iter_mut().filter(|(_, app)| concerned(app));
-        for ((name, app), (rules, lost)) in apps.zip(outcomes) {
-            app.serve(name, rules, lost, &self.options);
+        for ((name, app), (mounts, lost)) in apps.zip(outcomes) {
+            app.grant(name, mounts, lost, &self.options);
             // The hosts of its held rules may have a new owner.
-            app.dirty |= app.guard.current_hold().is_some();
+            app.dirty |= app.serving.iter().any(|it| it.is_restored() || it.hold().is_some());
         }
     }
 
@@ -128,8 +137,10 @@ impl Compiler {
         let Some(routes) = self.routes.apps.get(held) else { return };
         let others = self.routes.apps.iter().filter(|(name, _)| ***name != *held);
         let hosts = claims::free_hosts(&routes.rules, others.map(|(_, other)| &*other.rules));
-        if let Some(routes) = self.routes.apps.get_mut(held) {
-            Arc::make_mut(&mut Arc::make_mut(routes).rules).hosts = hosts;
+        let serving = self.apps.get_mut(held).and_then(|app| app.serving.as_mut());
+        if let Some((serving, routes)) = serving.zip(self.routes.apps.get_mut(held)) {
+            Arc::make_mut(&mut serving.table.rules).hosts = hosts;
+            Arc::make_mut(routes).rules = serving.table.rules.clone();
         }
     }
 }

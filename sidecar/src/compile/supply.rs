@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serin_consul::Instance;
 
-use super::Options;
-use super::members::{self, Membership, Network};
+use super::listing::Listing;
+use super::members::{self, Membership};
+use super::network::Network;
+use super::table::Table;
+use super::{Context, Options};
 use crate::routes::{Address, Exclusion, Members, identity};
 use crate::rules::Rules;
 
@@ -34,11 +38,31 @@ pub(super) struct Supply {
     settled: Option<Sites>,
     /// The host names among both.
     pub(super) names: BTreeSet<String>,
+    /// When Consul last listed an instance at an address that it did not have before.
+    pub(super) gained_at: Option<SystemTime>,
+    /// The last result of [`Self::settle`], so that a change of weights costs nothing per instance.
+    sorted: Option<(Sorting, Membership)>,
+}
+
+/// What decides the version and the port of an instance, besides the versions' ids.
+#[derive(PartialEq)]
+struct Sorting {
+    upstream_port: Option<u16>,
+    exposed: bool,
 }
 
 impl Supply {
-    pub(super) fn set(&mut self, datacenter: Option<String>, mut instances: Vec<Instance>) {
+    pub(super) fn set(
+        &mut self,
+        datacenter: Option<String>,
+        mut instances: Vec<Instance>,
+        now: SystemTime,
+    ) {
         instances.sort_by(|one, other| identity(one).cmp(&identity(other)));
+        let listing = self.listing(None);
+        if instances.iter().any(|instance| listing.find_same(instance).is_none()) {
+            self.gained_at = Some(now);
+        }
         let instances = Some(instances.into_iter().map(Arc::new).collect());
         let site = self.latest.site(datacenter);
         (site.instances, site.unreadable) = (instances, false);
@@ -63,28 +87,42 @@ impl Supply {
     }
 
     pub(super) fn is_on_any(&self, nodes: &BTreeSet<&String>) -> bool {
-        self.instances().any(|instance| nodes.contains(&instance.node))
+        !nodes.is_empty()
+            && self.instances().any(|instance| nodes.contains(&instance.node.to_lowercase()))
     }
 
-    /// What Consul now says of an instance, if it is still registered at that address.
-    pub(super) fn find(&self, known: &Instance) -> Option<&Instance> {
-        let found = self.latest.lists().find_map(|list| {
-            list.get(list.binary_search_by(|each| identity(each).cmp(&identity(known))).ok()?)
-        })?;
-        (found.address == known.address && found.port == known.port).then_some(found)
+    /// What Consul lists now. `forced_port` is the app's `upstreamPort`.
+    pub(super) fn listing(&self, forced_port: Option<u16>) -> Listing<'_> {
+        Listing::new(self.latest.lists().map(|list| &**list).collect(), forced_port)
+    }
+
+    /// Has the next [`Self::settle`] sort the instances again.
+    pub(super) fn forget_sorting(&mut self) {
+        self.sorted = None;
     }
 
     /// `None` until the instances are known: unknown is not the same as empty.
-    ///
+    pub(super) fn settle(&mut self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
+        let sorting = Sorting { upstream_port: rules.upstream_port, exposed: rules.exposed };
+        let known = self.sorted.take().filter(|(known, membership)| {
+            *known == sorting
+                && membership.versions.keys().eq(rules.versions.keys())
+                && rules.failover.is_empty()
+        });
+        let membership = match known {
+            Some((_, membership)) => membership,
+            None => self.sort(&rules, context.network, context.options)?,
+        };
+        // Where a version fails over to depends on every rule.
+        self.sorted = rules.failover.is_empty().then(|| (sorting, membership.clone()));
+        Some(Table { rules, membership })
+    }
+
     /// A look-up under way delays new instances only where going without would take a version down.
-    pub(super) fn settle(
-        &mut self,
-        rules: &Rules,
-        network: &Network,
-        options: &Options,
-    ) -> Option<Membership> {
+    fn sort(&mut self, rules: &Rules, network: &Network, options: &Options) -> Option<Membership> {
         let first = self.settled.is_none();
-        if first && self.latest.awaits_others(rules, network, options) {
+        let awaits_names = || self.names.iter().any(|name| network.is_awaited(name));
+        if first && (awaits_names() || self.latest.awaits_others(rules, network, options)) {
             return None;
         }
         let membership = self.latest.assign(rules, network, options)?;
@@ -94,7 +132,7 @@ impl Supply {
                 && (first || !members.enough_for(version))
         });
         if must_wait {
-            return self.assign(rules, network, options);
+            return self.settled.as_ref()?.assign(rules, network, options);
         }
         for (name, site) in &mut self.latest.elsewhere {
             let mut firsts = membership.versions.values().filter_map(|it| it.serving.first());
@@ -106,13 +144,9 @@ impl Supply {
     }
 
     /// The instances being served, as these rules sort them.
-    pub(super) fn assign(
-        &self,
-        rules: &Rules,
-        network: &Network,
-        options: &Options,
-    ) -> Option<Membership> {
-        self.settled.as_ref()?.assign(rules, network, options)
+    pub(super) fn table(&self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
+        let membership = self.settled.as_ref()?.assign(&rules, context.network, context.options)?;
+        Some(Table { rules, membership })
     }
 
     fn collect_names(&mut self) {

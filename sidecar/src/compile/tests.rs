@@ -1,11 +1,16 @@
 mod ahead;
 mod failover;
+mod histories;
 mod holds;
+mod outages;
+mod run;
 
 use serde_json::{Value, json};
-use serin_consul::{Health, Weights};
+use serin_consul::Weights;
+use serin_routemap::feed::MapId;
 
 use super::*;
+use run::Run;
 
 pub(crate) fn instance(node: &str, id: &str, address: &str) -> Instance {
     Instance {
@@ -195,8 +200,9 @@ fn a_version_keeps_its_old_instance_until_the_new_one_resolves() {
     );
     assert!(compiler.names().eq(["gone.example", "new.example"]));
 
-    compiler.handle(Input::Addresses("gone.example".into(), Err("no such name".into())));
-    let found = Input::Addresses("new.example".into(), Ok(vec![[127, 0, 0, 2].into()]));
+    compiler
+        .handle(Input::Addresses("gone.example".into(), Lookup::Missing("no such name".into())));
+    let found = Input::Addresses("new.example".into(), Lookup::Found(vec![[127, 0, 0, 2].into()]));
     assert_eq!(resolved(compiler.step(found)), json!([["127.0.0.2"]]));
     compiler.step(keys(&[]));
     assert_eq!(compiler.names().count(), 0);
@@ -213,8 +219,8 @@ fn a_tag_exposes_a_service_within_the_listed_apps() {
         [tagged("web", "edge"), tagged("worker", "no"), tagged("db", "edge")].into(),
     ));
     assert!(compiler.services().eq([("web", None)]));
-    let apps =
-        compiler.step(Input::Instances("web".into(), vec![instance("n", "x", "::1")])).unwrap();
+    let edge = Instance { tags: vec!["edge".into()], ..instance("n", "x", "::1") };
+    let apps = compiler.step(Input::Instances("web".into(), vec![edge])).unwrap();
     assert_eq!(apps["web"]["versions"]["all"]["up"], true);
     assert_eq!(compiler.step(Input::Catalog(BTreeMap::new())), Some(json!({})));
 }

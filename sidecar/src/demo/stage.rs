@@ -45,7 +45,7 @@ impl Stage {
         let settings = proxy::Settings::new(FREE_PORT);
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, feed.clone())?;
-        let admin = Admin::new(feed.clone(), &pipeline, None);
+        let admin = Admin::new(feed.clone(), &pipeline, None, None);
         // The screen shows the changes, so the log does not.
         tokio::spawn(publish(pipeline, feed, admin.history.clone(), Voice::Silent));
         Ok(Self { app: store.app.clone(), admin, proxy, workers })

@@ -1,9 +1,8 @@
 //! What speaks against an edit.
 
 use super::{MAX_OPERATIONS, Trial};
-use crate::routes::{AppRoutes, VersionRoutes};
+use crate::routes::{AppRoutes, State, VersionRoutes};
 use crate::rules::{Finding, Weight};
-use crate::terminal::count;
 use crate::text::did_you_mean;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -105,19 +104,11 @@ impl Trial<'_> {
     }
 
     fn why_down(&self, version: &VersionRoutes) -> String {
-        let (healthy, needed) =
-            (version.members.serving.len(), version.rules.min_healthy.unwrap_or(1));
-        match (&self.current.blind, version.members.excluded.first()) {
-            _ if self.after.rules.disabled => "the app is disabled".to_owned(),
-            _ if version.rules.disabled => {
-                "it is disabled; `serin set --enable` undoes that".to_owned()
+        match &self.current.blind {
+            Some(cause) if self.after.state_of(version) != State::Disabled => {
+                format!("its instances cannot be read: {cause}")
             }
-            (Some(cause), _) => format!("its instances cannot be read: {cause}"),
-            _ if healthy > 0 => {
-                format!("it has {} and needs {needed}", count(healthy, "healthy instance"))
-            }
-            (_, Some((instance, why))) => format!("on node {:?}, {why}", instance.node),
-            (_, None) => "no instance of it is registered".to_owned(),
+            _ => self.after.why_down(version),
         }
     }
 

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 use hyper::{Method, Request, StatusCode};
 use prost::Message;
-use serin_routemap::feed::{CONTENT_TYPE, POLL_PATH, REPORT_PATH};
+use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, REPORT_PATH};
 
-use super::{Answer, Feed};
+use super::{Answer, Feed, notes};
 use crate::net::{Connection, Response, respond, text};
+use crate::routes::Routes;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_POLL_BYTES: usize = 64 << 10;
 const MAX_REPORT_BYTES: usize = 16 << 20;
+const MAX_MAP_BYTES: usize = 64 << 20;
 
 pub(crate) async fn handle(
     feed: Arc<Feed>,
@@ -23,16 +26,26 @@ pub(crate) async fn handle(
 ) -> Response {
     let answer = match (request.method(), request.uri().path()) {
         (&Method::POST, POLL_PATH) => match read(request, MAX_POLL_BYTES).await {
-            Ok(poll) => feed.poll(poll, Arc::downgrade(&connection)).await,
+            Ok((poll, abilities)) => feed.poll(poll, abilities, Arc::downgrade(&connection)).await,
             Err(cause) => return text(StatusCode::BAD_REQUEST, &format!("not a poll: {cause}")),
         },
         (&Method::POST, REPORT_PATH) => match read(request, MAX_REPORT_BYTES)
             .await
-            .map(|report| feed.report(report))
+            .map(|(report, refusals)| feed.report(report, refusals))
         {
             Ok(true) => Answer::Unchanged,
             Ok(false) => Answer::NotReady,
             Err(cause) => return text(StatusCode::BAD_REQUEST, &format!("not a report: {cause}")),
+        },
+        (&Method::POST, MAP_PATH) => match read_map(request).await {
+            Ok(routes) => {
+                feed.take_over(routes);
+                Answer::Unchanged
+            }
+            Err(cause) => {
+                tracing::warn!("cannot take over a proxy's map from before this start: {cause}");
+                return text(StatusCode::BAD_REQUEST, &format!("not a usable map: {cause}"));
+            }
         },
         _ => {
             return text(
@@ -45,12 +58,31 @@ pub(crate) async fn handle(
         Answer::Update(update) => respond(StatusCode::OK, CONTENT_TYPE, update),
         Answer::Unchanged => respond(StatusCode::NO_CONTENT, CONTENT_TYPE, ""),
         Answer::NotReady => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
+        Answer::MapWanted => {
+            let status = StatusCode::from_u16(MAP_WANTED).unwrap_or_default();
+            text(status, "post the applied map first")
+        }
     }
 }
 
-async fn read<M: Message + Default>(
+/// A message, and the addition that may follow it.
+async fn read<M: Message + Default, A: Message + Default>(
     request: Request<impl Body<Error: Into<BoxError>>>,
     limit: usize,
-) -> Result<M, BoxError> {
-    Ok(M::decode(Limited::new(request.into_body(), limit).collect().await?.to_bytes())?)
+) -> Result<(M, A), BoxError> {
+    let body = read_body(request, limit).await?;
+    Ok((M::decode(&*body)?, A::decode(&*body)?))
+}
+
+/// Its regexes are compiled, which must not happen on the control thread.
+async fn read_map(request: Request<impl Body<Error: Into<BoxError>>>) -> Result<Routes, BoxError> {
+    let body = read_body(request, MAX_MAP_BYTES).await?;
+    Ok(tokio::task::spawn_blocking(move || notes::routes_of(&body)).await??)
+}
+
+async fn read_body(
+    request: Request<impl Body<Error: Into<BoxError>>>,
+    limit: usize,
+) -> Result<Bytes, BoxError> {
+    Ok(Limited::new(request.into_body(), limit).collect().await?.to_bytes())
 }

@@ -1,27 +1,35 @@
 //! The sidecar's side of the feed: publishes maps, and hears what filters apply and count.
 
 mod delays;
+mod handover;
 mod http;
+mod notes;
 mod published;
+mod refusals;
 mod samples;
 pub(crate) mod traffic;
 mod workers;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Counts, MapId, Poll, Report};
+use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Refusals, Report};
 use tokio::sync::Notify;
 
 use crate::net::Connection;
-use crate::routes::Routes;
+use crate::routes::{Routes, reason_word};
 use crate::{clock, lock};
 use delays::Delays;
+use handover::{Handover, Step};
 pub(crate) use http::handle;
+#[cfg(any(test, fuzzing))]
+pub(crate) use notes::routes_of;
 pub(crate) use published::Published;
+use refusals::RefusalTotals;
+pub(crate) use refusals::Refusing;
 pub(crate) use samples::Round;
 use samples::Samples;
 use traffic::Traffic;
@@ -30,10 +38,18 @@ use workers::Workers;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
+/// How often a poll that waits for another filter's map looks whether its own turn has come.
+const HANDOVER_TURN: Duration = Duration::from_millis(250);
+
 pub(crate) struct Feed {
-    epoch: u64,
     published: ArcSwapOption<Published>,
     changed: Notify,
+    handover: Mutex<Handover>,
+    /// The latest routes that a filter has handed over, until the pipeline takes them.
+    handed_over: Mutex<Option<Routes>>,
+    has_handed_over: Notify,
+    told_of_kept_map: Once,
+    refusals: Mutex<RefusalTotals>,
     workers: Mutex<Workers>,
     traffic: Mutex<Traffic>,
     delays: Mutex<Delays>,
@@ -44,14 +60,19 @@ pub(crate) enum Answer {
     Update(Bytes),
     Unchanged,
     NotReady,
+    MapWanted,
 }
 
 impl Feed {
     pub(crate) fn new() -> Self {
         Self {
-            epoch: fastrand::u64(..),
             published: ArcSwapOption::empty(),
             changed: Notify::new(),
+            handover: Mutex::default(),
+            handed_over: Mutex::default(),
+            has_handed_over: Notify::new(),
+            told_of_kept_map: Once::new(),
+            refusals: Mutex::default(),
             workers: Mutex::default(),
             traffic: Mutex::default(),
             delays: Mutex::default(),
@@ -65,14 +86,38 @@ impl Feed {
     }
 
     pub(crate) fn publish(&self, routes: Routes) -> Arc<Published> {
+        let mut handover = lock(&self.handover);
+        handover.published(&routes, Instant::now());
         let published = Arc::new(match self.published() {
             Some(previous) => previous.followed_by(routes),
-            None => Published::first(self.epoch, routes),
+            None => Published::first(handover.epoch(clock::now()), routes),
         });
         lock(&self.delays).published(published.id, Instant::now());
         self.published.store(Some(published.clone()));
         self.changed.notify_waiters();
         published
+    }
+
+    /// Says which map the data folder has, so that no filter is asked for that one.
+    pub(crate) fn start_from(&self, saved: MapId) {
+        lock(&self.handover).receive(saved);
+    }
+
+    pub(crate) fn take_over(&self, routes: Routes) {
+        if routes.saved_as.is_some_and(|map| lock(&self.handover).receive(map)) {
+            *lock(&self.handed_over) = Some(routes);
+            self.has_handed_over.notify_one();
+        }
+    }
+
+    /// The next routes of an earlier run that a filter hands over.
+    pub(crate) async fn handed_over(&self) -> Routes {
+        loop {
+            if let Some(routes) = lock(&self.handed_over).take() {
+                return routes;
+            }
+            self.has_handed_over.notified().await;
+        }
     }
 
     /// Returns once the routes are other than `seen`.
@@ -84,44 +129,90 @@ impl Feed {
     }
 
     /// Answers as soon as there is something that the filter lacks.
-    pub(crate) async fn poll(&self, poll: Poll, connection: Weak<Connection>) -> Answer {
-        let applied = poll.applied.filter(|_| poll.problem.is_none());
+    pub(crate) async fn poll(
+        &self,
+        poll: Poll,
+        abilities: Abilities,
+        connection: Weak<Connection>,
+    ) -> Answer {
+        let (routes_by, applied) = (poll.applied, poll.applied.filter(|_| poll.problem.is_none()));
         let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
         let before = lock(&self.workers).polled(poll, connection, Instant::now());
         if let Some((before, applied)) = before.zip(applied) {
             lock(&self.delays).applied(before, applied, Instant::now());
         }
-        let update = async {
+        let answer = async {
             loop {
-                let changed = self.changed.notified();
-                if let Some(update) =
-                    self.published().and_then(|published| published.update_from(applied))
-                {
-                    return update;
+                let (changed, published) = (self.changed.notified(), self.published());
+                match self.handover_step(routes_by, abilities, published.as_deref()) {
+                    Step::Replace => match published.and_then(|it| it.update_from(applied)) {
+                        Some(update) => return Answer::Update(update),
+                        None => changed.await,
+                    },
+                    Step::AskForMap => return Answer::MapWanted,
+                    Step::Wait => _ = tokio::time::timeout(HANDOVER_TURN, changed).await,
+                    Step::Keep => {
+                        self.told_of_kept_map.call_once(|| {
+                            tracing::warn!("a proxy keeps its map from before this start until Consul gives routes; if there are to be none, run `serin accept`");
+                        });
+                        changed.await;
+                    }
                 }
-                changed.await;
             }
         };
-        match tokio::time::timeout(wait, update).await {
-            Ok(update) => Answer::Update(update),
+        match tokio::time::timeout(wait, answer).await {
+            Ok(answer) => answer,
             Err(_) if self.published().is_some() => Answer::Unchanged,
             Err(_) => Answer::NotReady,
         }
     }
 
-    /// Returns whether the report was kept, which takes a map and a worker that has polled.
-    pub(crate) fn report(&self, report: Report) -> bool {
-        let Some(published) = self.published() else { return false };
-        let Some(news) = lock(&self.workers).reported(report, &published.routes) else {
+    fn handover_step(
+        &self,
+        applied: Option<MapId>,
+        abilities: Abilities,
+        published: Option<&Published>,
+    ) -> Step {
+        let earlier = applied.filter(|map| published.is_none_or(|own| own.id.epoch != map.epoch));
+        let Some(earlier) = earlier else { return Step::Replace };
+        let routes = published.map(|published| &published.routes);
+        lock(&self.handover).step(earlier, abilities.returns_map, routes, Instant::now())
+    }
+
+    /// Returns whether the report was kept, which takes a worker that has polled.
+    pub(crate) fn report(&self, report: Report, refusals: Refusals) -> bool {
+        // Requests are refused before the first routes too, and those must be counted.
+        let (published, no_routes, now) = (self.published(), Routes::default(), clock::now());
+        let routes = published.as_ref().map_or(&no_routes, |published| &published.routes);
+        if published.is_none() && !report.versions.is_empty() {
+            return false;
+        }
+        let Some(news) = lock(&self.workers).reported(report, refusals, routes) else {
             return false;
         };
         let mut traffic = self.traffic();
-        traffic.forget_removed(&published.routes);
-        for counts in &news {
-            traffic.add(&counts.app, &counts.version, &counts.total, clock::now());
-            lock(&self.samples).add(counts, &published.routes);
+        traffic.forget_removed(routes);
+        for counts in &news.versions {
+            traffic.add(&counts.app, &counts.version, &counts.total, now);
+            lock(&self.samples).add(counts, routes);
+        }
+        let mut totals = self.refusals();
+        totals.forget_removed(routes);
+        for ((app, reason), requests) in news.refused {
+            if totals.add((app.clone(), reason), requests, now) {
+                tracing::warn!(
+                    app,
+                    reason = reason_word(reason),
+                    requests,
+                    "proxies refuse requests"
+                );
+            }
         }
         true
+    }
+
+    pub(crate) fn refusals(&self) -> MutexGuard<'_, RefusalTotals> {
+        lock(&self.refusals)
     }
 
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {

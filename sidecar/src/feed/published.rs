@@ -4,8 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
-use serin_routemap::feed::{AppChange, MapId, Update};
+use serin_routemap::feed::{AppChange, MapId, Notes, Update};
 
+use super::notes;
 use crate::routes::{AppRoutes, Routes};
 
 /// A filter further behind than either of these gets a full map.
@@ -20,8 +21,11 @@ pub(crate) struct Published {
     full: OnceLock<Bytes>,
 }
 
+/// What turns one map into another.
+#[derive(Default)]
 struct Step {
     changes: Vec<AppChange>,
+    notes: Notes,
     bytes: usize,
 }
 
@@ -32,8 +36,8 @@ impl Published {
 
     /// Routes that differ only in what filters are not told keep the same id.
     pub(super) fn followed_by(&self, routes: Routes) -> Self {
-        let changes = changes(&self.routes, &routes);
-        if changes.is_empty() {
+        let step = Step::between(&self.routes, &routes);
+        if step.changes.is_empty() && step.notes.by_app.is_empty() {
             return Self {
                 id: self.id,
                 routes,
@@ -41,8 +45,8 @@ impl Published {
                 full: self.full.clone(),
             };
         }
-        let mut bytes = changes.iter().map(Message::encoded_len).sum();
-        let mut steps = vec![Arc::new(Step { changes, bytes })];
+        let mut bytes = step.bytes;
+        let mut steps = vec![Arc::new(step)];
         let fits = |step: &&Arc<Step>| {
             bytes += step.bytes;
             bytes <= MAX_STEP_BYTES
@@ -58,13 +62,6 @@ impl Published {
 
     /// The encoded update for a filter that has `applied`, unless that is this map.
     pub(super) fn update_from(&self, applied: Option<MapId>) -> Option<Bytes> {
-        // The last change of the run before may have reached a filter but not the disk.
-        if let (Some(saved), Some(applied)) = (self.routes.saved_as, applied)
-            && applied.epoch == saved.epoch
-            && applied.sequence > saved.sequence
-        {
-            return None;
-        }
         let steps = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
             let behind = self.id.sequence.checked_sub(applied.sequence)?;
             self.steps.get(..usize::try_from(behind).ok()?)
@@ -72,8 +69,12 @@ impl Published {
         match steps {
             Some([]) => None,
             Some(steps) => {
-                let changes = steps.iter().rev().flat_map(|step| step.changes.clone());
-                Some(self.encode(applied, changes.collect()))
+                let (mut changes, mut notes) = (Vec::new(), Notes::default());
+                for step in steps.iter().rev() {
+                    changes.extend_from_slice(&step.changes);
+                    notes.by_app.extend(step.notes.by_app.clone());
+                }
+                Some(self.encode(applied, changes, &notes))
             }
             None => Some(self.full()),
         }
@@ -81,26 +82,36 @@ impl Published {
 
     /// The whole map, encoded.
     pub(crate) fn full(&self) -> Bytes {
-        let encode = || self.encode(None, changes(&Routes::default(), &self.routes));
+        let encode = || {
+            let Step { changes, mut notes, .. } = Step::between(&Routes::default(), &self.routes);
+            notes.by_app.insert(notes::WHOLE_MAP.to_owned(), notes::of_map(&self.routes));
+            self.encode(None, changes, &notes)
+        };
         self.full.get_or_init(encode).clone()
     }
 
-    fn encode(&self, base: Option<MapId>, changes: Vec<AppChange>) -> Bytes {
-        Update::new(base, self.id, changes).encode_to_vec().into()
+    fn encode(&self, base: Option<MapId>, changes: Vec<AppChange>, notes: &Notes) -> Bytes {
+        let mut body = Update::new(base, self.id, changes).encode_to_vec();
+        body.extend(notes.encode_to_vec());
+        body.into()
     }
 }
 
-fn changes(old: &Routes, new: &Routes) -> Vec<AppChange> {
-    let differences = new.since(old).into_iter();
-    differences
-        .filter_map(|(name, old, new)| {
-            AppChange::between(
-                name,
-                old.map(AppRoutes::to_app).as_ref(),
-                new.map(AppRoutes::to_app).as_ref(),
-            )
-        })
-        .collect()
+impl Step {
+    fn between(old: &Routes, new: &Routes) -> Self {
+        let mut step = Self::default();
+        for (name, old, new) in new.since(old) {
+            let [old_app, new_app] = [old, new].map(|app| app.map(AppRoutes::to_app));
+            step.changes.extend(AppChange::between(name, old_app.as_ref(), new_app.as_ref()));
+            let note = notes::of_app(new);
+            if note != notes::of_app(old) {
+                step.notes.by_app.insert(name.to_owned(), note);
+            }
+        }
+        step.bytes =
+            step.changes.iter().map(Message::encoded_len).sum::<usize>() + step.notes.encoded_len();
+        step
+    }
 }
 
 #[cfg(test)]

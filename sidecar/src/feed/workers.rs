@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
-use serin_routemap::feed::{MapId, Poll, Report, VersionCounts};
+use serin_routemap::feed::{MapId, Poll, Refusals, Report, VersionCounts};
 
+use super::refusals::{RefusalKind, is_counted};
 use super::traffic::growth;
 use crate::net::Connection;
 use crate::routes::Routes;
@@ -28,8 +29,16 @@ struct Worker {
     connection: Weak<Connection>,
     polled_at: Instant,
     counts: BTreeMap<(String, String), VersionCounts>,
+    refused: BTreeMap<RefusalKind, u64>,
     /// Whether its next report has totals from before this sidecar knew it.
     has_a_past: bool,
+}
+
+/// What a worker has counted since its last report.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) versions: Vec<VersionCounts>,
+    pub(super) refused: Vec<(RefusalKind, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,26 +83,37 @@ impl Workers {
         let before = known.as_ref().and_then(|worker| worker.applied);
         // Only an instance's very first poll does not wait.
         let is_old = poll.applied.is_some() && poll.wait_millis > 0;
-        let (counts, has_a_past) =
-            known.map_or((BTreeMap::new(), is_old), |worker| (worker.counts, worker.has_a_past));
+        let (counts, refused, has_a_past) = match known {
+            Some(worker) => (worker.counts, worker.refused, worker.has_a_past),
+            None => (BTreeMap::new(), BTreeMap::new(), is_old),
+        };
         if self.0.len() < MAX_WORKERS {
             let Poll { applied, problem, worker: id, .. } = poll;
-            let worker =
-                Worker { applied, problem, connection, polled_at: now, counts, has_a_past };
+            let worker = Worker {
+                applied,
+                problem,
+                connection,
+                polled_at: now,
+                counts,
+                refused,
+                has_a_past,
+            };
             self.0.insert(id, worker);
         }
         before
     }
 
-    /// What the worker has counted since its last report. `None` for one that has not polled.
+    /// `None` for a worker that has not polled.
     pub(super) fn reported(
         &mut self,
         report: Report,
+        refusals: Refusals,
         routes: &Routes,
-    ) -> Option<Vec<VersionCounts>> {
+    ) -> Option<News> {
         let worker = self.0.get_mut(&report.worker)?;
         worker.counts.retain(|(app, version), _| routes.has_version(app, version));
-        let mut news = Vec::new();
+        worker.refused.retain(|(app, _), _| is_counted(app, routes));
+        let mut news = News::default();
         for new in report.versions.into_iter().filter(|it| routes.has_version(&it.app, &it.version))
         {
             let old = worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
@@ -103,10 +123,17 @@ impl Workers {
                 old.buckets.iter().cloned().chain(std::iter::repeat_with(Default::default));
             let buckets =
                 earlier.zip(&new.buckets).take(USER_BUCKETS).map(|(old, new)| growth(&old, new));
-            news.push(VersionCounts { app, version, total, buckets: buckets.collect() });
+            news.versions.push(VersionCounts { app, version, total, buckets: buckets.collect() });
             *old = new;
         }
-        Some(if std::mem::take(&mut worker.has_a_past) { Vec::new() } else { news })
+        for new in refusals.totals.into_iter().filter(|it| is_counted(&it.app, routes)) {
+            let (reason, total) = (new.reason(), new.requests);
+            let old = worker.refused.insert((new.app.clone(), reason), total).unwrap_or(0);
+            // The total starts again for an app that was removed and came back.
+            let more = total.checked_sub(old).unwrap_or(total);
+            news.refused.extend((more > 0).then_some(((new.app, reason), more)));
+        }
+        Some(if std::mem::take(&mut worker.has_a_past) { News::default() } else { news })
     }
 
     pub(super) fn statuses(&self, published: Option<MapId>, now: Instant) -> Vec<WorkerStatus> {

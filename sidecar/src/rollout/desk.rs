@@ -233,7 +233,7 @@ pub(super) fn draft(app: &str, plan: Plan, current: &Current) -> Result<Rollout,
     let weighted = || routes.versions().filter(|it| it.id == canary || it.rules.weight.is_some());
     let others = || weighted().filter(|it| it.id != canary);
     let total: f64 = others().filter(|it| it.share.up).map(|it| it.share.weight as f64).sum();
-    let share = weighted().find(|it| it.id == canary).map_or(0.0, |it| routes.part_of(&it) * 100.0);
+    let share = weighted().find(|it| it.id == canary).map_or(0.0, |it| it.part * 100.0);
     let rollout = Rollout {
         id: format!("{:08x}", fastrand::u32(..)),
         app: app.to_owned(),

@@ -50,6 +50,23 @@ impl Change {
             for Finding { key, cause } in fresh(before, after, |routes| &routes.warnings) {
                 tell(Level::Warning, Some(key), cause.clone());
             }
+            // Told once for each key, since the instances that it names change with their health.
+            for Finding { key, cause } in &after.stranded {
+                if before.is_none_or(|old| old.stranded.iter().all(|it| it.key != *key)) {
+                    tell(Level::Warning, Some(key), cause.clone());
+                }
+            }
+            match (before.and_then(AppRoutes::unserved), after.unserved()) {
+                (old, Some(new)) if old.as_ref().is_none_or(|old| old.reason != new.reason) => {
+                    tell(
+                        Level::Warning,
+                        None,
+                        format!("unserved: requests get 503: {}", new.cause),
+                    );
+                }
+                (Some(_), None) => tell(Level::Info, None, "it is served again".to_owned()),
+                _ => {}
+            }
             let held = |routes: &AppRoutes| routes.hold.as_ref().map(|hold| hold.cause.clone());
             match (before.and_then(held), held(after)) {
                 (old, Some(cause)) if old.as_ref() != Some(&cause) => {

@@ -28,8 +28,10 @@ struct AppDocument<'a> {
     versions: BTreeMap<&'a str, VersionDocument<'a>>,
     unassigned: Vec<Excluded<'a>>,
     rejected: &'a [Finding],
-    warnings: &'a [Finding],
+    warnings: Vec<&'a Finding>,
     held: Option<&'a Hold>,
+    /// Why its requests get 503, if they do.
+    unserved: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -95,13 +97,14 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
             .map(|instance| excluded(instance, &Exclusion::NoVersion))
             .collect(),
         rejected: &routes.rejected,
-        warnings: &routes.warnings,
+        warnings: routes.warnings.iter().chain(&routes.stranded).collect(),
         held: routes.hold.as_ref(),
+        unserved: routes.unserved().map(|unserved| unserved.cause),
     }
 }
 
 fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<'a> {
-    let VersionRoutes { rules, members, share, .. } = *version;
+    let VersionRoutes { rules, members, share, part, .. } = *version;
     let (serving, idle) =
         members.serving.split_at(if share.up { members.serving.len() } else { 0 });
     let idle = idle.iter().map(|member| excluded(&member.instance, &Exclusion::VersionDown));
@@ -109,7 +112,7 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         up: share.up,
         disabled: rules.disabled,
         weight: app.rules.weight_of(rules).as_f64(),
-        share: app.part_of(version),
+        share: part,
         groups: &rules.written_groups,
         feature_candidate: rules.candidate,
         min_healthy: rules.min_healthy.unwrap_or(1),

@@ -1,10 +1,11 @@
 //! A version's instances, and the addresses that get its traffic.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serin_consul::Instance;
+use serin_consul::{Health, Instance, Weights};
 use serin_routemap::Endpoint;
 
 use crate::rules::VersionRules;
@@ -13,12 +14,14 @@ use crate::text::is_host_name;
 /// A weight is split among a name's addresses, and this divides evenly by 1 to 8.
 const WEIGHT_SCALE: u64 = 840;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Members {
     /// In order of [`identity`].
     pub(crate) serving: Vec<Member>,
     pub(crate) excluded: Vec<(Arc<Instance>, Exclusion)>,
     pub(crate) endpoints: Arc<[Endpoint]>,
+    /// Whether a hold lets the version serve with fewer instances than `minHealthy`.
+    pub(crate) minimum_waived: bool,
 }
 
 #[derive(Clone)]
@@ -52,10 +55,13 @@ pub(crate) enum Exclusion {
     Unresolved(String),
     #[error("its version is not up")]
     VersionDown,
+    #[error("it lacks the tag that exposes the app")]
+    Untagged,
     #[error("it belongs to no version")]
     NoVersion,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     Ip(IpAddr),
     Name(String),
@@ -85,19 +91,68 @@ pub(crate) fn identity(instance: &Instance) -> [&str; 3] {
     [&instance.datacenter, &instance.node, &instance.id]
 }
 
+impl Member {
+    /// An instance that an earlier run served. Its tags and metadata are not known.
+    pub(crate) fn restored(
+        [datacenter, node, id]: [String; 3],
+        (address, registered_port): (String, u16),
+        port: u16,
+        weight: u32,
+        resolved: Vec<IpAddr>,
+    ) -> Self {
+        let instance = Instance {
+            datacenter,
+            node,
+            id,
+            address,
+            port: registered_port,
+            tags: Vec::new(),
+            meta: BTreeMap::new(),
+            weights: Weights::default(),
+            health: Health::Passing,
+            on_member: false,
+        };
+        Self { instance: Arc::new(instance), port, weight, resolved, missed_since: None }
+    }
+
+    /// The instances behind a version's endpoints. They have no datacenter and no node.
+    pub(crate) fn behind(endpoints: &[Endpoint]) -> Vec<Self> {
+        let mut hosts = BTreeMap::<_, (Vec<IpAddr>, u64)>::new();
+        for endpoint in endpoints {
+            let Ok(address) = endpoint.address.parse::<SocketAddr>() else { continue };
+            let (resolved, weight) = hosts.entry((endpoint.host(), address.port())).or_default();
+            resolved.push(address.ip());
+            *weight = weight.saturating_add(endpoint.weight);
+        }
+        let member = |((host, port), (resolved, weight)): ((&str, u16), (_, u64))| {
+            let identity = [String::new(), String::new(), format!("{host}:{port}")];
+            let weight = u32::try_from(weight / WEIGHT_SCALE).unwrap_or(u32::MAX).max(1);
+            Self::restored(identity, (host.to_owned(), port), port, weight, resolved)
+        };
+        hosts.into_iter().map(member).collect()
+    }
+}
+
 impl Members {
     pub(crate) fn new(mut serving: Vec<Member>, excluded: Vec<(Arc<Instance>, Exclusion)>) -> Self {
         serving.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
-        Self { endpoints: endpoints(&serving), serving, excluded }
+        Self { endpoints: endpoints(&serving), serving, excluded, minimum_waived: false }
     }
 
     pub(crate) fn enough_for(&self, version: &VersionRules) -> bool {
-        self.serving.len() >= version.min_healthy.unwrap_or(1).max(1)
+        let minimum = version.min_healthy.filter(|_| !self.minimum_waived);
+        self.serving.len() >= minimum.unwrap_or(1).max(1)
     }
 
     /// Whether the instance serves.
     pub(crate) fn has(&self, instance: &Instance) -> bool {
-        self.serving.binary_search_by_key(&identity(instance), |it| identity(&it.instance)).is_ok()
+        self.get(instance).is_some()
+    }
+
+    pub(crate) fn get(&self, instance: &Instance) -> Option<&Member> {
+        let at =
+            self.serving.binary_search_by_key(&identity(instance), |it| identity(&it.instance));
+        self.serving.get(at.ok()?)
     }
 }
 

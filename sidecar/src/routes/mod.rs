@@ -5,6 +5,7 @@ mod document;
 mod members;
 mod state;
 mod summary;
+mod unserved;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
 pub(crate) use changes::Change;
 pub(crate) use members::{Address, Exclusion, Member, Members, identity};
 pub(crate) use state::State;
+pub(crate) use unserved::{Unserved, reason_word};
 
 /// Successive routes share the apps that did not change.
 #[derive(Clone, Default)]
@@ -27,6 +29,14 @@ pub(crate) struct Routes {
     pub(crate) apps: BTreeMap<Arc<str>, Arc<AppRoutes>>,
     /// While they are an earlier run's, the map that they were then.
     pub(crate) saved_as: Option<MapId>,
+    /// Whether they come only from a filter, and neither from the source nor the data folder.
+    pub(crate) from_filter: bool,
+    /// The latest map of an earlier run that has been taken into account.
+    pub(crate) earlier: Option<MapId>,
+    /// Whether this run has never routed an app, and nobody has accepted that.
+    pub(crate) doubtfully_empty: bool,
+    /// The folder of their keys.
+    pub(crate) prefix: Arc<str>,
     /// The keys that they follow, once Consul has given any.
     pub(crate) keys: Option<Revision>,
     /// The apps that those keys define, and that wait for their instances.
@@ -70,6 +80,8 @@ pub(crate) struct AppRoutes {
     pub(crate) unassigned: Arc<[Arc<Instance>]>,
     pub(crate) rejected: Vec<Finding>,
     pub(crate) warnings: Vec<Finding>,
+    /// The healthy instances that get no traffic, under the key that would give them some.
+    pub(crate) stranded: Vec<Finding>,
     pub(crate) hold: Option<Hold>,
     pub(crate) unapplied: Option<Unapplied>,
 }
@@ -106,6 +118,8 @@ pub(crate) struct VersionRoutes<'a> {
     pub(crate) rules: &'a VersionRules,
     pub(crate) members: &'a Members,
     pub(crate) share: Share,
+    /// The part, from 0 to 1, that it takes of the traffic that no group claims.
+    pub(crate) part: f64,
 }
 
 /// An app's name, with its routes before and after.
@@ -145,29 +159,49 @@ impl Routes {
 }
 
 impl AppRoutes {
+    /// Routes that an earlier run served, of which only the rules and the instances are known.
+    pub(crate) fn restored(
+        rules: Rules,
+        origin: Origin,
+        members: BTreeMap<String, Arc<Members>>,
+        hold: Option<Hold>,
+    ) -> Self {
+        Self {
+            rules: Arc::new(rules),
+            origin,
+            upstream_host: UpstreamHost::default(),
+            members,
+            unassigned: Arc::default(),
+            rejected: Vec::new(),
+            warnings: Vec::new(),
+            stranded: Vec::new(),
+            hold,
+            unapplied: None,
+        }
+    }
+
     pub(crate) fn versions(&self) -> impl Iterator<Item = VersionRoutes<'_>> {
-        self.rules.versions.iter().zip(self.members.values()).map(|((id, rules), members)| {
+        let all = self.rules.versions.iter().zip(self.members.values());
+        let all = all.map(|((id, rules), members)| {
             let share = Share {
                 weight: self.rules.weight_of(rules).billionths(),
                 up: !self.rules.disabled && !rules.disabled && members.enough_for(rules),
                 candidate: rules.candidate,
                 default: rules.default,
             };
-            VersionRoutes { id, rules, members, share }
+            VersionRoutes { id, rules, members, share, part: 0.0 }
+        });
+        let up = all.clone().map(|version| version.share).filter(|share| share.up);
+        let has_default = up.clone().any(|share| share.default);
+        let total = up.map(|share| share.weight as f64).sum::<f64>().max(1.0);
+        all.map(move |version| {
+            let part = match version.share {
+                Share { up: false, .. } => 0.0,
+                Share { default, .. } if has_default => f64::from(default),
+                Share { weight, .. } => weight as f64 / total,
+            };
+            VersionRoutes { part, ..version }
         })
-    }
-
-    /// The part, from 0 to 1, that the version takes of the traffic that no group claims.
-    pub(crate) fn part_of(&self, version: &VersionRoutes) -> f64 {
-        let up = || self.versions().map(|version| version.share).filter(|share| share.up);
-        if !version.share.up {
-            0.0
-        } else if up().any(|share| share.default) {
-            f64::from(version.share.default)
-        } else {
-            version.share.weight as f64
-                / up().map(|share| share.weight as f64).sum::<f64>().max(1.0)
-        }
     }
 
     /// What filters are told.

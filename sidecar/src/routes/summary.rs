@@ -11,7 +11,7 @@ impl AppRoutes {
             let state = match self.state_of(&version) {
                 State::Up => {
                     let instances = count(version.members.serving.len(), "instance");
-                    format!("{} on {instances}", percent(self.part_of(&version)))
+                    format!("{} on {instances}", percent(version.part))
                 }
                 state => state.to_string(),
             };

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serin_routemap::KeyKind;
+
 use super::findings::Findings;
 use super::keys::version_key;
-use super::{HOSTS_KEY, Rules, Weight, default_hosts, limits};
+use super::{CATCH_ALL, HOSTS_KEY, Rules, Weight, client_ip, default_hosts, limits};
 
 /// It is the hosts that go: without its paths, the app would take more requests and not fewer.
 pub(super) fn check_mounts(rules: &mut Rules, app: &str, rejected: &mut Findings) {
@@ -41,7 +43,9 @@ pub(super) fn check_percentages(
 }
 
 /// The first version by id keeps a group that two claim.
-pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) {
+/// Returns whether there was no such group.
+pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) -> bool {
+    let mut is_clean = true;
     let mut owners = BTreeMap::<Option<String>, &String>::new();
     for (id, version) in &mut rules.versions {
         let exact = version.groups.exact.iter().map(|key| Some(key.to_ascii_lowercase()));
@@ -51,10 +55,12 @@ pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) {
             let cause = || format!("version {owner:?} has the group {group:?} too");
             rejected.add(&version_key(id, "groups"), cause);
             (version.groups, version.written_groups, version.default) = Default::default();
+            is_clean = false;
         } else {
             owners.extend(claims.into_iter().map(|claim| (claim, id)));
         }
     }
+    is_clean
 }
 
 pub(super) fn check_void_weights(rules: &Rules, warnings: &mut Findings) {
@@ -64,6 +70,29 @@ pub(super) fn check_void_weights(rules: &Rules, warnings: &mut Findings) {
         warnings.add(&version_key(id, "weight"), || {
             format!("the weight has no effect while version {default:?} has the group default")
         });
+    }
+}
+
+pub(super) fn check_client_ips(rules: &Rules, warnings: &mut Findings) {
+    for (id, version) in rules.versions.iter().filter(|_| rules.key.kind() == KeyKind::ClientIp) {
+        if let Some(cause) = version.groups.exact.iter().find_map(|it| client_ip::mismatch(it)) {
+            warnings.add(&version_key(id, "groups"), || cause);
+        }
+    }
+}
+
+/// The tagged instances of an exposed app serve as `all` until its keys split the traffic. Keys
+/// that only set a version apart, such as `feature_candidate` or a weight of 0, are no split.
+pub(super) fn add_catch_all(rules: &mut Rules) {
+    let versions = || rules.versions.values();
+    let takes_all = versions().any(|it| {
+        let is_set_apart = it.weight.is_none() && (it.candidate || it.disabled);
+        it.default || (rules.weight_of(it) > Weight::ZERO && !is_set_apart)
+    });
+    if !takes_all && versions().filter(|version| version.weight.is_some()).count() <= 1 {
+        let has_others = rules.versions.keys().any(|id| id != CATCH_ALL);
+        let all = rules.versions.entry(CATCH_ALL.to_owned()).or_default();
+        all.weight = all.weight.or(has_others.then_some(Weight::ONE));
     }
 }
 

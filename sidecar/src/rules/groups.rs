@@ -1,19 +1,35 @@
 //! The value of `groups`: a list of nginx `map` keys.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use serin_routemap::Groups;
 
 use super::values::BadValue;
 use super::{limits, pattern};
 
-#[derive(Debug, Default)]
+/// A list whose regexes have been compiled.
+#[derive(Clone, Debug)]
 pub(super) struct GroupList {
-    pub(super) written: Vec<String>,
-    pub(super) groups: Groups,
+    pub(super) written: Arc<[String]>,
+    pub(super) groups: Arc<Groups>,
     pub(super) default: bool,
+    /// The memory that its regexes take in a filter.
+    pub(super) compiled_bytes: usize,
+}
+
+/// The outcome of [`parse`] for each of an app's lists, by its text.
+pub(super) type ParsedLists = HashMap<String, Result<GroupList, BadValue>>;
+
+#[derive(Default)]
+struct Items {
+    written: Vec<String>,
+    groups: Groups,
+    default: bool,
 }
 
 pub(super) fn parse(mut rest: &str) -> Result<GroupList, BadValue> {
-    let (mut list, mut regexes) = (GroupList::default(), Vec::new());
+    let (mut list, mut regexes) = (Items::default(), Vec::new());
     loop {
         rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
         if rest.is_empty() {
@@ -25,10 +41,35 @@ pub(super) fn parse(mut rest: &str) -> Result<GroupList, BadValue> {
         regexes.resize(list.groups.patterns.len(), written);
         rest = after;
     }
-    if !regexes.is_empty() {
-        pattern::check(&list.groups.patterns, |at, cause| bad_regex(regexes[at], cause))?;
-    }
-    Ok(list)
+    let Items { written, groups, default } = list;
+    let compiled_bytes = match regexes[..] {
+        [] => 0,
+        _ => pattern::check(&groups.patterns, |at, cause| bad_regex(regexes[at], cause))?,
+    };
+    Ok(GroupList { written: written.into(), groups: Arc::new(groups), default, compiled_bytes })
+}
+
+/// A value of the key `groups` that reads as these groups.
+pub(crate) fn write(groups: &Groups, default: bool) -> String {
+    let quoted = |start: &str, key: &str| {
+        format!("\"{start}{}\"", key.replace('\\', r"\\").replace('"', "\\\""))
+    };
+    // A reader takes one backslash off the start of an exact key.
+    let exact = groups.exact.iter().map(|key| {
+        let needs_mark = key.starts_with(['~', '\\']) || key == "default";
+        quoted(if needs_mark { "\\" } else { "" }, key)
+    });
+    let patterns = groups.patterns.iter().map(|pattern| quoted("~", pattern));
+    Vec::from_iter(exact.chain(patterns).chain(default.then(|| "default".to_owned()))).join(",")
+}
+
+/// Whether an item of a list is the group `default`.
+pub(super) fn is_default(written: &str) -> bool {
+    key_of(written) == "default"
+}
+
+fn key_of(written: &str) -> &str {
+    if is_quoted(written) { &written[1..written.len() - 1] } else { written }
 }
 
 fn is_quoted(written: &str) -> bool {
@@ -42,9 +83,9 @@ fn bad_regex(written: &str, mut cause: String) -> BadValue {
     BadValue::Pattern(written.to_owned(), cause)
 }
 
-impl GroupList {
+impl Items {
     fn add(&mut self, written: &str) -> Result<(), BadValue> {
-        let key = if is_quoted(written) { &written[1..written.len() - 1] } else { written };
+        let key = key_of(written);
         if let Some(regex) = key.strip_prefix('~') {
             limits::REGEX_BYTES.check(regex.len())?;
             let pattern = pattern::translate(&unescape(regex));
@@ -101,6 +142,14 @@ mod tests {
         assert_eq!(list.groups.patterns, [r"^\d+", "(?i)x{1,2}"]);
         assert!(list.default);
         assert_eq!(parse("a\r\nb").unwrap().groups.exact, ["a", "b"]);
+    }
+
+    #[test]
+    fn a_list_that_is_written_reads_the_same() {
+        let text = r#"a b,"c,d",'',\default,\~x,'"e',\\\f,g\\,~^\\d+\Q.\E[]é],"~*x{1,2}",default"#;
+        let list = parse(text).unwrap();
+        let again = parse(&write(&list.groups, list.default)).unwrap();
+        assert_eq!((again.groups, again.default), (list.groups, true));
     }
 
     #[test]

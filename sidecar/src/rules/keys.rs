@@ -1,12 +1,12 @@
 //! Reading an app's keys into rules, leaving out the keys that cannot be used.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::findings::Findings;
+use super::groups::{self, GroupList, ParsedLists};
 use super::limits::{self, GroupBudget};
 use super::values::{self, BadValue};
-use super::{CATCH_ALL, Finding, Rules, VersionRules, across, groups};
+use super::{Finding, Rules, VersionRules, across};
 use crate::text::did_you_mean;
 
 /// Values by their key's path below the app's folder.
@@ -14,7 +14,7 @@ pub(crate) type Keys = BTreeMap<String, Vec<u8>>;
 
 pub(crate) const HOSTS_KEY: &str = "hosts";
 pub(crate) const ROLLOUT_KEY: &str = "serinRollout";
-const DISABLED_KEY: &str = "disabled";
+pub(super) const DISABLED_KEY: &str = "disabled";
 const FAILOVER_KEY: &str = "failoverDatacenters";
 
 #[derive(Clone, Copy)]
@@ -64,34 +64,79 @@ const VERSION_KEYS: [(&str, VersionKey); 5] = [
 ];
 
 /// What an app's keys say.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Reading {
     /// Without the rejected keys.
     pub(crate) rules: Rules,
     pub(crate) rejected: Vec<Finding>,
     pub(crate) warnings: Vec<Finding>,
+    /// The `disabled` keys whose value is bad. They enable nothing.
+    pub(super) bad_switches: BTreeSet<String>,
+    parsed: ParsedLists,
+    /// Whether no two versions have one group.
+    groups_are_apart: bool,
 }
 
-/// `exposed` says that the app carries the tag that routes it with no versions of its own.
+/// What only spares the next reading work does not count.
+impl PartialEq for Reading {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.rules, &self.rejected, &self.warnings, &self.bad_switches)
+            == (&other.rules, &other.rejected, &other.warnings, &other.bad_switches)
+    }
+}
+
+impl From<Rules> for Reading {
+    fn from(rules: Rules) -> Self {
+        let (rejected, warnings, bad_switches, parsed) = Default::default();
+        Self { rules, rejected, warnings, bad_switches, parsed, groups_are_apart: false }
+    }
+}
+
+/// `exposed` says that the app carries the tag of `--expose-tag`.
 pub(crate) fn read(prefix: &str, app: &str, keys: &Keys, exposed: bool) -> Reading {
+    read_again(prefix, app, keys, exposed, &mut Rules::new(app).into())
+}
+
+/// As [`read`], but compiles only the lists of groups that `earlier` lacks, and empties its store.
+pub(crate) fn read_again(
+    prefix: &str,
+    app: &str,
+    keys: &Keys,
+    exposed: bool,
+    earlier: &mut Reading,
+) -> Reading {
     let findings = || Findings::new(format!("{prefix}{app}/"));
     let mut reader = Reader {
-        rules: Rules::new(app),
+        rules: Rules { exposed, ..Rules::new(app) },
         rejected: findings(),
         warnings: findings(),
         percentages: BTreeSet::new(),
+        bad_switches: BTreeSet::new(),
         budget: GroupBudget::default(),
+        parsed: ParsedLists::new(),
+        parsed_earlier: std::mem::take(&mut earlier.parsed),
     };
     reader.keys(keys);
-    if exposed && reader.rules.versions.is_empty() {
-        reader.version(CATCH_ALL);
-    }
-    let Reader { mut rules, mut rejected, mut warnings, percentages, .. } = reader;
+    let Reader { mut rules, mut rejected, mut warnings, percentages, bad_switches, parsed, .. } =
+        reader;
     across::check_mounts(&mut rules, app, &mut rejected);
     across::check_percentages(&mut rules, percentages, &mut rejected);
-    across::check_groups(&mut rules, &mut rejected);
+    let groups_are_apart = (earlier.groups_are_apart && has_no_new_groups(&rules, &earlier.rules))
+        || across::check_groups(&mut rules, &mut rejected);
     across::check_void_weights(&rules, &mut warnings);
-    Reading { rules, rejected: rejected.finish(), warnings: warnings.finish() }
+    across::check_client_ips(&rules, &mut warnings);
+    if exposed {
+        across::add_catch_all(&mut rules);
+    }
+    let (rejected, warnings) = (rejected.finish(), warnings.finish());
+    Reading { rules, rejected, warnings, bad_switches, parsed, groups_are_apart }
+}
+
+fn has_no_new_groups(rules: &Rules, earlier: &Rules) -> bool {
+    rules.versions.iter().all(|(id, VersionRules { written_groups, .. })| {
+        written_groups.is_empty()
+            || earlier.versions.get(id).is_some_and(|old| old.written_groups == *written_groups)
+    })
 }
 
 struct Reader {
@@ -100,7 +145,10 @@ struct Reader {
     warnings: Findings,
     /// The versions whose weight is written with `%`.
     percentages: BTreeSet<String>,
+    bad_switches: BTreeSet<String>,
     budget: GroupBudget,
+    parsed: ParsedLists,
+    parsed_earlier: ParsedLists,
 }
 
 impl Reader {
@@ -134,12 +182,18 @@ impl Reader {
                         .check(versions.len() + usize::from(!versions.contains_key(id)))?;
                     self.version(id);
                 }
+                if matches!(known, Some(VersionKey::Disabled)) && is_bad_switch(value) {
+                    self.bad_switches.insert(version_key(id, DISABLED_KEY));
+                }
                 known.map_or(Ok(()), |known| self.version_key(id, known, values::text(value)?))
             }
-            None => match self.look_up(&APP_KEYS, key, key) {
-                Some(known) => self.app_key(key, known, values::text(value)?),
-                None => Ok(()),
-            },
+            None => {
+                let known = self.look_up(&APP_KEYS, key, key);
+                if matches!(known, Some(AppKey::Disabled)) && is_bad_switch(value) {
+                    self.bad_switches.insert(DISABLED_KEY.to_owned());
+                }
+                known.map_or(Ok(()), |known| self.app_key(key, known, values::text(value)?))
+            }
         }
     }
 
@@ -184,24 +238,7 @@ impl Reader {
         let version = self.rules.versions.entry(id.to_owned()).or_default();
         match known {
             _ if text.is_empty() => {}
-            VersionKey::Groups => {
-                self.budget.attempt(text)?;
-                let list = groups::parse(text)?;
-                self.budget.spend(&list.groups)?;
-                let miscased =
-                    |group: &&String| *group != "default" && group.eq_ignore_ascii_case("default");
-                let hint = list.written.iter().find(miscased).map(|group| {
-                    format!(
-                        "{group:?} is an exact key, as in nginx; the default group is lower case"
-                    )
-                });
-                version.default = list.default;
-                version.groups = Arc::new(list.groups);
-                version.written_groups = list.written.into();
-                if let Some(hint) = hint {
-                    self.warn(&version_key(id, "groups"), hint);
-                }
-            }
+            VersionKey::Groups => self.groups(id, text)?,
             VersionKey::Weight => {
                 let (weight, percentage) = values::weight(text)?;
                 version.weight = Some(weight);
@@ -214,6 +251,26 @@ impl Reader {
             VersionKey::MinHealthy => version.min_healthy = Some(values::count(text)?),
         }
         Ok(())
+    }
+
+    fn groups(&mut self, id: &str, text: &str) -> Result<(), BadValue> {
+        self.budget.attempt(text)?;
+        let list = self.parse_once(text)?;
+        self.budget.spend(&list)?;
+        let miscased = |it: &&String| *it != "default" && it.eq_ignore_ascii_case("default");
+        if let Some(group) = list.written.iter().find(miscased) {
+            let hint = "is an exact key, as in nginx; the default group is lower case";
+            self.warn(&version_key(id, "groups"), format!("{group:?} {hint}"));
+        }
+        let version = self.version(id);
+        (version.default, version.groups, version.written_groups) =
+            (list.default, list.groups, list.written);
+        Ok(())
+    }
+
+    fn parse_once(&mut self, text: &str) -> Result<GroupList, BadValue> {
+        let parse = || self.parsed_earlier.remove(text).unwrap_or_else(|| groups::parse(text));
+        self.parsed.entry(text.to_owned()).or_insert_with(parse).clone()
     }
 
     fn version(&mut self, id: &str) -> &mut VersionRules {
@@ -230,6 +287,10 @@ fn is_switched_off(key: &str, value: &[u8]) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     name.trim().eq_ignore_ascii_case(DISABLED_KEY)
         && values::text(value).and_then(values::boolean) == Ok(true)
+}
+
+fn is_bad_switch(value: &[u8]) -> bool {
+    !values::text(value).is_ok_and(|text| text.is_empty() || values::boolean(text).is_ok())
 }
 
 pub(crate) fn version_key(id: &str, name: &str) -> String {

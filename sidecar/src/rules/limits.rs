@@ -1,9 +1,6 @@
 //! How large one app's rules may be. Any filter can apply an app that is within these.
 
-use serin_routemap::Groups;
-
-use super::pattern;
-use super::values::BadValue;
+use super::groups::GroupList;
 
 /// The most that there may be of something.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -23,6 +20,7 @@ pub(super) const GROUPS: Limit = Limit(200_000, "groups in one app");
 pub(super) const REGEX_BYTES: Limit = Limit(16 << 10, "bytes in a regex");
 pub(super) const REGEXES: Limit = Limit(10_000, "regexes in one version");
 pub(super) const ALL_REGEX_BYTES: Limit = Limit(256 << 10, "bytes in one version's regexes");
+const COMPILED_BYTES: Limit = Limit(1 << 20, "bytes in one version's compiled regexes");
 pub(super) const REGEX_BATCHES: Limit = Limit(8, "times the regexes of one version in one app");
 /// Each has an automaton of its own in every filter.
 pub(super) const REGEX_VERSIONS: Limit = Limit(100, "versions with regexes in one app");
@@ -37,8 +35,9 @@ impl Limit {
 #[derive(Default)]
 pub(super) struct GroupBudget {
     groups: usize,
-    /// Versions are put together for as long as they would fit in one. This is the last batch.
-    batch: Vec<String>,
+    /// Versions are put together for as long as they would fit in one. This is the last batch:
+    /// its number of regexes, their text and their compiled size.
+    batch: [usize; 3],
     full_batches: usize,
     regex_versions: usize,
 }
@@ -56,19 +55,21 @@ impl GroupBudget {
     }
 
     /// Takes nothing if the groups do not fit.
-    pub(super) fn spend(&mut self, groups: &Groups) -> Result<(), BadValue> {
-        let count = self.groups + groups.exact.len() + groups.patterns.len();
+    pub(super) fn spend(&mut self, list: &GroupList) -> Result<(), Limit> {
+        let patterns = &list.groups.patterns;
+        let count = self.groups + list.groups.exact.len() + patterns.len();
         GROUPS.check(count)?;
-        if !self.batch.is_empty() && !groups.patterns.is_empty() {
-            let together = [&self.batch[..], &groups.patterns].concat();
-            if pattern::check(&together, |_, _| BadValue::RegexesTooLarge).is_err() {
-                REGEX_BATCHES.check(self.full_batches + 2)?;
-                self.full_batches += 1;
-                self.batch.clear();
-            }
+        let own = [patterns.len(), patterns.iter().map(String::len).sum(), list.compiled_bytes];
+        let together = [0, 1, 2].map(|at| self.batch[at] + own[at]);
+        let mut limits = [REGEXES, ALL_REGEX_BYTES, COMPILED_BYTES].into_iter().zip(together);
+        if patterns.is_empty() || limits.all(|(limit, amount)| limit.check(amount).is_ok()) {
+            self.batch = together;
+        } else {
+            REGEX_BATCHES.check(self.full_batches + 2)?;
+            self.full_batches += 1;
+            self.batch = own;
         }
         self.groups = count;
-        self.batch.extend_from_slice(&groups.patterns);
         Ok(())
     }
 }

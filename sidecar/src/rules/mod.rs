@@ -1,6 +1,8 @@
 //! An app's rules, as its keys state them.
 
 mod across;
+mod amend;
+mod client_ip;
 mod findings;
 mod groups;
 mod keys;
@@ -17,7 +19,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serin_routemap::{Groups, KeyKind, KeySource};
 
-pub(crate) use keys::{HOSTS_KEY, Keys, ROLLOUT_KEY, Reading, read, version_key};
+pub(crate) use groups::write as write_groups;
+pub(crate) use keys::{HOSTS_KEY, Keys, ROLLOUT_KEY, Reading, read, read_again, version_key};
 pub(crate) use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other claims.
@@ -39,6 +42,8 @@ pub(crate) struct Rules {
     pub(crate) salt: String,
     /// Names the step of a rollout that is being judged.
     pub(crate) rollout: Option<String>,
+    /// Whether `--expose-tag` routes the app. The version `all` then takes only tagged instances.
+    pub(crate) exposed: bool,
     pub(crate) versions: BTreeMap<String, VersionRules>,
 }
 
@@ -76,20 +81,9 @@ impl Rules {
             upstream_port: None,
             salt: String::new(),
             rollout: None,
+            exposed: false,
             versions: BTreeMap::new(),
         }
-    }
-
-    /// Takes over what `newer` disables: that switch beats every bad value.
-    pub(crate) fn disable_as(&mut self, newer: &Self) {
-        self.disabled |= newer.disabled;
-        for (id, version) in &mut self.versions {
-            version.disabled |= newer.versions.get(id).is_some_and(|newer| newer.disabled);
-        }
-    }
-
-    pub(crate) fn has_mounts_of(&self, other: &Self) -> bool {
-        self.hosts == other.hosts && self.paths == other.paths
     }
 
     /// Whether the version, once it is up, may get requests that no group claims.
@@ -99,10 +93,23 @@ impl Rules {
             && (version.default || self.weight_of(version) > Weight::ZERO)
     }
 
+    /// Whether any version is meant for requests that no group claims, even if it is disabled now.
+    pub(crate) fn has_split(&self) -> bool {
+        let mut versions = self.versions.values();
+        versions.any(|it| it.default || it.weight.is_some() || self.weight_of(it) > Weight::ZERO)
+    }
+
     /// The weight that counts: an only version needs none to take everything.
     pub(crate) fn weight_of(&self, version: &VersionRules) -> Weight {
         let alone = self.versions.len() == 1 && version.written_groups.is_empty();
         version.weight.unwrap_or(if alone { Weight::ONE } else { Weight::ZERO })
+    }
+}
+
+impl VersionRules {
+    /// Whether a request can reach the version by a group or by its name.
+    pub(crate) fn takes_chosen_requests(&self) -> bool {
+        self.candidate || !self.written_groups.is_empty()
     }
 }
 

@@ -2,23 +2,23 @@
 //!
 //! The two agree on nearly everything. This rewrites what they would read differently.
 
-use serin_routemap::{PatternError, check_patterns};
+use serin_routemap::{PatternError, check_patterns, measure_patterns};
 
 use super::limits;
 use super::values::BadValue;
 
 const LONGEST_NAMED_CLASS: usize = "[:^xdigit:]".len();
 
-/// Checks that a filter can match the patterns as one version's. A syntax error is left to
-/// `blame`, which is given the pattern's position and the cause.
+/// Checks that a filter can match the patterns as one version's, and returns their compiled size.
+/// A syntax error is left to `blame`, which is given the pattern's position and the cause.
 pub(super) fn check(
     patterns: &[String],
     blame: impl FnOnce(usize, String) -> BadValue,
-) -> Result<(), BadValue> {
+) -> Result<usize, BadValue> {
     limits::REGEXES.check(patterns.len())?;
     limits::ALL_REGEX_BYTES.check(patterns.iter().map(String::len).sum())?;
-    let error = match check_patterns(patterns) {
-        Ok(()) => return Ok(()),
+    let error = match measure_patterns(patterns) {
+        Ok(bytes) => return Ok(bytes),
         Err(error) if is_about_size(&error) => return Err(BadValue::RegexesTooLarge),
         Err(error) => error,
     };

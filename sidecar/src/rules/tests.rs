@@ -123,3 +123,25 @@ fn an_only_version_needs_no_weight() {
         assert_eq!(rules.weight_of(&rules.versions["a/b"]), weight, "{key}");
     }
 }
+
+#[test]
+fn a_change_compiles_only_the_groups_that_it_changes() {
+    let keys = |weight: &str, last: &str| -> Keys {
+        let groups =
+            [("a", "~^a"), ("b", last)].map(|(id, list)| (version_key(id, "groups"), list.into()));
+        groups.into_iter().chain([(version_key("a", "weight"), weight.into())]).collect()
+    };
+    let mut first = read("", "web", &keys("1", "~^b"), false);
+    let mut second = read_again("", "web", &keys("2", "~^c"), false, &mut first);
+    let is_shared =
+        |id: &str| Arc::ptr_eq(&first.rules.versions[id].groups, &second.rules.versions[id].groups);
+    assert_eq!((is_shared("a"), is_shared("b")), (true, false));
+    assert_eq!(second, read("", "web", &keys("2", "~^c"), false));
+
+    let mut clashing = keys("2", "x");
+    clashing.insert(version_key("a", "groups"), "x".into());
+    for _ in 0..2 {
+        second = read_again("", "web", &clashing, false, &mut second);
+        assert_eq!(second.rejected.len(), 1);
+    }
+}

@@ -8,7 +8,7 @@ use serin_routemap::{KeyKind, KeySource, normalise_path};
 use super::limits::{self, Limit};
 
 /// Why a value cannot be used.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(super) enum BadValue {
     #[error("the value is not UTF-8 text")]
     NotText,

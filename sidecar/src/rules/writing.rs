@@ -9,7 +9,7 @@ use super::{Rules, ScaleMode, UpstreamHost, VersionRules, groups};
 impl VersionRules {
     pub(crate) fn groups_but_default(&self) -> Vec<&str> {
         let written = self.written_groups.iter().map(String::as_str);
-        written.filter(|group| !groups::parse(group).is_ok_and(|list| list.default)).collect()
+        written.filter(|group| !groups::is_default(group)).collect()
     }
 
     /// For a table, as there may be thousands.

@@ -1,6 +1,6 @@
 //! The bytes of `routes.json`. It holds only what routing needs: no other key, tag or metadata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
-use serin_consul::{Health, Instance, Weights};
+use serin_consul::Instance;
 use serin_routemap::feed::MapId;
 
 use crate::routes::{AppRoutes, Hold, Member, Members, Origin, Routes};
-use crate::rules::{self, Rules, UpstreamHost};
+use crate::rules::{self, Rules};
 
 const FORMAT: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unusable {
+pub(crate) enum Unusable {
     #[error("it is torn or corrupt ({0})")]
     Malformed(#[from] serde_json::Error),
     #[error("it is corrupt (its checksum does not match)")]
@@ -54,6 +54,12 @@ struct SavedApp {
     hosts: Vec<String>,
     paths: Vec<String>,
     held: Option<Hold>,
+    /// Whether an app that has keys is also exposed by its tag.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    exposed: bool,
+    /// The versions that a hold lets serve with fewer instances than `minHealthy`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    below_minimum: BTreeSet<String>,
     /// By version.
     instances: BTreeMap<String, Vec<SavedInstance>>,
 }
@@ -74,7 +80,7 @@ struct SavedInstance {
 }
 
 /// App by app, so that saving takes no memory to speak of.
-pub(super) fn encode(
+pub(crate) fn encode(
     prefix: &str,
     map: MapId,
     routes: &Routes,
@@ -114,7 +120,7 @@ impl<W: Write> Write for Summed<W> {
 }
 
 /// `None` for the routes of another prefix.
-pub(super) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusable> {
+pub(crate) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusable> {
     let Versioned { format } = serde_json::from_slice(bytes)?;
     if format > FORMAT {
         return Err(Unusable::TooNew(format));
@@ -128,6 +134,7 @@ pub(super) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusa
     Ok((saved.prefix == prefix).then(|| Routes {
         apps: saved.apps.into_iter().map(restore).collect(),
         saved_as: Some(MapId { epoch: saved.epoch, sequence: saved.sequence }),
+        prefix: prefix.into(),
         ..Routes::default()
     }))
 }
@@ -137,12 +144,15 @@ impl SavedApp {
         let instances = app.members.iter().map(|(id, members)| {
             (id.clone(), members.serving.iter().map(SavedInstance::of).collect())
         });
+        let waived = app.members.iter().filter(|(_, members)| members.minimum_waived);
         Self {
+            below_minimum: waived.map(|(id, _)| id.clone()).collect(),
             origin: app.origin,
             keys: app.rules.to_keys(),
             hosts: app.rules.hosts.clone(),
             paths: app.rules.paths.clone(),
             held: app.hold.clone(),
+            exposed: app.rules.exposed,
             instances: instances.collect(),
         }
     }
@@ -150,23 +160,16 @@ impl SavedApp {
     fn restore(mut self, name: &str) -> AppRoutes {
         let keys = self.keys.into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
         let read = rules::read("", name, &keys, false).rules;
-        let rules = Rules { hosts: self.hosts, paths: self.paths, ..read };
+        let exposed = self.exposed || self.origin == Origin::Tag;
+        let rules = Rules { hosts: self.hosts, paths: self.paths, exposed, ..read };
         let members = rules.versions.keys().map(|id| {
             let saved = self.instances.remove(id).unwrap_or_default();
             let serving = saved.into_iter().map(SavedInstance::restore).collect();
-            (id.clone(), Arc::new(Members::new(serving, Vec::new())))
+            let minimum_waived = self.below_minimum.contains(id);
+            (id.clone(), Arc::new(Members { minimum_waived, ..Members::new(serving, Vec::new()) }))
         });
-        AppRoutes {
-            members: members.collect(),
-            rules: Arc::new(rules),
-            origin: self.origin,
-            upstream_host: UpstreamHost::default(),
-            unassigned: Arc::default(),
-            rejected: Vec::new(),
-            warnings: Vec::new(),
-            hold: self.held,
-            unapplied: None,
-        }
+        let members = members.collect();
+        AppRoutes::restored(rules, self.origin, members, self.held)
     }
 }
 
@@ -190,25 +193,12 @@ impl SavedInstance {
     }
 
     fn restore(self) -> Member {
-        let instance = Instance {
-            datacenter: self.datacenter,
-            node: self.node,
-            id: self.id,
-            address: self.address,
-            port: self.registered_port,
-            tags: Vec::new(),
-            meta: BTreeMap::new(),
-            weights: Weights::default(),
-            health: Health::Passing,
-            on_member: false,
-        };
         let time = |seconds: u32| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into());
+        let (identity, registered) =
+            ([self.datacenter, self.node, self.id], (self.address, self.registered_port));
         Member {
-            instance: Arc::new(instance),
-            port: self.port,
-            weight: self.weight,
-            resolved: self.resolved,
             missed_since: self.deregistered_at.map(time),
+            ..Member::restored(identity, registered, self.port, self.weight, self.resolved)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The routes in the data folder, to start from when Consul does not answer.
 
-mod format;
+pub(crate) mod format;
 #[cfg(test)]
 mod tests;
 
@@ -10,11 +10,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
 
 use crate::feed::{Feed, Published};
-use crate::lock;
 use crate::routes::Routes;
+use crate::{clock, lock};
 
 /// Lets a change reach the proxies first, and makes one write of a burst.
 const DELAY: Duration = Duration::from_millis(400);
@@ -25,13 +27,16 @@ pub(crate) struct Saved {
     path: PathBuf,
     prefix: String,
     /// Locked for the whole of a write.
-    state: Mutex<State>,
+    written: Mutex<Weak<Published>>,
+    failure: Mutex<Option<SaveFailure>>,
 }
 
-#[derive(Default)]
-struct State {
-    written: Weak<Published>,
-    failing: bool,
+/// Why the data folder does not have the routes being served.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SaveFailure {
+    pub(crate) cause: String,
+    #[serde(with = "clock::rfc3339")]
+    pub(crate) since: SystemTime,
 }
 
 impl Saved {
@@ -39,7 +44,8 @@ impl Saved {
         Self {
             path: folder.join("routes.json"),
             prefix: prefix.to_owned(),
-            state: Mutex::default(),
+            written: Mutex::default(),
+            failure: Mutex::default(),
         }
     }
 
@@ -83,23 +89,36 @@ impl Saved {
         tokio::task::spawn_blocking(move || saved.save_now(&published)).await.unwrap_or(false)
     }
 
+    pub(crate) fn failure(&self) -> Option<SaveFailure> {
+        lock(&self.failure).clone()
+    }
+
     fn save_now(&self, published: &Arc<Published>) -> bool {
-        let mut state = lock(&self.state);
-        if state.written.ptr_eq(&Arc::downgrade(published)) {
+        let mut written = lock(&self.written);
+        if written.ptr_eq(&Arc::downgrade(published)) {
             return true;
         }
         let (outcome, file) = (self.write(published), self.path.display());
-        match (&outcome, std::mem::replace(&mut state.failing, outcome.is_err())) {
-            (Err(error), false) => {
+        let mut failure = lock(&self.failure);
+        let failing_since = failure.take().map(|failure| failure.since);
+        match &outcome {
+            Ok(()) if failing_since.is_some() => tracing::info!(%file, "saving the routes again"),
+            Err(error) if failing_since.is_none() => {
                 tracing::error!(%file, %error, "cannot save the routes; routing goes on")
             }
-            (Ok(()), true) => tracing::info!(%file, "saving the routes again"),
             _ => {}
         }
-        if outcome.is_ok() {
-            state.written = Arc::downgrade(published);
+        match outcome {
+            Ok(()) => *written = Arc::downgrade(published),
+            Err(error) => {
+                let (cause, since) = (
+                    format!("cannot write {file}: {error}"),
+                    failing_since.unwrap_or_else(clock::now),
+                );
+                *failure = Some(SaveFailure { cause, since });
+            }
         }
-        outcome.is_ok()
+        failure.is_none()
     }
 
     fn write(&self, published: &Published) -> io::Result<()> {

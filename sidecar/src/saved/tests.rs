@@ -8,7 +8,11 @@ use crate::compile::{Compiler, Options};
 const FORMAT_1: &str = include_str!("format-1.json");
 
 fn served(saved: &Routes) -> Routes {
-    let mut compiler = Compiler::new(Options { hold_timeout: Duration::MAX, ..Options::default() });
+    let mut compiler = Compiler::new(Options {
+        prefix: "canary/apps/".into(),
+        hold_timeout: Duration::MAX,
+        ..Options::default()
+    });
     compiler.restore(saved);
     compiler.fall_back();
     compiler.compile().unwrap()

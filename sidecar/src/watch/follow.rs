@@ -3,13 +3,13 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use serin_consul::{Client, Error, Gossip, KvEntry, Watch};
+use serin_consul::{Client, Error, Gossip, KvEntry, Registration, Watch};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Event;
 use super::faults::{Subject, Trouble};
-use crate::compile::{Input, Service};
+use crate::compile::{Input, Lookup, Service};
 use crate::dns::Resolver;
 use crate::file;
 
@@ -60,14 +60,25 @@ pub(super) async fn catalog(client: Client, events: Events) {
     .await;
 }
 
-pub(super) async fn service(client: Client, service: Service, events: Events) {
-    let watch = match &service.datacenter {
-        Some(datacenter) => client.watch_service_in(&service.name, datacenter),
-        None => client.watch_service(&service.name),
+pub(super) async fn service(
+    client: Client,
+    service: Service,
+    expose_tag: Option<String>,
+    events: Events,
+) {
+    let watch = client.watch_registrations(&service.name, service.datacenter.as_deref());
+    let instance = |Registration { mut instance, kind, .. }| {
+        // A sidecar proxy inherits the tags of its service, and nobody means to expose it.
+        if let Some(tag) = expose_tag.as_ref().filter(|_| kind.is_mesh_only()) {
+            instance.tags.retain(|own| !own.eq_ignore_ascii_case(tag));
+        }
+        instance
     };
     let subject = Subject::Instances(service.clone());
     let input = |instances: Vec<_>| match instances.len() {
-        ..=MAX_INSTANCES => Ok(Input::Instances(service.clone(), instances)),
+        ..=MAX_INSTANCES => {
+            Ok(Input::Instances(service.clone(), instances.into_iter().map(instance).collect()))
+        }
         count => Err(format!("there are {count}, and an app may have {MAX_INSTANCES}")),
     };
     consul(watch, subject, input, |_| None, events).await;
@@ -159,14 +170,27 @@ pub(super) fn file(mut watch: file::Watch, subject: &Subject, events: &Events) {
 pub(super) async fn name(resolver: Resolver, name: String, events: Events) {
     let mut watch = resolver.watch(&name);
     loop {
-        let outcome = watch.next().await.map_err(|error| error.to_string());
-        if let Err(cause) = &outcome {
-            tracing::warn!(
-                name,
-                cause,
-                "a host name does not resolve; its instances get no traffic"
-            );
-        }
+        let outcome = match watch.next().await {
+            Ok(addresses) => Lookup::Found(addresses),
+            Err(error) => {
+                let cause = error.to_string();
+                if error.is_inconclusive() {
+                    tracing::warn!(
+                        name,
+                        cause,
+                        "a host name does not resolve; its instances get no traffic, unless its addresses were saved"
+                    );
+                    Lookup::Failed(cause)
+                } else {
+                    tracing::warn!(
+                        name,
+                        cause,
+                        "a host name does not resolve; its instances get no traffic"
+                    );
+                    Lookup::Missing(cause)
+                }
+            }
+        };
         if events.send(Event::Input(Input::Addresses(name.clone(), outcome))).await.is_err() {
             return;
         }

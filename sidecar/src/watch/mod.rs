@@ -5,11 +5,14 @@ mod faults;
 mod follow;
 mod shards;
 mod tasks;
+mod unrouted;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serin_consul::{Client, Gossip};
+use serin_routemap::feed::MapId;
 use tokio::sync::mpsc;
 
 use crate::compile::{Compiler, Input, MAX_APPS, Options, Service};
@@ -67,6 +70,10 @@ pub(crate) struct Pipeline {
     shards: Tasks<String>,
     /// The keys that those were chosen for.
     sharded: Option<Revision>,
+    /// Runs while a hold needs to know who else has an address.
+    unrouted: Option<Task>,
+    /// What a file last said of instances.
+    last_file: Option<file::Contents>,
 }
 
 impl Pipeline {
@@ -86,6 +93,8 @@ impl Pipeline {
             names,
             shards,
             sharded,
+            unrouted: None,
+            last_file: None,
         }
     }
 
@@ -99,6 +108,22 @@ impl Pipeline {
 
     pub(crate) fn control(&self) -> Control {
         Control(self.sender.clone())
+    }
+
+    /// The map that it has started from, if the data folder had one.
+    pub(crate) fn restored_map(&self) -> Option<MapId> {
+        self.compiler.restored_map()
+    }
+
+    /// Takes an earlier run's routes that a filter has handed over.
+    pub(crate) fn restore(&mut self, earlier: &Routes) {
+        self.compiler.set_time(clock::now());
+        self.compiler.restore(earlier);
+        if let Some(contents) = self.last_file.take() {
+            // No watch will bring the instances of the apps that this has added.
+            self.take_instances(&contents);
+            self.last_file = Some(contents);
+        }
     }
 
     /// The next routes, or word that a watch has begun to fail.
@@ -157,11 +182,27 @@ impl Pipeline {
     fn take_file(&mut self, mut contents: file::Contents) {
         self.compiler.handle(Input::Keys(std::mem::take(&mut contents.keys)));
         self.compiler.handle(Input::Catalog(contents.catalog()));
+        self.take_instances(&contents);
+        self.last_file = Some(contents);
+    }
+
+    fn take_instances(&mut self, contents: &file::Contents) {
         let names = self.compiler.services().filter(|(_, datacenter)| datacenter.is_none());
         for service in Vec::from_iter(names.map(|(name, _)| Service::from(name))) {
             let instances = contents.instances(&service.name);
             self.compiler.handle(Input::Instances(service, instances));
         }
+        let routed = self.routed_services();
+        for name in contents.catalog().into_keys().filter(|it| !routed.contains(&it.to_lowercase()))
+        {
+            let instances = contents.instances(&name);
+            self.compiler.handle(Input::Unrouted(name, instances));
+        }
+    }
+
+    /// In lower case, as Consul ignores the case of a service's name.
+    fn routed_services(&self) -> BTreeSet<String> {
+        self.compiler.services().map(|(name, _)| name.to_lowercase()).collect()
     }
 
     fn fail(&mut self, trouble: Trouble, lasting: bool) -> Result<(), Trouble> {
@@ -241,9 +282,20 @@ impl Pipeline {
                 datacenter: datacenter.map(str::to_owned),
             });
             self.services.keep(wanted, |service| {
-                follow_service(self.source.client().cloned(), service, self.sender.clone())
+                let tag = self.compiler.options().expose_tag.clone();
+                follow_service(self.source.client().cloned(), service, tag, self.sender.clone())
             });
             self.faults.keep_services(|service| self.compiler.needs(service));
+        }
+        let client = self.source.client().filter(|_| self.compiler.needs_unrouted_services());
+        if client.is_some() != self.unrouted.is_some() {
+            self.unrouted = client.map(|client| {
+                Task::spawn(unrouted::follow(
+                    client.clone(),
+                    self.routed_services(),
+                    self.sender.clone(),
+                ))
+            });
         }
         if !self.names.keys().eq(self.compiler.names()) {
             self.names.keep(self.compiler.names().cloned(), |name| {
@@ -262,9 +314,14 @@ impl Source {
     }
 }
 
-async fn follow_service(client: Option<Client>, service: Service, events: Events) {
+async fn follow_service(
+    client: Option<Client>,
+    service: Service,
+    expose_tag: Option<String>,
+    events: Events,
+) {
     match client {
-        Some(client) => follow::service(client, service, events).await,
+        Some(client) => follow::service(client, service, expose_tag, events).await,
         // A file lists its instances along with its keys, and knows no other datacenter.
         None if service.datacenter.is_some() => {
             let _ = events.send(Event::Input(Input::Instances(service, Vec::new()))).await;

@@ -7,6 +7,11 @@ const APPS_SHOWN = 100;
 
 const requestsOf = (app) => Object.values(app.versions).reduce((sum, version) => sum + version.requests, 0);
 
+// Any client can ask for an unknown app, so those refusals say nothing about serin.
+const needsAttention = (status) =>
+  status.holds.length || status.rejected.length || status.unserved.length || status.save_failure ||
+  status.refused.some((refusal) => refusal.reason !== "unknown_app");
+
 export function showVerdict(level, text) {
   Object.assign(byId("verdict"), { className: `badge ${level}`, textContent: text });
   document.title = `serin: ${text}`;
@@ -16,7 +21,8 @@ export function showHeading(status) {
   const { source, gossip, fleet } = status;
   if (!status.ready) showVerdict("error", "not ready");
   else if (status.stale.length) showVerdict("error", "stale");
-  else if (status.holds.length || status.rejected.length) showVerdict("warning", "needs attention");
+  else if (status.unserved.some((app) => app.reason !== "disabled")) showVerdict("error", "refusing requests");
+  else if (needsAttention(status)) showVerdict("warning", "needs attention");
   else showVerdict("good", "live");
   show("facts", terms([
     ["source", source.address],
@@ -34,6 +40,7 @@ export function showBanner(status) {
     problems.length > PROBLEMS_SHOWN && html("p", { class: level }, html("b", {}, `${title} `), `${problems.length - PROBLEMS_SHOWN} more; serin status lists them all.`),
   ];
   show("banner",
+    lines("error", "Unserved:", status.unserved, (it) => [foreign(it.app), ": requests get 503: ", foreign(it.cause)]),
     lines("error", "Stale:", [...Map.groupBy(status.stale, (fault) => fault.cause).values()], ([fault, ...alike]) => [
       foreign(fault.subject), alike.length > 0 && ` and ${alike.length} more`, ", since ", clock(fault.since), ": ", foreign(fault.cause),
     ]),
@@ -41,6 +48,10 @@ export function showBanner(status) {
       foreign(hold.app), ", since ", clock(hold.since), `: ${hold.cause}. Its last working routes stay; `, html("code", {}, "serin accept"), " applies the change.",
     ]),
     lines("warning", "Rejected:", status.rejected, (finding) => [foreign(finding.key), ": ", foreign(finding.cause)]),
+    lines("warning", "Refused:", status.refused.filter((it) => it.reason !== "unknown_app"), (it) => [
+      `${it.requests} requests`, it.app !== null && " for ", it.app !== null && foreign(it.app), " since ", clock(it.since), `: ${it.reason}`,
+    ]),
+    lines("warning", "Not saved:", [status.save_failure].filter(Boolean), (it) => ["since ", clock(it.since), ": ", foreign(it.cause)]),
   );
 }
 
@@ -49,12 +60,14 @@ export function listApps(status) {
   const wanted = byId("filter").value.trim().toLowerCase();
   const held = new Set(status.holds.map((hold) => hold.app));
   const rejected = new Set(status.rejected.map((finding) => finding.app));
+  const unserved = new Set(status.unserved.map((it) => it.app));
+  const refused = new Set(status.refused.map((it) => it.app));
   const rows = Object.entries(status.apps)
     .filter(([name, app]) => [name, ...Object.keys(app.versions)].some((text) => text.toLowerCase().includes(wanted)))
     .map(([name, app]) => {
-      const down = !Object.values(app.versions).some((version) => version.up);
+      const down = unserved.has(name);
       const trouble = held.has(name) ? "held" : rejected.has(name) ? "rejected" : down ? "down" : null;
-      const rank = held.has(name) || rejected.has(name) ? 0 : requestsOf(app) ? 1 : down ? 2 : 3;
+      const rank = held.has(name) || rejected.has(name) || refused.has(name) ? 0 : requestsOf(app) ? 1 : down ? 2 : 3;
       return { name, app, trouble, rank };
     });
   return rows.sort((one, other) => one.rank - other.rank);
@@ -113,7 +126,10 @@ export function showRollouts(status) {
     return [
       clock(at),
       foreign(`${rollout.app} ${rollout.version}`),
-      rollout.uncontrolled ? badge("error", "no controller") : badge(levels[rollout.phase], rollout.phase.replace("_", " ")),
+      [
+        rollout.uncontrolled ? badge("error", "no controller") : badge(levels[rollout.phase], rollout.phase.replace("_", " ")),
+        status.rollouts_stale && badge("warning", "stale"),
+      ],
       foreign(`${rollout.steps[rollout.step]}% (${rollout.step + 1} of ${rollout.steps.length})`),
       [foreign(cause), evidence && html("div", { class: "dim" }, `canary ${side(evidence.canary)}; baseline ${side(evidence.baseline)}`)],
     ];

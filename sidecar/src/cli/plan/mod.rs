@@ -72,15 +72,20 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
             let (healthy, state) = (version.members.serving.len(), app.state_of(&version));
             let instances = format!("{healthy}/{}", healthy + version.members.excluded.len());
             let weight = app.rules.weight_of(version.rules).as_f64().to_string();
-            let (share, groups) = (percent(app.part_of(&version)), version.rules.groups_in_brief());
+            let (share, groups) = (percent(version.part), version.rules.groups_in_brief());
             table.row(
                 state.style(),
                 [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
             );
         }
-        for (style, label, list) in
-            [(BAD, "rejected", &app.rejected), (DOUBTFUL, "warning", &app.warnings)]
-        {
+        findings.extend(app.unserved().map(|it| {
+            labelled(BAD, "warning", &format!("{name}: requests get 503: {}", it.cause))
+        }));
+        for (style, label, list) in [
+            (BAD, "rejected", &app.rejected),
+            (DOUBTFUL, "warning", &app.warnings),
+            (DOUBTFUL, "warning", &app.stranded),
+        ] {
             findings.extend(
                 list.iter().map(|it| labelled(style, label, &format!("{}: {}", it.key, it.cause))),
             );

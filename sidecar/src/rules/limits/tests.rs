@@ -1,4 +1,5 @@
 use super::*;
+use crate::rules::values::BadValue;
 use crate::rules::{Keys, Reading, read};
 
 fn reading<K: Into<String>, V: Into<Vec<u8>>>(keys: impl IntoIterator<Item = (K, V)>) -> Reading {

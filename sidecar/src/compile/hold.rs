@@ -1,0 +1,190 @@
+//! Finding instances for an app's last working rules, when its wanted rules have none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serin_consul::Instance;
+
+use super::Context;
+use super::members::{self, VERSION_META};
+use super::supply::Supply;
+use super::table::Table;
+use crate::routes::{Member, identity};
+use crate::rules::Rules;
+
+/// Checks that share a cause of failure still fail one by one, each on its own interval.
+const JUST_BEFORE: Duration = Duration::from_secs(30);
+
+/// The address of a deregistered instance may pass to someone else.
+const DEREGISTERED_FOR: Duration = Duration::from_secs(60);
+
+/// What a hold relies on, from the least to the most doubtful.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    /// Earlier rules, with the instances that Consul lists for them.
+    Rules,
+    /// Also healthy instances that have moved to another version.
+    Relabelled,
+    /// Healthy instances, but fewer than `minHealthy`.
+    TooFew,
+    /// Also instances that fail or have vanished.
+    Failing { since: SystemTime },
+}
+
+/// An instance that was serving, with the version that it served as.
+pub(super) struct Former {
+    pub(super) version: String,
+    pub(super) member: Member,
+}
+
+/// What an app was served by before the change.
+pub(super) struct Past<'a> {
+    pub(super) table: &'a Table,
+    pub(super) dropped: &'a [Former],
+    /// `None` unless it was held already.
+    pub(super) cause: Option<Cause>,
+}
+
+impl Past<'_> {
+    /// `None` if nothing is left to hold, or if what an operator switched off explains that.
+    pub(super) fn hold(
+        &self,
+        rules: Arc<Rules>,
+        supply: &Supply,
+        context: &Context,
+    ) -> Option<(Table, Cause)> {
+        if !self.table.serves_at_all() {
+            return None;
+        }
+        let fresh = supply.table(rules, context)?;
+        if fresh.serves() {
+            return Some((fresh, Cause::Rules));
+        }
+        let formers = self.formers(&fresh.rules, supply, context)?;
+        let healthy = fresh.with(successors(&formers, &fresh).into_iter());
+        if healthy.serves() {
+            return Some((healthy, Cause::Relabelled));
+        }
+
+        let since = match self.cause {
+            Some(Cause::Failing { since }) => since,
+            _ => context.now,
+        };
+        // A timer must never cause an outage, so it waits until Consul says that there is one.
+        let timed_out = context.hold_ends(since).is_some_and(|end| end <= context.now)
+            && !supply.is_unreadable();
+        let admitted = BTreeSet::from_iter(healthy.members().map(|(_, it)| identity(&it.instance)));
+        let failing = Vec::from_iter(formers.iter().filter(|Former { member, .. }| {
+            !admitted.contains(&identity(&member.instance))
+                && !is_expired(member, context.now)
+                && (!timed_out || is_healthy(member, context))
+        }));
+        let cause = if failing.is_empty() { Cause::TooFew } else { Cause::Failing { since } };
+        let table = healthy.with(failing.into_iter().map(|it| (&it.version, &it.member)));
+        Some((table.with_minimum_waived(self.table), cause)).filter(|(table, _)| table.serves())
+    }
+
+    /// Those that served until now or just before, as Consul now lists them, and are not switched
+    /// off. `None` if all that served until now are switched off.
+    fn formers(&self, rules: &Rules, supply: &Supply, context: &Context) -> Option<Vec<Former>> {
+        let listing = supply.listing(rules.upstream_port.or(context.options.upstream_port));
+        let update = |(version, member): (&String, &Member)| {
+            let member = match listing.find(member) {
+                Some(listed) if members::is_switched_off(listed, rules, context.options) => {
+                    return None;
+                }
+                Some(listed) => {
+                    Member { instance: listed.clone(), missed_since: None, ..member.clone() }
+                }
+                None => Member {
+                    missed_since: member.missed_since.or(Some(context.now)),
+                    ..member.clone()
+                },
+            };
+            (!members::evades_disabled(&member.instance, version, rules))
+                .then(|| Former { version: version.clone(), member })
+        };
+        let mut formers = Vec::from_iter(self.table.members().filter_map(update));
+        let was_serving =
+            |it: &Former| takes_traffic(&it.version, rules) && self.table.has_enough(&it.version);
+        if !formers.iter().any(was_serving) {
+            return None;
+        }
+        let lately = self.dropped.iter().rev().filter(|former| former.is_recent(context.now));
+        formers.extend(lately.filter_map(|it| update((&it.version, &it.member))));
+        Some(formers)
+    }
+}
+
+/// For each version whose healthy instances have moved to another, all healthy instances of that one.
+fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &'a Member)> {
+    let unassigned = &fresh.membership.healthy_unassigned;
+    let meta = |instance: &'a Instance| instance.meta.get(VERSION_META);
+    let (mut successors, mut by_version, mut by_meta) =
+        (Vec::new(), BTreeMap::new(), BTreeSet::new());
+    for Former { version, member } in
+        formers.iter().filter(|it| takes_traffic(&it.version, &fresh.rules))
+    {
+        let instance = &*member.instance;
+        match members::version_of(instance, &fresh.rules) {
+            Some(id) if id != version => {
+                let members = &fresh.membership.versions[id];
+                if members.has(instance) {
+                    by_version.insert((version, id), &members.serving);
+                }
+            }
+            Some(_) => {}
+            // A version with no keys is known only by the meta that its instances share.
+            None => match (unassigned.get(instance), meta(instance)) {
+                (Some(_), Some(label)) => _ = by_meta.insert((version, label)),
+                (Some(alone), None) => successors.push((version, alone)),
+                (None, _) => {}
+            },
+        }
+    }
+    for ((version, _), members) in by_version {
+        successors.extend(members.iter().map(|member| (version, member)));
+    }
+    for (version, label) in by_meta {
+        let alike = unassigned.serving.iter().filter(|it| meta(&it.instance) == Some(label));
+        successors.extend(alike.map(|member| (version, member)));
+    }
+    successors
+}
+
+fn takes_traffic(version: &str, rules: &Rules) -> bool {
+    rules.versions.get(version).is_some_and(|version| rules.gives_traffic_to(version))
+}
+
+impl Former {
+    pub(super) fn is_recent(&self, now: SystemTime) -> bool {
+        self.member.missed_since.is_none_or(|since| now <= since + JUST_BEFORE)
+    }
+}
+
+/// Whether Consul lists the instance with checks that let it serve.
+pub(super) fn is_healthy(member: &Member, context: &Context) -> bool {
+    member.missed_since.is_none() && context.options.admits(member.instance.health)
+}
+
+/// When a deregistered instance must lose its traffic.
+pub(super) fn expiry(member: &Member) -> Option<SystemTime> {
+    Some(member.missed_since? + DEREGISTERED_FOR)
+}
+
+pub(super) fn is_expired(member: &Member, now: SystemTime) -> bool {
+    expiry(member).is_some_and(|expiry| expiry <= now)
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rules => "its new rules give the traffic to no version that is up",
+            Self::Relabelled => "its instances now belong to a version that has no traffic",
+            Self::TooFew => "it has fewer healthy instances than minHealthy",
+            Self::Failing { .. } => "its last instances have failed or vanished",
+        })
+    }
+}

@@ -1,0 +1,208 @@
+//! What one app is served by, and how that follows from one change to the next.
+//!
+//! An app has one table, which holds the only rules that it remembers. After each change it takes
+//! the first of these that can serve the requests which no group claims:
+//!
+//! 1. The wanted rules. They are its keys', or while a key is bad the table's own.
+//! 2. While a key is bad, the table's rules with the weights and switches of the keys.
+//! 3. The table's rules with the instances that [`hold`] finds.
+//!
+//! If none can, the app is unserved, and there is nothing to hold until it has been live again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::Context;
+use super::hold::{self, Cause, Former};
+use super::supply::Supply;
+use super::table::Table;
+use crate::routes::{Hold, HoldKind, Member, identity};
+use crate::rules::{Reading, Rules};
+
+pub(super) struct Serving {
+    pub(super) table: Table,
+    phase: Phase,
+    /// Whether the table's rules go back to keys that were all good.
+    has_good_rules: bool,
+    /// The instances that stopped serving lately, the oldest first.
+    dropped: Vec<Former>,
+}
+
+enum Phase {
+    /// The table is an earlier run's, as is any hold, and Consul has yet to list the instances.
+    Restored(Option<Hold>),
+    Live,
+    Held {
+        since: SystemTime,
+        cause: Cause,
+    },
+    Unserved,
+}
+
+/// What an app's keys ask for.
+pub(super) struct Wanted<'a> {
+    pub(super) rules: Arc<Rules>,
+    pub(super) reading: &'a Reading,
+    /// Whether a key is bad, or another app has one of its hosts.
+    pub(super) is_rejected: bool,
+}
+
+impl Serving {
+    pub(super) fn restored(table: Table, hold: Option<Hold>) -> Self {
+        Self { table, phase: Phase::Restored(hold), has_good_rules: true, dropped: Vec::new() }
+    }
+
+    /// The state after a change. `wanted` is the table of the wanted rules.
+    pub(super) fn after(
+        before: Option<Self>,
+        wanted: Table,
+        keys: &Wanted,
+        supply: &Supply,
+        context: &Context,
+    ) -> Self {
+        let has_good_rules =
+            !keys.is_rejected || before.as_ref().is_some_and(|it| it.has_good_rules);
+        let live = keys.serving_table(wanted.clone(), |rules| supply.table(rules, context));
+        match (live, before) {
+            (Some(table), before) => {
+                let dropped = before.map(|it| it.dropped_for(&table, context.now));
+                Self {
+                    table,
+                    phase: Phase::Live,
+                    has_good_rules,
+                    dropped: dropped.unwrap_or_default(),
+                }
+            }
+            (None, before) => {
+                before.and_then(|it| it.held(keys, supply, context)).unwrap_or(Self {
+                    table: wanted,
+                    phase: Phase::Unserved,
+                    has_good_rules,
+                    dropped: Vec::new(),
+                })
+            }
+        }
+    }
+
+    /// Goes on with an earlier run's instances. Its rules stay too, unless only newer ones serve.
+    pub(super) fn stand_in(&mut self, keys: &Wanted, now: SystemTime) {
+        let left = self.table.keeping(|member| !hold::is_expired(member, now));
+        let kept = left.under(self.kept_rules(keys)).with_minimum_waived(&self.table);
+        let same_port = keys.rules.upstream_port == kept.rules.upstream_port;
+        let newer =
+            || keys.serving_table(left.under(keys.rules.clone()), |it| Some(left.under(it)));
+        self.table = (!kept.serves() && same_port).then(newer).flatten().unwrap_or(kept);
+    }
+
+    fn held(self, keys: &Wanted, supply: &Supply, context: &Context) -> Option<Self> {
+        let (since, earlier_cause) = match &self.phase {
+            _ if context.options.hold_timeout.is_zero() => return None,
+            Phase::Unserved => return None,
+            Phase::Held { since, cause } => (*since, Some(*cause)),
+            Phase::Restored(Some(hold)) => (hold.since, None),
+            Phase::Restored(None) | Phase::Live => (context.now, None),
+        };
+        let past = hold::Past { table: &self.table, dropped: &self.dropped, cause: earlier_cause };
+        let (table, cause) = past.hold(self.kept_rules(keys), supply, context)?;
+        let has_good_rules = self.has_good_rules;
+        let dropped = match cause {
+            Cause::Rules | Cause::Relabelled => self.dropped_for(&table, context.now),
+            // The table has taken back all that may return.
+            Cause::TooFew | Cause::Failing { .. } => Vec::new(),
+        };
+        Some(Self { table, phase: Phase::Held { since, cause }, has_good_rules, dropped })
+    }
+
+    /// The table's rules, with the switches of the keys.
+    fn kept_rules(&self, keys: &Wanted) -> Arc<Rules> {
+        let mut rules = Rules::clone(&self.table.rules);
+        if !keys.is_rejected {
+            rules.enable_as(keys.reading);
+        }
+        rules.disable_as(&keys.reading.rules);
+        Arc::new(rules)
+    }
+
+    /// The instances that will have stopped serving lately, once `next` replaces the table.
+    fn dropped_for(self, next: &Table, now: SystemTime) -> Vec<Former> {
+        // An earlier run's instances may have gone long ago.
+        if self.is_restored() {
+            return Vec::new();
+        }
+        let mut dropped = self.dropped;
+        dropped.retain(|former| former.is_recent(now));
+        for (id, old) in &self.table.membership.versions {
+            let new = next.membership.versions.get(id).filter(|new| !Arc::ptr_eq(old, new));
+            let Some(new) = new else { continue };
+            for member in old.serving.iter().filter(|member| !new.has(&member.instance)) {
+                let member =
+                    Member { missed_since: member.missed_since.or(Some(now)), ..member.clone() };
+                dropped.push(Former { version: id.clone(), member });
+            }
+        }
+        if !dropped.is_empty() {
+            // An instance that is drained is often deregistered next, and then looks like any other.
+            let drained = BTreeSet::from_iter(next.switched_off().map(identity));
+            dropped.retain(|former| !drained.contains(&identity(&former.member.instance)));
+        }
+        dropped
+    }
+
+    /// Ends any hold, so that the next table is believed.
+    pub(super) fn release(&mut self) {
+        (self.phase, self.dropped) = (Phase::Unserved, Vec::new());
+    }
+
+    pub(super) fn is_restored(&self) -> bool {
+        matches!(self.phase, Phase::Restored(_))
+    }
+
+    /// The rules to keep while a key is bad.
+    pub(super) fn last_good_rules(&self) -> Option<&Rules> {
+        self.has_good_rules.then_some(&self.table.rules)
+    }
+
+    pub(super) fn hold(&self) -> Option<Hold> {
+        match &self.phase {
+            Phase::Restored(hold) => hold.clone(),
+            Phase::Held { since, cause } => {
+                Some(Hold { kind: HoldKind::Collapse, cause: cause.to_string(), since: *since })
+            }
+            Phase::Live | Phase::Unserved => None,
+        }
+    }
+
+    /// The instances that get traffic though Consul calls them failing, or no longer lists them.
+    pub(super) fn doubtful_members(&self, context: &Context) -> impl Iterator<Item = &Member> {
+        let is_failing = matches!(self.phase, Phase::Held { cause: Cause::Failing { .. }, .. });
+        let members = is_failing.then(|| self.table.members()).into_iter().flatten();
+        members.map(|(_, member)| member).filter(|member| !hold::is_healthy(member, context))
+    }
+
+    /// When the state may next change with no news from Consul.
+    pub(super) fn deadline(&self, context: &Context) -> Option<SystemTime> {
+        let timer = match self.phase {
+            Phase::Held { cause: Cause::Failing { since }, .. } => context.hold_ends(since),
+            Phase::Restored(_) => None,
+            Phase::Held { .. } | Phase::Live | Phase::Unserved => return None,
+        };
+        let expiries = self.table.members().filter_map(|(_, member)| hold::expiry(member));
+        expiries.chain(timer).filter(|time| *time > context.now).min()
+    }
+}
+
+impl Wanted<'_> {
+    /// `wanted` if it serves. Else a rollback must work beside a bad key, so the good weights apply.
+    fn serving_table(
+        &self,
+        wanted: Table,
+        assign: impl FnOnce(Arc<Rules>) -> Option<Table>,
+    ) -> Option<Table> {
+        if wanted.serves() {
+            return Some(wanted);
+        }
+        let split = self.is_rejected.then(|| Arc::new(self.rules.with_split_of(self.reading)));
+        split.and_then(assign).filter(Table::serves)
+    }
+}

@@ -1,0 +1,146 @@
+//! The rules that a map does not show, as notes for filters to keep; and routes from a map again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use serin_routemap::feed::{AppChange, Notes, Update};
+
+use crate::clock;
+use crate::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
+use crate::rules::{self, Rules, UpstreamHost, version_key};
+
+/// It rises only for a change that an older reader would misread.
+const FORMAT: u32 = 1;
+
+/// No app has this name.
+pub(super) const WHOLE_MAP: &str = "";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadMap {
+    #[error("it does not decode: {0}")]
+    Undecodable(#[from] prost::DecodeError),
+    #[error("its notes cannot be read: {0}")]
+    Notes(#[from] serde_json::Error),
+    #[error("its notes are in format {0}, from a newer serin")]
+    TooNew(u32),
+    #[error("it is not a full map")]
+    Partial,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MapNote {
+    format: u32,
+    prefix: Arc<str>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct AppNote {
+    #[serde(skip_serializing_if = "is_default")]
+    without_keys: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    exposed: bool,
+    /// Whether its removal is held.
+    #[serde(skip_serializing_if = "is_default")]
+    removed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    upstream_port: Option<u16>,
+    #[serde(skip_serializing_if = "is_default")]
+    failover: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    disabled: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    min_healthy: BTreeMap<String, usize>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(super) fn of_map(routes: &Routes) -> Vec<u8> {
+    serde_json::to_vec(&MapNote { format: FORMAT, prefix: routes.prefix.clone() })
+        .unwrap_or_default()
+}
+
+/// Empty for most apps, and for one that does not exist.
+pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
+    let note = app.map(|app| {
+        let versions = || app.rules.versions.iter();
+        AppNote {
+            without_keys: app.origin == Origin::Tag,
+            exposed: app.rules.exposed,
+            removed: app.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Removal),
+            upstream_port: app.rules.upstream_port,
+            failover: app.rules.failover.clone(),
+            disabled: versions().filter(|(_, it)| it.disabled).map(|(id, _)| id.clone()).collect(),
+            min_healthy: versions()
+                .filter_map(|(id, it)| Some((id.clone(), it.min_healthy?)))
+                .collect(),
+        }
+    });
+    note.filter(|note| !is_default(note))
+        .and_then(|note| serde_json::to_vec(&note).ok())
+        .unwrap_or_default()
+}
+
+/// The routes behind a full update and its notes.
+pub(crate) fn routes_of(body: &[u8]) -> Result<Routes, BadMap> {
+    let (update, Notes { by_app: notes, .. }) = (Update::decode(body)?, Notes::decode(body)?);
+    let map_note = notes.get(WHOLE_MAP).filter(|_| update.base.is_none()).ok_or(BadMap::Partial)?;
+    let MapNote { format, prefix } = serde_json::from_slice(map_note)?;
+    if format > FORMAT {
+        return Err(BadMap::TooNew(format));
+    }
+    let mut routes =
+        Routes { saved_as: Some(update.map), from_filter: true, prefix, ..Routes::default() };
+    for app in update.changes {
+        let note = notes.get(&app.name).map(|note| serde_json::from_slice(note)).transpose()?;
+        routes
+            .apps
+            .insert(app.name.as_str().into(), Arc::new(restore(app, note.unwrap_or_default())));
+    }
+    Ok(routes)
+}
+
+fn restore(app: AppChange, note: AppNote) -> AppRoutes {
+    let (mut keys, mut members) = (rules::Keys::new(), BTreeMap::new());
+    for version in app.versions {
+        let (id, share) = (version.id, version.share.unwrap_or_default());
+        let minimum = note.min_healthy.get(&id);
+        let values = [
+            ("weight", (share.weight as f64 / 1e9).to_string()),
+            ("groups", rules::write_groups(&version.groups.unwrap_or_default(), share.default)),
+            ("feature_candidate", share.candidate.to_string()),
+            ("disabled", note.disabled.contains(&id).to_string()),
+            ("minHealthy", minimum.map(usize::to_string).unwrap_or_default()),
+        ];
+        keys.extend(values.map(|(name, value)| (version_key(&id, name), value.into_bytes())));
+        let serving = Member::behind(&version.endpoints);
+        let minimum_waived = share.up && minimum.is_some_and(|minimum| serving.len() < *minimum);
+        members
+            .insert(id, Arc::new(Members { minimum_waived, ..Members::new(serving, Vec::new()) }));
+    }
+    let settings = app.settings.unwrap_or_default();
+    let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
+    let rules = Rules {
+        key: settings.key,
+        disabled: settings.disabled,
+        hosts: settings.hosts,
+        paths: settings.paths,
+        strip_path: settings.strip_path,
+        failover: note.failover,
+        upstream_host: Some(host),
+        upstream_port: note.upstream_port,
+        salt: settings.salt,
+        exposed: note.exposed,
+        ..rules::read("", &app.name, &keys, false).rules
+    };
+    let members =
+        rules.versions.keys().map(|id| (id.clone(), members.remove(id).unwrap_or_default()));
+    let members = members.collect();
+    let origin = if note.without_keys { Origin::Tag } else { Origin::Keys };
+    let removal = || Hold { kind: HoldKind::Removal, cause: String::new(), since: clock::now() };
+    AppRoutes::restored(rules, origin, members, note.removed.then(removal))
+}

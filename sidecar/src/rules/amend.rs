@@ -1,0 +1,64 @@
+//! The parts of an app's newer keys that reach the rules which it keeps.
+
+use std::sync::Arc;
+
+use super::keys::{DISABLED_KEY, version_key};
+use super::{Reading, Rules, Weight};
+
+impl Rules {
+    /// Disables all that `newer` disables. That switch beats every bad value and every hold.
+    pub(crate) fn disable_as(&mut self, newer: &Self) {
+        self.disabled |= newer.disabled;
+        for (id, _) in newer.versions.iter().filter(|(_, version)| version.disabled) {
+            // A version that these rules lack is added, or its instances could serve under `all`.
+            if !self.versions.contains_key(id) {
+                self.write_out_weight();
+            }
+            self.versions.entry(id.clone()).or_default().disabled = true;
+        }
+    }
+
+    /// Enables the versions that the newer keys enable and give traffic to.
+    pub(crate) fn enable_as(&mut self, newer: &Reading) {
+        let is_clear = |key: &str| !newer.bad_switches.contains(key);
+        self.disabled &= newer.rules.disabled || !is_clear(DISABLED_KEY);
+        for (id, version) in self.versions.iter_mut().filter(|(_, version)| version.disabled) {
+            let wanted = newer.rules.versions.get(id).filter(|it| newer.rules.gives_traffic_to(it));
+            version.disabled = wanted.is_none() || !is_clear(&version_key(id, DISABLED_KEY));
+        }
+    }
+
+    /// These rules with the weights, the group `default` and the switches of the newer keys.
+    /// A weight that is bad or missing stays as it is.
+    pub(crate) fn with_split_of(&self, newer: &Reading) -> Self {
+        let mut rules = self.clone();
+        rules.write_out_weight();
+        let has_default = newer.rules.versions.values().any(|version| version.default);
+        for (id, new) in &newer.rules.versions {
+            let is_doubtful = newer.bad_switches.contains(&version_key(id, DISABLED_KEY));
+            let version = rules.versions.entry(id.clone()).or_default();
+            version.weight = new.weight.or(version.weight);
+            version.disabled |= is_doubtful;
+        }
+        for (id, version) in rules.versions.iter_mut().filter(|_| has_default) {
+            let default = newer.rules.versions.get(id).is_some_and(|new| new.default);
+            if std::mem::replace(&mut version.default, default) != default {
+                let groups = version.groups_but_default().into_iter();
+                let groups = groups.chain(default.then_some("default")).map(str::to_owned);
+                version.written_groups = Arc::from_iter(groups);
+            }
+        }
+        rules.enable_as(newer);
+        rules.disable_as(&newer.rules);
+        rules
+    }
+
+    /// An only version has a weight without a key, which it would lose beside a second version.
+    fn write_out_weight(&mut self) {
+        let weight = self.versions.values().next().map(|first| self.weight_of(first));
+        if let Some(mut first) = self.versions.first_entry().filter(|_| weight > Some(Weight::ZERO))
+        {
+            first.get_mut().weight = weight;
+        }
+    }
+}
