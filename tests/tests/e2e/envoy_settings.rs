@@ -1,7 +1,10 @@
-//! The filter's settings for an Envoy configuration of one's own.
+//! Envoy configurations other than the one that `serin init envoy` writes today.
 
 use serde_json::json;
-use serin_tests::{Consul, EnvoyConfig, Request, Sidecar, World, world};
+use serin_tests::{
+    Consul, EnvoyConfig, GrpcStream, Instance, Request, RunningProxy, Sidecar, Stack, WebSocket,
+    World, world,
+};
 
 /// With apps `web` and `api`, and a route that names `api` for paths under `/named`.
 fn config(world: &World, consul: &Consul) -> EnvoyConfig {
@@ -48,4 +51,25 @@ fn a_route_names_its_app_and_the_access_log_tells_the_decision() {
     client.send(Request::to("unknown")).assert_refused(404);
     stack.proxies[0].process.wait_for_log(&["/named went to api at api-1"]);
     stack.proxies[0].process.wait_for_log(&["/plain went to web at web-1"]);
+}
+
+#[test]
+fn the_configuration_of_the_first_release_still_works() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1), ("v2", 0)]);
+    // This instance refuses connections, so v1 is reached by a retry.
+    consul.register(&Instance::new("web", "v1", world.address()).weight(1000));
+    let sidecar = Sidecar::start(&world, &consul, &[]);
+    let stack =
+        Stack { proxies: vec![RunningProxy::released_envoy(&world, &sidecar.feed)], sidecar };
+    stack.wait_until_live(|_| true);
+
+    assert_eq!(stack.serving("web"), ["v1"]);
+    WebSocket::open(stack.proxy().address, "web").assert_echoes("hello");
+    let mut call = GrpcStream::open(stack.proxy().grpc, "web");
+    call.assert_echoes("hello");
+    call.finish();
+    stack.shift(&consul, "web", &[("v1", 0), ("v2", 1)]);
+    assert_eq!(stack.serving("web"), ["v2"]);
 }
