@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use xtask::command::output;
 use xtask::programs::Program;
 
-use crate::{Client, Process, Signal, World, process};
+use crate::{Client, FileLimit, Process, Signal, World, process};
 
 const WORKERS: usize = 2;
 
@@ -45,6 +45,13 @@ pub enum Proxy {
     Nginx,
 }
 
+#[derive(Default)]
+struct Options<'a> {
+    feed_settings: &'a [(&'a str, &'a str)],
+    trusted_proxies: Option<&'a str>,
+    files: Option<FileLimit>,
+}
+
 impl Proxy {
     /// Starts it as a user would, to follow `feed`. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
@@ -53,8 +60,26 @@ impl Proxy {
 
     /// Each setting is the end of a flag that starts with `--feed-` or `--proxy-feed-`, and its value.
     pub fn start_with(self, world: &World, feed: &str, settings: &[(&str, &str)]) -> RunningProxy {
+        self.launch(world, feed, Options { feed_settings: settings, ..Options::default() })
+    }
+
+    /// With `--trusted-proxies`, such as `127.0.0.0/8,10.0.0.0/8`.
+    pub fn start_trusting(self, world: &World, feed: &str, networks: &str) -> RunningProxy {
+        self.launch(world, feed, Options { trusted_proxies: Some(networks), ..Options::default() })
+    }
+
+    /// Under a soft limit of open files. The test's own soft limit is raised to the hard one.
+    pub fn start_with_file_limit(self, world: &World, feed: &str, soft: u64) -> RunningProxy {
+        let files = Some(FileLimit::Soft(soft));
+        self.launch(world, feed, Options { files, ..Options::default() })
+    }
+
+    fn launch(self, world: &World, feed: &str, options: Options) -> RunningProxy {
+        let Options { feed_settings, trusted_proxies, files } = options;
         let flags = |prefix: &str| -> Vec<_> {
-            settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}")).collect()
+            let feed =
+                feed_settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}"));
+            feed.chain(trusted_proxies.map(|list| format!("--trusted-proxies={list}"))).collect()
         };
         let address = world.address();
         let init = |proxy: &str, command: &mut Command| {
@@ -67,7 +92,7 @@ impl Proxy {
         match self {
             Self::Envoy | Self::EnvoyByGossip => {
                 let dir = init("envoy", world.serin().args(["init", "envoy"]));
-                RunningProxy::envoy(world, &dir.join("envoy.yaml"), address)
+                RunningProxy::envoy_under(world, &dir.join("envoy.yaml"), address, files)
             }
             Self::Nginx => {
                 let grpc = world.address();
@@ -82,7 +107,7 @@ impl Proxy {
                     text.insert_str(0, "user root;\n");
                 }
                 fs::write(file, text).unwrap();
-                RunningProxy { grpc, ..RunningProxy::nginx(world, &dir, address) }
+                RunningProxy { grpc, ..RunningProxy::nginx_under(world, &dir, address, files) }
             }
             Self::BuiltIn => {
                 let module = world.dir("proxy").join("filter.wasm");
@@ -93,12 +118,17 @@ impl Proxy {
                     .args(["--proxy-workers", &WORKERS.to_string(), "--routing-filter"])
                     .arg(module)
                     .args(flags("proxy-feed"));
-                let mut process = Process::spawn(world, "proxy", &mut command);
+                let mut process = spawn(world, "proxy", command, files);
                 process.wait_for_log(&["the proxy is listening"]);
                 RunningProxy { address, grpc: address, filters: WORKERS, process }
             }
         }
     }
+}
+
+fn spawn(world: &World, name: &'static str, command: Command, files: Option<FileLimit>) -> Process {
+    let mut command = files.map(|files| files.around(&command)).unwrap_or(command);
+    Process::spawn(world, name, &mut command)
 }
 
 pub struct RunningProxy {
@@ -113,12 +143,21 @@ pub struct RunningProxy {
 impl RunningProxy {
     /// Runs Envoy from an empty folder, with a configuration that listens on `address`.
     pub fn envoy(world: &World, config: &Path, address: SocketAddr) -> Self {
+        Self::envoy_under(world, config, address, None)
+    }
+
+    fn envoy_under(
+        world: &World,
+        config: &Path,
+        address: SocketAddr,
+        files: Option<FileLimit>,
+    ) -> Self {
         let mut command = process::command(Program::Envoy.path().unwrap());
         command
             .args(["--disable-hot-restart", "--concurrency", &WORKERS.to_string(), "-c"])
             .arg(config)
             .current_dir(world.dir("elsewhere"));
-        let mut process = Process::spawn(world, "envoy", &mut command);
+        let mut process = spawn(world, "envoy", command, files);
         process.wait_for_log(&["starting workers"]);
         process.wait_for("listen", || Ok(TcpStream::connect(address)?));
         // The main thread runs a filter too.
@@ -128,12 +167,22 @@ impl RunningProxy {
     /// Runs nginx from an empty folder, with a `dir/nginx.conf` that listens on `address` and has
     /// no `daemon` directive. The process is the master, and its log is nginx's from `notice` up.
     pub fn nginx(world: &World, dir: &Path, address: SocketAddr) -> Self {
+        Self::nginx_under(world, dir, address, None)
+    }
+
+    /// Like [`nginx`](Self::nginx), under a limit of open files.
+    pub fn nginx_under(
+        world: &World,
+        dir: &Path,
+        address: SocketAddr,
+        files: Option<FileLimit>,
+    ) -> Self {
         let mut command = process::command(Program::Nginx.path().unwrap());
         command
             .args(["-g", "daemon off; error_log stderr notice;", "-c", "nginx.conf", "-p"])
             .arg(dir)
             .current_dir(world.dir("elsewhere"));
-        let mut process = Process::spawn(world, "nginx", &mut command);
+        let mut process = spawn(world, "nginx", command, files);
         process.wait_for_log(&["start worker processes"]);
         // The master handles a signal only once it has started every worker.
         process.signal(Signal::IO);
