@@ -9,6 +9,7 @@ use ngx::http::{HttpModuleServerConf, NgxHttpUpstreamModule};
 use crate::config::Mistake;
 use crate::decision::Decision;
 use crate::nginx::{self, ERROR, OK, Pool, Request};
+use crate::{interim, pool_key};
 
 /// An `upstream` block, in the configuration's pool.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +18,11 @@ pub(crate) struct Block(NonNull<ngx_http_upstream_srv_conf_t>);
 impl Block {
     pub(crate) fn current(conf: &ngx_conf_t) -> Option<Self> {
         NgxHttpUpstreamModule::server_conf_mut(conf).map(|block| Self(block.into()))
+    }
+
+    #[cfg(http_cache)]
+    pub(crate) fn is(self, block: *mut ngx_http_upstream_srv_conf_t) -> bool {
+        self.0.as_ptr() == block
     }
 
     pub(crate) fn take_over(mut self, pool: Pool) -> Result<(), Mistake> {
@@ -96,9 +102,18 @@ unsafe extern "C" fn init_request(
     }
     // The request has been written by now.
     decision.restore_target();
+    // A clone begins at the content phase, so its request was written with the client's path.
+    if decision.is_inherited()
+        && decision.choice.target.get().is_some()
+        && !decision.rewrite_request()
+    {
+        return ERROR;
+    }
 
     // SAFETY: nginx calls this while it sets the request's upstream up.
-    let peer = unsafe { &mut (*request.raw().upstream).peer };
+    let upstream = unsafe { &mut *request.raw().upstream };
+    interim::drop_from(upstream, &decision.replaced);
+    let peer = &mut upstream.peer;
     // SAFETY: the block outlives the request. Its name is what the log shows if there is no address.
     peer.name = unsafe { &raw mut (*block).host };
     peer.data = std::ptr::from_ref(decision).cast_mut().cast();
@@ -113,15 +128,15 @@ unsafe extern "C" fn init_request(
 unsafe extern "C" fn get(peer: *mut ngx_peer_connection_t, data: *mut c_void) -> ngx_int_t {
     // SAFETY: `data` is the decision from `init_request`, which lives as long as the request.
     let decision = unsafe { &*data.cast::<Decision>() };
-    let address = decision.begin_attempt();
+    // SAFETY: it is in the request's pool, and only this attempt uses it.
+    let address = decision.begin_attempt().map(|mut address| unsafe { address.as_mut() });
+    let key = address.as_ref().and_then(|address| pool_key::for_attempt(decision.request, address));
     // SAFETY: nginx's argument.
     let peer = unsafe { &mut *peer };
     peer.set_cached(0);
-    let Some(mut address) = address else { return NGX_BUSY as ngx_int_t };
-    // SAFETY: it is in the request's pool, and only this attempt uses it.
-    let address = unsafe { address.as_mut() };
-    (peer.sockaddr, peer.socklen, peer.name) =
-        (address.sockaddr, address.socklen, &mut address.name);
+    let Some(address) = address else { return NGX_BUSY as ngx_int_t };
+    let Some((key, length)) = key else { return ERROR };
+    (peer.sockaddr, peer.socklen, peer.name) = (key.as_ptr(), length, &mut address.name);
     OK
 }
 
@@ -129,11 +144,16 @@ unsafe extern "C" fn free(peer: *mut ngx_peer_connection_t, data: *mut c_void, s
     // SAFETY: as in `get`.
     let (peer, decision) = unsafe { (&mut *peer, &*data.cast::<Decision>()) };
     // SAFETY: null, or the attempt's connection, which is still open.
-    let timed_out =
-        unsafe { peer.connection.as_ref().is_some_and(|open| (*open.read).timedout() != 0) };
+    let timed_out = unsafe {
+        let open = peer.connection.as_ref();
+        open.is_some_and(|open| (*open.read).timedout() != 0 || (*open.write).timedout() != 0)
+    };
+    // nginx also reports a failure for a response that `proxy_next_upstream` rejects, such as 503.
+    let responded = decision.request.upstream_state().is_some_and(|state| state.bytes_received > 0);
+    let failed = state & NGX_PEER_FAILED as ngx_uint_t != 0;
     // A pooled connection that the instance closed says nothing against the instance. nginx
     // grants an extra try for it.
-    let went_stale = state & NGX_PEER_FAILED as ngx_uint_t != 0 && peer.cached() != 0 && !timed_out;
+    let went_stale = failed && peer.cached() != 0 && !timed_out && !responded;
     decision.end_attempt(went_stale);
     peer.tries = peer.tries.saturating_sub(1);
 }

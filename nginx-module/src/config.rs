@@ -11,6 +11,7 @@ use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
 use crate::balancer::{self, Block};
 use crate::module::Serin;
 use crate::nginx::{self, ERROR, OK, Pool};
+use crate::open_files;
 use crate::view::View;
 use crate::zone::Zone;
 
@@ -84,14 +85,14 @@ pub(crate) enum Mistake {
 }
 
 /// Logs a mistake, and gives the status for nginx.
-pub(crate) fn status(conf: &mut ngx_conf_t, outcome: Result<(), Mistake>) -> ngx_int_t {
+pub(crate) fn status(conf: &ngx_conf_t, outcome: Result<(), Mistake>) -> ngx_int_t {
     let Err(mistake) = outcome else { return OK };
     let text = mistake.to_string();
     // SAFETY: the format takes a length and that many bytes.
     unsafe {
         ngx_conf_log_error(
             NGX_LOG_EMERG as ngx_uint_t,
-            conf,
+            std::ptr::from_ref(conf).cast_mut(),
             0,
             c"%*s".as_ptr(),
             text.len(),
@@ -112,6 +113,7 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
     if nginx::process_is(&[NGX_PROCESS_SIGNALLER]) {
         return Ok(false);
     }
+    open_files::raise();
     main.feed = main.feed.or_else(|| Pool::of(conf).address(DEFAULT_FEED));
 
     let mut config = Config::new("serin");

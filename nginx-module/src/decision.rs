@@ -12,8 +12,9 @@ use ngx::ffi::*;
 use ngx::http::HttpModuleLocationConf;
 use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
 
+use crate::interim::Replaced;
 use crate::module::Serin;
-use crate::nginx::{Event, Request, fields};
+use crate::nginx::{self, Event, Request, fields};
 use crate::view::View;
 use crate::worker;
 
@@ -30,7 +31,7 @@ pub(crate) enum Verdict {
 }
 
 /// What the filter has set. The texts are in the request's pool.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Choice {
     pub(crate) app: Cell<ngx_str_t>,
     pub(crate) version: Cell<ngx_str_t>,
@@ -46,6 +47,8 @@ pub(crate) struct Decision {
     /// The path and query that it was made for.
     uri: [ngx_str_t; 2],
     pub(crate) choice: Choice,
+    pub(crate) replaced: Replaced,
+    /// `None` if the filter never saw the request.
     stream: Cell<Option<StreamId>>,
     verdict: Cell<Verdict>,
     reason: Cell<ngx_str_t>,
@@ -67,7 +70,27 @@ impl Decision {
         // One made for a variable may date from before a `rewrite`, or the choice of location.
         let fits = |made: &Self| made.route_app == app && made.uri == request.uri();
         let current = Self::at(request.context()).filter(|made| made.is_binding() || fits(made));
-        current.or_else(|| Self::make(request, app))
+        current.or_else(|| Self::inherit(request)).or_else(|| Self::make(request, app))
+    }
+
+    /// Gives a clone of a request the same version and instances as that request.
+    ///
+    /// nginx makes clones to fetch further slices, and to refresh a cached page in the background.
+    /// Decided afresh, they would mix two versions in one response, or under one cache key.
+    pub(crate) fn inherit<'r>(request: Request) -> Option<&'r Self> {
+        let original = Self::at(request.cloned_from()?.context())
+            .filter(|original| original.verdict() == Verdict::Routed)?;
+        let place = Self::attach(Self {
+            choice: original.choice.clone(),
+            verdict: Cell::new(Verdict::Routed),
+            attempt: Cell::new((original.attempt.get().0, false)),
+            ..Self::new(request, original.route_app)
+        })?;
+        Self::at(place.as_ptr().cast())
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.stream.get().is_none() && self.verdict() == Verdict::Routed
     }
 
     /// The request's latest decision, even from before an internal redirect.
@@ -82,12 +105,13 @@ impl Decision {
         unsafe { pointer.cast::<Self>().as_ref() }
     }
 
-    fn make<'r>(request: Request, route_app: ngx_str_t) -> Option<&'r Self> {
-        let place = request.pool()?.place(Self {
+    fn new(request: Request, route_app: ngx_str_t) -> Self {
+        Self {
             request,
             route_app,
             uri: request.uri(),
             choice: Choice::default(),
+            replaced: Replaced::default(),
             stream: Cell::new(None),
             verdict: Cell::new(Verdict::Waiting),
             reason: Cell::default(),
@@ -96,9 +120,20 @@ impl Decision {
             attempt: Cell::default(),
             original_target: Cell::new(None),
             wake: OnceCell::new(),
-        })?;
+        }
+    }
+
+    /// Moves it into its request's pool, as that request's current decision.
+    fn attach(self) -> Option<NonNull<Self>> {
+        let request = self.request;
+        let place = request.pool()?.place(self)?;
         request.on_end(end, place.as_ptr().cast())?;
         request.set_context(place.as_ptr().cast());
+        Some(place)
+    }
+
+    fn make<'r>(request: Request, route_app: ngx_str_t) -> Option<&'r Self> {
+        let place = Self::new(request, route_app).attach()?;
         let decision = Self::at(request.context())?;
         let action = worker::with_vm(|vm| {
             // SAFETY: `end` closes the stream before the decision goes.
@@ -157,6 +192,8 @@ impl Decision {
             if let Some(decision) =
                 Self::at(pointer).filter(|decision| decision.verdict() == Verdict::Waiting)
             {
+                let message = format!("serin: the filter gave no verdict within {MAX_WAIT:?}");
+                nginx::log(NGX_LOG_ERR, &message);
                 decision.fail();
                 return;
             }
@@ -195,9 +232,11 @@ impl Decision {
         self.request.swap_target((original, valid && still_valid));
     }
 
-    /// How many addresses there are to try.
+    /// How many addresses are left to try.
     pub(crate) fn tries(&self) -> usize {
-        (0..).take_while(|&index| item(self.choice.addresses.get(), index).is_some()).count()
+        (self.attempt.get().0..)
+            .take_while(|&index| item(self.choice.addresses.get(), index).is_some())
+            .count()
     }
 
     pub(crate) fn address(&self) -> ngx_str_t {
@@ -216,14 +255,23 @@ impl Decision {
             self.attempt.set((index + 1, false));
             // nginx writes a request once, and this one names the instance that failed.
             if self.choice.rewrite_host.get() && self.host() != last_host {
-                self.apply_target();
-                let written = self.request.recreate_upstream_request();
-                self.restore_target();
-                written.then_some(())?;
+                self.rewrite_request().then_some(())?;
             }
         }
-        let pool = self.request.pool()?;
-        pool.place(pool.address(self.address().as_bytes())?)
+        let (pool, text) = (self.request.pool()?, self.address());
+        let address = pool.address(text.as_bytes());
+        if address.is_none() && !text.is_empty() {
+            nginx::log(NGX_LOG_ERR, &format!("serin: nginx cannot connect to the address {text}"));
+        }
+        pool.place(address?)
+    }
+
+    /// Has `proxy_pass` write its request anew, with the filter's path. Returns whether it did.
+    pub(crate) fn rewrite_request(&self) -> bool {
+        self.apply_target();
+        let written = self.request.recreate_upstream_request();
+        self.restore_target();
+        written
     }
 
     pub(crate) fn end_attempt(&self, try_same_again: bool) {

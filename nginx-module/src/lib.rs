@@ -8,13 +8,18 @@
 #![allow(unsafe_code, reason = "nginx's interface is C")]
 
 mod balancer;
+#[cfg(http_cache)]
+mod cache_key;
 mod config;
 mod decision;
 mod directives;
 mod feed;
+mod interim;
 mod module;
 mod nginx;
+mod open_files;
 mod phases;
+mod pool_key;
 mod variables;
 mod view;
 mod worker;

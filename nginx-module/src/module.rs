@@ -1,12 +1,12 @@
 //! What nginx looks for in the library, and where it calls in.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::ptr::{self, null_mut};
 
 use ngx::ffi::*;
 use ngx::http::HttpModule;
 
-use crate::{config, directives, phases, variables, worker};
+use crate::{config, directives, open_files, phases, variables, worker};
 
 pub(crate) struct Serin;
 
@@ -26,13 +26,14 @@ static CONTEXT: ngx_http_module_t = ngx_http_module_t {
     create_srv_conf: None,
     merge_srv_conf: None,
     create_loc_conf: Some(Serin::create_loc_conf),
-    merge_loc_conf: Some(Serin::merge_loc_conf),
+    merge_loc_conf: Some(merge_location),
 };
 
 static mut MODULE: ngx_module_t = ngx_module_t {
     ctx: (&raw const CONTEXT).cast_mut().cast(),
     commands: (&raw mut directives::COMMANDS).cast(),
     type_: NGX_HTTP_MODULE as ngx_uint_t,
+    init_module: Some(open_files::check_configuration),
     init_process: Some(worker::start),
     exit_process: Some(worker::stop),
     ..ngx_module_t::default()
@@ -44,6 +45,20 @@ static mut MODULES: [*mut ngx_module_t; 2] = [&raw mut MODULE, null_mut()];
 
 #[unsafe(export_name = "ngx_module_names")]
 static mut NAMES: [*const c_char; 2] = [c"ngx_http_serin_module".as_ptr(), ptr::null()];
+
+unsafe extern "C" fn merge_location(
+    conf: *mut ngx_conf_t,
+    outer: *mut c_void,
+    location: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx's arguments.
+    let (merged, conf) = unsafe { (Serin::merge_loc_conf(conf, outer, location), &*conf) };
+    #[cfg(http_cache)]
+    if config::status(conf, crate::cache_key::check(conf)) != crate::nginx::OK {
+        return ngx::core::NGX_CONF_ERROR;
+    }
+    merged
+}
 
 unsafe extern "C" fn finish_configuration(conf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx's argument.

@@ -51,6 +51,8 @@ unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int
     match decision.verdict() {
         Verdict::Routed => {
             decision.apply_target();
+            request.settle_host();
+            request.hide_from_variables(imitates_forwarding_header);
             DECLINED
         }
         Verdict::Waiting => {
@@ -63,6 +65,15 @@ unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int
             status as ngx_int_t
         }
     }
+}
+
+/// `$http_x_forwarded_proto` also reads `X_Forwarded_Proto`. A trusted load balancer lets that
+/// name through from its clients, and nginx would then pass the value on under the real name.
+fn imitates_forwarding_header(name: &[u8]) -> bool {
+    let plain =
+        || name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() });
+    let starts_with = |start: &[u8]| plain().take(start.len()).eq(start.iter().copied());
+    name.contains(&b'_') && (starts_with(b"x-forwarded-") || starts_with(b"x-real-ip"))
 }
 
 unsafe extern "C" fn on_response_header(raw: *mut ngx_http_request_t) -> ngx_int_t {

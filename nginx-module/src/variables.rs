@@ -16,7 +16,7 @@ const VARIABLES: [(&str, Read); 6] = [
         if decision.choice.rewrite_host.get() {
             decision.host()
         } else {
-            *decision.request.authority()
+            decision.request.authority()
         }
     }),
     ("serin_reason", Decision::reason),
@@ -45,7 +45,8 @@ unsafe extern "C" fn get(
 ) -> ngx_int_t {
     // SAFETY: nginx's argument.
     let request = unsafe { Request::new(request) };
-    let decision = Decision::latest(request).or_else(|| Decision::latest(request.main()));
+    let decision = Decision::latest(request).or_else(|| Decision::inherit(request));
+    let decision = decision.or_else(|| Decision::latest(request.main()));
     let decision = decision.or_else(|| Decision::here(request.main()));
     let text = decision.map(VARIABLES[index].1).unwrap_or_default();
 

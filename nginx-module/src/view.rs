@@ -18,6 +18,7 @@ pub(crate) struct View {
     map: Map,
     /// The value of `:path` or `:status`, whichever that map has. nginx holds neither as text.
     first_line: ngx_str_t,
+    authority: ngx_str_t,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +32,9 @@ impl View {
     /// # Safety
     /// The decision must outlive the view.
     pub(crate) unsafe fn new(decision: NonNull<Decision>) -> Self {
-        Self { decision, map: Map::Trailers, first_line: ngx_str_t::empty() }
+        // SAFETY: the caller's promise.
+        let authority = unsafe { decision.as_ref() }.request.authority();
+        Self { decision, map: Map::Trailers, first_line: ngx_str_t::empty(), authority }
     }
 
     pub(crate) fn decision(&self) -> &Decision {
@@ -58,15 +61,18 @@ impl View {
     /// The instance's own status, whatever `error_page` has made of it.
     fn status(&self) -> usize {
         let request = &self.decision().request;
-        let upstream =
-            request.upstream_state().map(|state| state.status).filter(|&status| status != 0);
-        upstream.unwrap_or(request.raw().headers_out.status)
+        let upstream = match request.upstream_state().map(|state| state.status) {
+            // From 1.29.0, nginx keeps 103 there when the final response has come.
+            Some(103) => request.upstream().map(|upstream| upstream.headers_in.status_n),
+            status => status,
+        };
+        upstream.filter(|&status| status != 0).unwrap_or(request.raw().headers_out.status)
     }
 
     fn pseudo_headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let request = &self.decision().request;
         let all: [(Map, &[u8], &[u8]); 4] = [
-            (Map::Request, b":authority", request.authority().as_bytes()),
+            (Map::Request, b":authority", self.authority.as_bytes()),
             (Map::Request, b":path", self.first_line.as_bytes()),
             (Map::Request, b":method", request.raw().method_name.as_bytes()),
             (Map::Response, b":status", self.first_line.as_bytes()),

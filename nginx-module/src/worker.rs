@@ -12,6 +12,7 @@ use crate::decision::Verdict;
 use crate::feed::Feed;
 use crate::module::Serin;
 use crate::nginx::{self, ERROR, Event, OK};
+use crate::open_files;
 use crate::view::View;
 
 struct Worker {
@@ -27,12 +28,14 @@ thread_local! {
 
 pub(crate) unsafe extern "C" fn start(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: nginx's argument.
-    let main = Serin::main_conf(unsafe { &*cycle });
+    let cycle = unsafe { &*cycle };
+    let main = Serin::main_conf(cycle);
     // The cache's helper processes start modules too, and serve nothing.
     let main = main.filter(|_| nginx::process_is(&[NGX_PROCESS_WORKER, NGX_PROCESS_SINGLE]));
     let Some((plugin, feed)) = main.and_then(|main| main.plugin.as_ref().zip(main.feed)) else {
         return OK;
     };
+    open_files::check_worker(cycle);
     // serin's filter has no queues, so there is nothing to be woken for.
     match Vm::start(plugin, Arc::new(|| {})) {
         Ok(vm) => {

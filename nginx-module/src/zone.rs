@@ -1,5 +1,6 @@
 //! The filter's shared data, in shared memory that outlives a reload.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::num::NonZeroU32;
 use std::ptr::{NonNull, null_mut};
@@ -9,7 +10,7 @@ use ngx::http::HttpModule;
 use serin_host::{NotStored, SharedData};
 
 use crate::module::Serin;
-use crate::nginx::OK;
+use crate::nginx::{self, OK};
 
 /// The filter has a handful of keys, so they are a linked list, from the allocator's `data`.
 pub(crate) struct Zone(NonNull<ngx_shm_zone_t>);
@@ -18,6 +19,11 @@ pub(crate) struct Zone(NonNull<ngx_shm_zone_t>);
 unsafe impl Send for Zone {}
 // SAFETY: likewise.
 unsafe impl Sync for Zone {}
+
+thread_local! {
+    /// Whether the last write found no room. Each later map would otherwise log the same again.
+    static IS_FULL: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The key's bytes follow it, and then the value's.
 #[repr(C)]
@@ -52,10 +58,26 @@ impl Zone {
         unsafe { ngx_shmtx_lock(&raw mut (*pool).mutex) };
         Some(Locked(pool))
     }
+
+    fn log_no_room(&self, value_bytes: usize) {
+        // SAFETY: as in `lock`.
+        let zone_bytes = unsafe { self.0.as_ref() }.shm.size;
+        // Two copies, and a third for the gaps that maps of different sizes leave.
+        let advised = (3 * value_bytes).max(2 * zone_bytes).div_ceil(1 << 20);
+        let message = format!(
+            "serin: no room to save a map of {value_bytes} bytes in the serin_zone_size of \
+             {zone_bytes} bytes; routing goes on, but a reload while the sidecar is down would \
+             start from an older map or none; write \"serin_zone_size {advised}m;\""
+        );
+        nginx::log(NGX_LOG_ERR, &message);
+    }
 }
 
 /// New memory is zero, which is the empty list.
-unsafe extern "C" fn init(_: *mut ngx_shm_zone_t, _: *mut c_void) -> ngx_int_t {
+unsafe extern "C" fn init(zone: *mut ngx_shm_zone_t, _: *mut c_void) -> ngx_int_t {
+    // nginx's own message for a full zone names neither the zone nor the effect.
+    // SAFETY: nginx's argument, with its allocator at the start.
+    unsafe { (*(*zone).shm.addr.cast::<ngx_slab_pool_t>()).set_log_nomem(0) };
     OK
 }
 
@@ -135,7 +157,15 @@ impl SharedData for Zone {
             value_bytes: value.len(),
         };
         // Written whole before it is linked, so that a worker killed here leaves the old value.
-        let new = zone.allocate(entry, key, value).ok_or(NotStored::Full)?;
+        let new = zone.allocate(entry, key, value);
+        let was_full = IS_FULL.replace(new.is_none());
+        let Some(new) = new else {
+            drop(zone);
+            if !was_full {
+                self.log_no_room(value.len());
+            }
+            return Err(NotStored::Full);
+        };
         // SAFETY: the lock is held, and once the link is replaced nothing points to the old entry.
         unsafe {
             if let Some(old) = NonNull::new(link.replace(new)) {

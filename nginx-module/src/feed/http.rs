@@ -5,7 +5,22 @@ use serin_host::{CallResponse, HeaderList, Headers, HttpCall};
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-pub(super) struct Unreadable;
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error(
+        "the sidecar's map of {0} bytes is over the limit of {MAX_BODY_BYTES} bytes; \
+         give the sidecar fewer apps with --apps"
+    )]
+    TooLarge(usize),
+    #[error(
+        "the feed's answer is not HTTP ({0}); is serin_feed the sidecar's --feed, without TLS?"
+    )]
+    NotHttp(httparse::Error),
+    #[error("the headers of the feed's answer are over the limit of {MAX_HEAD_BYTES} bytes")]
+    LongHead,
+    #[error("the feed's answer {0} has no Content-Length; is serin_feed the sidecar's --feed?")]
+    NoLength(u16),
+}
 
 pub(super) fn request(call: &HttpCall) -> Vec<u8> {
     let pseudo = |name: &str| call.headers.get(name.as_bytes()).unwrap_or_default();
@@ -24,10 +39,11 @@ pub(super) fn request(call: &HttpCall) -> Vec<u8> {
 pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, Unreadable> {
     let mut fields = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut fields);
-    let httparse::Status::Complete(head_bytes) = head.parse(bytes).map_err(|_| Unreadable)? else {
-        return if bytes.len() < MAX_HEAD_BYTES { Ok(None) } else { Err(Unreadable) };
+    let httparse::Status::Complete(head_bytes) = head.parse(bytes).map_err(Unreadable::NotHttp)?
+    else {
+        return if bytes.len() < MAX_HEAD_BYTES { Ok(None) } else { Err(Unreadable::LongHead) };
     };
-    let status = head.code.ok_or(Unreadable)?;
+    let status = head.code.ok_or(Unreadable::NotHttp(httparse::Error::Status))?;
     let mut headers = HeaderList::default();
     headers.add(b":status", status.to_string().as_bytes());
     for field in head.headers.iter() {
@@ -36,7 +52,10 @@ pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, Unreadable>
     let stated =
         headers.get(b"content-length").and_then(|length| str::from_utf8(length).ok()?.parse().ok());
     let length = if status == 204 { Some(0) } else { stated };
-    let length = length.filter(|&length| length <= MAX_BODY_BYTES).ok_or(Unreadable)?;
+    let length = length.ok_or(Unreadable::NoLength(status))?;
+    if length > MAX_BODY_BYTES {
+        return Err(Unreadable::TooLarge(length));
+    }
     let body = bytes.get(head_bytes..head_bytes + length);
     Ok(body.map(|body| CallResponse {
         headers,

@@ -2,15 +2,20 @@
 
 mod http;
 
+use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
-use ngx::ffi::ngx_addr_t;
+use ngx::ffi::{NGX_LOG_ERR, ngx_addr_t};
 use serin_host::{CallId, CallResponse, HttpCall};
 
-use crate::nginx::{Connection, Event, Transfer};
+use self::http::Unreadable;
+use crate::nginx::{self, Connection, Event, Transfer};
 
 /// Shorter than the sidecar's own, so that it never closes one just as a call begins.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The filter tries again four times a second, and an answer that is unreadable stays so.
+const LOG_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Feed {
     address: ngx_addr_t,
@@ -20,6 +25,8 @@ pub(crate) struct Feed {
     links: Vec<Link>,
     /// Whether the last call failed. nginx would log each further one, four times a second.
     failing: bool,
+    /// The last kind of unreadable answer, and when it was logged.
+    logged: Option<(Discriminant<Unreadable>, Instant)>,
 }
 
 struct Link {
@@ -38,12 +45,16 @@ struct Call {
 /// A call has ended; with `None` it has failed.
 pub(crate) type Outcome = (CallId, Option<CallResponse>);
 
-struct Broken;
+enum Broken {
+    /// It closed or timed out, which the filter logs as a sidecar that is down.
+    Connection,
+    Answer(Unreadable),
+}
 
 impl Feed {
     /// `on_ready` is called from the event loop whenever [`Self::advance`] is due.
     pub(crate) fn new(address: ngx_addr_t, on_ready: fn()) -> Self {
-        Self { address, on_ready, links: Vec::new(), failing: false }
+        Self { address, on_ready, links: Vec::new(), failing: false, logged: None }
     }
 
     /// Returns whether the call is under way.
@@ -63,14 +74,28 @@ impl Feed {
 
     /// Sends and receives all that can be, and returns the calls that have ended.
     pub(crate) fn advance(&mut self) -> Vec<Outcome> {
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut unreadable) = (Vec::new(), None);
         self.links.retain_mut(|link| {
             let progress = link.advance(&mut outcomes);
             outcomes.extend(link.call.take_if(|_| progress.is_err()).map(|call| (call.id, None)));
-            progress.is_ok()
+            let is_open = progress.is_ok();
+            if let Err(Broken::Answer(cause)) = progress {
+                unreadable = Some(cause);
+            }
+            is_open
         });
+        unreadable.inspect(|cause| self.log(cause));
         self.failing = outcomes.last().map_or(self.failing, |(_, response)| response.is_none());
         outcomes
+    }
+
+    /// The filter learns only that its call failed, so the cause is logged here.
+    fn log(&mut self, cause: &Unreadable) {
+        let kind = discriminant(cause);
+        if !self.logged.is_some_and(|(last, at)| last == kind && at.elapsed() < LOG_AGAIN_AFTER) {
+            self.logged = Some((kind, Instant::now()));
+            nginx::log(NGX_LOG_ERR, &format!("serin: {cause}"));
+        }
     }
 
     fn connect(&mut self) -> Option<Link> {
@@ -90,7 +115,7 @@ impl Link {
             match self.connection.send(&call.unsent) {
                 Transfer::Bytes(count) => drop(call.unsent.drain(..count)),
                 Transfer::Later => break,
-                Transfer::Closed => return Err(Broken),
+                Transfer::Closed => return Err(Broken::Connection),
             }
         }
         let mut buffer = [0; 16 << 10];
@@ -98,18 +123,17 @@ impl Link {
             let count = match self.connection.receive(&mut buffer) {
                 Transfer::Bytes(count) => count,
                 Transfer::Later => break,
-                Transfer::Closed => return Err(Broken),
+                Transfer::Closed => return Err(Broken::Connection),
             };
-            let call = self.call.as_mut().ok_or(Broken)?;
+            let call = self.call.as_mut().ok_or(Broken::Connection)?;
             call.received.extend_from_slice(&buffer[..count]);
-            if let Some(response) =
-                http::response(&call.received).map_err(|http::Unreadable| Broken)?
-            {
+            if let Some(response) = http::response(&call.received).map_err(Broken::Answer)? {
                 outcomes.push((call.id, Some(response)));
                 (self.call, self.deadline) = (None, Instant::now() + IDLE_TIMEOUT);
             }
         }
-        let left = self.deadline.checked_duration_since(Instant::now()).ok_or(Broken)?;
+        let left =
+            self.deadline.checked_duration_since(Instant::now()).ok_or(Broken::Connection)?;
         // nginx's clock is coarser, and must not fire before ours has run out.
         self.timer.after(left + Duration::from_millis(10));
         Ok(())

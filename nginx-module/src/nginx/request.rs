@@ -44,6 +44,13 @@ impl Request {
         NonNull::new(self.raw().main).map_or(self, Self)
     }
 
+    /// The parent, if this is a subrequest that repeats it in the same location.
+    pub(crate) fn cloned_from(self) -> Option<Self> {
+        let parent = Self(NonNull::new(self.raw().parent)?);
+        let place = |request: Self| (request.raw().loc_conf, request.raw().uri.data);
+        (place(self) == place(parent)).then_some(parent)
+    }
+
     /// `None` while the pool is being destroyed.
     pub(crate) fn pool(self) -> Option<Pool> {
         Some(Pool(NonNull::new(self.raw().pool)?.as_ptr()))
@@ -97,12 +104,52 @@ impl Request {
     }
 
     /// The host that the client asked for, with its port where it gave one.
-    pub(crate) fn authority(&self) -> &ngx_str_t {
+    pub(crate) fn authority(self) -> ngx_str_t {
         let headers = &self.raw().headers_in;
         // SAFETY: null, or an entry of the request's header list.
-        let header = unsafe { headers.host.as_ref() }.map(|header| &header.value);
-        // A host in the request line beats the header.
-        header.filter(|_| self.raw().host_start.is_null()).unwrap_or(&headers.server)
+        let header = unsafe { headers.host.as_ref() }.map(|header| header.value);
+        self.authority_in_target().or(header).unwrap_or(headers.server)
+    }
+
+    /// That of `GET http://web:81/`, and from nginx 1.28.1 also `:authority`. It beats `Host`.
+    fn authority_in_target(self) -> Option<ngx_str_t> {
+        let raw = self.raw();
+        let start = NonNull::new(raw.host_start)?;
+        let host_bytes = raw.host_end.addr().checked_sub(start.addr().get())?;
+        // In a request line, most versions of nginx put the host's end before the port.
+        let offset = raw.host_end.addr().checked_sub(raw.request_line.data.addr());
+        let port_bytes = match offset.and_then(|offset| raw.request_line.as_bytes().get(offset..)) {
+            Some([b':', rest @ ..]) => 1 + rest.iter().take_while(|it| it.is_ascii_digit()).count(),
+            _ => 0,
+        };
+        Some(ngx_str_t { len: host_bytes + port_bytes, data: start.as_ptr() })
+    }
+
+    /// Makes `$http_host` the host that the request is routed by, where `Host` names another.
+    pub(crate) fn settle_host(self) {
+        let header = NonNull::new(self.raw().headers_in.host);
+        if let Some((mut header, authority)) = header.zip(self.authority_in_target()) {
+            // nginx ends the value of each header with NUL, and some modules rely on that.
+            let copy = || self.pool()?.copy(&[authority.as_bytes(), b"\0"].concat());
+            // SAFETY: an entry of the request's header list, which nothing else is reading.
+            let value = unsafe { &mut header.as_mut().value };
+            if *value != authority
+                && let Some(copy) = copy()
+            {
+                *value = ngx_str_t { len: authority.len, ..copy };
+            }
+        }
+    }
+
+    /// Keeps request headers out of the `$http_*` variables. `proxy_pass` still sends them.
+    pub(crate) fn hide_from_variables(self, is_hidden: fn(&[u8]) -> bool) {
+        for mut field in entries(&self.raw().headers_in.headers) {
+            // SAFETY: an entry of the request's header list, which nothing else is reading.
+            let field = unsafe { field.as_mut() };
+            if is_hidden(field.key.as_bytes()) {
+                field.hash = 0;
+            }
+        }
     }
 
     /// What `proxy_pass` would send: the client's own text, unless nginx has rewritten the URI.
@@ -204,13 +251,18 @@ impl Request {
 
 /// The names and values in one of a request's header lists.
 pub(crate) fn fields(list: &ngx_list_t) -> impl Iterator<Item = (&[u8], &[u8])> {
-    // SAFETY: the parts are in the same pool as the list.
-    std::iter::successors(Some(&list.part), |part| unsafe { part.next.as_ref() })
-        .filter(|part| part.nelts > 0)
-        // SAFETY: a part of a header list holds that many entries.
-        .flat_map(|part| unsafe {
-            std::slice::from_raw_parts(part.elts.cast::<ngx_table_elt_t>(), part.nelts)
-        })
+    // SAFETY: the entries live as long as the list.
+    let fields = entries(list).map(|field| unsafe { field.as_ref() });
+    fields
         .filter(|field| field.hash != 0)
         .map(|field| (field.key.as_bytes(), field.value.as_bytes()))
+}
+
+fn entries(list: &ngx_list_t) -> impl Iterator<Item = NonNull<ngx_table_elt_t>> {
+    // SAFETY: the parts are in the same pool as the list.
+    let parts = std::iter::successors(Some(&list.part), |part| unsafe { part.next.as_ref() });
+    parts.flat_map(|part| {
+        let first = part.elts.cast::<ngx_table_elt_t>();
+        (0..part.nelts).filter_map(move |index| NonNull::new(first.wrapping_add(index)))
+    })
 }

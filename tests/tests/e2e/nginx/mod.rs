@@ -1,11 +1,17 @@
 //! What only nginx does. Each start compiles the filter, so one nginx serves many checks.
 
 mod balancer;
+mod cache;
+mod errors;
+mod first_release;
 mod fragments;
 mod manual;
 mod mistakes;
+mod open_files;
+mod pools;
 mod redirects;
 mod reloads;
+mod responses;
 mod variables;
 
 use std::fs;
@@ -14,7 +20,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
-use serin_tests::{Client, Request, RunningProxy, Sidecar, Signal, World, wait_for};
+use serin_tests::{
+    Client, FileLimit, Ran, Request, RunningProxy, Sidecar, Signal, World, wait_for,
+};
 use xtask::programs::Program;
 
 const WORKERS: usize = 2;
@@ -38,6 +46,11 @@ impl Folder {
 
     /// Writes a configuration with this in its `http` block.
     fn configure(&self, http: &str) {
+        self.configure_with("events {}", http);
+    }
+
+    /// `main` must hold the `events` block.
+    fn configure_with(&self, main: &str, http: &str) {
         let module = serin_tests::nginx_module().display();
         // The built-in paths need root.
         let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -45,10 +58,18 @@ impl Folder {
             .concat();
         let text = format!(
             "load_module {module};
-            worker_processes {WORKERS}; pid nginx.pid; events {{}}
+            worker_processes {WORKERS}; pid nginx.pid; {main}
             http {{ {paths} access_log access.log;\n{http}\n}}"
         );
         fs::write(self.0.join("nginx.conf"), text).unwrap();
+    }
+
+    fn start(&self, world: &World, address: SocketAddr, files: Option<FileLimit>) -> RunningProxy {
+        RunningProxy::nginx_under(world, &self.0, address, files)
+    }
+
+    fn check(&self) -> Ran {
+        Ran::of(&mut self.command(&["-t", "-e", "stderr"]))
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -76,7 +97,7 @@ impl Nginx {
     fn start_bare(world: &World, address: SocketAddr, http: &str) -> Self {
         let folder = Folder::new(world);
         folder.configure(http);
-        Self { proxy: RunningProxy::nginx(world, &folder.0, address), folder }
+        Self { proxy: folder.start(world, address, None), folder }
     }
 
     fn dir(&self) -> &Path {
