@@ -49,3 +49,31 @@ fn addresses_that_nginx_cannot_use_are_refused() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
 }
+
+#[test]
+fn untidy_networks_and_a_listener_for_both_families_work_without_a_warning() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    let sidecar = Sidecar::start(&world, &consul, &[]);
+
+    for trusted in [None, Some("127.1.2.3/8, 127.0.0.0/8,127.0.0.1,::1,2001:db8::/32")] {
+        let (dir, listen) = (world.dir("init"), world.address());
+        let mut init = world.serin();
+        init.args(["init", "nginx", "--listen", "[::]:1", "--feed", &sidecar.feed, "--out"]);
+        init.arg(&dir).arg("--module").arg(nginx_module());
+        init.args(trusted.map(|networks| format!("--trusted-proxies={networks}")));
+        xtask::command::output(&mut init).unwrap();
+        // Still an IPv6 socket that takes IPv4, but only on the world's own address.
+        let mapped = format!("[::ffff:{}]:{}", listen.ip(), listen.port());
+        let file = dir.join("nginx.conf");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace("[::]:1", &mapped)).unwrap();
+
+        let nginx = RunningProxy::nginx(&world, &dir, listen);
+        let peer = TcpStream::connect(listen).unwrap().local_addr().unwrap().ip();
+        let reply = nginx.client().send(Request::to("web").header("x-forwarded-for", "192.0.2.1"));
+        let chain = trusted.map_or(String::new(), |_| "192.0.2.1, ".into());
+        assert_eq!(reply.header("seen-x-forwarded-for"), format!("{chain}{peer}"));
+        assert!(!nginx.process.log().contains("[warn]"), "{}", nginx.process.log());
+    }
+}

@@ -15,6 +15,7 @@ mod envoy_settings;
 mod faults;
 mod feed;
 mod file;
+mod forwarding_headers;
 mod gossip;
 mod groups;
 mod harness;

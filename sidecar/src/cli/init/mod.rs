@@ -2,6 +2,7 @@
 
 mod envoy;
 mod nginx;
+mod nginx_forwarding;
 
 use std::fs;
 use std::net::SocketAddr;

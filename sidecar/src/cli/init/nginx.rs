@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ipnet::IpNet;
 
+use super::nginx_forwarding::Forwarding;
 use super::{Feed, absolute, fill};
 use crate::cli::Misuse;
 use crate::net::Address;
@@ -31,7 +33,7 @@ impl Args {
         &self,
         http: SocketAddr,
         feed: &Feed,
-        _trusted: &[ipnet::IpNet],
+        trusted: &[IpNet],
     ) -> anyhow::Result<String> {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
@@ -58,14 +60,19 @@ impl Args {
             Address::Tcp(address) => address.to_string(),
             Address::Unix(path) => quote("unix:", path)?,
         };
-        let grpc = self
-            .grpc_listen
-            .map(|address| fill(include_str!("nginx-grpc.conf"), &[("listen", listen(address))]));
+        let forwarding = Forwarding::new(trusted, listeners().any(is_dual_stack));
+        let grpc = self.grpc_listen.map(|address| {
+            let values =
+                [("listen", listen(address)), ("headers", forwarding.headers("grpc_set_header"))];
+            fill(include_str!("nginx-grpc.conf"), &values)
+        });
         let values = [
             ("module", quote("", &absolute(&self.module)?)?),
             ("feed", feed),
             ("token", token.transpose()?.unwrap_or_default()),
             ("listen", listen(http)),
+            ("forwarding", forwarding.definitions()),
+            ("headers", forwarding.headers("proxy_set_header")),
             ("grpc", grpc.unwrap_or_default()),
         ];
         Ok(fill(include_str!("nginx.conf"), &values))
@@ -93,8 +100,11 @@ impl Args {
 }
 
 fn listen(address: SocketAddr) -> String {
-    let also_ipv4 = address.is_ipv6() && address.ip().is_unspecified();
-    format!("{address}{}", if also_ipv4 { " ipv6only=off" } else { "" })
+    format!("{address}{}", if is_dual_stack(address) { " ipv6only=off" } else { "" })
+}
+
+fn is_dual_stack(address: SocketAddr) -> bool {
+    address.is_ipv6() && address.ip().is_unspecified()
 }
 
 /// One argument of a directive that expands no variables.
