@@ -289,7 +289,8 @@ impl Decision {
         self.restore_target();
         if let (false, Some(stream)) = (self.answered.replace(true), self.stream.get()) {
             let raw = self.request.raw();
-            let ends = raw.header_only() != 0 || raw.headers_out.content_length_n == 0;
+            let ends =
+                raw.method == NGX_HTTP_HEAD as ngx_uint_t || raw.headers_out.content_length_n == 0;
             worker::with_vm(|vm| vm.on_headers(stream, Direction::Response, ends));
         }
     }

@@ -34,7 +34,7 @@ pub(crate) fn register(conf: &mut ngx_conf_t) -> Result<(), Mistake> {
 unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx's argument.
     let request = unsafe { Request::new(request) };
-    if request.raw().internal() != 0 && request.context().is_null() {
+    if request.context().is_null() {
         // After an internal redirect, the last location's upstream is about to be replaced.
         Decision::latest(request).filter(|last| last.is_binding()).inspect(|last| last.answer());
     }

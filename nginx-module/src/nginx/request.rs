@@ -30,6 +30,9 @@ impl Request {
     }
 
     /// For reading. The borrow must end before nginx or [`Self::change`] is called.
+    ///
+    /// Read no flag from `uri_changes` on, such as `internal`: for nginx 1.29.3 and later, bindgen
+    /// puts those two bits too early.
     pub(crate) fn raw(&self) -> &ngx_http_request_t {
         // SAFETY: the request is alive, and only this thread writes to it.
         unsafe { self.0.as_ref() }
