@@ -52,10 +52,14 @@ unsafe extern "C" fn merge_location(
     location: *mut c_void,
 ) -> *mut c_char {
     // SAFETY: nginx's arguments.
-    let (merged, conf) = unsafe { (Serin::merge_loc_conf(conf, outer, location), &*conf) };
+    let merged = unsafe { Serin::merge_loc_conf(conf, outer, location) };
     #[cfg(http_cache)]
-    if config::status(conf, crate::cache_key::check(conf)) != crate::nginx::OK {
-        return ngx::core::NGX_CONF_ERROR;
+    {
+        // SAFETY: nginx's argument.
+        let conf = unsafe { &*conf };
+        if config::status(conf, crate::cache_key::check(conf)) != crate::nginx::OK {
+            return ngx::core::NGX_CONF_ERROR;
+        }
     }
     merged
 }
