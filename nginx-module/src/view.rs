@@ -164,6 +164,7 @@ impl Stream for View {
                     .into(),
                 )
             }
+            b"serin.only_logged" => (!decision.is_binding()).then_some(b"true".into()),
             b"upstream\0request_attempt_count" => number(decision.attempts() as u64),
             b"response\0flags" => {
                 let unsent = decision
