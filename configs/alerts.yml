@@ -35,7 +35,7 @@ groups:
     for: 5m
     labels: {severity: ticket}
     annotations:
-      summary: "Over one request a second is refused as {{ $labels.reason }} {{ $labels.app }}."
+      summary: "Proxies refuse over one request a second for {{ or $labels.app \"no app\" }}: {{ $labels.reason }}."
 
   - alert: SerinSaveFailing
     expr: serin_save_failing == 1

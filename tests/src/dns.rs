@@ -9,7 +9,11 @@ use tokio::task::JoinHandle;
 
 use crate::RUNTIME;
 
-type Names = HashMap<String, IpAddr>;
+#[derive(Default)]
+struct Names {
+    addresses: HashMap<String, IpAddr>,
+    is_silent: bool,
+}
 
 const TTL_SECONDS: u32 = 1;
 const HEADER_LEN: usize = 12;
@@ -51,7 +55,11 @@ impl Dns {
     }
 
     pub(crate) fn set(&self, name: &str, ip: IpAddr) {
-        self.names.lock().unwrap().insert(name.to_owned(), ip);
+        self.names.lock().unwrap().addresses.insert(name.to_owned(), ip);
+    }
+
+    pub(crate) fn silence(&self, is_silent: bool) {
+        self.names.lock().unwrap().is_silent = is_silent;
     }
 }
 
@@ -70,7 +78,7 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
     }
     let question = query.get(HEADER_LEN..at + 5)?;
     let type_and_class = &query[at + 1..at + 5];
-    let ip = names.get(&labels.join("."));
+    let ip = names.addresses.get(&labels.join("."));
     let data = match ip {
         Some(IpAddr::V4(ip)) if type_and_class.starts_with(&A) => Some(ip.octets().to_vec()),
         Some(IpAddr::V6(ip)) if type_and_class.starts_with(&AAAA) => Some(ip.octets().to_vec()),
@@ -90,5 +98,5 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
         reply.extend([0, data.len() as u8]);
         reply.extend(data);
     }
-    Some(reply)
+    (!names.is_silent).then_some(reply)
 }

@@ -38,11 +38,21 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(world: &World, name: &'static str, command: &mut Command) -> Self {
+        Self::spawn_with(world, name, command, None)
+    }
+
+    /// With `stderr`, its log has only standard output.
+    pub(crate) fn spawn_with(
+        world: &World,
+        name: &'static str,
+        command: &mut Command,
+        stderr: Option<Stdio>,
+    ) -> Self {
         let log = world.dir(name).join("log");
         let file = File::create(&log).unwrap();
         let child = command
             .stdout(file.try_clone().unwrap())
-            .stderr(file)
+            .stderr(stderr.unwrap_or(file.into()))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
         Self { name, child, log }

@@ -1,5 +1,6 @@
 //! `serin run` and `serin plan`.
 
+use std::io::PipeReader;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
@@ -64,6 +65,15 @@ impl Sidecar {
         self.process = Process::spawn(world, "serin", &mut self.command);
     }
 
+    /// Like [`restart`](Self::restart), with a pipe for its log.
+    pub fn restart_into_pipe(&mut self, world: &World) -> PipeReader {
+        let (reader, writer) = std::io::pipe().unwrap();
+        self.process.kill();
+        self.process = Process::spawn_with(world, "serin", &mut self.command, Some(writer.into()));
+        self.wait_until_ready();
+        reader
+    }
+
     pub fn wait_until_ready(&mut self) {
         self.wait_for_200("/readyz");
     }
@@ -102,6 +112,22 @@ impl Sidecar {
 
     pub fn status(&self) -> Value {
         self.get("/v1/status").json().unwrap()
+    }
+
+    pub fn metrics(&self) -> String {
+        String::from_utf8(self.get("/metrics").body.into()).unwrap()
+    }
+
+    /// Waits until each of these starts a line of `/metrics`.
+    #[track_caller]
+    pub fn wait_for_metrics(&self, lines: &[&str]) {
+        wait_for("the metrics", || {
+            let text = self.metrics();
+            let is_missing = |line: &&&str| !text.lines().any(|it| it.starts_with(**line));
+            let missing = Vec::from_iter(lines.iter().filter(is_missing));
+            ensure!(missing.is_empty(), "{missing:?} in\n{text}");
+            Ok(())
+        });
     }
 
     /// Why the routes are stale: a `subject`, `cause` and `since` for each thing that it cannot read.

@@ -69,6 +69,11 @@ impl World {
         self.dns.set(name, address.ip());
     }
 
+    /// Makes the world's DNS server ignore every question, or answer again.
+    pub fn silence_dns(&self, is_silent: bool) {
+        self.dns.silence(is_silent);
+    }
+
     /// The `serin` command, with no arguments yet.
     pub fn serin(&self) -> Command {
         self.at_home(process::command(&self.serin))

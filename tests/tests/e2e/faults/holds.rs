@@ -45,7 +45,7 @@ fn assert_shown(stack: &mut Stack, app: &str, kind: &str) {
 }
 
 #[track_caller]
-fn wait_for_refusal(stack: &Stack, app: &str, status: u16) {
+pub(super) fn wait_for_refusal(stack: &Stack, app: &str, status: u16) {
     let send = || stack.client().send(Request::to(app));
     wait_until(&format!("{app} to be refused with {status}"), || send().status == status);
     stack.wait_until_live(|_| true);

@@ -15,8 +15,13 @@ use super::set;
 const FLEET: &str = include_str!("../../../../configs/acl/fleet.hcl");
 const OPERATOR: &str = include_str!("../../../../configs/acl/operator.hcl");
 
-/// The index of the last write to each key of the fleet.
+/// As [`keys`], without the traces that outlast a report.
 fn reports(consul: &Consul) -> BTreeMap<String, Value> {
+    keys(consul).into_iter().filter(|(key, _)| !key.contains("/seen/")).collect()
+}
+
+/// The index of the last write to each key of the fleet.
+fn keys(consul: &Consul) -> BTreeMap<String, Value> {
     let entries = consul.try_get("/v1/kv/serin/?recurse").unwrap_or_default();
     let entries = entries.as_array().into_iter().flatten();
     entries.map(|entry| (entry["Key"].to_string(), entry["ModifyIndex"].clone())).collect()
@@ -94,18 +99,18 @@ fn a_report_ignores_health_is_written_at_a_bounded_rate_and_goes_with_its_sideca
     let mut stack = Stack::start(&world, &consul, Proxy::BuiltIn);
     wait_until_all_agree(&world, &stack.sidecar, 1);
 
-    let (before, flapping) = (reports(&consul), Instance::new("web", "v1", world.backend("v1")));
+    let (before, flapping) = (keys(&consul), Instance::new("web", "v1", world.backend("v1")));
     consul.register(&flapping);
     for (status, instances) in [("critical", 1), ("passing", 2)].repeat(100) {
         consul.set_health(&flapping, status);
         stack.wait_until_live(|routes| routes.instances("web", "v1").len() == instances);
     }
-    assert_eq!(reports(&consul), before);
+    assert_eq!(keys(&consul), before);
 
     let (started, mut seen) = (std::time::Instant::now(), vec![before]);
     for weight in 2..200 {
         stack.shift(&consul, "web", &[("v1", weight)]);
-        seen.push(reports(&consul));
+        seen.push(keys(&consul));
     }
     seen.dedup();
     assert!(
@@ -119,7 +124,7 @@ fn a_report_ignores_health_is_written_at_a_bounded_rate_and_goes_with_its_sideca
 
     stack.sidecar.process.terminate();
     assert_eq!(stack.sidecar.process.wait_for_exit(), Some(0));
-    assert_eq!(reports(&consul), BTreeMap::new());
+    assert_eq!(keys(&consul), BTreeMap::new());
     set(&world, &consul, &["web", "v1=1", "--wait"]).says(1, &["no sidecar"]);
 
     stack.sidecar.restart(&world);
@@ -131,6 +136,48 @@ fn a_report_ignores_health_is_written_at_a_bounded_rate_and_goes_with_its_sideca
         ensure!(reports(&consul).is_empty());
         Ok(())
     });
+}
+
+#[test]
+fn a_sidecar_that_vanishes_fails_the_wait_until_it_returns_or_is_forgotten() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1), ("v2", 1)]);
+    let mut stack = Stack::start(&world, &consul, Proxy::Envoy);
+    wait_until_all_agree(&world, &stack.sidecar, 1);
+    let name = stack.sidecar.status()["fleet"]["name"].as_str().unwrap().to_owned();
+    let vanish = |stack: &Stack| {
+        stack.sidecar.process.signal(Signal::STOP);
+        // Consul would end the session by itself, within 20 s.
+        for session in consul.get("/v1/session/list").as_array().unwrap() {
+            if session["Name"] == format!("serin {name}") {
+                consul.put(
+                    &format!("/v1/session/destroy/{}", session["ID"].as_str().unwrap()),
+                    Value::Null,
+                );
+            }
+        }
+    };
+    let without_proxies = Sidecar::start(&world, &consul, &[]);
+    let disable =
+        |timeout| set(&world, &consul, &["web", "--disable", "v2", "--wait", "--timeout", timeout]);
+
+    vanish(&stack);
+    disable("2s").says(1, &[&format!("{name}: it stopped reporting without a clean stop")]);
+    without_proxies
+        .ask(&world, &["status", "--fleet"])
+        .says(0, &[&name, "vanished", "out of step"]);
+    assert_eq!(stack.serving("web"), ["v1", "v2"]);
+    stack.sidecar.process.signal(Signal::CONT);
+    disable("60s").says(0, &["Live on 3 proxy workers of 2 sidecars"]);
+    assert_eq!(stack.serving("web"), ["v1"]);
+
+    vanish(&stack);
+    stack.sidecar.process.kill();
+    let refusal = disable("1s").err;
+    let advice = refusal.split('`').find_map(|part| part.strip_prefix("consul ")).unwrap();
+    consul.cli(&Vec::from_iter(advice.split(' ')));
+    disable("60s").says(0, &["No proxy has confirmed the change. It has reached 1 sidecar."]);
 }
 
 #[test]

@@ -3,27 +3,11 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use anyhow::ensure;
-use serin_tests::{Consul, Proxy, Ran, Request, Sidecar, Stack, wait_for, wait_until, world};
+use serde_json::{Value, json};
+use serin_tests::{Consul, Proxy, Ran, Request, Sidecar, Stack, wait_until, world};
 use xtask::programs::Program;
 
 use super::HOSTILE;
-
-fn metrics(sidecar: &Sidecar) -> String {
-    String::from_utf8(sidecar.get("/metrics").body.into()).unwrap()
-}
-
-#[track_caller]
-fn wait_for_lines(sidecar: &Sidecar, lines: &[&str]) {
-    wait_for("the metrics", || {
-        let text = metrics(sidecar);
-        let missing = Vec::from_iter(
-            lines.iter().filter(|line| !text.lines().any(|it| it.starts_with(**line))),
-        );
-        ensure!(missing.is_empty(), "{missing:?} in\n{text}");
-        Ok(())
-    });
-}
 
 #[test]
 fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
@@ -38,22 +22,19 @@ fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
     stack.shift(&consul, "web", &[("v1", 2)]);
     stack.tally("web", 20);
     assert_eq!(stack.client().send(Request::to("web").header("x-status", "500")).status, 500);
-    wait_for_lines(
-        &stack.sidecar,
-        &[
-            r#"serin_requests_total{app="web",version="v1"} 21"#,
-            r#"serin_request_errors_total{app="web",version="v1"} 1"#,
-            r#"serin_request_duration_seconds_bucket{app="web",version="v1",le="+Inf"} 21"#,
-            r#"serin_hold_info{app="shop","#,
-            r#"serin_gossip_members{status="alive"} 1"#,
-            r#"serin_proxy_workers{state="current"} 3"#,
-            "serin_apply_duration_seconds_count 3",
-            "serin_rejected_keys 1",
-            "serin_stale 0",
-        ],
-    );
+    stack.sidecar.wait_for_metrics(&[
+        r#"serin_requests_total{app="web",version="v1"} 21"#,
+        r#"serin_request_errors_total{app="web",version="v1"} 1"#,
+        r#"serin_request_duration_seconds_bucket{app="web",version="v1",le="+Inf"} 21"#,
+        r#"serin_hold_info{app="shop","#,
+        r#"serin_gossip_members{status="alive"} 1"#,
+        r#"serin_proxy_workers{state="current"} 3"#,
+        "serin_apply_duration_seconds_count 3",
+        "serin_rejected_keys 1",
+        "serin_stale 0",
+    ]);
 
-    let (file, text) = (world.dir("metrics").join("metrics"), metrics(&stack.sidecar));
+    let (file, text) = (world.dir("metrics").join("metrics"), stack.sidecar.metrics());
     fs::write(&file, &text).unwrap();
     let promtool = || Command::new(Program::Promtool.path().unwrap());
     Ran::of(promtool().args(["check", "metrics"]).stdin(File::open(file).unwrap())).says(0, &[]);
@@ -77,21 +58,45 @@ fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
     stack.proxies.clear();
     stack.add_proxy(&world, Proxy::BuiltIn);
     stack.tally("web", 9);
-    wait_for_lines(&stack.sidecar, &[r#"serin_requests_total{app="web",version="v1"} 30"#]);
+    stack.sidecar.wait_for_metrics(&[r#"serin_requests_total{app="web",version="v1"} 30"#]);
     stack.sidecar.restart(&world);
     wait_until("the old counts", || stack.sidecar.counts("web", "v1")[0] == 9);
-    wait_for_lines(&stack.sidecar, &[r#"serin_requests_total{app="web",version="v1"} 0"#]);
+    stack.sidecar.wait_for_metrics(&[r#"serin_requests_total{app="web",version="v1"} 0"#]);
+}
+
+#[test]
+fn the_alert_rules_name_the_app_and_the_cause_of_refusals() {
+    let world = world!();
+    let alert = |name, summary: &str, labels: Value| json!({"eval_time": "10m", "alertname": name, "exp_alerts": [{"exp_labels": labels, "exp_annotations": {"summary": summary}}]});
+    let cases = json!({"rule_files": [xtask::root().join("configs/alerts.yml")], "tests": [{
+        "interval": "30s",
+        "input_series": [
+            {"series": r#"serin_unserved_info{app="web",reason="no_weight",cause="why"}"#, "values": "1x20"},
+            {"series": r#"serin_unserved_info{app="old",reason="disabled",cause="meant"}"#, "values": "1x20"},
+            {"series": r#"serin_refused_total{reason="no_map"}"#, "values": "0+1x20"},
+            {"series": r#"serin_refused_total{app="old",reason="disabled"}"#, "values": "0+90x20"},
+        ],
+        "alert_rule_test": [
+            alert("SerinAppUnserved", "Requests for web get 503: why.", json!({"app": "web", "reason": "no_weight", "cause": "why", "severity": "page"})),
+            alert("SerinRefusingRequests", "Proxies refuse requests for any app: no_map.", json!({"reason": "no_map", "severity": "page"})),
+            alert("SerinRefusingUnroutedRequests", "Proxies refuse over one request a second for old: disabled.", json!({"app": "old", "reason": "disabled", "severity": "ticket"})),
+        ],
+    }]});
+    let file = world.dir("alerts").join("cases.yml");
+    fs::write(&file, cases.to_string()).unwrap();
+    Ran::of(world.command(Program::Promtool).args(["test", "rules"]).arg(file))
+        .says(0, &["SUCCESS"]);
 }
 
 #[test]
 fn labels_are_bounded() {
     let world = world!();
     let consul = Consul::start(&world);
-    let keys = Vec::from_iter((0..3000).map(|number| format!("versions/v{number}/weight")));
+    let keys = Vec::from_iter((0..4000).map(|number| format!("versions/v{number}/weight")));
     for batch in keys.chunks(64) {
         consul.set("web", &Vec::from_iter(batch.iter().map(|key| (key.as_str(), "0"))));
     }
-    let text = metrics(&Sidecar::start(&world, &consul, &[]));
+    let text = Sidecar::start(&world, &consul, &[]).metrics();
     assert_eq!(text.matches("serin_requests_total{").count(), 2500);
-    assert!(text.contains("serin_omitted_versions 500\n"));
+    assert!(text.contains("serin_omitted_versions 1500\n"));
 }

@@ -44,8 +44,9 @@ fn it_follows_changes_and_keeps_names_as_text() {
     }
     assert_eq!(
         browser.evaluate("[document.images.length, document.title]"),
-        json!([0, "serin: needs attention"])
+        json!([0, "serin: refusing requests"])
     );
+    browser.wait_for_text("#banner", &["Unserved: <img src=x", "requests get 503"]);
     browser.evaluate("location.hash = 'app=__proto__'");
     browser.wait_for_text("#instances", &["__proto__"]);
 
