@@ -22,8 +22,20 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 #[test]
 fn every_proxy_follows_the_plan_soon_after_calm() {
-    let seed = setting("SERIN_TEST_SEED", 1);
-    let rounds = setting("SERIN_TEST_ROUNDS", ROUNDS_FOR_EVERY_FAULT);
+    run(setting("SERIN_TEST_SEED", 1), setting("SERIN_TEST_ROUNDS", ROUNDS_FOR_EVERY_FAULT));
+}
+
+#[test]
+fn with_a_second_seed() {
+    run(2, ROUNDS_FOR_EVERY_FAULT / 2);
+}
+
+#[test]
+fn with_a_third_seed() {
+    run(3, ROUNDS_FOR_EVERY_FAULT / 2);
+}
+
+fn run(seed: u64, rounds: u64) {
     let mut journal = Journal(format!("SERIN_TEST_SEED={seed} SERIN_TEST_ROUNDS={rounds}\n"));
     let (world, network) = (world!(), Network::start(SERVERS));
     let mut scene = Scene::start(&world, &network);
@@ -38,7 +50,7 @@ fn every_proxy_follows_the_plan_soon_after_calm() {
         let revived = scene.heal();
         scene.wait_for_calm();
         let calm = Instant::now();
-        let oracle = Oracle::new(scene.plan(), revived);
+        let oracle = Oracle::new(scene.plan(), revived, scene.given_away());
         wait_within(DEADLINE.saturating_sub(calm.elapsed()), "the plan to be live", || {
             scene.stacks.iter().try_for_each(|(host, stack)| {
                 oracle.check_maps(stack).with_context(|| format!("{host:?}"))
@@ -49,7 +61,7 @@ fn every_proxy_follows_the_plan_soon_after_calm() {
         for (host, stack) in &scene.stacks {
             oracle.check_requests(stack).with_context(|| format!("{host:?}")).unwrap();
         }
-        scene.save_snapshot();
+        scene.end_round();
     }
     scene.finish();
 }

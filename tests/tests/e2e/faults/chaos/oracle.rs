@@ -23,15 +23,21 @@ pub(super) struct Oracle {
     router: Router,
     /// Backends that may get no request, as a filter avoids one for a while after it has failed.
     revived: BTreeSet<String>,
+    /// Addresses that Consul has given to a service which is not routed.
+    given_away: BTreeSet<String>,
 }
 
 impl Oracle {
-    pub(super) fn new(plan: Routes, revived: BTreeSet<String>) -> Self {
+    pub(super) fn new(
+        plan: Routes,
+        revived: BTreeSet<String>,
+        given_away: BTreeSet<String>,
+    ) -> Self {
         let add = |name| AppChange::between(name, None, Some(&app(&plan.0["apps"][name])));
         let changes = plan.apps().into_iter().filter_map(add).collect();
         let mut router = Router::default();
         router.apply(Update::new(None, MapId { epoch: 1, sequence: 1 }, changes)).unwrap();
-        Self { plan, router, revived }
+        Self { plan, router, revived, given_away }
     }
 
     pub(super) fn check_requests(&self, stack: &Stack) -> Result<()> {
@@ -52,6 +58,7 @@ impl Oracle {
         // A hold on an app that the plan can serve has to end by itself.
         ensure!(!held.iter().any(|app| self.can_serve(app)), "held: {}", status["holds"]);
         if !held.is_empty() {
+            self.check_holds(&Routes(admin(sidecar, "/v1/routes")?))?;
             sidecar.accept();
         }
         let routes = admin(sidecar, "/v1/routes")?;
@@ -69,6 +76,23 @@ impl Oracle {
         let filters: usize = proxies.iter().map(|proxy| proxy.filters).sum();
         let current = items(&status["proxies"]).filter(|filter| filter["current"] == true);
         ensure!(current.count() == filters, "not every filter is current: {status}");
+        Ok(())
+    }
+
+    /// No hold may keep an address that only another service has now.
+    fn check_holds(&self, live: &Routes) -> Result<()> {
+        for app in APPS {
+            let planned = self.plan.0["apps"][app].to_string();
+            for instance in VERSIONS.into_iter().flat_map(|version| live.instances(app, version)) {
+                let is_registered =
+                    planned.contains(&instance["node"].to_string()) && instance["node"] != "";
+                let address = address(instance);
+                ensure!(
+                    is_registered || !self.given_away.contains(&address),
+                    "{app} holds {address}"
+                );
+            }
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The running programs, and what each step does to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::mem::take;
 use std::net::SocketAddr;
 
@@ -20,6 +21,10 @@ pub(super) struct Scene<'a> {
     /// Each is named after its address, by which the plan knows it.
     backends: BTreeMap<Slot, Backend>,
     snapshots: Vec<String>,
+    /// What each sidecar had saved when the last round ended.
+    old_routes: BTreeMap<Host, Vec<u8>>,
+    /// The instances whose addresses another service has during this round.
+    given_away: Vec<Slot>,
     /// The server that is not to be asked.
     unwell: Option<usize>,
     /// What this round has done, and so what there is to heal.
@@ -37,6 +42,8 @@ impl<'a> Scene<'a> {
             addresses: Slot::all().map(|slot| (slot, world.address())).collect(),
             backends: BTreeMap::new(),
             snapshots: Vec::new(),
+            old_routes: BTreeMap::new(),
+            given_away: Vec::new(),
             unwell: None,
             taken: Vec::new(),
             network,
@@ -48,8 +55,8 @@ impl<'a> Scene<'a> {
         for app in APPS {
             leader.set_weights(app, &VERSIONS.map(|version| (version, 10)));
         }
-        scene.save_snapshot();
         scene.start_stacks();
+        scene.end_round();
         scene
     }
 
@@ -88,6 +95,31 @@ impl<'a> Scene<'a> {
             Step::IsolateEveryServer => (0..SERVERS).for_each(|at| self.isolate_server(at)),
             Step::KillSidecar(host) => self.sidecar(*host).process.kill(),
             Step::RestartSidecar(host) => self.sidecar(*host).respawn(world),
+            Step::RestartWithOldRoutes(host) => {
+                self.restart(*host, Some(self.old_routes[host].clone()))
+            }
+            Step::RestartWithNoRoutes(host) => self.restart(*host, None),
+            Step::RollBackBesideTypo => {
+                self.promote("v2");
+                self.leader().set(STEADY, &[("stripPath", "ture")]);
+                let back = [("v1/weight", "10"), ("v2/weight", "0"), ("v2/disabled", "true")];
+                let keys = back.map(|(key, value)| (format!("versions/{key}"), value));
+                self.leader().set(STEADY, &keys.each_ref().map(|(key, value)| (&**key, *value)));
+            }
+            Step::Relabel => {
+                self.promote("v3");
+                for slot in relabelled() {
+                    self.leader().register(&self.instance(slot).with("ID", "v1"));
+                    self.leader().deregister(&self.instance(slot));
+                }
+            }
+            Step::GiveAway(app) => {
+                self.given_away = Slot::all().filter(|slot| slot.app == *app).collect();
+                for slot in &self.given_away {
+                    self.leader().deregister(&self.instance(*slot));
+                    self.leader().register(&self.heir(*slot));
+                }
+            }
             Step::IsolateSidecar(host) => network.isolate(*host),
             Step::KillBackend(slot) => self.kill_backend(*slot),
             Step::Restore(back) => {
@@ -133,6 +165,19 @@ impl<'a> Scene<'a> {
                     self.wait_for_calm();
                     self.leader().set(app, &[(&key, "1")]);
                 }
+                Step::RollBackBesideTypo => {
+                    self.wait_for_calm();
+                    self.leader().set_weights(STEADY, &VERSIONS.map(|version| (version, 10)));
+                    self.leader().set(STEADY, &[("stripPath", ""), ("versions/v2/disabled", "")]);
+                }
+                Step::Relabel => {
+                    self.wait_for_calm();
+                    self.leader().set_weights(STEADY, &VERSIONS.map(|version| (version, 10)));
+                    for slot in relabelled() {
+                        self.set_health(slot, "passing");
+                        self.leader().deregister(&self.instance(slot).with("ID", "v1"));
+                    }
+                }
                 _ => {}
             }
         }
@@ -157,8 +202,20 @@ impl<'a> Scene<'a> {
         plan.routes
     }
 
-    pub(super) fn save_snapshot(&mut self) {
+    pub(super) fn given_away(&self) -> BTreeSet<String> {
+        self.given_away.iter().map(|slot| self.addresses[slot].to_string()).collect()
+    }
+
+    /// Keeps what later rounds may go back to.
+    pub(super) fn end_round(&mut self) {
+        for slot in take(&mut self.given_away) {
+            self.leader().deregister(&self.heir(slot));
+        }
         self.snapshots.push(self.leader().snapshot(self.world));
+        for (host, stack) in &self.stacks {
+            let saved = wait_for("saved routes", || Ok(fs::read(stack.sidecar.saved_routes())?));
+            self.old_routes.insert(*host, saved);
+        }
     }
 
     /// Asserts that no request of the load failed, or went to another app.
@@ -204,6 +261,23 @@ impl<'a> Scene<'a> {
         Instance::new(slot.app, slot.version, self.addresses[&slot])
     }
 
+    fn heir(&self, slot: Slot) -> Instance {
+        Instance::new("payroll", "heir", self.addresses[&slot])
+    }
+
+    fn restart(&mut self, host: Host, saved: Option<Vec<u8>>) {
+        let (world, sidecar) = (self.world, self.sidecar(host));
+        sidecar.kill_and_forget_routes();
+        saved.into_iter().for_each(|saved| fs::write(sidecar.saved_routes(), saved).unwrap());
+        sidecar.respawn(world);
+    }
+
+    /// Gives all of the steady app's traffic to one version, and that time to reach the proxies.
+    fn promote(&self, version: &str) {
+        self.leader().set_weights(STEADY, &VERSIONS.map(|id| (id, u32::from(id == version))));
+        self.loads[0].wait_for_more(10);
+    }
+
     /// Registers the instance first, as a check needs one.
     fn set_health(&self, slot: Slot, status: &str) {
         let (leader, instance) = (self.leader(), self.instance(slot));
@@ -227,4 +301,8 @@ impl<'a> Scene<'a> {
         }
         self.set_health(slot, "critical");
     }
+}
+
+fn relabelled() -> impl Iterator<Item = Slot> {
+    Slot::all().filter(|slot| (slot.app, slot.version) == (STEADY, "v3"))
 }

@@ -6,7 +6,7 @@ use serin_tests::Host::{self, GossipSidecar, HttpSidecar};
 
 pub(super) const SERVERS: usize = 3;
 
-/// The app under load. Its rules always serve, and each version keeps its first instance.
+/// The app under load. Each version keeps its first instance, so no request for it may fail.
 pub(super) const STEADY: &str = "steady";
 pub(super) const APPS: [&str; 4] = [STEADY, "cart", "mail", "shop"];
 pub(super) const VERSIONS: [&str; 3] = ["v1", "v2", "v3"];
@@ -44,6 +44,9 @@ pub(super) enum Step {
     KillSidecar(Host),
     /// At once, while other faults may last.
     RestartSidecar(Host),
+    /// Likewise, with the routes that it had saved a round ago.
+    RestartWithOldRoutes(Host),
+    RestartWithNoRoutes(Host),
     IsolateSidecar(Host),
     KillBackend(Slot),
     /// Goes back this many snapshots, or to the first.
@@ -54,6 +57,12 @@ pub(super) enum Step {
         key: String,
         value: &'static str,
     },
+    /// The steady app goes to one version, gets a bad key, and is rolled back.
+    RollBackBesideTypo,
+    /// The steady app goes to one version, whose instances are then registered as another.
+    Relabel,
+    /// An app loses all its instances, and another service gets their addresses.
+    GiveAway(&'static str),
     Set {
         app: &'static str,
         key: String,
@@ -71,7 +80,7 @@ pub(super) struct Script {
     rng: Rng,
     /// Faults are dealt, not drawn, so that a short run has them all. One for the servers in each
     /// round leaves a quorum to take the changes.
-    decks: [Vec<Step>; 3],
+    decks: [Vec<Step>; 4],
 }
 
 impl Script {
@@ -105,7 +114,14 @@ impl Script {
                     .into_iter()
                     .flat_map(|fault| [GossipSidecar, HttpSidecar].map(fault))
                     .collect(),
+                2 => [Step::RestartWithOldRoutes, Step::RestartWithNoRoutes]
+                    .into_iter()
+                    .flat_map(|fault| [GossipSidecar, HttpSidecar].map(fault))
+                    .collect(),
                 _ => vec![
+                    Step::RollBackBesideTypo,
+                    Step::Relabel,
+                    Step::GiveAway(self.slot(|slot| slot.app != STEADY).app),
                     Step::Restore(self.rng.usize(..3)),
                     Step::KillBackend(self.slot(|slot| slot.app != STEADY)),
                     self.spoil(),
