@@ -135,8 +135,8 @@ impl<T> Watch<T> {
             None => {
                 let site = crowd.site(client, query.datacenter());
                 let role = match query {
-                    Query::Service { name, .. } => match site.seat() {
-                        None => Role::Standing(site.feeds(client).subscribe(name)),
+                    Query::Service { .. } => match site.seat() {
+                        None => Role::Standing(site.feeds(client).subscribe()),
                         seat => Role::Seated { _seat: seat },
                     },
                     _ => Role::Seated { _seat: None },

@@ -82,6 +82,8 @@ impl Gossip {
     }
 
     /// The nodes that have failed or left. It is empty while this member is itself cut off.
+    ///
+    /// The catalog may spell a name in another case, so compare them without case.
     pub fn lost_nodes(&self) -> watch::Receiver<BTreeSet<String>> {
         self.0.shared.view.lost.subscribe()
     }

@@ -1,6 +1,7 @@
 //! What the member list means to the rest of the program.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 
 use tokio::sync::watch;
@@ -55,10 +56,9 @@ impl View {
         // With no server and few others in reach, the trouble is more likely on our side.
         let failed = gone.iter().filter(|member| member.status == Status::Failed).count();
         let in_doubt = cut_off || (servers.is_empty() && failed > live.len());
-        set(
-            &self.lost,
-            gone.iter().filter(|_| !in_doubt).map(|member| member.name.to_string()).collect(),
-        );
+        let name = |member: &&'m Member| member.name.as_str();
+        let gone = gone.iter().filter(|_| !in_doubt).map(name);
+        set(&self.lost, lost_nodes(gone, live.iter().map(name)));
         if !servers.is_empty() {
             set(&self.servers, servers);
         }
@@ -77,6 +77,27 @@ impl View {
     }
 }
 
+/// Gossip tells `Web1` from `web1`, but the catalog has one node for both. That node is not lost
+/// while either is live.
+fn lost_nodes<'n>(
+    gone: impl Iterator<Item = &'n str>,
+    live: impl Iterator<Item = &'n str>,
+) -> BTreeSet<String> {
+    let live = LazyCell::new(|| live.map(str::to_lowercase).collect::<HashSet<_>>());
+    gone.filter(|name| !live.contains(&name.to_lowercase())).map(str::to_owned).collect()
+}
+
 fn set<T: PartialEq>(sender: &watch::Sender<T>, new: T) {
     sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_came_back_in_another_case_is_not_lost() {
+        let lost = lost_nodes(["Web1", "Web2"].into_iter(), ["wEb1", "web3"].into_iter());
+        assert_eq!(Vec::from_iter(lost), ["Web2"]);
+    }
 }

@@ -100,7 +100,9 @@ impl<'q> Inquiry<'q> {
     /// What the token lacks, if the service has no instance to show and this is the catalog.
     pub(super) fn judge_by_catalog(&self, allowed: &[bool], catalog: &Catalog) -> Option<String> {
         let Query::Service { name, .. } = self.query else { return None };
-        if catalog.contains_key(name) {
+        // The catalog spells a name as it was registered, but a query for it ignores case.
+        let wanted = name.to_lowercase();
+        if catalog.keys().any(|listed| listed.to_lowercase() == wanted) {
             return Some(nodes_of(name));
         }
         let reads_servers = allowed[1] && allowed[2];

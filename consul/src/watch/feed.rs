@@ -50,10 +50,10 @@ impl Feeds {
         Self { changes, _tasks: tasks }
     }
 
-    pub(super) fn subscribe(self: Arc<Self>, service: &str) -> Subscription {
+    pub(super) fn subscribe(self: Arc<Self>) -> Subscription {
         Subscription {
             changes: self.changes.subscribe(),
-            subjects: vec![Subject::Service(service.to_lowercase())],
+            subjects: Vec::new(),
             index: 0,
             due: true,
             _feeds: self,
@@ -89,7 +89,7 @@ async fn follow(mut watch: Watch<Outline>, table: Table, changes: broadcast::Sen
 /// One watch's view of the feeds. Cancelling a wait loses nothing.
 pub(super) struct Subscription {
     changes: broadcast::Receiver<Arc<Change>>,
-    /// The service, and then the nodes of its instances.
+    /// The service's instances and their nodes. A new instance has everything read again.
     subjects: Vec<Subject>,
     index: u64,
     due: bool,
@@ -115,8 +115,9 @@ impl Subscription {
 
     /// Takes what that read found.
     pub(super) fn note<'i>(&mut self, index: u64, instances: impl Iterator<Item = &'i Instance>) {
-        self.subjects.truncate(1);
-        self.subjects.extend(instances.map(|instance| Subject::Node(instance.node.to_lowercase())));
+        let subjects =
+            |it: &Instance| [Subject::node(&it.node), Subject::instance(&it.node, &it.id)];
+        self.subjects = instances.flat_map(subjects).collect();
         (self.index, self.due) = (index, false);
     }
 

@@ -14,11 +14,22 @@ use crate::rpc::{Answer, FromRpc};
 /// Keyed at random, so that nobody can write a change that hashes as none.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// In lower case, as Consul matches names.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Subject {
-    Service(String),
-    Node(String),
+/// What a row is about: a node, or one instance on it.
+///
+/// Consul joins a check to an instance by node and service ID, ignoring case. A check's service
+/// name plays no part: a node's check may have one, and it is out of date after a rename.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Subject(u64);
+
+impl Subject {
+    pub(super) fn node(node: &str) -> Self {
+        Self::instance(node, "")
+    }
+
+    /// An empty `id` means the node itself, as it does in a check.
+    pub(super) fn instance(node: &str, id: &str) -> Self {
+        Self(HASHER.hash_one((node.to_lowercase(), id.to_lowercase())))
+    }
 }
 
 /// A digest of each subject's rows. It leaves out the output of checks, which changes often.
@@ -36,13 +47,12 @@ struct Row {
     status: Option<String>,
     #[serde(rename = "ServiceID")]
     service_id: Option<String>,
-    service_name: Option<String>,
 }
 
 impl Outline {
     pub(super) fn differences(&self, other: &Self) -> HashSet<Subject> {
         let subjects = self.0.keys().chain(other.0.keys());
-        subjects.filter(|subject| self.0.get(subject) != other.0.get(subject)).cloned().collect()
+        subjects.filter(|subject| self.0.get(subject) != other.0.get(subject)).copied().collect()
     }
 }
 
@@ -56,11 +66,8 @@ impl FromJson for Outline {
         let rows: Option<Vec<Option<Row>>> = serde_json::from_slice(body)
             .map_err(|_| Error::Unexpected("not a list of nodes or checks".into()))?;
         for row in rows.into_iter().flatten().flatten() {
-            let subject = match row.service_name.as_deref() {
-                None | Some("") => Subject::Node(row.node.as_deref().unwrap_or("").to_lowercase()),
-                Some(service) => Subject::Service(service.to_lowercase()),
-            };
-            let digest = outline.0.entry(subject).or_default();
+            let [node, id] = [&row.node, &row.service_id].map(|it| it.as_deref().unwrap_or(""));
+            let digest = outline.0.entry(Subject::instance(node, id)).or_default();
             *digest = digest.wrapping_add(HASHER.hash_one(&row));
         }
         Ok(outline)
@@ -86,18 +93,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_check_touches_its_service_or_else_its_node_and_its_output_nothing() {
+    fn a_check_touches_its_instance_or_else_its_node_and_its_output_nothing() {
         let outline = |service: &str, node: &str, output: &str| {
             let json = format!(
-                r#"[{{"Node":"N","ServiceName":"Web","Status":"{service}","Output":"{output}"}},
-                    {{"Node":"N","ServiceName":"","Status":"{node}"}}, null]"#
+                r#"[{{"Node":"N","ServiceID":"V1","Status":"{service}","Output":"{output}"}},
+                    {{"Node":"N","ServiceName":"web","Status":"{node}"}}, null]"#
             );
             Outline::from_json(json.as_bytes()).unwrap()
         };
         let touched = |other| Vec::from_iter(outline("up", "up", "").differences(&other));
         assert_eq!(touched(outline("up", "up", "200 OK")), []);
-        assert_eq!(touched(outline("down", "up", "")), [Subject::Service("web".into())]);
-        assert_eq!(touched(outline("up", "down", "")), [Subject::Node("n".into())]);
+        assert_eq!(touched(outline("down", "up", "")), [Subject::instance("n", "v1")]);
+        assert_eq!(touched(outline("up", "down", "")), [Subject::node("n")]);
         assert_eq!(touched(Outline::default()).len(), 2);
     }
 }

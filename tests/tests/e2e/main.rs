@@ -6,6 +6,7 @@ mod agent_config;
 mod auto_join;
 mod bad_values;
 mod built_in;
+mod catalog;
 mod changes;
 mod commands;
 mod conformance;
