@@ -49,6 +49,10 @@ pub(crate) const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
 
 pub(crate) const LONG_WAIT: Duration = Duration::from_secs(60);
 
+/// The longest wait over HTTP. A proxy in front of Consul commonly gives up on a response after
+/// 60 s, and some do after 30 s. Consul's jitter makes this at most 26.6 s.
+pub(crate) const MAX_HTTP_WAIT: Duration = Duration::from_secs(25);
+
 impl Query {
     /// None for the client's own.
     pub(crate) fn datacenter(&self) -> Option<&str> {
@@ -60,7 +64,7 @@ impl Query {
         }
     }
 
-    /// How long one call may block. This bounds staleness where Consul fails to wake
+    /// How long a watch may go without a reply. This bounds staleness where Consul fails to wake
     /// a watch; the price of a short wait is one full reply each time it runs out.
     pub(crate) fn wait(&self) -> Duration {
         match self {

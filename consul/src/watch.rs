@@ -26,7 +26,7 @@ pub(crate) use self::pulse::Pulse;
 use self::source::{Reading, Source};
 use crate::backoff::RETRY;
 use crate::client::Data;
-use crate::query::{Block, LONG_WAIT, Query};
+use crate::query::{Block, LONG_WAIT, MAX_HTTP_WAIT, Query};
 use crate::{Client, Error};
 
 /// The least time between checks of a blocked call while the catalog changes around it.
@@ -66,7 +66,7 @@ impl<T> Watch<T> {
         T: Data,
     {
         Self {
-            cursor: Cursor::new(query.wait(), fastrand::Rng::new()),
+            cursor: cursor(&client, query.wait()),
             source: Source::new(client, query),
             paused_until: None,
             place: None,
@@ -74,7 +74,7 @@ impl<T> Watch<T> {
     }
 
     pub(crate) fn with_long_waits(self) -> Self {
-        Self { cursor: Cursor::new(LONG_WAIT, fastrand::Rng::new()), ..self }
+        Self { cursor: cursor(&self.source.client, LONG_WAIT), ..self }
     }
 
     /// Returns the data: at once on the first call, then when it differs from what was
@@ -181,6 +181,12 @@ impl<T> Watch<T> {
             }
         }
     }
+}
+
+/// Only HTTP's waits are cut short. RPC's one connection is never silent, as it carries probes too.
+fn cursor(client: &Client, wait: Duration) -> Cursor {
+    let over_http = client.crowd.is_some();
+    Cursor::new(if over_http { wait.min(MAX_HTTP_WAIT) } else { wait }, fastrand::Rng::new())
 }
 
 /// Reads beside a blocked call whenever the pulse gives a reason. Returns only if that call has

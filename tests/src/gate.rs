@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use serde_json::json;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
@@ -72,6 +73,10 @@ impl Gate {
         (consul, Self { address, kind, shared, task, _hidden: hidden })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// A sidecar that reads through the gate, and its proxy.
     pub fn stack(&self, world: &World, consul: &Consul) -> Stack {
         if self.kind == Proxy::EnvoyByGossip {
@@ -121,6 +126,16 @@ impl Gate {
     /// How many HTTP requests so far had `part` in their first line.
     pub fn requests(&self, part: &str) -> usize {
         self.shared.state().requests.iter().filter(|line| line.contains(part)).count()
+    }
+
+    /// The longest wait that an HTTP request with `part` in its first line has asked for.
+    pub fn longest_wait(&self, part: &str) -> Option<Duration> {
+        let wait = |line: &String| {
+            let wait = line.split(['?', '&', ' ']).find_map(|it| it.strip_prefix("wait="))?;
+            Some(humantime::parse_duration(wait).unwrap())
+        };
+        let state = self.shared.state();
+        state.requests.iter().filter(|line| line.contains(part)).filter_map(wait).max()
     }
 }
 

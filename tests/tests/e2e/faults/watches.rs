@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
+use serin_consul::{Client, HttpConfig};
 use serin_tests::gate::Gate;
 use serin_tests::{
     Cluster, Consul, Instance, Load, Proxy, Routes, Security, Sidecar, Signal, Stack, World,
@@ -205,4 +206,34 @@ fn one_rate_limit_answer_quiets_the_whole_client() {
     consul.set_weights("web", &[("v1", 3)]);
     stack.wait_until_live(has(2, 3));
     load.finish_among(&["v1"]);
+}
+
+#[test]
+fn no_query_over_http_waits_as_long_as_a_proxy_would_allow() {
+    /// Half of the usual time-out, and the whole of some.
+    const TIMEOUT: Duration = Duration::from_secs(30);
+    let world = world!();
+    let (consul, gate) = Gate::start(&world, Proxy::Envoy);
+    // So many that some of them share the queries of the whole catalog.
+    (0..20).for_each(|number| consul.set_weights(&format!("app-{number}"), &[("v1", 1)]));
+    let address = gate.address().to_string();
+    let _sidecar = Sidecar::spawn(&world, &world.address().to_string(), |command| {
+        command.args(["--consul-addr", &address, "--expose-tag", "edge", "--controller"]);
+    });
+    // The sidecar has no use for this kind of watch over HTTP, but the client offers it.
+    let client = Client::http(HttpConfig::from_env(Some(&address)).unwrap()).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.spawn(async move {
+        let mut watch = client.watch_inner_keys("inner/");
+        while watch.next().await.is_ok() {}
+    });
+
+    for kind in
+        ["kv/canary", "kv/inner", "health/service", "health/state", "catalog/services", "nodes"]
+    {
+        wait_until(&format!("a blocking query of {kind}"), || gate.longest_wait(kind).is_some());
+    }
+    let longest = gate.longest_wait("/").unwrap();
+    // Consul adds up to a sixteenth.
+    assert!(longest + longest / 16 < TIMEOUT, "{longest:?}");
 }
