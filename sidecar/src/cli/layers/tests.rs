@@ -102,6 +102,12 @@ fn a_higher_layer_silences_a_conflicting_option() {
 }
 
 #[test]
+fn an_unrelated_key_is_not_offered() {
+    let error = cli("run", &[], "colour = 1").unwrap_err();
+    assert!(error.contains("unknown key 'colour'") && !error.contains("nearest"), "{error}");
+}
+
+#[test]
 fn errors_name_their_origin() {
     for (toml, expected) in [
         ("max_sise = 1", "unknown key 'max_sise'; the nearest known key is 'max-size'"),
