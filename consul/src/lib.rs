@@ -27,6 +27,7 @@ mod error;
 pub mod fuzzing;
 mod gossip;
 mod http;
+mod json_mistake;
 mod msgpack;
 mod operation;
 mod query;
@@ -47,6 +48,9 @@ pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
 pub use gossip::{Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool};
 pub use http::HttpConfig;
+// serin's own file of routes is JSON too. This is no part of the client's API.
+#[doc(hidden)]
+pub use json_mistake::JsonMistake;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights};
 pub use rpc::{RpcConfig, Server};

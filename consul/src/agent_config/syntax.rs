@@ -4,6 +4,8 @@
 
 use serde::de::IgnoredAny;
 
+use crate::JsonMistake;
+
 const MAX_DEPTH: usize = 64;
 
 /// A value that is not a block. Each item of a list is an entry of its own.
@@ -32,9 +34,9 @@ pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, Mistake> {
     parser.skip_blanks()?;
     if is_json && !parser.rest.is_empty() {
         serde_json::from_str::<IgnoredAny>(rest).map_err(|error| {
-            let message = error.to_string();
-            let problem = message.split(" at line ").next().unwrap_or_default();
-            Mistake { line: error.line(), problem: format!("not valid JSON: {problem}") }
+            let JsonMistake { line, column, cause, is_comment } = JsonMistake::new(rest, &error);
+            let hint = if is_comment { ", or use a .hcl file" } else { "" };
+            Mistake { line, problem: format!("not valid JSON at column {column}: {cause}{hint}") }
         })?;
     }
     if parser.eat("{") {

@@ -117,7 +117,9 @@ fn errors_name_the_file_and_line_and_no_secret() {
         ("a.hcl", "\nsegment = \"alpha\"", "default pool"),
         ("a.hcl", "\nauto_config { enabled = true }", "auto_config"),
         ("a.hcl", &deep, "too deeply"),
-        ("a.json", "{\n\"encrypt\": \"secret\",}", "not valid JSON"),
+        ("a.json", "{\n\"encrypt\": \"secret\",\n}", "trailing comma"),
+        ("a.json", "{\n// secret\n}", "no comments; remove this one, or use a .hcl file"),
+        ("a.json", "\n# secret\n{}", "no comments"),
     ] {
         let error = read(&[(name, text)]).err().unwrap().to_string();
         assert!(error.starts_with(&format!("{name}, line 2: ")), "{error}");

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+use serin_consul::JsonMistake;
 
 use super::Error;
 use crate::text::did_you_mean;
@@ -113,14 +114,15 @@ impl<'a> Json<'a> {
 
     fn decode<T: Deserialize<'a>>(self) -> Result<T, Error> {
         serde_json::from_str(self.raw).map_err(|error| {
-            let message = error.to_string();
-            let problem = message.split(" at line ").next().unwrap_or_default();
-            let cause = if error.is_eof() {
-                "the file ends before its JSON does".to_owned()
-            } else {
-                format!("not valid JSON at column {}: {problem}", error.column())
-            };
-            Error::Invalid { line: self.line() + error.line().saturating_sub(1), cause }
+            let JsonMistake { line, column, mut cause, is_comment } =
+                JsonMistake::new(self.raw, &error);
+            if is_comment {
+                cause += &format!(", or write it as a member: {COMMENT:?}: \"text\"");
+            }
+            if !error.is_eof() {
+                cause = format!("not valid JSON at column {column}: {cause}");
+            }
+            Error::Invalid { line: self.line() + line - 1, cause }
         })
     }
 }

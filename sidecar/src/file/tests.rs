@@ -52,6 +52,13 @@ fn a_problem_names_its_line_and_cause() {
         (" \r\n".into(), "it is empty"),
         ("{\n\"keys\": {".into(), "line 2: the file ends before"),
         ("{\n\"keys\": {}\n\"instances\": {}}".into(), "line 3: not valid JSON at column 1"),
+        (
+            "{\n\"keys\": {},\n}".into(),
+            "line 2: not valid JSON at column 11: JSON allows no trailing",
+        ),
+        (instance("{\"address\": \"a\"},"), "trailing comma"),
+        ("{\n// why\n}".into(), "line 2: not valid JSON at column 1: JSON has no comments"),
+        ("# why\n{}".into(), r#"or write it as a member: "//": "text""#),
         ("{\n\"kyes\": {}}".into(), "line 2: unknown field \"kyes\"; did you mean \"keys\"?"),
         ("{\"keys\": {\"a/b\": 1,\n\"a\": {\"b\": 2}}}".into(), "/a/b\" is also on line 1"),
         ("{\"keys\": {\"a/groups\":\n[\"~a{1,2}\"]}}".into(), "line 2: an item of this list"),
