@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
-use serin_tests::{Consul, Plan, Ran, Request, RunningProxy, Sidecar, world};
+use serin_tests::{Consul, Plan, Ran, Request, RunningProxy, Sidecar, wait_until, world};
 use xtask::command::output;
 
 #[test]
@@ -72,6 +72,24 @@ fn plan_says_why_nothing_is_routed() {
     let plan = |flag| Ran::of(&mut consul.serin(&world, &["plan", &admin, flag]));
     plan("--prefix=other/").says(0, &[r#"no keys under "other/""#]);
     plan("--apps=WEB").says(0, &["matches --apps"]);
+}
+
+#[test]
+fn plan_compares_only_the_apps_that_both_sides_route() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    ["web", "shop", "api"].iter().for_each(|app| consul.deploy(&world, app, &[("v1", 1)]));
+    let sidecar = Sidecar::start(&world, &consul, &["--apps=web,s*"]);
+    wait_until("its report", || {
+        sidecar.get("/v1/fleet").json().is_ok_and(|fleet| fleet["sidecars"][0].is_object())
+    });
+    let plan = |flag| sidecar.ask(&world, &["plan", "--consul-addr", &consul.url(), flag]);
+    for flag in ["--apps=web", "--apps=a*,shop", "--allow-warning"] {
+        plan(flag).says(0, &["serves exactly this, within its --apps web,s*."]);
+    }
+
+    let other = plan("--prefix=other/");
+    other.says(0, &["differs", "shop: only in the sidecar", "web: only in the sidecar"]);
 }
 
 #[test]

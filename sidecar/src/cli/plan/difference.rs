@@ -2,15 +2,56 @@
 
 use std::collections::BTreeSet;
 
+use hyper::Method;
 use serde_json::Value;
+use wildmatch::WildMatch;
+
+use crate::cli::client::Client;
 
 /// These follow from the rest, or get no traffic.
 const DERIVED: [&str; 5] = ["excluded", "unassigned", "rejected", "warnings", "held"];
 
+/// The apps to compare: those that neither side's `--apps` leaves out.
+pub(super) struct Scope<'a> {
+    plan: &'a [WildMatch],
+    sidecar: Vec<WildMatch>,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) async fn new(plan: &'a [WildMatch], client: &Client) -> Self {
+        Self { plan, sidecar: globs_of(client).await.unwrap_or_default() }
+    }
+
+    /// What to say of the sidecar, after its address.
+    pub(super) fn verdict(&self, differences: &[String]) -> String {
+        let globs = Vec::from_iter(self.sidecar.iter().map(ToString::to_string)).join(",");
+        let within = if globs.is_empty() { globs } else { format!(", within its --apps {globs}") };
+        match differences {
+            [] => format!("serves exactly this{within}."),
+            _ => format!("differs (sidecar -> plan){within}:"),
+        }
+    }
+
+    fn covers(&self, app: &str) -> bool {
+        [self.plan, &self.sidecar]
+            .iter()
+            .all(|globs| globs.is_empty() || globs.iter().any(|glob| glob.matches(app)))
+    }
+}
+
+/// A sidecar's `--apps`. Only its report to the fleet tells them, and it may keep none.
+async fn globs_of(client: &Client) -> Option<Vec<WildMatch>> {
+    let status: Value = client.ask(Method::GET, "/v1/status").await.ok()?;
+    let own = status.pointer("/fleet/name")?;
+    let fleet: Value = client.ask(Method::GET, "/v1/fleet").await.ok()?;
+    let report = fleet["sidecars"].as_array()?.iter().find(|report| report["name"] == *own)?;
+    report["apps"].as_array()?.iter().map(|glob| glob.as_str().map(WildMatch::new)).collect()
+}
+
 /// One line for each difference between two `apps` objects.
-pub(super) fn between(live: &Value, planned: &Value) -> Vec<String> {
+pub(super) fn between(live: &Value, planned: &Value, scope: &Scope) -> Vec<String> {
     let mut lines = Vec::new();
-    for (name, live, planned) in pairs(live, planned) {
+    for (name, live, planned) in pairs(live, planned).filter(|(name, ..)| scope.covers(name)) {
         let before = lines.len();
         compare(name, live, planned, &mut lines);
         if let Some(cause) = live["held"]["cause"].as_str().filter(|_| lines.len() > before) {

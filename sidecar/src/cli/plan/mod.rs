@@ -42,7 +42,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         print(&(serde_json::to_string_pretty(&routes)? + "\n"))?;
     } else {
         print(&describe(&routes, pipeline.options()))?;
-        compare(&routes, args.admin).await?;
+        compare(&routes, pipeline.options(), args.admin).await?;
     }
     let rejected: usize = routes.apps.values().map(|app| app.rejected.len()).sum();
     ensure!(
@@ -95,7 +95,7 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
 }
 
 /// There need be no sidecar, so only one that was named is missed.
-async fn compare(routes: &Routes, admin: client::Args) -> anyhow::Result<()> {
+async fn compare(routes: &Routes, options: &Options, admin: client::Args) -> anyhow::Result<()> {
     let named = admin.is_named();
     let client = admin.client()?;
     let live: Value = match client.ask(Method::GET, "/v1/routes").await {
@@ -107,9 +107,9 @@ async fn compare(routes: &Routes, admin: client::Args) -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    let lines = difference::between(&live["apps"], &serde_json::to_value(routes)?["apps"]);
-    let verdict =
-        if lines.is_empty() { "serves exactly this." } else { "differs (sidecar -> plan):" };
+    let scope = difference::Scope::new(&options.apps, &client).await;
+    let lines = difference::between(&live["apps"], &serde_json::to_value(routes)?["apps"], &scope);
+    let verdict = scope.verdict(&lines);
     let lines: String = lines.iter().map(|line| format!("  {}\n", paint(PLAIN, line))).collect();
     print(&format!("\n{}\n{lines}", paint(BOLD, &format!("The sidecar at {client} {verdict}"))))
 }
