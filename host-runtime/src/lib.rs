@@ -10,7 +10,7 @@ mod effect;
 mod guest;
 mod metrics;
 mod plugin;
-#[cfg(debug_assertions)]
+#[cfg(feature = "test-cache")]
 mod precompiled;
 mod queues;
 mod shared;

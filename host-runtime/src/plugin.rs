@@ -40,9 +40,9 @@ impl Module {
         // Fuel and not a clock: it needs no thread, and a busy machine cannot make it run out.
         let mut config = wasmtime::Config::new();
         config.consume_fuel(true).generate_address_map(false).wasm_backtrace_max_frames(None);
-        #[cfg(debug_assertions)]
+        #[cfg(feature = "test-cache")]
         let compile = crate::precompiled::load_or_compile;
-        #[cfg(not(debug_assertions))]
+        #[cfg(not(feature = "test-cache"))]
         let compile = wasmtime::Module::from_binary;
         let module = Engine::new(&config).and_then(|engine| compile(&engine, wasm));
         let module = module.map_err(|error| LoadError::Compile(format!("{error:#}")))?;

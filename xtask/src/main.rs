@@ -22,7 +22,7 @@ Commands:
                Build target/nginx-module/ngx_http_serin_module.so for the nginx on PATH
       --source DIR  nginx's source tree, in place of the headers of Debian's nginx-dev
       --nginx PATH  The nginx that is to load the module
-      --dev         Build unoptimised, as the tests do";
+      --dev         Build unoptimised, which is much quicker";
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();

@@ -64,7 +64,7 @@ pub fn install(options: &Options) -> Result<()> {
         nginx = None;
     }
     let build = Build::prepare(nginx.as_ref(), options.source.as_deref())?;
-    let library = if options.dev { build.dev(run)? } else { build.release()? };
+    let library = if options.dev { build.unoptimised()? } else { build.release()? };
 
     let module = crate::root().join(INSTALLED);
     replace(&library, &module).with_context(|| format!("cannot write {}", module.display()))?;
@@ -136,11 +136,23 @@ impl Build {
 
     /// Has `run` build the module that the tests load, and returns its path.
     pub fn dev(&self, run: impl FnOnce(&mut Command) -> Result<()>) -> Result<PathBuf> {
+        run(&mut self.debug_build())?;
+        Ok(target_dir().join("debug").join(LIBRARY))
+    }
+
+    /// Like [`dev`](Self::dev), without the tests' feature that loads machine code from a folder.
+    fn unoptimised(&self) -> Result<PathBuf> {
+        // That drops only its dev-dependencies, since the benchmark depends on the package too.
+        run(self.debug_build().args(["--exclude", "serin-tests"]))?;
+        Ok(target_dir().join("debug").join(LIBRARY))
+    }
+
+    fn debug_build(&self) -> Command {
         // Any test target turns on the features of dev-dependencies, as `cargo test` does.
         // With other features, cargo would build wasmtime a second time.
-        let targets = ["--lib", "--test", "hostile"];
-        run(self.workspace("build").args(targets).arg("--target-dir").arg(target_dir()))?;
-        Ok(target_dir().join("debug").join(LIBRARY))
+        let mut cargo = self.workspace("build");
+        cargo.args(["--lib", "--test", "hostile", "--target-dir"]).arg(target_dir());
+        cargo
     }
 
     /// Builds the module that users install, and returns its path.
