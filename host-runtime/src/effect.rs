@@ -24,7 +24,7 @@ pub enum Effect {
 /// A response that a guest wrote.
 #[derive(Debug, PartialEq)]
 pub struct LocalReply {
-    /// From 200 to 599.
+    /// From 200 to 999.
     pub status: u16,
     /// Its headers.
     pub headers: HeaderList,

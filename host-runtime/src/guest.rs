@@ -51,7 +51,10 @@ pub(crate) fn call<S: Stream, P: WasmParams, R: WasmResults>(
 ) -> wasmtime::Result<Option<R>> {
     let Some(callback) = callback else { return Ok(None) };
     prepare(store, context)?;
-    callback.call(store, arguments).map(Some)
+    let outcome = callback.call(&mut *store, arguments);
+    // After a trap, an unfinished line may be the guest's last word on the cause.
+    store.data_mut().flush_output();
+    outcome.map(Some)
 }
 
 fn prepare<S: Stream>(store: &mut Store<State<S>>, context: u32) -> wasmtime::Result<()> {
@@ -106,7 +109,10 @@ impl<S: Stream> Exports<'_, S> {
     /// Returns whether the guest accepted its configuration.
     fn initialise(&mut self, guest: &Guest) -> wasmtime::Result<bool> {
         if self.run::<(), ()>("_initialize", ())?.is_some() {
-            self.run::<(u32, u32), u32>("main", (0, 0))?;
+            // Emscripten gives this name to a `main` that has no parameters.
+            if self.run::<(u32, u32), u32>("main", (0, 0))?.is_none() {
+                self.run::<(), u32>("__main_void", ())?;
+            }
         } else {
             self.run::<(), ()>("_start", ())?;
         }

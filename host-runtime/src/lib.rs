@@ -19,7 +19,7 @@ mod stream;
 mod vm;
 
 pub use effect::{CallId, CallResponse, Effect, HttpCall, LocalReply};
-pub use metrics::{Metric, MetricKind};
+pub use metrics::{Metric, MetricKind, MetricReader, MetricReading};
 pub use plugin::{Config, Limits, LoadError, Log, LogLevel, Module, Plugin};
 pub use queues::Wake;
 pub use shared::{LocalSharedData, NotStored, SharedData};

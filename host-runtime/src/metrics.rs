@@ -1,10 +1,27 @@
 //! The metrics that guests define.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::lock;
+use crate::plugin::Common;
+
 const MAX_METRICS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1024;
+
+pub(crate) const OVER_LIMIT: &str =
+    "the filter defines over 10000 metrics, or a name of over 1024 bytes; those are not kept";
+
+/// In the order of the ABI's numbers.
+pub(crate) const KINDS: [MetricKind; 3] =
+    [MetricKind::Counter, MetricKind::Gauge, MetricKind::Histogram];
+
+/// The upper bounds of a histogram's buckets. They are Envoy's, with 0 for its 0.5.
+const BOUNDS: [u64; 19] = [
+    0, 1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000, 600_000,
+    1_800_000, 3_600_000,
+];
 
 /// The kinds of metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,15 +47,45 @@ pub struct Metric {
     pub samples: u64,
 }
 
+/// A metric, with its buckets if it is a histogram.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MetricReading {
+    /// The metric.
+    pub metric: Metric,
+    /// Each upper bound, with the number of samples that are at most that.
+    pub buckets: Vec<(u64, u64)>,
+}
+
 /// Each instance holds these itself, so that counting takes no lock.
 pub(crate) struct Cell {
     name: String,
     kind: MetricKind,
     value: AtomicU64,
-    samples: AtomicU64,
+    /// A histogram's samples: those up to each bound, and then those over the last.
+    buckets: Box<[AtomicU64]>,
 }
 
 impl Cell {
+    fn new(kind: MetricKind, name: &str) -> Arc<Self> {
+        let buckets = if kind == MetricKind::Histogram { BOUNDS.len() + 1 } else { 0 };
+        let buckets = (0..buckets).map(|_| 0.into()).collect();
+        Arc::new(Self { name: name.to_owned(), kind, value: 0.into(), buckets })
+    }
+
+    fn read(&self) -> MetricReading {
+        let mut samples = 0;
+        let totals = Vec::from_iter(self.buckets.iter().map(|bucket| {
+            samples += bucket.load(Relaxed);
+            samples
+        }));
+        let (name, value) = (self.name.clone(), self.value.load(Relaxed));
+        MetricReading {
+            metric: Metric { name, kind: self.kind, value, samples },
+            buckets: BOUNDS.into_iter().zip(totals).collect(),
+        }
+    }
+
     pub(crate) fn record(&self, value: u64) {
         match self.kind {
             MetricKind::Gauge => self.value.store(value, Relaxed),
@@ -46,7 +93,9 @@ impl Cell {
                 self.value.fetch_add(value, Relaxed);
             }
         }
-        self.samples.fetch_add((self.kind == MetricKind::Histogram).into(), Relaxed);
+        if let Some(bucket) = self.buckets.get(BOUNDS.partition_point(|&bound| bound < value)) {
+            bucket.fetch_add(1, Relaxed);
+        }
     }
 
     /// Returns whether its kind allows that.
@@ -64,38 +113,57 @@ impl Cell {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Metrics(Vec<Arc<Cell>>);
+pub(crate) struct Metrics {
+    /// A metric's id is its position plus one. The first of each kind is never shown.
+    cells: Vec<Arc<Cell>>,
+    /// By kind and then name.
+    ids: [HashMap<String, u32>; KINDS.len()],
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self { cells: KINDS.map(|kind| Cell::new(kind, "")).into(), ids: Default::default() }
+    }
+}
 
 impl Metrics {
+    /// The id of a metric that takes values and is never shown, for those beyond the limits.
+    pub(crate) fn discarding(kind: MetricKind) -> u32 {
+        kind as u32 + 1
+    }
+
     /// The metric's id, which is the same in every instance. `None` beyond the limits.
     pub(crate) fn define(&mut self, kind: MetricKind, name: &str) -> Option<u32> {
-        if let Some(at) = self.0.iter().position(|cell| cell.kind == kind && cell.name == name) {
-            return Some(at as u32 + 1);
+        if let Some(&id) = self.ids[kind as usize].get(name) {
+            return Some(id);
         }
-        if self.0.len() == MAX_METRICS || name.len() > MAX_NAME_BYTES {
+        if self.shown().len() == MAX_METRICS || name.len() > MAX_NAME_BYTES {
             return None;
         }
-        self.0.push(Arc::new(Cell {
-            name: name.to_owned(),
-            kind,
-            value: 0.into(),
-            samples: 0.into(),
-        }));
-        Some(self.0.len() as u32)
+        self.cells.push(Cell::new(kind, name));
+        let id = self.cells.len() as u32;
+        self.ids[kind as usize].insert(name.to_owned(), id);
+        Some(id)
     }
 
     pub(crate) fn get(&self, id: u32) -> Option<Arc<Cell>> {
-        self.0.get((id as usize).wrapping_sub(1)).cloned()
+        self.cells.get((id as usize).wrapping_sub(1)).cloned()
     }
 
-    pub(crate) fn read(&self) -> Vec<Metric> {
-        let read = |cell: &Arc<Cell>| Metric {
-            name: cell.name.clone(),
-            kind: cell.kind,
-            value: cell.value.load(Relaxed),
-            samples: cell.samples.load(Relaxed),
-        };
-        self.0.iter().map(read).collect()
+    pub(crate) fn shown(&self) -> &[Arc<Cell>] {
+        &self.cells[KINDS.len()..]
+    }
+}
+
+/// Reads a plugin's metrics, from any thread.
+#[derive(Clone)]
+pub struct MetricReader(pub(crate) Arc<Common>);
+
+impl MetricReader {
+    /// The metrics in the order of their definition.
+    pub fn read(&self) -> Vec<MetricReading> {
+        // Copied, so that a guest that defines a metric does not wait for the reading.
+        let cells = lock(&self.0.metrics).shown().to_vec();
+        cells.iter().map(|cell| cell.read()).collect()
     }
 }

@@ -7,7 +7,7 @@ use wasmtime::{Engine, InstancePre};
 use crate::metrics::Metrics;
 use crate::queues::Queues;
 use crate::state::State;
-use crate::{Direction, LocalSharedData, Metric, SharedData, Stream, abi, guest, lock};
+use crate::{Direction, LocalSharedData, Metric, MetricReader, SharedData, Stream, abi, guest};
 
 /// Why a guest cannot be run.
 #[derive(Debug, thiserror::Error)]
@@ -129,7 +129,7 @@ pub(crate) struct Common {
 }
 
 impl Common {
-    const MAX_LINE_BYTES: usize = 8192;
+    pub(crate) const MAX_LINE_BYTES: usize = 8192;
 
     pub(crate) fn log(&self, level: LogLevel, message: &[u8]) {
         if level >= self.config.log_level {
@@ -167,7 +167,12 @@ impl<S: Stream> Plugin<S> {
 
     /// The metrics that it has defined.
     pub fn metrics(&self) -> Vec<Metric> {
-        lock(&self.common.metrics).read()
+        self.metric_reader().read().into_iter().map(|reading| reading.metric).collect()
+    }
+
+    /// Gives its metrics whenever asked, with the buckets of histograms.
+    pub fn metric_reader(&self) -> MetricReader {
+        MetricReader(self.common.clone())
     }
 
     /// Whether it has a callback for this body at all.

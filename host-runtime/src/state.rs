@@ -9,9 +9,12 @@ use wasmtime::{Memory, StoreLimits, StoreLimitsBuilder, TypedFunc};
 use crate::metrics::Cell;
 use crate::plugin::Common;
 use crate::queues::Inbox;
-use crate::{CallId, CallResponse, Effect, StreamId};
+use crate::{CallId, CallResponse, Effect, LogLevel, StreamId};
 
 pub(crate) const ROOT_CONTEXT: u32 = 1;
+
+/// A line costs the proxy a system call or more.
+pub(crate) const LOG_COST: usize = 100_000;
 
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
@@ -34,6 +37,9 @@ pub(crate) struct State<S> {
     pub(crate) call_response: CallResponse,
     pub(crate) root_properties: BTreeMap<Vec<u8>, Vec<u8>>,
     pub(crate) metrics: BTreeMap<u32, Arc<Cell>>,
+    /// What standard output and standard error have of a line that has not ended yet.
+    pub(crate) output: [Vec<u8>; 2],
+    warned: Vec<&'static str>,
 }
 
 /// The part that outlives a trap.
@@ -76,6 +82,8 @@ impl<S> State<S> {
             call_response: CallResponse::default(),
             root_properties: BTreeMap::new(),
             metrics: BTreeMap::new(),
+            output: Default::default(),
+            warned: Vec::new(),
         }
     }
 
@@ -94,6 +102,31 @@ impl<S> State<S> {
 
     pub(crate) fn spend(&mut self, work: usize) {
         self.allowance = self.allowance.saturating_sub(work as u64);
+    }
+
+    /// Logs the host's own word about the guest, at the guest's cost.
+    pub(crate) fn log(&mut self, level: LogLevel, message: &str) {
+        self.common.log(level, message.as_bytes());
+        self.spend(LOG_COST);
+    }
+
+    /// For what a guest may run into on every request.
+    pub(crate) fn warn_once(&mut self, message: &'static str) {
+        if !self.warned.contains(&message) {
+            self.warned.push(message);
+            self.log(LogLevel::Warn, message);
+        }
+    }
+
+    /// Logs what the guest has written to standard output and standard error.
+    pub(crate) fn flush_output(&mut self) {
+        for (at, level) in [LogLevel::Info, LogLevel::Error].into_iter().enumerate() {
+            if !self.output[at].trim_ascii().is_empty() {
+                self.common.log(level, &self.output[at]);
+                self.spend(LOG_COST);
+            }
+            self.output[at].clear();
+        }
     }
 }
 

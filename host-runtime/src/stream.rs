@@ -32,6 +32,12 @@ pub trait Stream: 'static {
     /// The trailers.
     fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers>;
 
+    /// The trailers, for a guest to change. A proxy that can add trailers to a body that has
+    /// just ended without any creates them here.
+    fn trailers_to_write(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
+        self.trailers(direction)
+    }
+
     /// The part of the body that has arrived and has not been passed on.
     fn body(&mut self, direction: Direction) -> Option<&mut Vec<u8>>;
 

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use serin_host::*;
 
-#[derive(Default)]
 struct Request(HeaderList);
 
 impl Stream for Request {
@@ -38,9 +37,13 @@ fn start(code: &str, allocator: &str) -> (Vm<Request>, Lines) {
         (import "env" "proxy_log" (func $log (param i32 i32 i32) (result i32)))
         (import "env" "proxy_get_header_map_pairs" (func $pairs (param i32 i32 i32) (result i32)))
         (import "env" "proxy_add_header_map_value" (func $add (param i32 i32 i32 i32 i32) (result i32)))
-        (import "env" "proxy_grpc_cancel" (func $grpc (param i32) (result i32)))
+        (import "env" "proxy_novel" (func $novel (param i32) (result i32)))
         (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
         (import "wasi_snapshot_preview1" "fd_close" (func $close (param i32) (result i32)))
+        (import "wasi_unstable" "sched_yield" (func $old_yield (result i32)))
+        (import "env" "pthread_equal" (func $same_thread (param i32 i32) (result i32)))
+        (import "env" "proxy_register_shared_queue" (func $register (param i32 i32 i32) (result i32)))
+        (import "env" "proxy_enqueue_shared_queue" (func $enqueue (param i32 i32 i32) (result i32)))
         (memory (export "memory") 1)
         (data (i32.const 0) "name")
         (func (export "proxy_abi_version_0_2_1"))
@@ -63,7 +66,7 @@ fn start(code: &str, allocator: &str) -> (Vm<Request>, Lines) {
 }
 
 fn request(vm: &mut Vm<Request>, end_of_stream: bool) -> (StreamId, Result<Action, Trapped>) {
-    let id = vm.open(Request::default());
+    let id = vm.open(Request(HeaderList(vec![(":path".into(), "/".into())])));
     (id, vm.on_headers(id, Direction::Request, end_of_stream))
 }
 
@@ -118,10 +121,12 @@ fn bad_pointers_and_calls_not_offered_get_a_status() {
             0,
         ),
         ("pairs", &[99, 8, 12], "unreachable", 2),
-        ("add", &[0, 0, 4, 0, 5], "unreachable", 2),
+        ("add", &[99, 0, 4, 0, 4], "unreachable", 2),
         ("write", &[1, 0, 1, 8], "unreachable", 21),
-        ("grpc", &[0], "unreachable", 12),
+        ("novel", &[0], "unreachable", 12),
         ("close", &[0], "unreachable", 58),
+        ("old_yield", &[], "unreachable", 0),
+        ("same_thread", &[7, 7], "unreachable", 1),
     ] {
         let arguments: String =
             arguments.iter().map(|value| format!("(i32.const {value})")).collect();
@@ -135,11 +140,26 @@ fn bad_pointers_and_calls_not_offered_get_a_status() {
 }
 
 #[test]
+fn a_full_queue_gets_a_status_that_sdks_accept() {
+    let (mut vm, lines) = start(
+        "(drop (call $register (i32.const 0) (i32.const 4) (i32.const 8)))
+        (local.set 0 (call $enqueue (i32.const 1) (i32.const 0) (i32.const 65536)))
+        (if (local.get 0) (then (call $expect (local.get 0) (i32.const 1)) (return (i32.const 1))))",
+        "unreachable",
+    );
+    let outcomes = Vec::from_iter((0..1100).map(|_| request(&mut vm, false).1.unwrap()));
+    assert_eq!((outcomes[1000], outcomes[1099]), (Action::Continue, Action::Pause));
+    assert!(matches!(&lines.lock().unwrap()[..], [line] if line.contains("queues are full")));
+}
+
+#[test]
 fn a_module_that_cannot_run_says_why() {
     let marker = r#"(func (export "proxy_abi_version_0_2_1"))"#;
     let memory = r#"(memory (export "memory") 1)"#;
     let configure =
         r#"(func (export "proxy_on_configure") (param i32 i32) (result i32) (i32.const 0))"#;
+    let reactor = r#"(func (export "_initialize"))
+        (func (export "__main_void") (result i32) unreachable)"#;
     for (parts, cause) in [
         (&[memory][..], "does not export proxy_abi_version_0_2_1"),
         (&[marker], "exports no memory"),
@@ -149,6 +169,7 @@ fn a_module_that_cannot_run_says_why() {
             "proxy_on_tick has the wrong type",
         ),
         (&[marker, memory, r#"(func (export "_start") unreachable)"#], "failed while starting"),
+        (&[marker, memory, reactor], "failed while starting"),
         (&[marker, r#"(memory (export "memory") 60000)"#], "failed while starting"),
         (&[marker, memory, configure], "refused its configuration"),
     ] {

@@ -18,6 +18,7 @@ const MAX_IDLE_BYTES: usize = 64 << 10;
 pub(super) enum Status {
     NotFound = 1,
     BadArgument = 2,
+    ParseFailure = 4,
     InvalidMemoryAccess = 6,
     Empty = 7,
     CasMismatch = 8,
@@ -136,6 +137,9 @@ impl<'c, S: Stream> Call<'c, S> {
 
 pub(super) fn charge<S>(state: &mut State<S>, bytes: usize) -> wasmtime::Result<()> {
     state.spend(bytes.saturating_add(CALL_COST));
-    ensure!(state.allowance > 0, "it asked too much of the host in one callback");
+    ensure!(
+        state.allowance > 0,
+        "it asked too much of the host, or slept too long, in one callback"
+    );
     Ok(())
 }

@@ -4,15 +4,15 @@ use std::collections::btree_map::Entry;
 use std::num::NonZeroU32;
 
 use super::call::{Call, KEPT_BYTE_COST, Outcome, Status};
-use crate::metrics::Cell;
+use crate::metrics::{Cell, KINDS, Metrics, OVER_LIMIT};
 use crate::queues::QueueError;
 use crate::shared::ENTRY_BYTES;
-use crate::{LogLevel, MetricKind, NotStored, Stream, lock};
+use crate::{LogLevel, NotStored, Stream, lock};
 
 const MAX_ROOT_PROPERTIES: usize = 256;
 const MAX_ROOT_PROPERTY_BYTES: usize = 64 << 10;
 
-/// Finding a queue or a metric by name is a search through all of them.
+/// Finding a queue by name is a search through all of them.
 const SEARCH_COST: usize = 10_000;
 
 impl From<QueueError> for Status {
@@ -108,8 +108,7 @@ impl<S: Stream> Call<'_, S> {
         if outcome == Err(NotStored::Full) {
             let message =
                 format!("the filter's shared data has no room for a value of {size} bytes");
-            state.common.log(LogLevel::Error, message.as_bytes());
-            state.spend(super::process::LOG_COST);
+            state.log(LogLevel::Error, &message);
         }
         // The only failure that SDKs expect here; they trap on any other.
         outcome.map_err(|_| Status::CasMismatch)
@@ -146,7 +145,12 @@ impl<S: Stream> Call<'_, S> {
 
     pub(super) fn proxy_enqueue_shared_queue(&mut self, id: u32, item: u32, size: u32) -> Outcome {
         let (memory, state) = self.parts();
-        Ok(lock(&state.common.queues).push(id, memory.read(item, size)?)?)
+        let outcome = lock(&state.common.queues).push(id, memory.read(item, size)?);
+        if matches!(outcome, Err(QueueError::Full)) {
+            state.warn_once("the filter's queues are full; items are refused until it takes some");
+        }
+        // The only failure that SDKs expect here; they trap on any other.
+        outcome.map_err(|_| Status::NotFound)
     }
 
     pub(super) fn proxy_dequeue_shared_queue(
@@ -168,13 +172,16 @@ impl<S: Stream> Call<'_, S> {
         name_size: u32,
         id_out: u32,
     ) -> Outcome {
-        let kinds = [MetricKind::Counter, MetricKind::Gauge, MetricKind::Histogram];
-        let kind = *kinds.get(kind as usize).ok_or(Status::BadArgument)?;
+        let kind = *KINDS.get(kind as usize).ok_or(Status::BadArgument)?;
         let (memory, state) = self.parts();
-        state.spend(SEARCH_COST);
-        let id = lock(&state.common.metrics)
-            .define(kind, &String::from_utf8_lossy(memory.read(name, name_size)?));
-        self.write_u32(id_out, id.ok_or(Status::InternalFailure)?)
+        let name = String::from_utf8_lossy(memory.read(name, name_size)?);
+        let id = lock(&state.common.metrics).define(kind, &name);
+        // SDKs trap on any failure here, and a guest may define a metric for each request.
+        let id = id.unwrap_or_else(|| {
+            state.warn_once(OVER_LIMIT);
+            Metrics::discarding(kind)
+        });
+        self.write_u32(id_out, id)
     }
 
     pub(super) fn proxy_record_metric(&mut self, id: u32, value: u64) -> Outcome {

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::call::{Call, Outcome, Status};
-use super::maps::decode;
+use super::maps::{INVALID_HEADER, are_valid, decode};
 use crate::state::State;
-use crate::{CallId, Direction, Effect, Headers, HttpCall, LocalReply, Stream, StreamId};
+use crate::{
+    CallId, Direction, Effect, HeaderList, Headers, HttpCall, LocalReply, LogLevel, Stream,
+    StreamId,
+};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_OPEN_CALLS: usize = 4096;
@@ -13,19 +16,19 @@ const MAX_OPEN_CALLS: usize = 4096;
 /// For a call that names no time-out, so that every call ends.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn direction(half: u32) -> Outcome<Direction> {
+/// `None` for the halves of a TCP stream, which an HTTP filter does not have.
+fn direction(half: u32) -> Outcome<Option<Direction>> {
     match half {
-        0 => Ok(Direction::Request),
-        1 => Ok(Direction::Response),
-        // The halves of a TCP stream.
-        2 | 3 => Err(Status::Unimplemented),
+        0 => Ok(Some(Direction::Request)),
+        1 => Ok(Some(Direction::Response)),
+        2 | 3 => Ok(None),
         _ => Err(Status::BadArgument),
     }
 }
 
 fn body<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut Vec<u8>> {
-    let direction = direction(kind)
-        .map_err(|_| if kind <= 8 { Status::NotFound } else { Status::BadArgument })?;
+    let missing = if kind <= 8 { Status::NotFound } else { Status::BadArgument };
+    let direction = direction(kind).ok().flatten().ok_or(missing)?;
     state
         .lasting
         .stream(state.effective)
@@ -100,12 +103,12 @@ impl<S: Stream> Call<'_, S> {
 
     /// In the root context this does nothing, as in Envoy.
     pub(super) fn proxy_continue_stream(&mut self, half: u32) -> Outcome {
-        let direction = direction(half)?;
+        let Some(direction) = direction(half)? else { return Ok(()) };
         self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Resume(id, direction)))
     }
 
     pub(super) fn proxy_close_stream(&mut self, half: u32) -> Outcome {
-        direction(half)?;
+        let Some(_) = direction(half)? else { return Ok(()) };
         self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Reset(id)))
     }
 
@@ -123,14 +126,27 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         let (memory, _) = self.parts();
         memory.read(details, details_size)?;
-        let status = u16::try_from(status).ok().filter(|status| (200..600).contains(status));
-        let reply = LocalReply {
-            status: status.ok_or(Status::BadArgument)?,
-            headers: decode(memory.read(headers, headers_size)?)?,
-            body: memory.read(body, body_size)?.to_vec(),
-            grpc_status: grpc_status.try_into().ok(),
+        let headers = decode(memory.read(headers, headers_size)?)?;
+        let body = memory.read(body, body_size)?.to_vec();
+        let Ok(status @ 200..1000) = u16::try_from(status) else {
+            return self.fail_request("the filter replied with a status that HTTP does not allow");
         };
+        if !are_valid(&headers) {
+            return self.fail_request(INVALID_HEADER);
+        }
+        let reply = LocalReply { status, headers, body, grpc_status: grpc_status.try_into().ok() };
         self.stream_id().map_or(Ok(()), |id| self.effect(Effect::Reply(id, reply)))
+    }
+
+    /// Answers the request with 503, and tells the guest that its call worked.
+    ///
+    /// What a guest writes often comes from the client. SDKs trap on any other status, so one
+    /// client could fail every request of the instance.
+    pub(super) fn fail_request(&mut self, cause: &str) -> Outcome {
+        let id = self.stream_id().ok_or(Status::BadArgument)?;
+        self.state().log(LogLevel::Error, &format!("{cause}; the request fails"));
+        let (headers, body) = (HeaderList::default(), format!("{cause}\n").into_bytes());
+        self.effect(Effect::Reply(id, LocalReply { status: 503, headers, body, grpc_status: None }))
     }
 
     #[allow(clippy::too_many_arguments, reason = "the ABI's own")]
@@ -150,7 +166,7 @@ impl<S: Stream> Call<'_, S> {
         let (memory, state) = self.parts();
         let name = memory.read(upstream, upstream_size)?;
         let upstream = state.common.config.upstreams.iter().find(|known| known.as_bytes() == name);
-        let call = HttpCall {
+        let mut call = HttpCall {
             upstream: upstream.ok_or(Status::BadArgument)?.clone(),
             headers: decode(memory.read(headers, headers_size)?)?,
             body: memory.read(body, body_size)?.to_vec(),
@@ -162,10 +178,13 @@ impl<S: Stream> Call<'_, S> {
             },
             id: CallId(state.fresh_id()),
         };
-        if [":method", ":path", ":authority"]
-            .iter()
-            .any(|name| call.headers.get(name.as_bytes()).is_none())
-        {
+        // To Envoy, these two names are one.
+        for (name, _) in call.headers.0.iter_mut().filter(|(name, _)| name == b"host") {
+            *name = b":authority".into();
+        }
+        let has = |name: &str| call.headers.get(name.as_bytes()).is_some();
+        let is_whole = has(":method") && has(":path") && has(":authority");
+        if !(is_whole && are_valid(&call.headers) && are_valid(&call.trailers)) {
             return Err(Status::BadArgument);
         }
         if state.calls.len() == MAX_OPEN_CALLS {

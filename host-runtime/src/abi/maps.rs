@@ -9,24 +9,41 @@ use crate::{Direction, HeaderList, Headers, Stream};
 /// Roughly what a header takes besides its bytes.
 const HEADER_BYTES: usize = 512;
 
-fn map<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut dyn Headers> {
+pub(super) const INVALID_HEADER: &str = "the filter wrote a header that HTTP does not allow";
+
+/// `None` if the map does not exist at the moment, as a response's does not before it comes.
+fn map<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<Option<&mut dyn Headers>> {
     let stream = state.lasting.stream(state.effective);
-    let map: Option<&mut dyn Headers> = match kind {
+    Ok(match kind {
         0 => stream.and_then(|stream| stream.headers(Direction::Request)),
         1 => stream.and_then(|stream| stream.trailers(Direction::Request)),
         2 => stream.and_then(|stream| stream.headers(Direction::Response)),
         3 => stream.and_then(|stream| stream.trailers(Direction::Response)),
+        // The metadata of a gRPC call.
+        4 | 5 => None,
         6 => Some(&mut state.call_response.headers),
         7 => Some(&mut state.call_response.trailers),
-        _ => None,
+        _ => return Err(Status::BadArgument),
+    })
+}
+
+/// As in Envoy, writing to the trailers at the end of a body creates them.
+fn map_to_write<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut dyn Headers> {
+    let direction = match kind {
+        1 => Direction::Request,
+        3 => Direction::Response,
+        _ => return map(state, kind)?.ok_or(Status::BadArgument),
     };
-    map.ok_or(Status::BadArgument)
+    let stream = state.lasting.stream(state.effective);
+    stream.and_then(|stream| stream.trailers_to_write(direction)).ok_or(Status::BadArgument)
 }
 
 impl<S: Stream> Call<'_, S> {
     pub(super) fn proxy_get_header_map_size(&mut self, kind: u32, size_out: u32) -> Outcome {
         let mut size = 0;
-        map(self.state(), kind)?.for_each(&mut |name, value| size += name.len() + value.len());
+        if let Some(map) = map(self.state(), kind)? {
+            map.for_each(&mut |name, value| size += name.len() + value.len());
+        }
         self.state().spend(size);
         self.write_u32(size_out, size as u32)
     }
@@ -38,7 +55,10 @@ impl<S: Stream> Call<'_, S> {
         size_out: u32,
     ) -> Outcome {
         self.give(pairs_out, size_out, |_, state, bytes| {
-            map(state, kind).map(|map| encode(map, bytes))
+            if let Some(map) = map(state, kind)? {
+                encode(map, bytes);
+            }
+            Ok(())
         })
     }
 
@@ -51,7 +71,10 @@ impl<S: Stream> Call<'_, S> {
         let (memory, state) = self.parts();
         let new = decode(memory.read(pairs, size)?)?;
         state.spend((size as usize + new.0.len() * HEADER_BYTES) * KEPT_BYTE_COST);
-        let map = map(state, kind)?;
+        let map = map_to_write(state, kind)?;
+        if !are_valid(&new) {
+            return self.fail_request(INVALID_HEADER);
+        }
         let mut old = Vec::new();
         map.for_each(&mut |name, _| old.push(name.to_vec()));
         old.iter().for_each(|name| map.remove(name));
@@ -69,7 +92,8 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         self.give(value_out, size_out, |memory, state, bytes| {
             let name = lower_case(memory.read(name, name_size)?);
-            bytes.extend_from_slice(map(state, kind)?.get(&name).ok_or(Status::NotFound)?);
+            let value = map(state, kind)?.and_then(|map| map.get(&name));
+            bytes.extend_from_slice(value.ok_or(Status::NotFound)?);
             Ok(())
         })
     }
@@ -107,7 +131,7 @@ impl<S: Stream> Call<'_, S> {
         name_size: u32,
     ) -> Outcome {
         let (memory, state) = self.parts();
-        map(state, kind)?.remove(&lower_case(memory.read(name, name_size)?));
+        map_to_write(state, kind)?.remove(&lower_case(memory.read(name, name_size)?));
         Ok(())
     }
 
@@ -120,7 +144,11 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         let (memory, state) = self.parts();
         let (name, value) = (memory.read(name.0, name.1)?, memory.read(value.0, value.1)?);
-        put(map(state, kind)?, &checked(name, value)?, value);
+        let map = map_to_write(state, kind)?;
+        if !is_valid(name, value) {
+            return self.fail_request(INVALID_HEADER);
+        }
+        put(map, &lower_case(name), value);
         state.spend((HEADER_BYTES + name.len() + value.len()) * KEPT_BYTE_COST);
         Ok(())
     }
@@ -134,18 +162,23 @@ fn lower_case(name: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// The name in lower case, if this header could not be taken for two, or for the end of them.
-fn checked<'n>(name: &'n [u8], value: &[u8]) -> Outcome<Cow<'n, [u8]>> {
+pub(super) fn are_valid(headers: &HeaderList) -> bool {
+    headers.0.iter().all(|(name, value)| is_valid(name, value))
+}
+
+/// Whether this header could not be taken for two, or for the end of them.
+fn is_valid(name: &[u8], value: &[u8]) -> bool {
     let token = name.strip_prefix(b":").unwrap_or(name);
-    let valid = !token.is_empty()
+    !token.is_empty()
         && token
             .iter()
             .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
-        && !value.iter().any(|byte| matches!(byte, b'\r' | b'\n' | 0));
-    if valid { Ok(lower_case(name)) } else { Err(Status::BadArgument) }
+        && !value.iter().any(|byte| matches!(byte, b'\r' | b'\n' | 0))
 }
 
 /// The number of pairs, the two sizes of each, and then each name and value with a NUL after it.
+///
+/// As in Envoy, an empty map has no bytes at all.
 fn encode(map: &dyn Headers, bytes: &mut Vec<u8>) {
     let mut count = 0u32;
     bytes.extend([0; 4]);
@@ -153,12 +186,16 @@ fn encode(map: &dyn Headers, bytes: &mut Vec<u8>) {
         count += 1;
         bytes.extend([name, value].map(|text| (text.len() as u32).to_le_bytes()).as_flattened());
     });
+    if count == 0 {
+        return bytes.clear();
+    }
     bytes[..4].copy_from_slice(&count.to_le_bytes());
     map.for_each(&mut |name, value| {
         [name, b"\0", value, b"\0"].iter().for_each(|part| bytes.extend_from_slice(part))
     });
 }
 
+/// The names come in lower case. The caller must see that they [`are_valid`].
 pub(super) fn decode(bytes: &[u8]) -> Outcome<HeaderList> {
     const MAX_PAIRS: usize = 1024;
 
@@ -181,7 +218,7 @@ pub(super) fn decode(bytes: &[u8]) -> Outcome<HeaderList> {
     };
     let pair = |[name, value]: &[[u8; 4]; 2]| {
         let (name, value) = (take(*name)?, take(*value)?);
-        Ok((checked(name, value)?.into_owned(), value.to_vec()))
+        Ok((name.to_ascii_lowercase(), value.to_vec()))
     };
     sizes.as_chunks().0.as_chunks().0.iter().map(pair).collect::<Outcome<_>>().map(HeaderList)
 }
@@ -211,10 +248,11 @@ mod tests {
     fn a_cut_map_or_a_header_that_would_split_is_refused() {
         let whole = encoded(&[("name", "value")]);
         let cut = (1..whole.len()).map(|end| whole[..end].to_vec());
-        let splitting =
-            [("a", "1\r\nb: 2"), ("a: 1\nb", "2"), ("", "1")].map(|pair| encoded(&[pair]));
-        for bytes in cut.chain(splitting).chain([vec![0xff; 12]]) {
+        for bytes in cut.chain([vec![0xff; 12]]) {
             assert_eq!(decode(&bytes), Err(Status::BadArgument), "{bytes:?}");
+        }
+        for pair in [("a", "1\r\nb: 2"), ("a: 1\nb", "2"), ("", "1")] {
+            assert!(!are_valid(&decode(&encoded(&[("a", "1"), pair])).unwrap()), "{pair:?}");
         }
     }
 }

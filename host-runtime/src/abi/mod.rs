@@ -2,6 +2,7 @@
 
 mod call;
 mod data;
+mod grpc;
 mod http;
 mod maps;
 mod process;
@@ -13,7 +14,8 @@ use crate::Stream;
 use crate::state::State;
 use call::{Call, Status};
 
-const WASI: &str = "wasi_snapshot_preview1";
+/// Older toolchains use the second name.
+const WASI: [&str; 2] = ["wasi_snapshot_preview1", "wasi_unstable"];
 
 /// Defines imports, each by a method of [`Call`] that takes the same arguments.
 macro_rules! define {
@@ -56,6 +58,12 @@ pub(crate) fn link<S: Stream>(module: &Module) -> wasmtime::Result<InstancePre<S
         proxy_http_call(upstream, upstream_size, headers, headers_size, body, body_size, trailers, trailers_size, timeout, id_out);
         proxy_get_status(code_out, message_out, size_out);
 
+        proxy_grpc_call(upstream, upstream_size, service, service_size, method, method_size, metadata, metadata_size, message, size, timeout, id_out);
+        proxy_grpc_stream(upstream, upstream_size, service, service_size, method, method_size, metadata, metadata_size, id_out);
+        proxy_grpc_send(id, message, size, end_of_stream);
+        proxy_grpc_cancel(id);
+        proxy_grpc_close(id);
+
         proxy_get_property(path, path_size, value_out, size_out);
         proxy_set_property(path, path_size, value, size);
         proxy_get_shared_data(key, key_size, value_out, size_out, cas_out);
@@ -69,9 +77,13 @@ pub(crate) fn link<S: Stream>(module: &Module) -> wasmtime::Result<InstancePre<S
         proxy_increment_metric(id, offset);
         proxy_get_metric(id, value_out);
     }
-    define! { linker, WASI, finish_wasi:
+    define! { linker, WASI[0], finish_wasi:
         fd_write(descriptor, vectors, count, written_out);
         fd_prestat_get(descriptor, prestat_out);
+        fd_fdstat_get(descriptor, stat_out);
+        fd_sync(descriptor);
+        poll_oneoff(subscriptions, events, count, events_out);
+        clock_res_get(clock, resolution_out);
         clock_time_get(clock, precision, time_out);
         random_get(buffer, size);
         environ_sizes_get(count_out, size_out);
@@ -80,7 +92,9 @@ pub(crate) fn link<S: Stream>(module: &Module) -> wasmtime::Result<InstancePre<S
         args_get(pointers, buffer);
         sched_yield();
     }
-    linker.func_wrap(WASI, "proc_exit", wasi::proc_exit)?;
+    linker.func_wrap(WASI[0], "proc_exit", wasi::proc_exit)?;
+    linker.alias_module(WASI[0], WASI[1])?;
+    linker.func_wrap("env", "pthread_equal", |one: u32, other: u32| u32::from(one == other))?;
     linker.func_wrap("env", "emscripten_notify_memory_growth", |_: u32| {})?;
     linker.instantiate_pre(module)
 }
@@ -95,7 +109,10 @@ fn define_as_not_offered<S: Stream>(
         let answer = match import.module() {
             _ if !matches!(signature.results().collect::<Vec<_>>()[..], [ValType::I32]) => continue,
             "env" if import.name().starts_with("proxy_") => Status::Unimplemented as i32,
-            WASI => wasi::Errno::NotSupported as i32,
+            module if WASI.contains(&module) && import.name() == "path_open" => {
+                wasi::Errno::NoSuchFile as i32
+            }
+            module if WASI.contains(&module) => wasi::Errno::NotSupported as i32,
             _ => continue,
         };
         linker.func_new(

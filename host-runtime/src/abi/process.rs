@@ -3,11 +3,8 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::call::{Call, Outcome, Status};
-use crate::state::ROOT_CONTEXT;
+use crate::state::{LOG_COST, ROOT_CONTEXT};
 use crate::{Effect, LogLevel, Stream};
-
-/// A line costs the proxy a system call or more.
-pub(super) const LOG_COST: usize = 100_000;
 
 /// Effects queue up until the callback returns.
 const EFFECT_COST: usize = 10_000;

@@ -11,6 +11,9 @@ use proxy_wasm::types::{Action, BufferType, LogLevel, MapType};
 use crate::root::State;
 use crate::{hostile, probes, tell, text};
 
+/// What a filter may get by decoding a client's query.
+const SPLITTING: &str = "a\r\nx-injected: b";
+
 pub(crate) struct Exchange {
     pub(crate) id: u32,
     pub(crate) state: Rc<RefCell<State>>,
@@ -35,6 +38,12 @@ impl Exchange {
 
     /// Gathers a body, and passes it on as `<BODY:its second and third bytes>`.
     fn on_body(&self, buffer: BufferType, size: usize, end_of_stream: bool) -> Action {
+        if self.path == "/add-trailer" && end_of_stream {
+            match buffer {
+                BufferType::HttpRequestBody => self.add_http_request_trailer("x-added", "up"),
+                _ => self.set_http_response_trailer("x-added", Some("down")),
+            }
+        }
         if self.path != "/body" {
             return Action::Continue;
         }
@@ -58,10 +67,11 @@ impl Exchange {
 
     fn call(&self) {
         let header = |name| self.get_http_request_header(name).unwrap();
+        let authority = self.get_http_request_header("x-authority-as");
         let headers = vec![
             (":method", "POST"),
             (":path", "/check?a=1"),
-            (":authority", "checker"),
+            (authority.as_deref().unwrap_or(":authority"), "checker"),
             ("x-status", "202"),
         ];
         let timeout = Duration::from_millis(header("x-timeout-ms").parse().unwrap());
@@ -122,6 +132,12 @@ impl HttpContext for Exchange {
             "/requests" => tell(&[self.state.borrow().requests.to_string()]),
             "/end-of-stream" => tell(&[end_of_stream.to_string()]),
             "/reply" => self.send_http_response(418, vec![("x-pot", "tea")], Some(b"short")),
+            "/reply-999" => self.send_http_response(999, vec![], None),
+            "/split-reply" => self.send_http_response(302, vec![("location", SPLITTING)], None),
+            "/split-header" => {
+                self.set_http_request_header("x-user", Some(SPLITTING));
+                return Action::Continue;
+            }
             "/reset" => self.reset_http_request(),
             "/call" => self.call(),
             "/queue" => self.enqueue(),
@@ -170,6 +186,16 @@ impl HttpContext for Exchange {
     }
 
     fn on_log(&mut self) {
+        // No response has come, or none with trailers.
+        if self.path == "/reset" {
+            let maps = [
+                MapType::HttpRequestTrailers,
+                MapType::HttpResponseHeaders,
+                MapType::HttpResponseTrailers,
+            ];
+            let read = |map| (hostcalls::get_map(map), hostcalls::get_map_value(map, "a"));
+            hostcalls::log(LogLevel::Warn, &format!("guest missed {:?}", maps.map(read))).unwrap();
+        }
         if self.path == "/status" {
             let method = self.get_http_request_header(":method");
             let status = self.get_http_response_header(":status");

@@ -1,6 +1,7 @@
 //! The ways in which a filter goes wrong.
 
 use std::hint::black_box;
+use std::time::Duration;
 
 use crate::raw;
 
@@ -15,6 +16,11 @@ pub(crate) fn act(path: &str) {
             // Untouched, so that a host with no cap does not take the machine's memory.
             std::mem::forget(black_box(Vec::<u8>::with_capacity(16 << 20)));
         },
+        "/sleep-for-ever" => drop(raw::sleep(Duration::from_secs(3600))),
+        "/last-words" => {
+            raw::write_in_pieces(&["panic: ", "guest", " gave up", "\n", "in ", "main"]);
+            std::process::abort();
+        }
         "/recurse" => recurse(),
         // As the SDK does with a status that it does not expect.
         "/pointer" => assert_eq!(raw::log_from_outside(), 0),

@@ -17,10 +17,14 @@ pub(crate) fn run(path: &str) -> Option<Vec<String>> {
         "/logs" => logs(),
         "/time" => time(),
         "/mistakes" => mistakes(),
+        "/absent-maps" => absent_maps(),
+        "/tcp-stream" => tcp_stream(),
+        "/many-metrics" => many_metrics(),
+        "/sleep" => raw::sleep(Duration::from_millis(300)),
         "/wasi" => raw::wasi(),
         "/bad-arguments" => raw::bad_arguments(),
         "/bad-pointers" => raw::bad_pointers(),
-        "/grpc-calls" => raw::grpc_calls(),
+        "/grpc-calls" => grpc_calls(),
         _ => return None,
     })
 }
@@ -75,12 +79,57 @@ fn metrics() -> Vec<String> {
     record_metric(gauge, 10).unwrap();
     increment_metric(gauge, -3).unwrap();
     let histogram = define_metric(MetricType::Histogram, "sizes").unwrap();
+    for sample in [5, 6, 4_000_000] {
+        record_metric(histogram, sample).unwrap();
+    }
     vec![
         format!("counter down {:?}", increment_metric(counter, -1)),
         format!("counter {:?}", get_metric(counter)),
         format!("gauge {:?}", get_metric(gauge)),
         format!("histogram {:?}", record_metric(histogram, 1)),
         format!("unknown {:?}", get_metric(4000)),
+    ]
+}
+
+/// More, and with stranger names, than a host need show. Each call defines a further 6,000.
+fn many_metrics() -> Vec<String> {
+    let round = count().remove(0);
+    let define = |kind, name: &str| record_metric(define_metric(kind, name).unwrap(), 1).unwrap();
+    for name in ["serin_ready", "a.b", "a_b", "", "é \"} 1\n\\", &"long".repeat(1000)] {
+        define(MetricType::Counter, name);
+        define(MetricType::Gauge, name);
+    }
+    (0..6000).for_each(|number| define(MetricType::Histogram, &format!("h.{round}.{number}")));
+    vec![round]
+}
+
+/// The size of each map that a request does not have while its headers are seen.
+fn absent_maps() -> Vec<String> {
+    use MapType::*;
+    let maps = [
+        HttpRequestTrailers,
+        HttpResponseHeaders,
+        HttpResponseTrailers,
+        GrpcReceiveInitialMetadata,
+        HttpCallResponseHeaders,
+    ];
+    maps.map(|map| get_map(map).unwrap().len().to_string()).into()
+}
+
+fn tcp_stream() -> Vec<String> {
+    [resume_downstream(), close_downstream(), close_upstream()].map(|it| format!("{it:?}")).into()
+}
+
+fn grpc_calls() -> Vec<String> {
+    // Envoy tells a stream's token from a call's by its lowest bits.
+    const STREAM: u32 = 2;
+    let timeout = Duration::from_secs(1);
+    vec![
+        format!("call {:?}", dispatch_grpc_call("unknown", "a.B", "C", vec![], None, timeout)),
+        format!("stream {:?}", open_grpc_stream("unknown", "a.B", "C", vec![])),
+        format!("send {:?}", send_grpc_stream_message(STREAM, None, true)),
+        format!("close {:?}", close_grpc_stream(STREAM)),
+        format!("cancel {:?}", cancel_grpc_stream(STREAM)),
     ]
 }
 

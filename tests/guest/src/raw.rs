@@ -27,14 +27,15 @@ imports! { "env":
     fn proxy_set_shared_data(usize, usize, usize, usize, u32);
     fn proxy_continue_stream(u32);
     fn proxy_define_metric(u32, usize, usize, usize);
-    fn proxy_grpc_cancel(u32);
-    fn proxy_grpc_close(u32);
-    fn proxy_grpc_send(u32, usize, usize, u32);
-    fn proxy_grpc_stream(usize, usize, usize, usize, usize, usize, usize, usize, usize);
 }
 
 imports! { "wasi_snapshot_preview1":
     fn clock_time_get(u32, u64, usize);
+    fn clock_res_get(u32, usize);
+    fn poll_oneoff(usize, usize, usize, usize);
+    fn fd_fdstat_get(u32, usize);
+    fn fd_sync(u32);
+    fn path_open(u32, u32, usize, usize, u32, u64, u64, u32, usize);
     fn random_get(usize, usize);
     fn fd_write(u32, usize, usize, usize);
     fn environ_sizes_get(usize, usize);
@@ -82,14 +83,23 @@ pub(crate) fn wasi() -> Vec<String> {
         let (mut count, mut bytes) = (9_usize, 9_usize);
         (call!(get(out(&mut count), out(&mut bytes))), count, bytes)
     };
+    let stat = |fd| {
+        let mut stat = [9_u64; 3];
+        (call!(fd_fdstat_get(fd, out(&mut stat))), stat)
+    };
+    let mut resolution = 0_u64;
     let (mut list, mut bytes) = ([0_usize; 256], [0_u8; 16384]);
     vec![
         format!("monotonic {} {}", clock(1).0, clock(1).1 <= clock(1).1),
         format!("unknown clock {}", clock(9).0),
+        format!("resolution {} {resolution}", call!(clock_res_get(1, out(&mut resolution)))),
         format!("random {} {}", random().0, random().1 != random().1),
         format!("stdout {:?}", write(1, "guest writes ", "to stdout\n")),
         format!("stderr {:?}", write(2, "guest writes ", "to stderr\n")),
         format!("other file {:?}", write(7, "a", "b")),
+        format!("stat {:?} {}", stat(2), stat(7).0),
+        format!("open {}", call!(path_open(3, 0, at("a"), 1, 0, 0, 0, 0, out(&mut list)))),
+        format!("sync {} {}", call!(fd_sync(1)), call!(fd_sync(7))),
         format!("environ {:?}", sizes(environ_sizes_get)),
         format!("args {:?}", sizes(args_sizes_get)),
         format!("environ_get {}", call!(environ_get(out(&mut list), out(&mut bytes)))),
@@ -132,13 +142,22 @@ pub(crate) fn log_from_outside() -> u32 {
     call!(proxy_log(3, OUTSIDE, 1))
 }
 
-pub(crate) fn grpc_calls() -> Vec<String> {
-    let (a, mut token) = (at("a"), 0_u32);
-    let statuses = [
-        call!(proxy_grpc_stream(a, 1, a, 1, a, 1, a, 0, out(&mut token))),
-        call!(proxy_grpc_send(1, a, 1, 0)),
-        call!(proxy_grpc_close(1)),
-        call!(proxy_grpc_cancel(1)),
-    ];
-    statuses.map(|status| status.to_string()).into()
+/// Writes as Go's runtime does when it panics: word by word, and here with no end of line.
+pub(crate) fn write_in_pieces(pieces: &[&str]) {
+    for piece in pieces {
+        let (vector, mut written) = ([at(*piece), piece.len()], 0_usize);
+        call!(fd_write(2, at(&vector), 1, out(&mut written)));
+    }
+}
+
+/// Sleeps as Go's runtime does: it polls until the clock has moved on, and dies on an error.
+pub(crate) fn sleep(time: Duration) -> Vec<String> {
+    const MONOTONIC: u64 = 1;
+    let end = clock(1).1 + time.as_nanos() as u64;
+    let (mut event, mut events) = ([0_u64; 4], 9_u32);
+    while let Some(left) = end.checked_sub(clock(1).1) {
+        let subscription = [0, 0, MONOTONIC, left, 1000, 0];
+        assert_eq!(call!(poll_oneoff(at(&subscription), out(&mut event), 1, out(&mut events))), 0);
+    }
+    vec![format!("{events} events")]
 }

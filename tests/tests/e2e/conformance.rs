@@ -23,10 +23,7 @@ fn built_in() {
     let world = world!();
     let (consul, guest, _silent) = prepare(&world);
     let mut proxy = guest.in_built_in(&world, &consul, 2);
-    let host = Host { address: proxy.address, process: &mut proxy.sidecar.process };
-    // Envoy offers these. 12 is the ABI's "unimplemented".
-    assert_eq!(host.ask("/grpc-calls"), ["12"; 4]);
-    check(host);
+    check(Host { address: proxy.address, process: &mut proxy.sidecar.process });
 }
 
 fn prepare(world: &World) -> (Consul, Guest, Scripted) {
@@ -47,6 +44,8 @@ fn check(mut host: Host) {
         headers,
         bodies,
         trailers,
+        added_trailers,
+        absent_maps,
         pause_and_resume,
         local_replies,
         http_calls,
@@ -59,6 +58,8 @@ fn check(mut host: Host) {
         mistakes,
         bad_arguments,
         bad_pointers,
+        calls_that_lead_nowhere,
+        invalid_headers,
     ];
     let outcomes = scenarios.map(|scenario| catch_unwind(AssertUnwindSafe(|| scenario(&mut host))));
     assert!(outcomes.iter().all(Result::is_ok), "see the failures above");
@@ -138,6 +139,31 @@ fn trailers(host: &mut Host) {
     assert_eq!(trailers["grpc-status"], "0");
 }
 
+fn added_trailers(host: &mut Host) {
+    let request = || to("/add-trailer").body("POST", "\0\0\0\0\0");
+    let grpc = request().header("content-type", "application/grpc");
+    let (reply, trailers) = grpc.over_http2(host.address, &[]);
+    assert_eq!(reply.body, "\0\0\0\0\0");
+    assert_eq!(trailers["seen-x-added"], "up");
+
+    let (reply, trailers) = request().over_http2(host.address, &[]);
+    assert_eq!(reply.body, "\0\0\0\0\0");
+    assert_eq!(trailers["x-added"], "down");
+
+    // HTTP/1.1 has no room for them after a body of known length, but the connection is sound.
+    let mut client = Client::new(host.address);
+    for _ in 0..2 {
+        assert_eq!(client.send(request()).body, "\0\0\0\0\0");
+    }
+}
+
+fn absent_maps(host: &mut Host) {
+    assert_eq!(host.ask("/absent-maps"), ["0"; 5]);
+    Wire::connect(host.address).send("GET /reset HTTP/1.1\r\nhost: web\r\n\r\n").rest();
+    let nothing = ["(Ok([]), Ok(None))"; 3].join(", ");
+    host.process.wait_for_log(&[&format!("guest missed [{nothing}]")]);
+}
+
 fn pause_and_resume(host: &mut Host) {
     for request in [to("/pause"), to("/pause").body("POST", "")] {
         let reply = host.send(request);
@@ -149,6 +175,7 @@ fn pause_and_resume(host: &mut Host) {
 fn local_replies(host: &mut Host) {
     let reply = host.send(to("/reply"));
     assert_eq!((reply.status, reply.header("x-pot"), &*reply.body), (418, "tea", &b"short"[..]));
+    assert_eq!(host.send(to("/reply-999")).status, 999);
     let reply = host.send(to("/reply-late").header("x-status", "404"));
     assert_eq!((reply.status, &*reply.body), (502, &b"was 404"[..]));
     assert!(!reply.headers.contains_key("x-backend"));
@@ -162,6 +189,8 @@ fn http_calls(host: &mut Host) {
         to("/call").header("x-upstream", upstream).header("x-timeout-ms", timeout)
     };
     let reply = host.send(call("checker", "60000"));
+    assert_eq!(reply.header("seen-x-answer"), "202 checker /check?a=1 may I?");
+    let reply = host.send(call("checker", "60000").header("x-authority-as", "Host"));
     assert_eq!(reply.header("seen-x-answer"), "202 checker /check?a=1 may I?");
     assert_eq!(host.findings(call("closed", "60000")), ["503"]);
     assert_eq!(host.findings(call("silent", "50")), ["504"]);
@@ -248,10 +277,14 @@ fn wasi(host: &mut Host) {
         [
             "monotonic 0 true",
             "unknown clock 58",
+            "resolution 0 1",
             "random 0 true",
             "stdout (0, 23)",
             "stderr (0, 23)",
             "other file (8, 0)",
+            "stat (0, [0, 64, 0]) 8",
+            "open 44",
+            "sync 0 8",
             "environ (0, 0, 0)",
             "args (0, 0, 0)",
             "environ_get 0",
@@ -260,6 +293,7 @@ fn wasi(host: &mut Host) {
     );
     host.process.wait_for_log(&["guest writes to stdout"]);
     host.process.wait_for_log(&["guest writes to stderr"]);
+    assert_eq!(host.ask("/sleep"), ["0 events"]);
 }
 
 fn mistakes(host: &mut Host) {
@@ -275,6 +309,34 @@ fn mistakes(host: &mut Host) {
             "foreign function Err(NotFound)",
         ]
     );
+}
+
+/// The SDK traps on any other answer to these.
+fn calls_that_lead_nowhere(host: &mut Host) {
+    assert_eq!(host.ask("/tcp-stream"), ["Ok(())"; 3]);
+    assert_eq!(
+        host.ask("/grpc-calls"),
+        [
+            "call Err(ParseFailure)",
+            "stream Err(ParseFailure)",
+            "send Err(NotFound)",
+            "close Err(NotFound)",
+            "cancel Err(NotFound)",
+        ]
+    );
+}
+
+/// The request fails, but its instance lives on.
+fn invalid_headers(host: &mut Host) {
+    // One connection, and so one instance.
+    let mut client = Client::new(host.address);
+    let requests = |client: &mut Client| {
+        str::from_utf8(&client.send(to("/requests")).body).unwrap().parse::<u32>().unwrap()
+    };
+    let before = requests(&mut client);
+    let reply = client.send(to("/split-header"));
+    assert_eq!(reply.status, 503, "{reply:?}");
+    assert_eq!(requests(&mut client), before + 2);
 }
 
 /// 2 is the ABI's "bad argument".

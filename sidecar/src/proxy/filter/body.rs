@@ -24,8 +24,6 @@ pub(in crate::proxy) struct Filtered {
     filter: Rc<Context>,
     direction: Direction,
     source_ended: bool,
-    /// Whether trailers have come that have not gone on.
-    has_trailers: bool,
     ended: bool,
 }
 
@@ -39,7 +37,6 @@ impl Filtered {
             filter: filter.clone(),
             direction,
             source_ended: false,
-            has_trailers: false,
             ended: false,
         }))
     }
@@ -78,15 +75,20 @@ impl Filtered {
         if half.paused {
             return view.wait(self.direction, context);
         }
+        half.holds_end = false;
+        // The filter may have added them. They stay, for it to read when it logs.
+        let trailers = half.trailers.as_ref().map(|it| &it.fields).filter(|it| !it.is_empty());
         let frame = match half.body.take().filter(|body| !body.is_empty()) {
-            Some(body) => Some(Frame::data(body.into())),
-            None if !self.source_ended => return view.wait(self.direction, context),
-            None if std::mem::take(&mut self.has_trailers) => {
-                half.trailers.as_ref().map(|trailers| Frame::trailers(trailers.fields.clone()))
+            Some(body) => {
+                self.ended = self.source_ended && trailers.is_none();
+                Some(Frame::data(body.into()))
             }
-            None => None,
+            None if !self.source_ended => return view.wait(self.direction, context),
+            None => {
+                self.ended = true;
+                trailers.cloned().map(Frame::trailers)
+            }
         };
-        self.ended = self.source_ended && !self.has_trailers;
         Poll::Ready(frame.map(Ok))
     }
 
@@ -97,13 +99,15 @@ impl Filtered {
         match part.transpose() {
             Ok(data) => {
                 let data = data.unwrap_or_default();
-                self.filter
-                    .view(|view| view.half(direction).body.get_or_insert_default().extend(&*data));
+                self.filter.view(|view| {
+                    let half = view.half(direction);
+                    half.body.get_or_insert_default().extend(&*data);
+                    half.holds_end = self.source_ended;
+                });
                 self.filter.call(direction, |vm, id| vm.on_body(id, direction, self.source_ended));
             }
             Err(frame) => {
                 let trailers = Box::new(frame.into_trailers().unwrap_or_default().into());
-                self.has_trailers = true;
                 self.filter.view(|view| view.half(direction).trailers = Some(trailers));
                 self.filter.call(direction, |vm, id| vm.on_trailers(id, direction));
             }

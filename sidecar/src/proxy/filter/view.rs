@@ -40,6 +40,8 @@ pub(super) struct Half {
     pub(super) body: Option<Vec<u8>>,
     pub(super) trailers: Option<Box<Trailers>>,
     pub(super) paused: bool,
+    /// Whether `body` holds the end of the body, so that trailers can still follow it.
+    pub(super) holds_end: bool,
     waker: Option<Waker>,
 }
 
@@ -97,6 +99,14 @@ impl Stream for View {
 
     fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
         Some(self.half(direction).trailers.as_deref_mut()?)
+    }
+
+    fn trailers_to_write(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
+        let half = self.half(direction);
+        if half.holds_end {
+            half.trailers.get_or_insert_default();
+        }
+        self.trailers(direction)
     }
 
     fn body(&mut self, direction: Direction) -> Option<&mut Vec<u8>> {
