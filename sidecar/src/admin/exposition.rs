@@ -64,7 +64,7 @@ impl Family<'_> {
         self.line("_count", labels, below(usize::MAX));
     }
 
-    fn line(&mut self, suffix: &str, labels: &Labels, value: impl Display) {
+    pub(super) fn line(&mut self, suffix: &str, labels: &Labels, value: impl Display) {
         let _ = write!(self.text, "serin_{}{suffix}", self.name);
         for (at, (name, value)) in labels.iter().enumerate() {
             let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");

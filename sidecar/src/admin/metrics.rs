@@ -42,6 +42,10 @@ impl Admin {
         cluster(&mut out, status);
         rollouts(&mut out, status);
         versions(&mut out, status, &self.feed);
+        #[cfg(feature = "proxy")]
+        if let Some(reader) = self.filter_metrics.get() {
+            super::filter_metrics::write(&mut out, &reader.read());
+        }
         out.0
     }
 }

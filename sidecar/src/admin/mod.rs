@@ -2,6 +2,8 @@
 
 pub(crate) mod explain;
 mod exposition;
+#[cfg(feature = "proxy")]
+mod filter_metrics;
 mod lately;
 mod metrics;
 mod page;
@@ -45,6 +47,9 @@ pub(crate) struct Admin {
     rollouts: Lately<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
     saved: Option<Arc<Saved>>,
+    /// Set once the built-in proxy runs a filter of the user's.
+    #[cfg(feature = "proxy")]
+    pub(crate) filter_metrics: std::sync::OnceLock<serin_host::MetricReader>,
 }
 
 /// A request that cannot be served, with the cause.
@@ -70,6 +75,8 @@ impl Admin {
             rollouts: Lately::default(),
             fleet,
             saved,
+            #[cfg(feature = "proxy")]
+            filter_metrics: Default::default(),
         })
     }
 

@@ -116,6 +116,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             },
             signal = signals.stop() => (None, Some(signal)),
         };
+        #[cfg(feature = "proxy")]
+        if let Some(reader) = proxy.as_ref().and_then(|proxy| proxy.filter_metrics.clone()) {
+            admin.filter_metrics.get_or_init(|| reader);
+        }
         #[cfg(not(feature = "proxy"))]
         let early = None;
         set_phase.send_replace(Phase::Serving);

@@ -42,6 +42,7 @@ pub(crate) struct Running {
     /// Each of the proxy's threads holds a sender until it ends.
     threads: mpsc::Receiver<()>,
     limits: Limits,
+    pub(crate) filter_metrics: Option<serin_host::MetricReader>,
 }
 
 /// Starts a proxy that follows a feed in this process. It needs a runtime, and blocks while the
@@ -88,7 +89,8 @@ fn launch(
         worker::spawn(shared.clone(), inbox, acceptor.take(), alive.clone())
             .context("cannot start the proxy")?;
     }
-    Ok(Running { address, draining, threads, limits: settings.limits })
+    let filter_metrics = shared.user_filter.as_ref().map(Program::metrics);
+    Ok(Running { address, draining, threads, limits: settings.limits, filter_metrics })
 }
 
 impl Running {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use serin_host::{Config, LogLevel, Module, Plugin};
+use serin_host::{Config, LogLevel, MetricReader, Module, Plugin};
 use tracing::Level;
 
 use super::{Target, View};
@@ -39,6 +39,10 @@ impl Program {
             targets.collect(),
         )?;
         Ok(Self { keeps_request: true, ..program })
+    }
+
+    pub(in crate::proxy) fn metrics(&self) -> MetricReader {
+        self.plugin.metric_reader()
     }
 
     /// With no file, the embedded filter.
