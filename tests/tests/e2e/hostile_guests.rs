@@ -1,6 +1,10 @@
 //! Filters that go wrong in the built-in proxy.
 
-use serin_tests::{Client, Consul, Guest, Process, Request, WebSocket, Wire, world};
+use std::fs::{self, File};
+use std::process::Command;
+
+use serin_tests::{Client, Consul, Guest, Process, Ran, Request, WebSocket, Wire, world};
+use xtask::programs::Program;
 
 #[test]
 fn a_fault_costs_its_request_and_a_new_instance_serves_the_next() {
@@ -11,7 +15,16 @@ fn a_fault_costs_its_request_and_a_new_instance_serves_the_next() {
     let address = proxy.address;
     let get = |path| Client::new(address).send(Request::to("web").path(path));
 
-    let faults = ["/trap", "/trap-late", "/loop", "/grow", "/recurse", "/pointer"];
+    let faults = [
+        "/trap",
+        "/trap-late",
+        "/loop",
+        "/grow",
+        "/recurse",
+        "/pointer",
+        "/sleep-for-ever",
+        "/last-words",
+    ];
     for (done, fault) in faults.into_iter().enumerate() {
         assert_eq!(get(fault).status, 503, "{fault}");
         assert_eq!(get("/requests").body, "1", "the instance outlived {fault}");
@@ -19,7 +32,14 @@ fn a_fault_costs_its_request_and_a_new_instance_serves_the_next() {
         assert_eq!(get("/configuration").body, "kept");
         assert_eq!(get("/count").body, (done + 1).to_string(), "shared data was lost");
     }
-    proxy.sidecar.process.wait_for_log(&["guest was told to trap"]);
+    for line in ["guest was told to trap", "slept too long", "panic: guest gave up", "in main"] {
+        proxy.sidecar.process.wait_for_log(&[line]);
+    }
+
+    // A header that would split a response fails its own request alone.
+    let reply = get("/split-reply");
+    assert!(reply.status == 503 && !reply.headers.contains_key("x-injected"), "{reply:?}");
+    assert_eq!(get("/requests").body, "6", "the instance was replaced");
 
     // A request that the broken instance had paused is answered, and not left to hang.
     let mut held = Wire::connect(address);
@@ -34,11 +54,61 @@ fn a_fault_costs_its_request_and_a_new_instance_serves_the_next() {
 }
 
 #[test]
+fn a_filters_metrics_are_shown_whatever_their_names_and_number() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    let mut proxy = Guest::new(&world, "").in_built_in(&world, &consul, 2);
+    let get = |path| proxy.client().send(Request::to("web").path(path));
+    let scrape = |expected: &[&str]| {
+        let text = String::from_utf8(proxy.sidecar.get("/metrics").body.into()).unwrap();
+        for line in expected {
+            assert!(text.lines().any(|it| it == *line), "no {line}");
+        }
+        let file = world.dir("metrics").join("metrics.txt");
+        fs::write(&file, &text).unwrap();
+        let mut promtool = Command::new(Program::Promtool.path().unwrap());
+        Ran::of(promtool.args(["check", "metrics"]).stdin(File::open(file).unwrap())).says(0, &[]);
+        text
+    };
+
+    // Each on a new connection, so that the workers share them out.
+    (0..4).for_each(|_| assert_eq!(get("/metrics").status, 200));
+    scrape(&[
+        r#"serin_filter_events_total{name="hits"} 20"#,
+        r#"serin_filter_value{name="level"} 7"#,
+        r#"serin_filter_samples_bucket{name="sizes",le="0"} 0"#,
+        r#"serin_filter_samples_bucket{name="sizes",le="5"} 8"#,
+        r#"serin_filter_samples_bucket{name="sizes",le="3600000"} 12"#,
+        r#"serin_filter_samples_bucket{name="sizes",le="+Inf"} 16"#,
+        r#"serin_filter_samples_sum{name="sizes"} 16000048"#,
+        r#"serin_filter_samples_count{name="sizes"} 16"#,
+        "serin_filter_omitted_metrics 0",
+    ]);
+
+    // The second round passes the limit of 10,000.
+    assert_eq!([(); 2].map(|()| get("/many-metrics").body), ["1", "2"]);
+    let text = scrape(&[
+        "serin_ready 1",
+        r#"serin_filter_value{name="serin_ready"} 1"#,
+        r#"serin_filter_events_total{name="a.b"} 2"#,
+        r#"serin_filter_events_total{name="a_b"} 2"#,
+        r#"serin_filter_events_total{name="é \"} 1\n\\"} 2"#,
+    ]);
+    assert!(text.len() < 5 << 20 && !text.contains("longlong"), "{} bytes", text.len());
+    let count = |start| text.lines().filter(|line| line.starts_with(start)).count();
+    let shown = ["serin_filter_events_total", "serin_filter_value", "serin_filter_samples_count"];
+    let omitted = 10_000 - shown.map(count).iter().sum::<usize>();
+    assert!(text.contains(&format!("serin_filter_omitted_metrics {omitted}\n")));
+    proxy.sidecar.process.wait_for_log(&["over 10000 metrics"]);
+}
+
+#[test]
 fn a_filter_that_cannot_start_stops_serin() {
     let world = world!();
     let consul = Consul::start(&world);
     let text = world.dir("filter").join("text.wasm");
-    std::fs::write(&text, "not a module").unwrap();
+    fs::write(&text, "not a module").unwrap();
 
     for (flags, cause) in [
         (vec![format!("--filter={}", text.display())], "text.wasm"),
