@@ -8,6 +8,7 @@
 mod abi;
 mod effect;
 mod guest;
+mod http_contexts;
 mod metrics;
 mod plugin;
 #[cfg(feature = "test-cache")]

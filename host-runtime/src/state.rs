@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wasmtime::{Memory, StoreLimits, StoreLimitsBuilder, TypedFunc};
 
+use crate::http_contexts::HttpContexts;
 use crate::metrics::Cell;
 use crate::plugin::Common;
 use crate::queues::Inbox;
@@ -14,7 +15,7 @@ use crate::{CallId, CallResponse, Effect, LogLevel, StreamId};
 pub(crate) const ROOT_CONTEXT: u32 = 1;
 
 /// A line costs the proxy a system call or more.
-pub(crate) const LOG_COST: usize = 100_000;
+const LOG_COST: usize = 100_000;
 
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
@@ -46,6 +47,7 @@ pub(crate) struct State<S> {
 pub(crate) struct Lasting<S> {
     pub(crate) streams: HashMap<StreamId, Open<S>, BuildHasherDefault<IdHasher>>,
     pub(crate) effects: VecDeque<Effect>,
+    pub(crate) http_contexts: HttpContexts,
     last_id: u32,
 }
 
@@ -57,7 +59,12 @@ pub(crate) struct Open<S> {
 
 impl<S> Default for Lasting<S> {
     fn default() -> Self {
-        Self { streams: HashMap::default(), effects: VecDeque::new(), last_id: ROOT_CONTEXT }
+        Self {
+            streams: HashMap::default(),
+            effects: VecDeque::new(),
+            http_contexts: HttpContexts::default(),
+            last_id: ROOT_CONTEXT,
+        }
     }
 }
 
@@ -110,6 +117,15 @@ impl<S> State<S> {
         self.spend(LOG_COST);
     }
 
+    /// Logs the guest's own line.
+    pub(crate) fn log_for_guest(&mut self, level: LogLevel, line: &[u8]) {
+        if level >= LogLevel::Error && self.effective != ROOT_CONTEXT {
+            self.lasting.http_contexts.note_error(line);
+        }
+        self.common.log(level, line);
+        self.spend(if level >= self.common.config.log_level { LOG_COST } else { 0 });
+    }
+
     /// For what a guest may run into on every request.
     pub(crate) fn warn_once(&mut self, message: &'static str) {
         if !self.warned.contains(&message) {
@@ -121,11 +137,10 @@ impl<S> State<S> {
     /// Logs what the guest has written to standard output and standard error.
     pub(crate) fn flush_output(&mut self) {
         for (at, level) in [LogLevel::Info, LogLevel::Error].into_iter().enumerate() {
-            if !self.output[at].trim_ascii().is_empty() {
-                self.common.log(level, &self.output[at]);
-                self.spend(LOG_COST);
+            let text = std::mem::take(&mut self.output[at]);
+            if !text.trim_ascii().is_empty() {
+                self.log_for_guest(level, &text);
             }
-            self.output[at].clear();
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use wasmtime::{Store, WasmParams, WasmResults};
 
 use crate::guest::{self, Callback, Guest};
+use crate::http_contexts::HttpContexts;
 use crate::queues::Inbox;
 use crate::state::{Lasting, Open, ROOT_CONTEXT, State};
 use crate::{
@@ -48,8 +49,24 @@ impl<S: Stream> Vm<S> {
         self.restart_if_trapped();
         let (id, known) = (StreamId(self.store.data_mut().fresh_id()), self.guest.is_some());
         self.lasting().streams.insert(id, Open { stream, known });
-        let _ = self.call(id.0, |guest| &guest.create, (id.0, ROOT_CONTEXT));
+        if self.lasting().http_contexts != HttpContexts::Absent {
+            self.create_context(id);
+        }
         id
+    }
+
+    fn create_context(&mut self, id: StreamId) {
+        if self.call(id.0, |guest| &guest.create, (id.0, ROOT_CONTEXT)).is_ok() {
+            self.lasting().http_contexts = HttpContexts::Present;
+        } else if self.lasting().http_contexts == HttpContexts::Absent {
+            let warning = "the filter has no HTTP context, so requests pass without it";
+            self.plugin.common.log(LogLevel::Warn, warning.as_bytes());
+            // The request that showed this passes too.
+            self.restart_if_trapped();
+            let known = self.guest.is_some();
+            self.lasting().effects.retain(|effect| *effect != Effect::Failed(id));
+            self.lasting().streams.entry(id).and_modify(|open| open.known = known);
+        }
     }
 
     /// An open stream, even if its instance has trapped.
@@ -160,6 +177,9 @@ impl<S: Stream> Vm<S> {
         callback: impl FnOnce(&Guest) -> &Callback<P, R>,
         arguments: P,
     ) -> Result<Option<R>, Trapped> {
+        if context != ROOT_CONTEXT && self.lasting().http_contexts == HttpContexts::Absent {
+            return Ok(None);
+        }
         let callback = callback(self.guest.as_ref().ok_or(Trapped)?);
         guest::call(&mut self.store, context, callback, arguments).map_err(|error| {
             self.log_error(&format!(

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::call::{Call, Outcome, Status};
-use crate::state::{LOG_COST, ROOT_CONTEXT};
+use crate::state::ROOT_CONTEXT;
 use crate::{Effect, LogLevel, Stream};
 
 /// Effects queue up until the callback returns.
@@ -26,8 +26,7 @@ impl<S: Stream> Call<'_, S> {
             .get(level as usize)
             .ok_or(Status::BadArgument)?;
         let (memory, state) = self.parts();
-        state.common.log(level, memory.read(message, size)?);
-        state.spend(if level >= state.common.config.log_level { LOG_COST } else { 0 });
+        state.log_for_guest(level, memory.read(message, size)?);
         Ok(())
     }
 

@@ -58,10 +58,11 @@ impl RootContext for Root {
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(ContextType::HttpContext)
+        (self.0.borrow().configuration != "root only").then_some(ContextType::HttpContext)
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
+        assert_ne!(self.0.borrow().configuration, "broken", "guest cannot make a context");
         self.0.borrow_mut().requests += 1;
         Some(Box::new(Exchange { id, state: self.0.clone(), path: String::new() }))
     }

@@ -104,6 +104,23 @@ fn a_filters_metrics_are_shown_whatever_their_names_and_number() {
 }
 
 #[test]
+fn requests_pass_a_filter_with_no_http_context_but_not_one_that_fails_to_make_it() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    for (configuration, status, line) in
+        [("root only", 200, "has no HTTP context"), ("broken", 503, "cannot make a context")]
+    {
+        let mut proxy = Guest::new(&world, configuration).in_built_in(&world, &consul, 1);
+        for _ in 0..3 {
+            let reply = proxy.client().send(Request::to("web").body("POST", "hello"));
+            assert_eq!((reply.status, reply.body == "hello"), (status, status == 200));
+        }
+        proxy.sidecar.process.wait_for_log(&[line]);
+    }
+}
+
+#[test]
 fn a_filter_that_cannot_start_stops_serin() {
     let world = world!();
     let consul = Consul::start(&world);
