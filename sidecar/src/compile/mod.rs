@@ -26,7 +26,7 @@ use std::time::{Duration, SystemTime};
 use serin_consul::{Health, Instance, KvEntry};
 use wildmatch::WildMatch;
 
-use crate::routes::{Revision, Routes};
+use crate::routes::{Address, Revision, Routes};
 use crate::rules::UpstreamHost;
 use app::AppState;
 use definitions::Definitions;
@@ -52,6 +52,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(crate) fn app_globs(&self) -> Vec<String> {
+        self.apps.iter().map(ToString::to_string).collect()
+    }
+
     fn routes(&self, app: &str) -> bool {
         !app.is_empty() && (self.apps.is_empty() || self.apps.iter().any(|glob| glob.matches(app)))
     }
@@ -330,15 +334,20 @@ impl Compiler {
             self.unpublished = true;
         }
         strays.iter().for_each(|name| self.yield_hosts(name));
-        if names_changed {
+        if names_changed || self.reuse.holders().next().is_some() {
             self.collect_names();
         }
         lapsed
     }
 
     fn collect_names(&mut self) {
-        let wanted: BTreeSet<_> = self.apps.values().flat_map(|app| &app.supply.names).collect();
-        let keep = |name: &String| (name.clone(), self.network.names.remove(name).flatten());
-        self.network.names = wanted.into_iter().map(keep).collect();
+        let context = Context { options: &self.options, network: &self.network, now: self.now };
+        // A held instance may be registered again while DNS is silent.
+        let held = self.reuse.holders().filter_map(|name| self.apps.get(name)?.serving.as_ref());
+        let held = Vec::from_iter(held.flat_map(|it| it.doubtful_members(&context)).cloned());
+        let listed = self.apps.values().flat_map(|app| &app.supply.names).cloned();
+        let of_held = held.iter().filter_map(|member| Address::of(&member.instance).into_name());
+        self.network.follow_only(listed.chain(of_held).collect());
+        held.iter().for_each(|member| self.network.remember(member));
     }
 }

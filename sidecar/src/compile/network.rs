@@ -19,13 +19,26 @@ pub(crate) enum Lookup {
 pub(super) struct Network {
     /// The host names that instances have. A name has no outcome until its first lookup ends.
     pub(super) names: BTreeMap<String, Option<Lookup>>,
-    /// The addresses that an earlier run had, for the names that DNS has not answered for since.
+    /// The addresses that an earlier run or a hold has, for names that DNS has not answered for.
     remembered: BTreeMap<String, Vec<IpAddr>>,
     /// The nodes that gossip finds failed or gone, in lower case.
     pub(super) lost_nodes: BTreeSet<String>,
 }
 
 impl Network {
+    pub(super) fn follow_only(&mut self, wanted: BTreeSet<String>) {
+        for (name, _) in self.names.extract_if(.., |name, _| !wanted.contains(name)) {
+            self.remembered.remove(&name);
+        }
+        for name in wanted {
+            self.names.entry(name).or_default();
+        }
+    }
+
+    pub(super) fn forget_earlier_runs(&mut self) {
+        self.remembered.clear();
+    }
+
     pub(super) fn remember(&mut self, member: &Member) {
         let Some(name) = Address::of(&member.instance).into_name() else { return };
         if matches!(self.names.get(&name), None | Some(None | Some(Lookup::Failed(_)))) {

@@ -36,6 +36,7 @@ impl Compiler {
             app.granted.take_if(|_| !app.edited);
             app.reassign();
         }
+        self.network.forget_earlier_runs();
         for &(name, routes) in &usable {
             let app =
                 self.apps.entry(name.to_string()).or_insert_with(|| AppState::undefined(routes));

@@ -28,6 +28,10 @@ pub(super) struct Reuse {
 }
 
 impl Reuse {
+    pub(super) fn holders(&self) -> impl Iterator<Item = &String> {
+        self.holders.iter()
+    }
+
     /// Takes note of an app that has just been compiled.
     pub(super) fn note(&mut self, name: &str, app: &AppState, context: &Context) {
         if app.serving.iter().any(|serving| serving.doubtful_members(context).next().is_some()) {
@@ -90,7 +94,9 @@ impl Compiler {
             let Some(serving) = &mut app.serving else { continue };
             let keep =
                 |it: &Member| !identities.contains(&identity(&it.instance).map(str::to_owned));
-            (serving.table, app.dirty) = (serving.table.keeping(keep), true);
+            // The lost instances may have been what made up `minHealthy`.
+            serving.table = serving.table.keeping(keep).with_minimum_waived(&serving.table);
+            app.dirty = true;
         }
         !lost.is_empty()
     }
