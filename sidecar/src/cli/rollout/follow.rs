@@ -49,7 +49,8 @@ pub(super) async fn until_live(
     rollout: &Rollout,
     patience: Duration,
 ) -> anyhow::Result<()> {
-    set::wait(store, &rollout.app, false, patience)
+    // A rollback applies beside a bad key or a hold, as the switch that it sets does.
+    set::wait(store, &rollout.app, rollout.phase == Phase::RolledBack, patience)
         .await
         .with_context(|| format!("in Consul it is {}", rollout.phase))
 }
