@@ -28,6 +28,8 @@ pub(crate) struct Status {
     pub(crate) version: String,
     pub(crate) map: Option<u64>,
     pub(crate) source: SourceStatus,
+    /// Its `--apps`.
+    pub(crate) app_globs: Vec<String>,
     pub(crate) stale: Vec<Fault>,
     pub(crate) holds: Vec<Of<Hold>>,
     pub(crate) rejected: Vec<Of<Finding>>,
@@ -175,6 +177,7 @@ impl Admin {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             map: published.as_ref().map(|published| published.id.sequence),
             source: SourceStatus { kind, address, leader },
+            app_globs: self.app_globs.clone(),
             stale,
             holds: holds.collect(),
             rejected: findings(|app| &app.rejected),

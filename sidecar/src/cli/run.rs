@@ -75,7 +75,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         .unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), feed_listener.address()));
     let Started { pipeline, saved, store, membership } = source.start(args.hold_timeout).await?;
     let saved = saved.map(Arc::new);
-    let apps = pipeline.options().apps.iter().map(ToString::to_string).collect();
+    let apps = pipeline.options().app_globs();
     let fleet = store.map(|store| {
         Arc::new(
             Fleet::new(store, name, apps, feed.clone(), pipeline.control())

@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 use crate::cli::client::Client;
 
 /// These follow from the rest, or get no traffic.
-const DERIVED: [&str; 5] = ["excluded", "unassigned", "rejected", "warnings", "held"];
+const DERIVED: [&str; 6] = ["excluded", "unassigned", "rejected", "warnings", "held", "unserved"];
 
 /// The apps to compare: those that neither side's `--apps` leaves out.
 pub(super) struct Scope<'a> {
@@ -39,13 +39,10 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// A sidecar's `--apps`. Only its report to the fleet tells them, and it may keep none.
+/// A sidecar's `--apps`. One of the first release does not tell them.
 async fn globs_of(client: &Client) -> Option<Vec<WildMatch>> {
     let status: Value = client.ask(Method::GET, "/v1/status").await.ok()?;
-    let own = status.pointer("/fleet/name")?;
-    let fleet: Value = client.ask(Method::GET, "/v1/fleet").await.ok()?;
-    let report = fleet["sidecars"].as_array()?.iter().find(|report| report["name"] == *own)?;
-    report["apps"].as_array()?.iter().map(|glob| glob.as_str().map(WildMatch::new)).collect()
+    status["app_globs"].as_array()?.iter().map(|glob| glob.as_str().map(WildMatch::new)).collect()
 }
 
 /// One line for each difference between two `apps` objects.
