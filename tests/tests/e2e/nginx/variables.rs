@@ -74,6 +74,9 @@ fn variables_tell_the_decision_and_locations_name_apps() {
         assert_eq!(logged(path), format!("404 - - - - unknown {reason}"));
     }
 
+    // The request that was only logged as unknown was served, and is not among them.
+    sidecar.wait_for_metrics(&[r#"serin_refused_total{app="",reason="unknown_app"} 2"#]);
+
     assert_eq!(client.send(get("web", "/named")).header("seen-host"), "shop.test");
     assert_eq!(logged("/named"), format!("200 shop v7 {shop} shop.test shop.test -"));
     assert_eq!(client.backend(get("web", "/asked").header("x-app", "shop")), "shop");
