@@ -21,6 +21,7 @@ pub mod fuzzing;
 mod history;
 mod log_queue;
 mod net;
+mod open_files;
 #[cfg(feature = "proxy")]
 mod proxy;
 mod publish;

@@ -15,6 +15,7 @@ use super::listen::{parse_server_name, server_name};
 use crate::feed::Feed;
 use crate::net::tls::{self, KeyPair};
 use crate::net::{Address, Role, TokenSource};
+use crate::open_files;
 use crate::proxy::{
     self, CannotListen, Limits, RemoteFeed, Running, Settings, UpstreamTls, UserFilter,
 };
@@ -114,7 +115,11 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value_t = DEFAULT.idle_timeout.into())]
     idle_timeout: Duration,
 
-    /// How long requests have to finish after SIGTERM
+    /// How long to go on serving after SIGTERM, while /readyz tells a load balancer to stop sending
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value_t = DEFAULT.drain_delay.into())]
+    drain_delay: Duration,
+
+    /// How long requests have to finish after SIGTERM and that delay
     #[arg(long, value_name = "TIME", value_parser = parse_time, default_value_t = DEFAULT.drain_timeout.into())]
     drain_timeout: Duration,
 
@@ -136,9 +141,13 @@ impl Args {
     /// Starts the proxy, if one is asked for. Other tasks run while its filters compile.
     pub(super) async fn start(self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
         let Some(listen) = self.proxy else { return Ok(None) };
-        let launch = move || match self.remote_feed()? {
-            Some(feed) => proxy::start_following(self.settings(listen), feed),
-            None => proxy::start(self.settings(listen), own_feed),
+        let launch = move || {
+            let (remote_feed, settings) = (self.remote_feed()?, self.settings(listen));
+            raise_file_limit(&settings.limits);
+            match remote_feed {
+                Some(feed) => proxy::start_following(settings, feed),
+                None => proxy::start(settings, own_feed),
+            }
         };
         let running = tokio::task::spawn_blocking(launch).await?.map_err(|error| {
             if error.is::<CannotListen>() { error } else { Misuse::from(error).into() }
@@ -183,11 +192,24 @@ impl Args {
                 header_timeout: self.header_timeout.into(),
                 response_timeout: self.response_timeout.into(),
                 idle_timeout: self.idle_timeout.into(),
+                drain_delay: self.drain_delay.into(),
                 drain_timeout: self.drain_timeout.into(),
                 max_header_bytes: self.max_header_bytes,
                 max_connections: self.max_connections,
             },
         }
+    }
+}
+
+fn raise_file_limit(limits: &Limits) {
+    let (limit, needed) = (open_files::raise_limit(), limits.files_needed());
+    if limit < needed {
+        tracing::warn!(
+            "the process may open only {limit} files, and --max-connections {} needs {needed}, so \
+             one app that hangs could stop the others; raise the hard limit (ulimit -Hn, or \
+             LimitNOFILE in systemd) or lower --max-connections",
+            limits.max_connections
+        );
     }
 }
 

@@ -99,8 +99,14 @@ impl Running {
         self.address
     }
 
-    /// Stops listening, and lets requests finish for as long as the drain may take.
+    /// Goes on serving for the drain's delay, so that a load balancer can take this proxy out.
+    /// Then stops listening, and lets requests finish for as long as the drain may take.
     pub(crate) async fn drain(mut self) {
+        if !self.limits.drain_delay.is_zero() {
+            let delay = humantime::format_duration(self.limits.drain_delay);
+            tracing::info!(%delay, "the proxy goes on serving until --drain-delay has passed");
+            tokio::time::sleep(self.limits.drain_delay).await;
+        }
         self.draining.send_replace(true);
         // Workers keep the time themselves. This is for an access log that nobody reads.
         let patience = self.limits.drain_timeout + client::GRACE;

@@ -11,6 +11,15 @@ use rustls::ClientConfig;
 use crate::net::tls::KeyPair;
 use crate::net::{Address, Followed, Tokens};
 
+/// The most headers of an HTTP/1 request or response.
+pub(super) const MAX_HEADERS: usize = 1000;
+
+/// The most that the headers of an HTTP/2 response may take, as in Envoy.
+pub(super) const MAX_RESPONSE_HEADER_BYTES: u32 = 60 << 10;
+
+/// How much of a body the proxy takes in on one HTTP/2 stream before the other side reads it.
+pub(super) const HTTP2_STREAM_WINDOW: u32 = 256 << 10;
+
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
     pub(crate) workers: NonZeroUsize,
@@ -69,6 +78,7 @@ pub(crate) struct Limits {
     pub(crate) header_timeout: Duration,
     pub(crate) response_timeout: Duration,
     pub(crate) idle_timeout: Duration,
+    pub(crate) drain_delay: Duration,
     pub(crate) drain_timeout: Duration,
     pub(crate) max_header_bytes: u32,
     pub(crate) max_connections: u32,
@@ -80,9 +90,15 @@ impl Limits {
         header_timeout: Duration::from_secs(60),
         response_timeout: Duration::from_secs(60),
         idle_timeout: Duration::from_secs(3600),
+        drain_delay: Duration::ZERO,
         // Within the 30 seconds that Kubernetes allows.
         drain_timeout: Duration::from_secs(25),
         max_header_bytes: 60 << 10,
         max_connections: 10_000,
     };
+
+    /// A file for each client, one for its instance, and room for everything else in the process.
+    pub(crate) fn files_needed(&self) -> u64 {
+        2 * u64::from(self.max_connections) + 512
+    }
 }

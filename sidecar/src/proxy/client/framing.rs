@@ -7,10 +7,9 @@ use std::io::BufRead;
 
 use hyper::StatusCode;
 
+use super::target;
 use crate::proxy::reply::Refusal;
-
-/// hyper's limit, and Envoy's.
-const MAX_FIELDS: usize = 100;
+use crate::proxy::settings::MAX_HEADERS;
 
 const TOO_LARGE: Refusal =
     Refusal(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the request's headers are too large");
@@ -27,6 +26,17 @@ pub(super) struct Framing {
     state: State,
     /// The start of a line whose end has yet to come.
     partial: Vec<u8>,
+}
+
+/// Why hyper may not see the next bytes.
+#[derive(Debug, PartialEq)]
+pub(super) enum Stop {
+    Refuse(Refusal),
+    /// The next `length` bytes are to be dropped, and `encoded` fed in their place.
+    Replace {
+        length: usize,
+        encoded: Vec<u8>,
+    },
 }
 
 enum State {
@@ -64,16 +74,16 @@ impl Framing {
     }
 
     /// An error comes with how many of the bytes hyper may see, which never completes a bad head.
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), (usize, Refusal)> {
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), (usize, Stop)> {
         let mut done = 0;
         while done < bytes.len() {
-            done += self.step(&bytes[done..]).map_err(|refusal| (done, refusal))?;
+            done += self.step(&bytes[done..]).map_err(|stop| (done, stop))?;
         }
         Ok(())
     }
 
     /// Takes one line or one stretch of body, and returns its length.
-    fn step(&mut self, bytes: &[u8]) -> Result<usize, Refusal> {
+    fn step(&mut self, bytes: &[u8]) -> Result<usize, Stop> {
         if let State::Body { left, chunked } = &mut self.state {
             let taken = (*left).min(bytes.len() as u64);
             *left -= taken;
@@ -84,18 +94,23 @@ impl Framing {
         }
         let piece = &bytes[..{ bytes }.skip_until(b'\n').unwrap_or(bytes.len())];
         if let State::Head(head) = &mut self.state {
+            if head.lines == 0
+                && let Some(encoded) = target::encode(&self.partial, piece)
+            {
+                return Err(Stop::Replace { length: piece.len(), encoded });
+            }
             head.bytes += piece.len();
             if head.bytes > self.max_head_bytes {
-                return Err(TOO_LARGE);
+                return Err(Stop::Refuse(TOO_LARGE));
             }
         }
         if !piece.ends_with(b"\n") {
             self.partial.extend(piece.iter().take(self.max_head_bytes - self.partial.len()));
         } else if self.partial.is_empty() {
-            self.line(piece)?;
+            self.line(piece).map_err(Stop::Refuse)?;
         } else {
             let line = [&std::mem::take(&mut self.partial), piece].concat();
-            self.line(&line)?;
+            self.line(&line).map_err(Stop::Refuse)?;
         }
         Ok(piece.len())
     }
@@ -144,7 +159,7 @@ impl Head {
         self.lines += 1;
         match self {
             Self { chunked: true, length: Some(_), .. } => Err(BOTH),
-            _ if self.lines > 1 + MAX_FIELDS => Err(TOO_MANY),
+            _ if self.lines > 1 + MAX_HEADERS => Err(TOO_MANY),
             _ => Ok(()),
         }
     }
@@ -162,14 +177,14 @@ mod tests {
     const AMBIGUOUS: &str = "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n";
 
     /// The verdict, which must be the same however the bytes are split.
-    fn judge(text: &str) -> Result<bool, Refusal> {
-        let verdicts = [1, 7, text.len()].map(|size| {
-            let mut framing = Framing::new(1000);
+    fn judge(text: &str) -> Result<bool, Stop> {
+        let [first, others @ ..] = [1, 7, text.len()].map(|size| {
+            let mut framing = Framing::new(10_000);
             let outcome = text.as_bytes().chunks(size).try_for_each(|bytes| framing.feed(bytes));
-            outcome.map(|()| framing.between_requests()).map_err(|(_, refusal)| refusal)
+            outcome.map(|()| framing.between_requests()).map_err(|(_, stop)| stop)
         });
-        assert_eq!(verdicts, [verdicts[0]; 3]);
-        verdicts[0]
+        assert!(others.iter().all(|other| *other == first), "{first:?}, but {others:?}");
+        first
     }
 
     #[test]
@@ -191,10 +206,11 @@ mod tests {
                 ("content-length: 1\r\ncontent-length: 2\r\n", BAD_LENGTH),
                 ("content-length: +1\r\n", BAD_LENGTH),
                 ("transfer-encoding: gzip, chunked\r\n", BAD_CODING),
-                (&"a: b\r\n".repeat(101), TOO_MANY),
-                (&"a".repeat(1000), TOO_LARGE),
+                (&"a: b\r\n".repeat(MAX_HEADERS + 1), TOO_MANY),
+                (&"a".repeat(10_000), TOO_LARGE),
             ] {
-                assert_eq!(judge(&format!("{good}POST / HTTP/1.1\r\n{fields}\r\n")), Err(refusal));
+                let verdict = judge(&format!("{good}POST / HTTP/1.1\r\n{fields}\r\n"));
+                assert_eq!(verdict, Err(Stop::Refuse(refusal)));
             }
         }
     }

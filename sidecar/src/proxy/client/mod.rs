@@ -3,6 +3,7 @@
 mod framing;
 mod serve;
 mod socket;
+mod target;
 
 use std::cell::Cell;
 use std::future::poll_fn;

@@ -23,6 +23,7 @@ use crate::proxy::accept::Accepted;
 use crate::proxy::alarm::Alarm;
 use crate::proxy::exchange::{self, Tunnel};
 use crate::proxy::reply::Refusal;
+use crate::proxy::settings::{HTTP2_STREAM_WINDOW, MAX_HEADERS};
 use crate::proxy::worker::{ThisThread, Worker};
 
 /// Enough of HTTP/2's preface to tell it from any HTTP/1 request.
@@ -84,6 +85,7 @@ async fn serve_http1(mut socket: Socket) -> io::Result<()> {
     socket.framing = Some(Framing::new(max_head_bytes));
     let service = service_fn(|request| Box::pin(exchange::handle(client.clone(), request)));
     let mut connection = http1::Builder::new()
+        .max_headers(MAX_HEADERS)
         .max_buf_size(HTTP1_BUFFER_BYTES.max(2 * max_head_bytes))
         .serve_connection(TokioIo::new(socket), service);
 
@@ -134,6 +136,9 @@ async fn serve_http2(socket: Socket) -> hyper::Result<()> {
     let mut connection = pin!(
         http2::Builder::new(ThisThread)
             .max_concurrent_streams(MAX_HTTP2_STREAMS)
+            .initial_stream_window_size(HTTP2_STREAM_WINDOW)
+            // Uploads that no instance reads must leave room for the connection's other requests.
+            .initial_connection_window_size(MAX_HTTP2_STREAMS * HTTP2_STREAM_WINDOW)
             .max_header_list_size(client.limits().max_header_bytes)
             .serve_connection(TokioIo::new(socket), service)
     );

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::Client;
-use super::framing::Framing;
+use super::framing::{Framing, Stop};
 use crate::net::Stream;
 
 pub(super) struct Socket {
@@ -55,8 +55,16 @@ impl AsyncRead for Socket {
             client.moved.set(Instant::now());
         }
         let Some(framing) = framing else { return Poll::Ready(Ok(())) };
-        if let Err((good, refusal)) = framing.feed(&buffer.filled()[start..]) {
-            client.refusal.set(Some(refusal));
+        if let Err((good, stop)) = framing.feed(&buffer.filled()[start..]) {
+            match stop {
+                Stop::Refuse(refusal) => client.refusal.set(Some(refusal)),
+                Stop::Replace { length, encoded } => {
+                    let rest = &buffer.filled()[start + good + length..];
+                    *unread = [&encoded, rest, unread].concat().into();
+                    // The socket may have nothing more to wake this task with.
+                    context.waker().wake_by_ref();
+                }
+            }
             buffer.set_filled(start + good);
             if good == 0 {
                 return Poll::Pending;

@@ -1,5 +1,6 @@
 //! Sends a request to the instances that the routing filter chose, with Envoy's retries.
 
+mod http2;
 mod pool;
 mod upload;
 

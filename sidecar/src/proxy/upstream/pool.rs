@@ -8,23 +8,21 @@ use std::time::Duration;
 
 use futures_util::future::Either;
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout};
 
+use super::http2;
 use super::upload::RequestBody;
 use crate::net::{Address, Stream};
-use crate::proxy::worker::ThisThread;
+use crate::proxy::settings::MAX_HEADERS;
 use crate::proxy::{BoxError, tls};
 
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(60);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
-
-/// The least that HTTP/2 advises a server to allow. More would queue behind long streams.
-const STREAMS_PER_CONNECTION: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::proxy) enum Protocol {
@@ -40,15 +38,21 @@ pub(in crate::proxy) struct Destination {
     pub(in crate::proxy) tls_name: Option<Box<str>>,
 }
 
-enum Sender {
+enum Connection {
     /// In the pool only between requests.
     Http1(http1::SendRequest<RequestBody>),
-    /// Always in the pool. Each stream holds a count.
-    Http2(Rc<RefCell<http2::SendRequest<RequestBody>>>),
+    /// Always in the pool.
+    Http2(Rc<http2::Connection>),
+}
+
+/// What one request is sent on.
+enum Sender {
+    Http1(http1::SendRequest<RequestBody>),
+    Http2(Rc<http2::Stream>),
 }
 
 /// The connections to one destination with the time of their last use, the latest last.
-type Shelf = RefCell<Vec<(Sender, Instant)>>;
+type Shelf = RefCell<Vec<(Connection, Instant)>>;
 
 pub(in crate::proxy) struct Pool {
     connect_timeout: Duration,
@@ -87,39 +91,41 @@ impl Pool {
             return Ok(Lease { sender: Some(sender), shelf: shelf.clone() });
         }
         // Boxed, or every request's future would have room for a TLS handshake.
-        let sender = Box::pin(timeout(self.connect_timeout, self.connect(&destination))).await??;
-        if let Sender::Http2(shared) = &sender {
-            shelf.borrow_mut().push((Sender::Http2(shared.clone()), Instant::now()));
-        }
+        let connecting = Box::pin(timeout(self.connect_timeout, self.connect(&destination)));
+        let sender = match connecting.await?? {
+            Connection::Http1(sender) => Sender::Http1(sender),
+            Connection::Http2(shared) => {
+                shelf.borrow_mut().push((Connection::Http2(shared.clone()), Instant::now()));
+                Sender::Http2(shared.open_stream())
+            }
+        };
         Ok(Lease { sender: Some(sender), shelf })
     }
 
-    async fn connect(&self, destination: &Destination) -> Result<Sender, BoxError> {
+    async fn connect(&self, destination: &Destination) -> Result<Connection, BoxError> {
         let mut stream = open(&destination.address).await?;
         if let (Some(tls), Some(name)) = (&self.tls, &destination.tls_name) {
             stream = tls.connect(name, destination.protocol, stream).await?;
         }
         Ok(match destination.protocol {
             Protocol::Http1 => {
-                let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+                let (sender, connection) = http1::Builder::new()
+                    .max_headers(MAX_HEADERS)
+                    .handshake(TokioIo::new(stream))
+                    .await?;
                 spawn_local(connection.with_upgrades());
-                Sender::Http1(sender)
+                Connection::Http1(sender)
             }
-            Protocol::Http2 => {
-                let (sender, connection) =
-                    http2::handshake(ThisThread, TokioIo::new(stream)).await?;
-                spawn_local(connection);
-                Sender::Http2(Rc::new(RefCell::new(sender)))
-            }
+            Protocol::Http2 => Connection::Http2(http2::Connection::handshake(stream).await?),
         })
     }
 
     fn sweep(&self, now: Instant) {
         self.shelves.borrow_mut().retain(|_, shelf| {
-            shelf.borrow_mut().retain(|(sender, used)| {
-                let closed = match sender {
-                    Sender::Http1(sender) => sender.is_closed(),
-                    Sender::Http2(sender) => sender.borrow().is_closed(),
+            shelf.borrow_mut().retain(|(connection, used)| {
+                let closed = match connection {
+                    Connection::Http1(sender) => sender.is_closed(),
+                    Connection::Http2(shared) => shared.is_closed(),
                 };
                 !closed && now - *used < KEEP_UNUSED_FOR
             });
@@ -140,23 +146,25 @@ async fn open(address: &Address) -> io::Result<Box<dyn Stream>> {
 }
 
 /// Favours the same few connections, so that the others fall out of use.
-fn take(shelf: &mut Vec<(Sender, Instant)>, protocol: Protocol) -> Option<Sender> {
+fn take(shelf: &mut Vec<(Connection, Instant)>, protocol: Protocol) -> Option<Sender> {
     match protocol {
-        Protocol::Http1 => std::iter::from_fn(|| shelf.pop())
-            .map(|(sender, _)| sender)
-            .find(|sender| matches!(sender, Sender::Http1(sender) if sender.is_ready())),
-        Protocol::Http2 => shelf.iter_mut().find_map(|(sender, used)| {
-            let Sender::Http2(shared) = sender else { return None };
-            let has_room = Rc::strong_count(shared) <= STREAMS_PER_CONNECTION;
-            (has_room && !shared.borrow().is_closed()).then(|| {
-                *used = Instant::now();
-                Sender::Http2(shared.clone())
+        Protocol::Http1 => {
+            std::iter::from_fn(|| shelf.pop()).find_map(|(connection, _)| match connection {
+                Connection::Http1(sender) if sender.is_ready() => Some(Sender::Http1(sender)),
+                _ => None,
             })
+        }
+        Protocol::Http2 => shelf.iter_mut().find_map(|(connection, used)| match connection {
+            Connection::Http2(shared) if shared.has_room() => {
+                *used = Instant::now();
+                Some(Sender::Http2(shared.open_stream()))
+            }
+            _ => None,
         }),
     }
 }
 
-type Sent = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
+pub(super) type Sent = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
 
 impl Lease {
     pub(in crate::proxy) fn send(
@@ -165,7 +173,7 @@ impl Lease {
     ) -> impl Future<Output = Sent> {
         match self.sender.as_mut().expect("it is taken only in drop") {
             Sender::Http1(sender) => Either::Left(sender.try_send_request(request)),
-            Sender::Http2(sender) => Either::Right(sender.borrow_mut().try_send_request(request)),
+            Sender::Http2(stream) => Either::Right(stream.send(request)),
         }
     }
 }
@@ -175,7 +183,7 @@ impl Drop for Lease {
         let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
         let shelf = self.shelf.clone();
         let put_back =
-            move |sender| shelf.borrow_mut().push((Sender::Http1(sender), Instant::now()));
+            move |sender| shelf.borrow_mut().push((Connection::Http1(sender), Instant::now()));
         if sender.is_ready() {
             put_back(sender);
         } else if !sender.is_closed() {

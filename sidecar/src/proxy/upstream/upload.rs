@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hyper::body::{Body as _, Frame};
 use tokio::time::Instant;
 
+use super::http2::Stream;
 use crate::proxy::BoxError;
 use crate::proxy::body::{Body, Polled};
 
@@ -109,11 +110,14 @@ pub(in crate::proxy) struct RequestBody {
     attempt: u8,
     /// What earlier attempts have read.
     again: std::vec::IntoIter<Frame<Bytes>>,
+    /// The HTTP/2 stream that carries it.
+    pub(super) stream: Option<Rc<Stream>>,
 }
 
 impl RequestBody {
     pub(super) fn new(upload: Option<&Rc<Upload>>) -> Self {
-        let mut body = Self { upload: upload.cloned(), attempt: 0, again: Default::default() };
+        let mut body =
+            Self { upload: upload.cloned(), attempt: 0, again: Default::default(), stream: None };
         if let Some(upload) = upload {
             upload.attempt.update(|attempt| attempt + 1);
             body.attempt = upload.attempt.get();
@@ -124,18 +128,31 @@ impl RequestBody {
     }
 }
 
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        if let Some(stream) = &self.stream {
+            stream.set_blocked(false);
+        }
+    }
+}
+
 impl hyper::body::Body for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        let Self { upload, attempt, again } = self.get_mut();
-        match (upload, again.next()) {
+        let Self { upload, attempt, again, stream } = self.get_mut();
+        let polled = match (upload, again.next()) {
             (None, _) => Poll::Ready(None),
             (_, Some(frame)) => Poll::Ready(Some(Ok(frame))),
             (Some(upload), None) if upload.attempt.get() == *attempt => upload.poll_frame(context),
             _ => Poll::Ready(Some(Err("another attempt has taken the body".into()))),
+        };
+        // hyper asks for more, or drops the body, as soon as the instance has room for this frame.
+        if let Some(stream) = stream {
+            stream.set_blocked(matches!(polled, Poll::Ready(Some(Ok(_)))));
         }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use serin_tests::{BuiltIn, Wire, wait_until, world};
+use serin_tests::{BuiltIn, Request, Wire, wait_until, world};
 
 use super::{GET_SCRIPTED, GET_WEB, apps};
 
@@ -29,10 +29,30 @@ fn requests_under_way_are_finished() {
 }
 
 #[test]
+fn it_serves_through_the_delay_while_it_is_not_ready() {
+    let world = world!();
+    let (consul, _upstream) = apps(&world);
+    let mut proxy = BuiltIn::start(&world, &consul, &["--drain-delay", "1h"]);
+    let mut earlier = proxy.client();
+    assert_eq!(earlier.backend(Request::to("web")), "v1");
+
+    proxy.sidecar.process.terminate();
+    wait_until("/readyz to turn 503", || proxy.sidecar.get("/readyz").status == 503);
+    proxy.sidecar.process.wait_for_log(&["goes on serving", "1h"]);
+    // Routes still follow Consul.
+    consul.deploy(&world, "web", &[("v1", 0), ("v2", 1)]);
+    wait_until("v2 to serve", || proxy.client().backend(Request::to("web")) == "v2");
+    assert_eq!(earlier.backend(Request::to("web")), "v2");
+
+    proxy.sidecar.process.terminate();
+    assert_eq!(proxy.sidecar.process.wait_for_exit(), Some(0));
+}
+
+#[test]
 fn a_request_that_never_ends_does_not_hold_it_up() {
     let world = world!();
     let (consul, upstream) = apps(&world);
-    let flags = ["--drain-timeout=200ms", "--response-timeout=1h"];
+    let flags = ["--drain-delay=100ms", "--drain-timeout=200ms", "--response-timeout=1h"];
     let mut proxy = BuiltIn::start(&world, &consul, &flags);
     let mut stuck = Wire::connect(proxy.address);
     stuck.send(GET_SCRIPTED);
