@@ -20,9 +20,9 @@
   typed_extension_protocol_options: &serin_protocol
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-      common_http_protocol_options: {idle_timeout: 60s}
+      common_http_protocol_options: {idle_timeout: 60s, max_headers_count: 1000}
       explicit_http_config: {http_protocol_options: {}}
-      http_filters:
+      http_filters: &serin_attempt
       # The same module again: it moves a retry to the next instance, and rewrites Host and path.
       - name: serin_attempt
         typed_config:
@@ -41,7 +41,25 @@
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
 
-# The same over TLS. Add one for each name that instances must prove.
+# The same for gRPC, over HTTP/2 in clear.
+- name: serin_grpc
+  type: ORIGINAL_DST
+  lb_policy: CLUSTER_PROVIDED
+  connect_timeout: 1s
+  circuit_breakers: *serin_breakers
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      common_http_protocol_options: {idle_timeout: 60s, max_headers_count: 1000}
+      explicit_http_config:
+        # Clients share these connections. One that stops reading fills only its stream's window.
+        http2_protocol_options:
+          max_concurrent_streams: 100
+          initial_stream_window_size: 1048576
+          initial_connection_window_size: 2147483647
+      http_filters: *serin_attempt
+
+# HTTP/1.1 over TLS. Add one for each name that instances must prove.
 - name: serin_billing
   type: ORIGINAL_DST
   lb_policy: CLUSTER_PROVIDED

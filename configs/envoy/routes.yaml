@@ -16,3 +16,15 @@
   metadata: {filter_metadata: {serin: {app: billing}}}
   typed_per_filter_config: *serin_on
   route: {cluster: serin_billing, retry_policy: *serin_retries}
+
+# A gRPC service. Its streams may last, so the route has no time-out.
+- match: {prefix: /orders.Orders/, grpc: {}}
+  metadata: {filter_metadata: {serin: {app: orders}}}
+  typed_per_filter_config: *serin_on
+  route:
+    cluster: serin_grpc
+    timeout: 0s
+    retry_policy:
+      retry_on: connect-failure,refused-stream,reset-before-request
+      num_retries: 2
+      retry_back_off: {base_interval: 0.001s}

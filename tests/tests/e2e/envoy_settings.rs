@@ -1,4 +1,4 @@
-//! Envoy configurations other than the one that `serin init envoy` writes today.
+//! Envoy configurations other than the plain one that `serin init envoy` writes today.
 
 use serde_json::json;
 use serin_tests::{
@@ -51,6 +51,22 @@ fn a_route_names_its_app_and_the_access_log_tells_the_decision() {
     client.send(Request::to("unknown")).assert_refused(404);
     stack.proxies[0].process.wait_for_log(&["/named went to api at api-1"]);
     stack.proxies[0].process.wait_for_log(&["/plain went to web at web-1"]);
+}
+
+#[test]
+fn trusted_networks_may_overlap_and_their_chain_carries_every_protocol() {
+    let world = world!();
+    let consul = Consul::start(&world);
+    consul.deploy(&world, "web", &[("v1", 1)]);
+    let args = ["--trusted-proxies", "127.0.0.0/8,127.1.2.3/8,127.0.0.1,fd00::/8"];
+    let stack =
+        EnvoyConfig::init_with(&world, Sidecar::start(&world, &consul, &[]), &args).start(&world);
+
+    let request = Request::to("web").header("x-forwarded-proto", "https");
+    let offer = request.header("upgrade", "TLS/1.2").header("connection", "upgrade");
+    assert_eq!(stack.client().send(offer).header("seen-x-forwarded-proto"), "https");
+    WebSocket::open(stack.proxy().address, "web").assert_echoes("hello");
+    GrpcStream::open(stack.proxy().grpc, "web").assert_echoes("hello");
 }
 
 #[test]

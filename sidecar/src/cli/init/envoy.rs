@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use anyhow::Context;
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::Feed;
@@ -14,7 +15,7 @@ pub(super) fn configuration(
     listen: SocketAddr,
     feed: &Feed,
     filter: &Path,
-    _trusted: &[ipnet::IpNet],
+    trusted: &[IpNet],
 ) -> anyhow::Result<String> {
     let text = |path: &Path| {
         path.to_str().map(Value::from).with_context(|| format!("{path:?} is not UTF-8"))
@@ -33,8 +34,22 @@ pub(super) fn configuration(
         ("filter", text(filter)?.to_string()),
         ("token", token.unwrap_or_default()),
         ("feed_tls", tls.transpose()?.unwrap_or_default()),
+        ("trusted_chain", trusted_chain(trusted)),
     ];
     Ok(super::fill(include_str!("envoy.yaml"), &values))
+}
+
+/// A second filter chain, for connections from trusted proxies.
+fn trusted_chain(networks: &[IpNet]) -> String {
+    if networks.is_empty() {
+        return String::new();
+    }
+    // Envoy refuses a chain that lists one range twice.
+    let ranges = IpNet::aggregate(&networks.to_vec()).into_iter().map(
+        |network| json!({"address_prefix": network.network(), "prefix_len": network.prefix_len()}),
+    );
+    let values = [("ranges", Value::from_iter(ranges).to_string())];
+    format!("\n\n{}", super::fill(include_str!("envoy-trusted.yaml"), &values).trim_end())
 }
 
 /// Envoy checks a certificate's name only if it is told to.

@@ -1,4 +1,9 @@
 # Written by `serin init envoy`. Routes come from the sidecar, so this file need never change.
+layered_runtime:
+  layers:
+  # The filter gets its map as the response to a call, which by default may have only 32 MiB.
+  - {name: serin, static_layer: {http.async_response_buffer_limit: 67108864}}
+
 static_resources:
   listeners:
   - name: serin
@@ -9,14 +14,36 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: serin
-          # Behind a load balancer, add xff_num_trusted_hops so that client_ip is the client's.
+          # This chain believes no forwarding header. `init --trusted-proxies` adds one for load balancers.
           use_remote_address: true
+          skip_xff_append: true
+          early_header_mutation_extensions:
+          - name: forwarding
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations:
+              - remove_on_match: {key_matcher: {prefix: x-forwarded-}}
+              - remove: forwarded
+              - remove: x-real-ip
+              - append: {header: {key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"}}
+              - append: {header: {key: x-forwarded-host, value: "%REQ(:AUTHORITY)%"}}
           generate_request_id: false
           request_headers_timeout: 60s
           stream_idle_timeout: 3600s
-          http_protocol_options: {accept_http_10: true, default_host_for_http_10: unknown}
+          common_http_protocol_options: {max_headers_count: 1000}
+          http_protocol_options: &http1
+            accept_http_10: true
+            default_host_for_http_10: unknown
+            allow_custom_methods: true
+            # An offer such as `Upgrade: TLS/1.2` would get 403. RE2 cannot say "all but websocket".
+            ignore_http_11_upgrade: [{safe_regex: {regex: "[^wW].*"}}]
+          # Streams that nobody reads cannot fill the connection's window, and so stop no others.
+          http2_protocol_options: &http2
+            max_concurrent_streams: 1024
+            initial_stream_window_size: 1048576
+            initial_connection_window_size: 2147483647
           upgrade_configs: [{upgrade_type: websocket}]
-          route_config:
+          route_config: &routes
             virtual_hosts:
             - name: all
               domains: ["*"]
@@ -39,7 +66,7 @@ static_resources:
                     retry_back_off: {base_interval: 0.001s}
               - match: {prefix: /}
                 route: {cluster: serin_http, timeout: 0s, retry_policy: *unsent}
-          http_filters:
+          http_filters: &filters
           - name: serin
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
@@ -59,7 +86,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
-              dynamic_stats: false
+              dynamic_stats: false{{trusted_chain}}
 
   clusters:
   - name: serin_feed
@@ -89,7 +116,7 @@ static_resources:
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        common_http_protocol_options: {idle_timeout: 60s}
+        common_http_protocol_options: {idle_timeout: 60s, max_headers_count: 1000}
         explicit_http_config: {http_protocol_options: {}}
         # The same module again: it moves a retry to the next instance, and rewrites Host and path.
         http_filters: &attempt
@@ -115,6 +142,11 @@ static_resources:
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        common_http_protocol_options: {idle_timeout: 60s}
-        explicit_http_config: {http2_protocol_options: {}}
+        common_http_protocol_options: {idle_timeout: 60s, max_headers_count: 1000}
+        explicit_http_config:
+          # Clients share these connections. One that stops reading fills only its stream's window.
+          http2_protocol_options:
+            max_concurrent_streams: 100
+            initial_stream_window_size: 1048576
+            initial_connection_window_size: 2147483647
         http_filters: *attempt

@@ -3,7 +3,8 @@
 use std::fs;
 
 use serin_tests::{
-    Backend, Certificates, Consul, Instance, Request, RunningProxy, Sidecar, filter, world,
+    Backend, Certificates, Consul, GrpcStream, Instance, Request, RunningProxy, Sidecar, filter,
+    world,
 };
 
 use super::read;
@@ -17,6 +18,7 @@ fn they_route_in_clear_and_over_tls_and_leave_other_routes_alone() {
     let world = world!();
     let consul = Consul::start(&world);
     consul.deploy(&world, "shop", &[("v1", 1)]);
+    consul.deploy(&world, "orders", &[("v1", 1)]);
     let certificates = Certificates::for_name(&world, "billing.internal");
     let secure = Backend::secure("secure", world.address(), &certificates);
     consul.register(&Instance::new("billing", "v1", secure.address()));
@@ -30,6 +32,9 @@ fn they_route_in_clear_and_over_tls_and_leave_other_routes_alone() {
         let address = world.address();
         let config = format!(
             r#"
+layered_runtime:
+  layers:
+  {runtime}
 static_resources:
   listeners:
   - address: {{socket_address: {{address: {ip}, port_value: {port}}}}}
@@ -54,6 +59,7 @@ static_resources:
   {clusters}"#,
             ip = address.ip(),
             port = address.port(),
+            runtime = indented("runtime", 2),
             routes = indented("routes", 14),
             filters = indented("http-filters", 10),
             clusters = indented("clusters", 2),
@@ -61,6 +67,7 @@ static_resources:
         let config = config
             .replace("127.0.0.1, port_value: 7460", &sidecar.feed.replace(':', ", port_value: "))
             .replace("/etc/serin", dir.to_str().unwrap())
+            .replace("orders.Orders", "test.Echo")
             .replace("billing.internal", expected_name);
         fs::write(dir.join("envoy.yaml"), config).unwrap();
         let envoy = RunningProxy::envoy(&world, &dir.join("envoy.yaml"), address);
@@ -73,6 +80,7 @@ static_resources:
     assert_eq!(envoy.client().backend(get("/shop")), "v1");
     assert_eq!(envoy.client().backend(get("/billing")), "secure");
     assert_eq!(envoy.client().send(get("/other")).status, 204);
+    GrpcStream::open(envoy.grpc, "example.com").assert_echoes("hello");
 
     let envoy = start("another.internal");
     sidecar.wait_for_filters(2 * envoy.filters);
