@@ -5,16 +5,19 @@
 //! | Any | Its name in `x-backend` |
 //! | WebSocket | Echoes each message |
 //! | gRPC | Echoes each frame, then each trailer as `seen-NAME`, with `grpc-status: 0` |
+//! | gRPC with `x-flood: BYTES` | Messages of that size, without end |
+//! | gRPC with `x-unread` | Headers only. The request's body is never read |
 //! | Other | The body, each header as `seen-NAME`, and `seen-path`. `x-status` sets the status |
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{SinkExt, StreamExt, stream};
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Channel, Full};
+use http_body_util::{BodyExt, Channel, Full, StreamBody};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, SEC_WEBSOCKET_KEY};
 use hyper::service::service_fn;
@@ -29,7 +32,7 @@ use tokio_tungstenite::WebSocketStream;
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::Role;
 
-use crate::{Certificates, RUNTIME};
+use crate::{Certificates, Flood, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
 
@@ -40,26 +43,47 @@ pub struct Backend {
     conduct: Arc<Conduct>,
 }
 
+/// What a backend allows on each HTTP/2 connection. Each stream has a window of 64 KiB.
+#[derive(Clone, Copy)]
+pub struct Http2Limits {
+    pub streams: u32,
+    pub connection_window: u32,
+}
+
 struct Conduct {
     name: HeaderValue,
     fails: bool,
+    limits: Option<Http2Limits>,
+    flood: Flood,
     /// The first few that were posted to it.
     bodies: Mutex<Vec<Bytes>>,
 }
 
+impl Conduct {
+    fn new(name: &str) -> Self {
+        let name = name.parse().unwrap();
+        Self { name, fails: false, limits: None, flood: Flood::default(), bodies: Mutex::default() }
+    }
+}
+
 impl Backend {
     pub fn start(name: &str, address: SocketAddr) -> Self {
-        Self::with(name, address, false, None)
+        Self::with(Conduct::new(name), address, None)
     }
 
     /// Answers 500.
     pub fn failing(name: &str, address: SocketAddr) -> Self {
-        Self::with(name, address, true, None)
+        Self::with(Conduct { fails: true, ..Conduct::new(name) }, address, None)
+    }
+
+    pub fn limited(name: &str, address: SocketAddr, limits: Http2Limits) -> Self {
+        Self::with(Conduct { limits: Some(limits), ..Conduct::new(name) }, address, None)
     }
 
     /// Speaks only TLS, with the server's certificate.
     pub fn secure(name: &str, address: SocketAddr, certificates: &Certificates) -> Self {
-        Self::with(name, address, false, Some(Arc::new(certificates.open_server_config()).into()))
+        let tls = Arc::new(certificates.open_server_config()).into();
+        Self::with(Conduct::new(name), address, Some(tls))
     }
 
     /// The first few bodies that it was sent.
@@ -67,9 +91,13 @@ impl Backend {
         self.conduct.bodies.lock().unwrap().clone()
     }
 
-    fn with(name: &str, address: SocketAddr, fails: bool, tls: Option<TlsAcceptor>) -> Self {
-        let conduct =
-            Arc::new(Conduct { name: name.parse().unwrap(), fails, bodies: Mutex::default() });
+    /// What it has sent to calls with `x-flood`.
+    pub fn flood(&self) -> &Flood {
+        &self.conduct.flood
+    }
+
+    fn with(conduct: Conduct, address: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
+        let conduct = Arc::new(conduct);
         let listener = RUNTIME
             .block_on(TcpListener::bind(address))
             .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
@@ -114,8 +142,15 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     conduct: Arc<Conduct>,
 ) {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    if let Some(Http2Limits { streams, connection_window }) = conduct.limits {
+        builder
+            .http2()
+            .max_concurrent_streams(streams)
+            .initial_stream_window_size(65_535)
+            .initial_connection_window_size(connection_window);
+    }
     let service = service_fn(move |request| answer(request, conduct.clone()));
-    let builder = auto::Builder::new(TokioExecutor::new());
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
@@ -124,7 +159,7 @@ async fn answer(request: Request<Incoming>, conduct: Arc<Conduct>) -> Answer {
     let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
     } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
-        echo_grpc(request)?
+        answer_grpc(request, &conduct)?
     } else {
         echo(request, &conduct).await?
     };
@@ -173,10 +208,26 @@ fn echo_websocket(request: Request<Incoming>) -> Answer {
         .body(BoxBody::default())?)
 }
 
-fn echo_grpc(request: Request<Incoming>) -> Answer {
+fn answer_grpc(request: Request<Incoming>, conduct: &Conduct) -> Answer {
     anyhow::ensure!(request.version() == Version::HTTP_2, "gRPC needs HTTP/2");
+    let (head, incoming) = request.into_parts();
+    let body = if let Some(bytes) = head.headers.get("x-flood") {
+        conduct.flood.body(bytes.to_str()?.parse()?)
+    } else if head.headers.contains_key("x-unread") {
+        // Dropping the request's body would discard what arrives for it.
+        let silence = stream::poll_fn(move |_| {
+            let _unread = &incoming;
+            Poll::Pending
+        });
+        BodyExt::boxed(StreamBody::new(silence))
+    } else {
+        echo_grpc(incoming)
+    };
+    Ok(Response::builder().header(CONTENT_TYPE, "application/grpc").body(body)?)
+}
+
+fn echo_grpc(mut incoming: Incoming) -> BoxBody<Bytes, Infallible> {
     let (mut sender, body) = Channel::new(1);
-    let mut incoming = request.into_body();
     tokio::spawn(async move {
         let mut trailers = HeaderMap::new();
         while let Some(frame) = incoming.frame().await {
@@ -191,5 +242,5 @@ fn echo_grpc(request: Request<Incoming>) -> Answer {
         trailers.insert("grpc-status", HeaderValue::from(0));
         anyhow::Ok(sender.send_trailers(trailers).await?)
     });
-    Ok(Response::builder().header(CONTENT_TYPE, "application/grpc").body(body.boxed())?)
+    body.boxed()
 }

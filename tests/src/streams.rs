@@ -1,15 +1,18 @@
 //! Clients of the backends' long-lived streams.
 
+use std::convert::Infallible;
 use std::net::{SocketAddr, TcpStream};
 
 use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::channel::Sender;
+use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Channel};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
+use crate::Flood;
 use crate::wait::{PATIENCE, block_on};
 
 pub struct WebSocket(tungstenite::WebSocket<TcpStream>);
@@ -28,6 +31,69 @@ impl WebSocket {
     }
 }
 
+pub(crate) fn grpc_message(payload: &[u8]) -> Bytes {
+    let length = u32::try_from(payload.len()).unwrap().to_be_bytes();
+    [&[0], &length[..], payload].concat().into()
+}
+
+/// One HTTP/2 connection, for any number of gRPC calls.
+pub struct GrpcClient(http2::SendRequest<BoxBody<Bytes, Infallible>>);
+
+/// A call whose response is never read. Dropping it cancels the call.
+pub struct StalledCall {
+    _response: Incoming,
+}
+
+impl GrpcClient {
+    pub fn connect(address: SocketAddr) -> Self {
+        block_on(async {
+            let stream = tokio::net::TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            let (client, connection) = http2::Builder::new(TokioExecutor::new())
+                .initial_stream_window_size(65_535)
+                .handshake(TokioIo::new(stream))
+                .await?;
+            tokio::spawn(connection);
+            Ok(Self(client))
+        })
+        .unwrap()
+    }
+
+    pub fn echo(&mut self, host: &str) -> GrpcStream {
+        let (sender, body) = Channel::new(1);
+        GrpcStream { sender, incoming: self.call(host, &[], body.boxed()) }
+    }
+
+    /// Has the backend send messages without end.
+    pub fn download(&mut self, host: &str, message_bytes: usize) -> StalledCall {
+        let headers = [("x-flood", &*message_bytes.to_string())];
+        StalledCall { _response: self.call(host, &headers, BoxBody::default()) }
+    }
+
+    /// Sends messages without end, which the backend does not read.
+    pub fn upload(&mut self, host: &str, flood: &Flood, message_bytes: usize) -> StalledCall {
+        StalledCall { _response: self.call(host, &[("x-unread", "1")], flood.body(message_bytes)) }
+    }
+
+    fn call(
+        &mut self,
+        host: &str,
+        headers: &[(&str, &str)],
+        body: BoxBody<Bytes, Infallible>,
+    ) -> Incoming {
+        let mut request = hyper::Request::post(format!("http://{host}/test.Echo/Stream"))
+            .header("content-type", "application/grpc")
+            .header("te", "trailers");
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let response = block_on(async { Ok(self.0.send_request(request.body(body)?).await?) });
+        let response = response.expect("the gRPC call got no response");
+        assert!(response.headers().contains_key("x-backend"), "{response:?}");
+        response.into_body()
+    }
+}
+
 /// A bidirectional gRPC call.
 pub struct GrpcStream {
     sender: Sender<Bytes>,
@@ -36,29 +102,13 @@ pub struct GrpcStream {
 
 impl GrpcStream {
     pub fn open(address: SocketAddr, host: &str) -> Self {
-        block_on(async {
-            let stream = tokio::net::TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            let (mut client, connection) =
-                http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
-            tokio::spawn(connection);
-            let (sender, body) = Channel::<Bytes>::new(1);
-            let request = hyper::Request::post(format!("http://{host}/test.Echo/Stream"))
-                .header("content-type", "application/grpc")
-                .header("te", "trailers")
-                .body(body)?;
-            let response = client.send_request(request).await?;
-            anyhow::ensure!(response.headers().contains_key("x-backend"), "{response:?}");
-            Ok(Self { sender, incoming: response.into_body() })
-        })
-        .unwrap()
+        GrpcClient::connect(address).echo(host)
     }
 
     pub fn assert_echoes(&mut self, text: &str) {
-        let length = u32::try_from(text.len()).unwrap().to_be_bytes();
-        let message = [&[0], &length[..], text.as_bytes()].concat();
+        let message = grpc_message(text.as_bytes());
         let echo = block_on(async {
-            self.sender.send_data(message.clone().into()).await?;
+            self.sender.send_data(message.clone()).await?;
             let mut echo = Vec::<u8>::new();
             while echo.len() < message.len() {
                 let frame = self.incoming.frame().await.context("it ended")??;
