@@ -4,23 +4,7 @@ use std::net::TcpStream;
 
 use serin_tests::{Consul, Proxy, Reply, Request, RunningProxy, Sidecar, Wire, World, world};
 
-macro_rules! on_nginx_and_built_in {
-    ($($scenario:ident),+ $(,)?) => {$(
-        mod $scenario {
-            #[test]
-            fn built_in() {
-                super::$scenario(serin_tests::Proxy::BuiltIn);
-            }
-
-            #[test]
-            fn nginx() {
-                super::$scenario(serin_tests::Proxy::Nginx);
-            }
-        }
-    )+};
-}
-
-on_nginx_and_built_in!(
+serin_tests::on_every_proxy!(
     no_peer_is_believed_by_default,
     a_peer_outside_the_trusted_networks_is_not_believed,
     a_trusted_proxy_is_believed,
