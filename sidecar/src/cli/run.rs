@@ -15,6 +15,7 @@ use crate::admin::{Admin, Phase};
 use crate::feed::{self, Feed};
 use crate::fleet::Fleet;
 use crate::net;
+use crate::open_files;
 use crate::publish::{Voice, publish};
 use crate::rollout::{self, Desk};
 use crate::signals::Signals;
@@ -58,6 +59,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
+    // Each worker of each proxy keeps connections to the feed, and each watch may have one.
+    open_files::raise_limit();
     let feed = Arc::new(Feed::new());
     #[cfg(feature = "proxy")]
     if args.proxy.stands_alone() {
