@@ -72,7 +72,7 @@ impl RefusalCount {
     }
 }
 
-/// Why a filter refused a request.
+/// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
 #[non_exhaustive]
 pub enum Reason {
@@ -90,6 +90,10 @@ pub enum Reason {
     NoMap = 5,
     /// The proxy did not take the address that the filter chose.
     NotSteered = 6,
+    /// A filter trapped. Only its proxy can count this.
+    FilterFailed = 7,
+    /// The proxy had no room for the connection. Only the proxy can count this.
+    TooManyConnections = 8,
 }
 
 impl From<Refusal> for Reason {

@@ -88,7 +88,7 @@ fn refusals(out: &mut Exposition, status: &Status, feed: &Feed) {
         info.sample(&[("app", &of.app), ("reason", &of.it.reason), ("cause", &cause)], 1);
     }
 
-    let mut refused = out.counter("refused_total", "Requests that the filter answered itself.");
+    let mut refused = out.counter("refused_total", "Requests that serin answered itself.");
     for (app, reason, total) in feed.refusals().totals().take(MAX_VERSIONS) {
         refused.sample(&[("app", app), ("reason", reason)], total);
     }

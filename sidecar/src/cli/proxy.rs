@@ -145,7 +145,7 @@ impl Args {
             let (remote_feed, settings) = (self.remote_feed()?, self.settings(listen));
             raise_file_limit(&settings.limits);
             match remote_feed {
-                Some(feed) => proxy::start_following(settings, feed),
+                Some(feed) => proxy::start_following(settings, feed, own_feed),
                 None => proxy::start(settings, own_feed),
             }
         };

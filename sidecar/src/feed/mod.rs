@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Refusals, Report};
+use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Reason, Refusals, Report};
 use tokio::sync::Notify;
 
 use crate::net::Connection;
@@ -196,19 +196,18 @@ impl Feed {
             traffic.add(&counts.app, &counts.version, &counts.total, now);
             lock(&self.samples).add(counts, routes);
         }
-        let mut totals = self.refusals();
-        totals.forget_removed(routes);
+        self.refusals().forget_removed(routes);
         for ((app, reason), requests) in news.refused {
-            if totals.add((app.clone(), reason), requests, now) {
-                tracing::warn!(
-                    app,
-                    reason = reason_word(reason),
-                    requests,
-                    "proxies refuse requests"
-                );
-            }
+            self.count_refusals(&app, reason, requests);
         }
         true
+    }
+
+    /// `app` is empty where none is known.
+    pub(crate) fn count_refusals(&self, app: &str, reason: Reason, requests: u64) {
+        if self.refusals().add((app.to_owned(), reason), requests, clock::now()) {
+            tracing::warn!(app, reason = reason_word(reason), requests, "proxies refuse requests");
+        }
     }
 
     pub(crate) fn refusals(&self) -> MutexGuard<'_, RefusalTotals> {

@@ -4,10 +4,12 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 
+use serin_routemap::feed::Reason;
 use tokio::net::TcpSocket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::Limits;
+use crate::feed::Feed;
 use crate::net::PAUSE_AFTER_ERROR;
 
 const BACKLOG: u32 = 4096;
@@ -62,13 +64,16 @@ impl Acceptor {
     }
 
     /// Registers with the current runtime. The future accepts until the drain begins.
-    pub(super) fn start(self) -> io::Result<impl Future<Output = ()>> {
+    pub(super) fn start(self, own_feed: Arc<Feed>) -> io::Result<impl Future<Output = ()>> {
         let Self { listener, address, workers, mut draining, places, refusals } = self;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let mut turn = 0;
         let mut deal = move |(stream, peer)| {
             let place = places.clone().try_acquire_owned();
             let over_limit = place.is_err();
+            if over_limit {
+                own_feed.count_refusals("", Reason::TooManyConnections, 1);
+            }
             if let Ok(permit) = place.or_else(|_| refusals.clone().try_acquire_owned()) {
                 turn = (turn + 1) % workers.len();
                 let _ = workers[turn].send(Accepted { stream, peer, over_limit, permit });

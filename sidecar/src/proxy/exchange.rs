@@ -12,6 +12,7 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use serin_host::Direction;
+use serin_routemap::feed::Reason;
 use tokio::time::Instant;
 
 use super::BoxError;
@@ -27,6 +28,7 @@ use super::reply::{Refusal, Reply};
 use super::upstream::{self, Lease, Upload};
 
 const OVER_LIMIT: Refusal = Refusal::unavailable("the proxy has too many connections");
+const FILTER_FAILED: Refusal = Refusal::unavailable("a filter failed");
 const BAD_UPGRADE: Refusal =
     Refusal(StatusCode::BAD_GATEWAY, "the instance switched to a protocol that was not asked for");
 
@@ -190,6 +192,10 @@ impl Exchange {
         match stop {
             Stop::Reply(reply) => Ok(self.local(*reply)),
             Stop::Reset => Err("a filter reset the stream".into()),
+            Stop::Failed => {
+                self.client.worker.shared.own_feed.count_refusals("", Reason::FilterFailed, 1);
+                Ok(self.local(FILTER_FAILED.into()))
+            }
         }
     }
 

@@ -24,6 +24,8 @@ pub(crate) fn reason_word(reason: Reason) -> &'static str {
         Reason::NoWeight => "no_weight",
         Reason::NoMap => "no_map",
         Reason::NotSteered => "not_steered",
+        Reason::FilterFailed => "filter_failed",
+        Reason::TooManyConnections => "too_many_connections",
         _ => "other",
     }
 }

@@ -35,6 +35,7 @@ fn a_fault_costs_its_request_and_a_new_instance_serves_the_next() {
     for line in ["guest was told to trap", "slept too long", "panic: guest gave up", "in main"] {
         proxy.sidecar.process.wait_for_log(&[line]);
     }
+    proxy.sidecar.wait_for_metrics(&[r#"serin_refused_total{app="",reason="filter_failed"} 8"#]);
 
     // A header that would split a response fails its own request alone.
     let reply = get("/split-reply");

@@ -8,7 +8,7 @@ use std::task::{self, Poll};
 use hyper::HeaderMap;
 use serin_host::{Action, Direction, StreamId, Trapped, Vm};
 
-use super::{FAILED, Filter, Stop, View};
+use super::{Filter, Stop, View};
 use crate::proxy::head::{RequestHead, ResponseHead};
 
 /// Dropping it ends the request for the filter.
@@ -90,7 +90,7 @@ impl Context {
     ) {
         self.filter.with(|vm| match (callback(vm, self.id), vm.stream(self.id)) {
             (Ok(action), Some(view)) => view.half(direction).paused = action == Action::Pause,
-            (Err(Trapped), Some(view)) => view.stop(FAILED.into()),
+            (Err(Trapped), Some(view)) => view.stop(Stop::Failed),
             (_, None) => {}
         });
     }

@@ -24,7 +24,7 @@ pub(super) use calls::Target;
 pub(super) use context::Context;
 pub(super) use program::Program;
 pub(super) use view::Stop;
-use view::{FAILED, View};
+use view::View;
 
 pub(super) struct Filter {
     vm: RefCell<Vm<View>>,
@@ -75,7 +75,7 @@ impl Filter {
                     vm.stream(id).map(|view| view.stop(Stop::Reply(Box::new(reply.into()))))
                 }
                 Effect::Reset(id) => vm.stream(id).map(|view| view.stop(Stop::Reset)),
-                Effect::Failed(id) => vm.stream(id).map(|view| view.stop(FAILED.into())),
+                Effect::Failed(id) => vm.stream(id).map(|view| view.stop(Stop::Failed)),
                 Effect::Call(call) => self.chores.send(Chore::Call(call)).ok(),
                 Effect::TickPeriod(period) => self.chores.send(Chore::TickEvery(period)).ok(),
             };

@@ -10,12 +10,12 @@ use crate::proxy::facts::Facts;
 use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
 use crate::proxy::reply::{Refusal, Reply};
 
-pub(super) const FAILED: Refusal = Refusal::unavailable("a filter failed");
-
 /// How a filter ends a request early.
 pub(in crate::proxy) enum Stop {
     Reply(Box<Reply>),
     Reset,
+    /// The filter has trapped.
+    Failed,
 }
 
 impl From<Refusal> for Stop {

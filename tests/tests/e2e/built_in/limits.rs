@@ -101,6 +101,8 @@ fn connections_beyond_the_limit_are_refused() {
         }
         assert_eq!(newcomer(), 503);
     }
+    let refused = r#"serin_refused_total{app="",reason="too_many_connections"} 2"#;
+    proxy.sidecar.wait_for_metrics(&[refused]);
     admitted.pop();
     wait_until("a place to come free", || newcomer() == 200);
 }
