@@ -132,8 +132,12 @@ impl Exchange {
             };
             outcome.map_err(|_| Stop::Reset)
         };
-        // As in Envoy, a filter sees the reply that it made to a request.
-        let Answer { head, body, upgrade } = onward.await.or_else(|stop| self.stopped(stop))?;
+        // As in Envoy, a filter sees the reply that it made to a request, unless it has trapped.
+        let Answer { head, body, upgrade } = match onward.await {
+            Ok(answer) => answer,
+            Err(Stop::Failed) => return self.stopped(Stop::Failed),
+            Err(stop) => self.stopped(stop)?,
+        };
         self.facts.status.set(Some(head.line));
         match self.unless_idle(user.response_headers(head, body.is_end_stream())).await {
             Ok(head) => {
