@@ -121,7 +121,9 @@ fn a_proxy_keeps_a_map_that_is_later_than_the_saved_one(kind: Proxy) {
     consul.process.kill();
     fs::write(stack.sidecar.saved_routes(), earlier).unwrap();
     stack.sidecar.restart(&world);
-    assert_eq!(stack.sidecar.routes().weight("web", "v1"), Some(1.0));
+    wait_until("the sidecar to take the later map over", || {
+        stack.sidecar.routes().weight("web", "v2") == Some(1.0)
+    });
     wait_until("every filter to have asked", || {
         stack.sidecar.status()["proxies"].as_array().unwrap().len() == stack.proxy().filters
     });

@@ -44,11 +44,14 @@ fn it_follows_changes_and_keeps_names_as_text() {
     }
     assert_eq!(
         browser.evaluate("[document.images.length, document.title]"),
-        json!([0, "serin: refusing requests"])
+        json!([0, "serin: needs attention"])
     );
-    browser.wait_for_text("#banner", &["Unserved: <img src=x", "requests get 503"]);
     browser.evaluate("location.hash = 'app=__proto__'");
     browser.wait_for_text("#instances", &["__proto__"]);
+
+    consul.set_weights("<b>empty", &[("v1", 1)]);
+    browser.wait_for_text("#banner", &["Unserved: <b>empty", "requests get 503"]);
+    assert_eq!(browser.evaluate("document.title"), "serin: refusing requests");
 
     consul.set_weights("web", &[("v1", 0), ("v2", 0)]);
     browser.wait_for_text("#banner", &["Held: web"]);
