@@ -17,19 +17,3 @@ pub(crate) async fn sleep_until(time: Option<SystemTime>) {
         None => std::future::pending().await,
     }
 }
-
-/// A time in JSON, such as `2026-01-31T12:00:00.000Z`.
-pub(crate) mod rfc3339 {
-    use std::time::{SystemTime, UNIX_EPOCH};
-
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub(crate) fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&humantime::format_rfc3339_millis(UNIX_EPOCH.max(*time)))
-    }
-
-    pub(crate) fn deserialize<'d, D: Deserializer<'d>>(from: D) -> Result<SystemTime, D::Error> {
-        humantime::parse_rfc3339(&String::deserialize(from)?).map_err(Error::custom)
-    }
-}

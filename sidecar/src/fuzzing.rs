@@ -8,11 +8,11 @@ use prost::Message;
 use serin_consul::KvEntry;
 use serin_routemap::Router;
 use serin_routemap::feed::{AppChange, MapId, Poll, Refusals, Report, Update};
+use serin_routing::compile::{Compiler, Input, Options, Service};
+use serin_routing::routes::Routes;
+use serin_routing::rules::{self, Keys};
 
-use crate::compile::{Compiler, Input, Options, Service};
 use crate::feed::{Answer, Feed};
-use crate::routes::Routes;
-use crate::rules::{self, Keys};
 
 /// Reads lines of `key=value` as one app's keys. A filter must take whatever comes of them.
 pub fn kv(lines: &[u8]) {

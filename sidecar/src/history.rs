@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
-use crate::routes::{Change, Routes};
+use serin_routing::routes::{Change, Routes};
 
 const KEPT: usize = 100;
 

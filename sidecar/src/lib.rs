@@ -6,11 +6,9 @@
 mod admin;
 mod cli;
 mod clock;
-mod compile;
 #[cfg(feature = "proxy")]
 mod demo;
 mod dns;
-mod edit;
 mod feed;
 mod file;
 mod files;
@@ -26,12 +24,9 @@ mod open_files;
 mod proxy;
 mod publish;
 mod rollout;
-mod routes;
-mod rules;
 mod saved;
 mod signals;
 mod terminal;
-mod text;
 mod watch;
 
 pub use cli::main;

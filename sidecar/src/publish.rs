@@ -3,11 +3,13 @@
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
+use serin_routing::routes::{Change, Level};
+
+use crate::clock;
 use crate::feed::Feed;
 use crate::history::History;
-use crate::routes::Change;
+use crate::lock;
 use crate::watch::Pipeline;
-use crate::{clock, lock};
 
 /// Whether changes are logged.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +54,7 @@ pub(crate) async fn publish(
         let old = previous.as_ref().map(|previous| &previous.routes);
         for change in Change::between(old, routes, map, clock::now()) {
             if voice == Voice::Aloud {
-                change.log();
+                log(&change);
             }
             lock(&history).note(change, routes);
         }
@@ -60,5 +62,13 @@ pub(crate) async fn publish(
         if !was_ready && !routes.from_filter && voice == Voice::Aloud {
             tracing::info!(apps = routes.apps.len(), map, "ready");
         }
+    }
+}
+
+fn log(Change { app, map, key, text, level, .. }: &Change) {
+    match level {
+        Level::Info => tracing::info!(app, map, key, "{text}"),
+        Level::Warning => tracing::warn!(app, key, "{text}"),
+        Level::Error => tracing::error!(app, key, "{text}"),
     }
 }

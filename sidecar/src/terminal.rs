@@ -1,13 +1,13 @@
-//! Text for people: colour, tables and figures.
+//! Text for people: colours and tables.
 
 use std::env;
 use std::io::{IsTerminal, stdout};
 use std::time::{Duration, SystemTime};
 
 use anstyle::{AnsiColor, Style};
+use serin_routing::routes::State;
+use serin_routing::text::printable;
 use unicode_width::UnicodeWidthStr;
-
-use crate::text::printable;
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const BOLD: Style = Style::new().bold();
@@ -32,6 +32,14 @@ pub(crate) fn takes_colour(stream: &impl IsTerminal) -> bool {
 pub(crate) fn paint(style: Style, text: &str) -> String {
     let text = printable(text);
     if takes_colour(&stdout()) { format!("{style}{text}{style:#}") } else { text }
+}
+
+pub(crate) fn style_of(state: State) -> Style {
+    match state {
+        State::Up => PLAIN,
+        State::Disabled => DOUBTFUL,
+        State::Down => BAD,
+    }
 }
 
 /// A line such as `warning: ...`.
@@ -64,16 +72,6 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
         };
         self.0.iter().filter(|_| self.0.len() > 1).map(line).collect()
     }
-}
-
-/// A part from 0 to 1, to two decimals at most.
-pub(crate) fn percent(part: f64) -> String {
-    format!("{}%", (part * 1e4).round() / 100.0)
-}
-
-/// Such as `1 instance` or `2 instances`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// How long ago that was, in its largest unit.

@@ -7,10 +7,10 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::Update;
 use serin_routemap::{ApplyError, Request, Router, Rule, find_cookie};
+use serin_routing::routes::{AppRoutes, Hold};
+use serin_routing::text::did_you_mean;
 
 use crate::feed::Published;
-use crate::routes::{AppRoutes, Hold};
-use crate::text::did_you_mean;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use serin_routemap::feed::{Counts, Reason};
+use serin_routing::routes::reason_word;
 
 use super::Admin;
 use super::exposition::Exposition;
 use super::status::{Status, VersionStatus};
+use crate::clock;
 use crate::feed::Feed;
+use crate::lock;
 use crate::rollout::Phase;
-use crate::routes::reason_word;
-use crate::{clock, lock};
 
 /// Names come from Consul, so each kind of label has a limit.
 const MAX_VERSIONS: usize = 2500;

@@ -16,13 +16,13 @@ use http_body_util::{BodyExt, Limited};
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
+use serin_routing::routes::Routes;
 
 use crate::feed::{Feed, Published};
 use crate::fleet::Fleet;
 use crate::history::History;
 use crate::net::{Request, Response, respond, text};
 use crate::rollout::Summary;
-use crate::routes::Routes;
 use crate::saved::Saved;
 use crate::watch::{Control, Pipeline, Source};
 use lately::Lately;

@@ -6,16 +6,18 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
+use serin_routing::routes::{AppRoutes, Change, Hold, Routes, Unserved, reason_word};
+use serin_routing::rules::Finding;
 
 use super::{Admin, Phase};
+use crate::clock;
 use crate::feed::traffic::{self, Series, Slot, Traffic};
 use crate::feed::{Refusing, WorkerStatus};
+use crate::lock;
+use crate::log_queue;
 use crate::rollout::Summary;
-use crate::routes::{AppRoutes, Change, Hold, Routes, Unserved, reason_word};
-use crate::rules::Finding;
 use crate::saved::SaveFailure;
 use crate::watch::{Fault, Source};
-use crate::{clock, lock, log_queue};
 
 /// A pool may have thousands, and the page asks every second.
 const MEMBERS_LISTED: usize = 200;
@@ -114,7 +116,7 @@ pub(crate) struct FleetStatus {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AppStatus {
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     pub(crate) since: SystemTime,
     pub(crate) versions: BTreeMap<String, VersionStatus>,
 }

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use hyper::Method;
 use serde::Deserialize;
+use serin_routing::text::{count, printable};
 
 use super::{client, print};
 use crate::fleet::Acceptance;
-use crate::terminal::count;
-use crate::text::printable;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use serde_json::Value;
+use serin_routing::text::percent;
 
 use super::{Misuse, client, print};
 use crate::admin::explain::{Destination, Explanation, Question};
-use crate::terminal::{BAD, BOLD, DOUBTFUL, labelled, percent};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, labelled};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

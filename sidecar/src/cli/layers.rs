@@ -138,7 +138,7 @@ impl File {
                 return Err(format!("{shown}: key '{key}' cannot name another file"));
             }
             if !known.contains(name.as_str()) {
-                let nearest = crate::text::nearest(&name, known.iter().copied());
+                let nearest = serin_routing::text::nearest(&name, known.iter().copied());
                 let hint = nearest.map(|nearest| format!("; the nearest known key is '{nearest}'"));
                 return Err(format!("{shown}: unknown key '{key}'{}", hint.unwrap_or_default()));
             }

@@ -30,9 +30,9 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use serin_routing::text::printable;
 
 use crate::files;
-use crate::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:

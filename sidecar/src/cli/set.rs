@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serin_consul::Error;
+use serin_routing::edit::{Edit, Objection, Trial};
+use serin_routing::routes::{AppRoutes, VersionRoutes};
+use serin_routing::text::{count, percent};
 
 use super::{Misuse, print, store, warn};
-use crate::edit::{Current, Edit, Objection, Trial};
 use crate::fleet::{Goal, Store};
-use crate::routes::{AppRoutes, VersionRoutes};
-use crate::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, count, paint, percent};
+use crate::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, paint};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -75,7 +76,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let edit = Edit { weights, groups, strategy, disable, enable, drop_default };
     check_sense(&edit).map_err(Misuse::from)?;
     let store = args.store.open()?;
-    let current = Current::read(&store, &app, args.store.allow_warning).await;
+    let current = store.read_app(&app, args.store.allow_warning).await;
     let current = current.with_context(|| format!("cannot read the keys of {app:?}"))?;
     let trial = edit.try_on(&current);
 
@@ -146,7 +147,7 @@ pub(super) async fn wait(
     only_disables: bool,
     patience: Duration,
 ) -> anyhow::Result<()> {
-    let index = Current::keys(store, app).await?.index();
+    let index = store.read_app_keys(app).await?.index();
     let applied = store.wait(&Goal { app, index, only_disables }, patience).await?;
     let (workers, sidecars) =
         (count(applied.workers, "proxy worker"), count(applied.sidecars, "sidecar"));

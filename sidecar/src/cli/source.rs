@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serin_consul::{Client, Gossip, HttpConfig, RpcConfig};
+use serin_routing::compile::{Compiler, Options};
+use serin_routing::rules::UpstreamHost;
 use wildmatch::WildMatch;
 
 use super::leaving::Leaving;
 use super::{Misuse, member};
-use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::fleet::Store;
 use crate::net::Address;
-use crate::rules::UpstreamHost;
 use crate::saved::Saved;
 use crate::watch::{Pipeline, Source};
 
@@ -61,7 +61,7 @@ pub(super) struct Args {
         ignore_case = true,
         help_heading = "Routing"
     )]
-    upstream_host: UpstreamHost,
+    upstream_host: HostFlag,
 
     /// The port to use in place of the registered one, for apps with no upstreamPort key
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Routing")]
@@ -69,6 +69,14 @@ pub(super) struct Args {
 
     #[command(flatten)]
     member: member::Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum HostFlag {
+    /// The client's
+    Preserve,
+    /// The instance's own name
+    Address,
 }
 
 #[derive(clap::Args)]
@@ -144,7 +152,10 @@ impl Args {
             apps: globs.map(WildMatch::new).collect(),
             expose_tag: self.expose_tag,
             allow_warning: self.allow_warning,
-            upstream_host: self.upstream_host,
+            upstream_host: match self.upstream_host {
+                HostFlag::Preserve => UpstreamHost::Preserve,
+                HostFlag::Address => UpstreamHost::Address,
+            },
             upstream_port: self.upstream_port,
             hold_timeout: Duration::ZERO,
         };

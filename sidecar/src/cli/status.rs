@@ -3,15 +3,14 @@
 use hyper::Method;
 use serde_json::Value;
 use serin_routemap::feed::Reason;
+use serin_routing::routes::{State, reason_word};
+use serin_routing::text::{count, percent};
 
 use super::rollout::listing;
 use super::{client, print};
 use crate::admin::status::{GossipStatus, SourceKind, Status};
 use crate::fleet::{Lag, Survey};
-use crate::routes::{State, reason_word};
-use crate::terminal::{
-    BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, count, labelled, paint, percent,
-};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -174,7 +173,7 @@ fn apps(status: &Status) -> String {
             let (since, wanted, instances) =
                 (age(app.since), percent(version.wanted), version.instances.to_string());
             table.row(
-                state.style(),
+                style_of(state),
                 [
                     name,
                     &since,

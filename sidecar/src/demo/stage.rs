@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use hyper::StatusCode;
+use serin_routing::compile::{Compiler, Options};
+use serin_routing::rules::Weight;
 use serin_verdict::Sample;
 
 use super::store::Store;
 use super::{BAD_VERSION, VERSIONS};
 use crate::admin::{Admin, Phase};
-use crate::compile::{Compiler, Options};
 use crate::dns::Resolver;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
 use crate::proxy;
 use crate::publish::{Voice, publish};
-use crate::rules::Weight;
 use crate::watch::Pipeline;
 
 const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde_json::json;
 use serin_consul::{Client, Operation};
+use serin_routing::rules::ROLLOUT_KEY;
 use tempfile::TempDir;
 
 use super::finale::SHARE;
 use super::{BAD_VERSION, VERSIONS};
 use crate::files;
-use crate::rules::ROLLOUT_KEY;
 use crate::watch::Source;
 
 /// The key that the visitor is invited to flip.

@@ -6,8 +6,7 @@
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serin_routemap::feed::MapId;
-
-use crate::routes::Routes;
+use serin_routing::routes::Routes;
 
 /// How long after the source has answered a filter's map is still taken. A later one comes from a
 /// proxy that was cut off, and says less than this run knows by then.

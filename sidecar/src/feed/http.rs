@@ -8,10 +8,10 @@ use hyper::body::Body;
 use hyper::{Method, Request, StatusCode};
 use prost::Message;
 use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, REPORT_PATH};
+use serin_routing::routes::Routes;
 
 use super::{Answer, Feed, notes};
 use crate::net::{Connection, Response, respond, text};
-use crate::routes::Routes;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

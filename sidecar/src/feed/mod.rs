@@ -17,11 +17,12 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Reason, Refusals, Report};
+use serin_routing::routes::{Routes, reason_word};
 use tokio::sync::Notify;
 
+use crate::clock;
+use crate::lock;
 use crate::net::Connection;
-use crate::routes::{Routes, reason_word};
-use crate::{clock, lock};
 use delays::Delays;
 use handover::{Handover, Step};
 pub(crate) use http::handle;

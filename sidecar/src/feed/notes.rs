@@ -6,10 +6,10 @@ use std::sync::Arc;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{AppChange, Notes, Update};
+use serin_routing::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
+use serin_routing::rules::{self, Rules, UpstreamHost, version_key};
 
 use crate::clock;
-use crate::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
-use crate::rules::{self, Rules, UpstreamHost, version_key};
 
 /// It rises only for a change that an older reader would misread.
 const FORMAT: u32 = 1;

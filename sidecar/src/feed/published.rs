@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use prost::Message;
 use serin_routemap::feed::{AppChange, MapId, Notes, Update};
+use serin_routing::routes::{AppRoutes, Routes};
 
 use super::notes;
-use crate::routes::{AppRoutes, Routes};
 
 /// A filter further behind than either of these gets a full map.
 const MAX_STEPS: usize = 128;
@@ -120,7 +120,7 @@ mod tests {
     use serin_routemap::Router;
 
     use super::*;
-    use crate::compile::{Compiler, Input, Options};
+    use serin_routing::compile::{Compiler, Input, Options};
 
     fn routes(weight: usize) -> Routes {
         let mut compiler = Compiler::new(Options::default());

@@ -5,9 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::Reason;
-
-use crate::clock;
-use crate::routes::{Routes, reason_word};
+use serin_routing::routes::{Routes, reason_word};
 
 /// Refusals count as going on until there has been none for this long.
 const QUIET: Duration = Duration::from_secs(60);
@@ -33,7 +31,7 @@ pub(crate) struct Refusing {
     pub(crate) app: Option<String>,
     pub(crate) reason: String,
     pub(crate) requests: u64,
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     pub(crate) since: SystemTime,
 }
 

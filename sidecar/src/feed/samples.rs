@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use serin_routemap::feed::VersionCounts;
+use serin_routing::routes::Routes;
 use serin_verdict::Sample;
-
-use crate::routes::Routes;
 
 /// Since an app's rollout key took its value.
 #[derive(Clone, Default)]

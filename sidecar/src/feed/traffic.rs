@@ -5,8 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serin_routemap::feed::Counts;
-
-use crate::routes::Routes;
+use serin_routing::routes::Routes;
 
 pub(crate) const SLOT_SECONDS: u64 = 2;
 const KEPT_SECONDS: u64 = 300;

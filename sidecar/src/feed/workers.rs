@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{MapId, Poll, Refusals, Report, VersionCounts};
+use serin_routing::routes::Routes;
 
 use super::refusals::{RefusalKind, is_counted};
 use super::traffic::growth;
 use crate::net::Connection;
-use crate::routes::Routes;
 
 /// Twice the longest poll. An instance that crashed leaves its host's connection open.
 const SILENCE: Duration = Duration::from_secs(60);

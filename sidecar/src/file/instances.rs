@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serin_consul::{Health, Instance, Weights};
+use serin_routing::text::is_host_name;
 
 use super::Error;
 use super::json::Json;
-use crate::text::is_host_name;
 
 /// By name in lower case: the name as it was written, and the instances in Consul's order.
 pub(super) fn read(json: Json<'_>) -> Result<BTreeMap<String, (String, Vec<Instance>)>, Error> {

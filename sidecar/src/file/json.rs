@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serin_consul::JsonMistake;
+use serin_routing::text::did_you_mean;
 
 use super::Error;
-use crate::text::did_you_mean;
 
 /// JSON has no comments, so a member whose name starts with this is one.
 const COMMENT: &str = "//";

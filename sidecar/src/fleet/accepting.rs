@@ -32,7 +32,7 @@ struct Wish {
     /// None for every app.
     app: Option<String>,
     /// A restore can bring back a wish of long ago.
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     made_at: SystemTime,
 }
 

@@ -1,6 +1,7 @@
 //! What sidecars tell each other through Consul.
 
 mod accepting;
+mod apps;
 mod lease;
 mod presence;
 mod report;
@@ -12,10 +13,10 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Client, Error, KvEntry};
+use serin_routing::routes::Revision;
 
 use crate::feed::Feed;
 use crate::lock;
-use crate::routes::Revision;
 use crate::watch::Control;
 pub(crate) use accepting::Acceptance;
 pub(crate) use lease::Lease;

@@ -31,7 +31,7 @@ struct Presence {
     prefix: String,
     /// Its `--apps`.
     apps: Vec<String>,
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     seen_at: SystemTime,
 }
 

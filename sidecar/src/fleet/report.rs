@@ -5,10 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::KvEntry;
+use serin_routing::routes::{Revision, Unapplied};
+use serin_routing::text::count;
 use wildmatch::WildMatch;
-
-use crate::routes::{Revision, Unapplied};
-use crate::terminal::count;
 
 /// It rises only for a change that an older reader would misread.
 pub(super) const FORMAT: u32 = 1;

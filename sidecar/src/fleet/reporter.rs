@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use serin_consul::{Error, Session};
 use serin_routemap::feed::MapId;
+use serin_routing::routes::{Revision, Unapplied};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::report::{MAX_APPS_LISTED, MAX_WORKERS_LISTED, Report};
 use super::{Fleet, presence};
+use crate::clock;
 use crate::feed::Published;
-use crate::routes::{Revision, Unapplied};
-use crate::{clock, lock};
+use crate::lock;
 
 /// The bound on writes: two a second.
 const SPACING: Duration = Duration::from_millis(500);

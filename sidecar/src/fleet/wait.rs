@@ -113,7 +113,8 @@ impl Store {
 
 impl fmt::Display for Laggards {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = |(name, lag): &(String, Lag)| crate::text::printable(&format!("{name}: {lag}"));
+        let line =
+            |(name, lag): &(String, Lag)| serin_routing::text::printable(&format!("{name}: {lag}"));
         self.0.iter().try_for_each(|laggard| write!(f, "\n  {}", line(laggard)))
     }
 }
@@ -122,7 +123,7 @@ impl fmt::Display for Laggards {
 mod tests {
     use super::*;
     use crate::fleet::report::FORMAT;
-    use crate::routes::Unapplied;
+    use serin_routing::routes::Unapplied;
 
     const GOAL: Goal = Goal { app: "web", index: 10, only_disables: false };
 

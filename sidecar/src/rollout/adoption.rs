@@ -55,7 +55,7 @@ async fn control(desk: Desk, app: String) {
                 version = rollout.version,
                 percent = rollout.percent(),
                 "rollout: {}",
-                crate::text::printable(&line)
+                serin_routing::text::printable(&line)
             );
             last = line;
         }

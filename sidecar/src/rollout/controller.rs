@@ -10,7 +10,6 @@ use super::pilot::{Advice, Pilot, Progress, Scene};
 use super::record::{Phase, Rollout};
 use super::witness::Testimony;
 use crate::clock;
-use crate::edit::Current;
 use crate::fleet::Lease;
 
 const EVERY: Duration = Duration::from_millis(500);
@@ -95,7 +94,7 @@ impl Controller {
             return Ok(Some(Progress::of("`serin rollout resume`, `promote` or `abort`")));
         }
 
-        let current = Current::read(store, app, rollout.allow_warning).await?;
+        let current = store.read_app(app, rollout.allow_warning).await?;
         let fleet = store.read(&store.fleet_folder()).await?;
         let scene = Scene {
             app: &current.now(),

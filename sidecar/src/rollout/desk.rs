@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serin_consul::{KvEntry, Operation, Session};
+use serin_routing::edit::{Current, Edit, Objection};
+use serin_routing::routes::AppRoutes;
+use serin_routing::rules::ROLLOUT_KEY;
 use serin_verdict::Tolerances;
 
 use super::record::{FORMAT, Phase, Record, Rollout, Summary};
 use super::steps::Steps;
 use super::webhook::Webhook;
 use crate::clock;
-use crate::edit::{Current, Edit, Objection};
 use crate::fleet::Store;
-use crate::routes::AppRoutes;
-use crate::rules::ROLLOUT_KEY;
 
 /// Beside the weights: the marker, the record and the lock.
 const OWN_OPERATIONS: usize = 3;
@@ -143,7 +143,7 @@ impl Desk {
         {
             return Err(Error::UnderWay(old.version.clone(), old.phase));
         }
-        let current = Current::read(&self.store, app, plan.allow_warning).await?;
+        let current = self.store.read_app(app, plan.allow_warning).await?;
         let rollout = draft(app, plan, &current)?;
         self.write(filed, rollout, &current, None).await
     }
@@ -174,7 +174,7 @@ impl Desk {
             Order::Promote => (Phase::Promoted, "by `serin rollout promote`"),
             Order::Abort => (Phase::RolledBack, "by `serin rollout abort`"),
         };
-        let current = Current::read(&self.store, app, rollout.allow_warning).await?;
+        let current = self.store.read_app(app, rollout.allow_warning).await?;
         let rollout = rollout.entering(phase, cause.to_owned(), None, clock::now());
         if matches!(phase, Phase::Running | Phase::Promoted) {
             check(&rollout, &current)?;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use serin_routing::routes::{AppRoutes, State};
 use serin_verdict::{Measure, Period, Verdict, judge};
 
 use super::record::{Evidence, Phase, Rollout};
 use super::witness::Testimony;
 use crate::fleet::{Goal, Report};
-use crate::routes::{AppRoutes, State};
 
 /// Sidecars testify every second. One that has not for this long is missing.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -260,7 +260,7 @@ fn interference(rollout: &Rollout, app: &AppRoutes) -> Option<String> {
     {
         Some("somebody has disabled the canary".to_owned())
     } else if app.rules.rollout != Some(rollout.marker()) {
-        Some(format!("somebody has changed the key {}", crate::rules::ROLLOUT_KEY))
+        Some(format!("somebody has changed the key {}", serin_routing::rules::ROLLOUT_KEY))
     } else {
         default.map(|version| format!("version {:?} now has the group default", version.id))
     }

@@ -5,11 +5,10 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serin_routing::text::percent;
 use serin_verdict::{Figures, Period, Tolerances};
 
 use super::steps::{self, Steps};
-use crate::clock;
-use crate::terminal::percent;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -64,7 +63,7 @@ pub(crate) enum Phase {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Event {
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     pub(crate) at: SystemTime,
     /// That which it began.
     pub(crate) phase: Phase,

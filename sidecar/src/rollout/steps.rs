@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-
-use crate::rules::ScaleMode;
+use serin_routing::rules::ScaleMode;
 
 /// Each keeps its samples in the record until the rollout ends.
 const MAX_STEPS: usize = 50;

@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use serin_consul::KvEntry;
 use serin_routemap::feed::Counts;
+use serin_routing::edit::Current;
+use serin_routing::rules::ROLLOUT_KEY;
 use serin_verdict::{Sample, Tolerances};
 
 use super::desk::draft;
@@ -10,9 +13,21 @@ use super::record::{FORMAT, Record};
 use super::steps::BadSteps;
 use super::witness::Testimony;
 use super::*;
-use crate::edit::tests::current;
 use crate::fleet::Report;
-use crate::rules::ROLLOUT_KEY;
+use crate::watch::tests::instance;
+
+/// `web`, with an instance of `v1` and one of `v2`.
+fn current(pairs: &[(&str, &str)]) -> Current {
+    let entry = |(modify_index, (key, value)): (u64, &(&str, &str))| KvEntry {
+        key: format!("apps/web/{key}"),
+        value: value.as_bytes().into(),
+        modify_index,
+    };
+    let mut current = Current::new("apps/", "web", (1..).zip(pairs).map(entry).collect());
+    let instances = vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")];
+    current.instances.push(("web".into(), instances));
+    current
+}
 
 fn plan(version: &str, steps: &str) -> Plan {
     Plan {

@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serin_consul::Instance;
 use serin_routemap::feed::MapId;
-
-use crate::routes::{AppRoutes, Hold, Member, Members, Origin, Routes};
-use crate::rules::{self, Rules};
+use serin_routing::routes::{AppRoutes, Hold, Member, Members, Origin, Routes};
+use serin_routing::rules::{self, Rules};
 
 const FORMAT: u32 = 1;
 

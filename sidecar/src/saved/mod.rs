@@ -13,10 +13,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serin_routing::routes::Routes;
 
+use crate::clock;
 use crate::feed::{Feed, Published};
-use crate::routes::Routes;
-use crate::{clock, lock};
+use crate::lock;
 
 /// Lets a change reach the proxies first, and makes one write of a burst.
 const DELAY: Duration = Duration::from_millis(400);
@@ -35,7 +36,7 @@ pub(crate) struct Saved {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SaveFailure {
     pub(crate) cause: String,
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     pub(crate) since: SystemTime,
 }
 

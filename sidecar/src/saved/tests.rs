@@ -1,8 +1,8 @@
 use serde_json::Value;
+use serin_routing::compile::{Compiler, Options};
 
 use super::format::{Unusable, decode, encode};
 use super::*;
-use crate::compile::{Compiler, Options};
 
 /// As format 1 was first written. It must open for ever.
 const FORMAT_1: &str = include_str!("format-1.json");

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use serin_routing::compile::UnknownApp;
 use tokio::sync::oneshot;
 
 use super::Event;
 use super::faults::Fault;
 use super::follow::Events;
-use crate::compile::UnknownApp;
 
 pub(super) enum Request {
     Faults(oneshot::Sender<Vec<Fault>>),

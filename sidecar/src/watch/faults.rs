@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-
-use crate::clock;
-use crate::compile::Service;
+use serin_routing::compile::Service;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
@@ -32,7 +30,7 @@ pub(crate) struct Trouble {
 pub(crate) struct Fault {
     pub(crate) subject: String,
     pub(crate) cause: String,
-    #[serde(with = "clock::rfc3339")]
+    #[serde(with = "serin_routing::rfc3339")]
     pub(crate) since: SystemTime,
     /// Whether the log has been told of it.
     #[serde(skip)]

@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use serin_consul::{Client, Error, Gossip, KvEntry, Registration, Watch};
+use serin_routing::compile::{Input, Lookup, Service};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Event;
 use super::faults::{Subject, Trouble};
-use crate::compile::{Input, Lookup, Service};
 use crate::dns::Resolver;
 use crate::file;
 

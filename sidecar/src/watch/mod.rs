@@ -5,6 +5,8 @@ mod faults;
 mod follow;
 mod shards;
 mod tasks;
+#[cfg(test)]
+pub(crate) mod tests;
 mod unrouted;
 
 use std::collections::BTreeSet;
@@ -13,12 +15,13 @@ use std::time::Duration;
 
 use serin_consul::{Client, Gossip};
 use serin_routemap::feed::MapId;
+use serin_routing::compile::{Compiler, Input, MAX_APPS, Options, Service};
+use serin_routing::routes::{Revision, Routes};
 use tokio::sync::mpsc;
 
-use crate::compile::{Compiler, Input, MAX_APPS, Options, Service};
+use crate::clock;
 use crate::dns::Resolver;
-use crate::routes::{Revision, Routes};
-use crate::{clock, file};
+use crate::file;
 pub(crate) use control::Control;
 use control::Request;
 pub(crate) use faults::{Fault, Trouble};

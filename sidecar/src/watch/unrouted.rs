@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serin_consul::Client;
+use serin_routing::compile::Input;
 use tokio::time::sleep;
 
 use super::follow::Events;
 use super::{Event, Tasks};
-use crate::compile::Input;
 
 /// Each is one more watch, for up to a minute.
 const MAX_SERVICES: usize = 1000;

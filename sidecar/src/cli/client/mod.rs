@@ -16,6 +16,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serin_routing::text::printable;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -23,7 +24,6 @@ use tokio_rustls::TlsConnector;
 use super::Misuse;
 use super::listen::{DEFAULT_ADMIN, parse_server_name};
 use crate::net::{Role, Stream, TokenSource, Tokens, exchange, tls};
-use crate::text::printable;
 use target::{Place, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serin_routing::text::is_host_name;
+
 use crate::net::Address;
-use crate::text::is_host_name;
 
 #[derive(Clone)]
 pub(super) struct Target {

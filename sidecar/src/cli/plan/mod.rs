@@ -5,11 +5,12 @@ mod difference;
 use anyhow::ensure;
 use hyper::Method;
 use serde_json::Value;
+use serin_routing::compile::Options;
+use serin_routing::routes::Routes;
+use serin_routing::text::percent;
 
 use super::{client, print, source, warn};
-use crate::compile::Options;
-use crate::routes::Routes;
-use crate::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, percent};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, style_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -74,7 +75,7 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
             let weight = app.rules.weight_of(version.rules).as_f64().to_string();
             let (share, groups) = (percent(version.part), version.rules.groups_in_brief());
             table.row(
-                state.style(),
+                style_of(state),
                 [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
             );
         }

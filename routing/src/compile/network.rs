@@ -1,0 +1,75 @@
+//! What is known of instances from elsewhere than the catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::routes::{Address, Exclusion, Member};
+
+/// The outcome of looking up a host name.
+#[derive(Clone)]
+pub enum Lookup {
+    Found(Vec<IpAddr>),
+    /// DNS says that there is no such host.
+    Missing(String),
+    /// DNS gave no answer, which says nothing about the host.
+    Failed(String),
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// The host names that instances have. A name has no outcome until its first lookup ends.
+    pub(super) names: BTreeMap<String, Option<Lookup>>,
+    /// The addresses that an earlier run or a hold has, for names that DNS has not answered for.
+    remembered: BTreeMap<String, Vec<IpAddr>>,
+    /// The nodes that gossip finds failed or gone, in lower case.
+    pub(super) lost_nodes: BTreeSet<String>,
+}
+
+impl Network {
+    pub(super) fn follow_only(&mut self, wanted: BTreeSet<String>) {
+        for (name, _) in self.names.extract_if(.., |name, _| !wanted.contains(name)) {
+            self.remembered.remove(&name);
+        }
+        for name in wanted {
+            self.names.entry(name).or_default();
+        }
+    }
+
+    pub(super) fn forget_earlier_runs(&mut self) {
+        self.remembered.clear();
+    }
+
+    pub(super) fn remember(&mut self, member: &Member) {
+        let Some(name) = Address::of(&member.instance).into_name() else { return };
+        if matches!(self.names.get(&name), None | Some(None | Some(Lookup::Failed(_)))) {
+            self.remembered.insert(name, member.resolved.clone());
+        }
+    }
+
+    /// Returns whether any instance has the name.
+    pub(super) fn resolved(&mut self, name: &str, outcome: Lookup) -> bool {
+        let Some(known) = self.names.get_mut(name) else { return false };
+        if !matches!(outcome, Lookup::Failed(_)) {
+            self.remembered.remove(name);
+        }
+        *known = Some(outcome);
+        true
+    }
+
+    /// Whether the name served an earlier run, and its first lookup has not ended.
+    pub(super) fn is_awaited(&self, name: &str) -> bool {
+        self.remembered.contains_key(name) && self.names.get(name).is_none_or(Option::is_none)
+    }
+
+    pub(super) fn addresses_of(&self, name: &str) -> Result<&[IpAddr], Exclusion> {
+        match (self.names.get(name).and_then(Option::as_ref), self.remembered.get(name)) {
+            (None, _) => Err(Exclusion::Resolving),
+            (Some(Lookup::Found(addresses)), _) | (Some(Lookup::Failed(_)), Some(addresses)) => {
+                Ok(addresses)
+            }
+            (Some(Lookup::Missing(cause) | Lookup::Failed(cause)), _) => {
+                Err(Exclusion::Unresolved(cause.clone()))
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Going on from an earlier run's routes, as the data folder or a filter has them.
+
+use std::collections::BTreeSet;
+
+use serin_routemap::feed::MapId;
+
+use super::Compiler;
+use super::app::AppState;
+use crate::routes::{Origin, Routes};
+
+/// Where restored routes have come from.
+#[derive(Clone, Copy)]
+pub(super) struct Restored {
+    pub(super) map: MapId,
+    /// Whether there are no routes from the data folder beneath them.
+    pub(super) only_from_filter: bool,
+}
+
+impl Compiler {
+    /// Takes an earlier run's routes as the last ones served. Each call must bring later routes
+    /// than the one before. An app whose keys have changed during this run keeps its own.
+    pub fn restore(&mut self, earlier: &Routes) {
+        self.routes.earlier = earlier.saved_as;
+        self.unpublished = true;
+        if self.has_accepted || *earlier.prefix != *self.options.prefix {
+            return;
+        }
+        let usable = earlier.apps.iter().filter(|(name, app)| {
+            (app.origin == Origin::Keys || self.options.expose_tag.is_some())
+                && self.options.routes(name)
+        });
+        let usable = Vec::from_iter(usable);
+        self.remove_apps(|name, app| !app.is_defined() && !earlier.apps.contains_key(name));
+        for app in self.apps.values_mut() {
+            // The earlier run's apps are the incumbents.
+            app.granted.take_if(|_| !app.edited);
+            app.reassign();
+        }
+        self.network.forget_earlier_runs();
+        for &(name, routes) in &usable {
+            let app =
+                self.apps.entry(name.to_string()).or_insert_with(|| AppState::undefined(routes));
+            if !app.edited {
+                app.restore(routes);
+            }
+            let members = routes.members.values().flat_map(|members| &members.serving);
+            members.for_each(|member| self.network.remember(member));
+        }
+        if let Some(map) = earlier.saved_as.filter(|_| !usable.is_empty()) {
+            let only_from_filter =
+                earlier.from_filter && self.restored.is_none_or(|it| it.only_from_filter);
+            self.restored = Some(Restored { map, only_from_filter });
+        }
+        // Routes that are published already cannot wait for the new apps' instances.
+        self.has_stopped_waiting |= self.complete;
+        self.rules_changed = true;
+        self.define(&BTreeSet::new());
+    }
+
+    /// The latest map that [`Self::restore`] was given.
+    pub fn restored_map(&self) -> Option<MapId> {
+        self.routes.earlier
+    }
+
+    /// Stops waiting for Consul, where restored routes can stand in for it.
+    pub fn fall_back(&mut self) {
+        if !std::mem::replace(&mut self.has_stopped_waiting, true) && self.restored.is_some() {
+            self.apps.values_mut().for_each(|app| app.dirty = true);
+        }
+    }
+
+    pub(super) fn uses_restored(&self) -> bool {
+        self.has_stopped_waiting && self.restored.is_some()
+    }
+
+    /// Whether restored routes stand in for something that Consul has yet to say.
+    pub fn relies_on_saved(&self) -> bool {
+        let stands_in = |(name, app): (&String, &AppState)| {
+            !app.supply.is_known() && self.routes.apps.contains_key(name.as_str())
+        };
+        self.uses_restored() && (!self.definitions.are_known() || self.apps.iter().any(stands_in))
+    }
+}

@@ -1,0 +1,121 @@
+//! Dropping a held address that Consul has given to another instance.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use serin_consul::Instance;
+
+use super::app::AppState;
+use super::members::port_of;
+use super::{Compiler, Context};
+use crate::routes::{Address, Member, identity};
+
+/// A service that has gained no address for this long has been sharing the address, as when one
+/// process is registered under two names.
+const GAINED_WITHIN: Duration = Duration::from_secs(300);
+
+/// What the search for reused addresses needs, while any app holds a doubtful one.
+#[derive(Default)]
+pub(super) struct Reuse {
+    /// The apps that give traffic to instances which fail or have vanished.
+    holders: BTreeSet<String>,
+    /// The instances of the services that are not routed here.
+    pub(super) unrouted: BTreeMap<String, Vec<Instance>>,
+    /// Whether any of the holders has an instance that has vanished.
+    has_vanished: bool,
+    /// Whether a hold or a list of instances has changed since the last search.
+    pub(super) is_due: bool,
+}
+
+impl Reuse {
+    pub(super) fn holders(&self) -> impl Iterator<Item = &String> {
+        self.holders.iter()
+    }
+
+    /// Takes note of an app that has just been compiled.
+    pub(super) fn note(&mut self, name: &str, app: &AppState, context: &Context) {
+        if app.serving.iter().any(|serving| serving.doubtful_members(context).next().is_some()) {
+            self.holders.insert(name.to_owned());
+            self.is_due = true;
+        } else {
+            self.is_due |= self.holders.remove(name);
+        }
+    }
+}
+
+impl Compiler {
+    /// Whether it needs the instances of the services that it does not route.
+    pub fn needs_unrouted_services(&self) -> bool {
+        self.reuse.has_vanished
+    }
+
+    /// Returns whether any app has lost an instance, and so must be compiled again.
+    pub(super) fn drop_reused_addresses(&mut self) -> bool {
+        self.reuse.holders.retain(|name| self.apps.contains_key(name));
+        if self.reuse.holders.is_empty() {
+            self.reuse = Reuse::default();
+        }
+        if !std::mem::take(&mut self.reuse.is_due) {
+            return false;
+        }
+        let context = Context { options: &self.options, network: &self.network, now: self.now };
+        let mut held = HashMap::<_, Vec<_>>::new();
+        for name in &self.reuse.holders {
+            for member in
+                self.apps[name].serving.iter().flat_map(|it| it.doubtful_members(&context))
+            {
+                places(member)
+                    .for_each(|place| held.entry(place).or_default().push((name, member)));
+            }
+        }
+        let has_vanished = held.values().flatten().any(|(_, it)| it.missed_since.is_some());
+
+        let mut lost = BTreeMap::<String, BTreeSet<[String; 3]>>::new();
+        let mut check = |listed: &Instance| {
+            let holders = held.get(&(Address::of(listed), port_of(listed, None)));
+            for (name, member) in holders.into_iter().flatten() {
+                if replaces(listed, member, &context) {
+                    let identity = identity(&member.instance).map(str::to_owned);
+                    lost.entry((*name).clone()).or_default().insert(identity);
+                }
+            }
+        };
+        for app in self.apps.values() {
+            if app.supply.gained_at.is_some_and(|at| self.now < at + GAINED_WITHIN) {
+                app.supply.listing(None).instances().for_each(|instance| check(instance));
+            }
+        }
+        self.reuse.unrouted.values().flatten().for_each(check);
+
+        self.reuse.has_vanished = has_vanished;
+        self.reuse.unrouted.retain(|_, _| has_vanished);
+        for (name, identities) in &lost {
+            let Some(app) = self.apps.get_mut(name) else { continue };
+            let Some(serving) = &mut app.serving else { continue };
+            let keep =
+                |it: &Member| !identities.contains(&identity(&it.instance).map(str::to_owned));
+            // The lost instances may have been what made up `minHealthy`.
+            serving.table = serving.table.keeping(keep).with_minimum_waived(&serving.table);
+            app.dirty = true;
+        }
+        !lost.is_empty()
+    }
+}
+
+/// Each host and port by which the catalog could name what gets the member's traffic.
+fn places(member: &Member) -> impl Iterator<Item = (Address, u16)> {
+    [member.port, port_of(&member.instance, None)].into_iter().flat_map(|port| {
+        let hosts = member.resolved.iter().copied().map(Address::Ip);
+        hosts.chain([Address::of(&member.instance)]).map(move |host| (host, port))
+    })
+}
+
+/// Whether an instance that Consul lists at a held member's address is somebody else.
+fn replaces(listed: &Instance, held: &Member, context: &Context) -> bool {
+    let known = &held.instance;
+    // A filter's map names no datacenter.
+    let same_network = known.datacenter.is_empty() || known.datacenter == listed.datacenter;
+    // One node may register one process twice, and then one of its checks may fail alone.
+    let has_moved = listed.node != known.node && context.options.admits(listed.health);
+    same_network && (held.missed_since.is_some() || has_moved)
+}

@@ -1,0 +1,150 @@
+//! What speaks against an edit.
+
+use super::{MAX_OPERATIONS, Trial};
+use crate::routes::{AppRoutes, State, VersionRoutes};
+use crate::rules::{Finding, Weight};
+use crate::text::did_you_mean;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Objection {
+    #[error("there is no app {0:?} under {1:?}{2}")]
+    UnknownApp(String, String, String),
+    #[error("there is no version {0:?}{1}")]
+    UnknownVersion(String, String),
+    #[error("{0}: {1}")]
+    BadValue(String, String),
+    #[error("sidecars ignore this app's changes until {0} is mended: {1}")]
+    StillBad(String, String),
+    #[error(
+        "version {0:?} has weight {1} and was left out; name it too, with 0 to take its traffic away"
+    )]
+    LeftOut(String, f64),
+    #[error("version {0:?} is not up, so its weight would get no traffic: {1}")]
+    NotUp(String, String),
+    #[error(
+        "version {0:?} has the group default, which takes all traffic whatever the weights say; \
+         `serin set --drop-default` removes that group"
+    )]
+    Void(String),
+    #[error("no version would be left to take the traffic")]
+    NothingLeft,
+    #[error("that is {0} keys, and Consul writes at most {MAX_OPERATIONS} in one step")]
+    TooMany(usize),
+}
+
+impl Objection {
+    pub fn can_be_forced(&self) -> bool {
+        !matches!(self, Self::BadValue(..) | Self::TooMany(_))
+    }
+}
+
+impl Trial<'_> {
+    pub fn objections(&self) -> Vec<Objection> {
+        let (current, known) = (self.current, &self.before.rules.versions);
+        let mut objections = Vec::from_iter(self.bad_values());
+        let mut unknown =
+            Vec::from_iter(self.edit.versions().filter(|id| !known.contains_key(*id)));
+        unknown.dedup();
+        if current.entries.iter().all(|entry| entry.key.ends_with('/')) {
+            let (app, prefix, hint) =
+                (current.app.clone(), current.prefix.clone(), current.hint.clone());
+            objections.push(Objection::UnknownApp(app, prefix, hint));
+        } else {
+            let hint = |id| did_you_mean(id, known.keys().map(String::as_str));
+            objections.extend(
+                unknown.iter().map(|id| Objection::UnknownVersion((*id).clone(), hint(id))),
+            );
+        }
+        // What follows from a mistyped name or value would only bury it.
+        if objections.is_empty() && !self.edit.weights.is_empty() {
+            objections.extend(self.of_weights());
+        }
+        if objections.is_empty() && !self.edit.only_disables() && self.leaves_nothing() {
+            objections.push(Objection::NothingLeft);
+        }
+        objections.extend(
+            (self.writes.len() > MAX_OPERATIONS).then_some(Objection::TooMany(self.writes.len())),
+        );
+        objections
+    }
+
+    fn bad_values(&self) -> impl Iterator<Item = Objection> {
+        // An unknown strategy is only a warning in data that is there, but here it is a slip.
+        let slips = self.after.warnings.iter().filter(|it| {
+            self.writes.contains_key(&it.key)
+                && it.key.to_ascii_lowercase().ends_with("/groupingstrategy")
+        });
+        let rejected = self.after.rejected.iter().filter(|_| !self.edit.only_disables());
+        rejected.chain(slips).map(|finding| {
+            let Finding { key, cause } = finding.clone();
+            let is_old = self.before.rejected.contains(finding) && !self.writes.contains_key(&key);
+            if is_old { Objection::StillBad(key, cause) } else { Objection::BadValue(key, cause) }
+        })
+    }
+
+    fn of_weights(&self) -> Vec<Objection> {
+        let named =
+            |version: &VersionRoutes| self.edit.weights.iter().any(|(id, _)| id == version.id);
+        let left_out = weighted(&self.before).filter(|version| !named(version)).map(|version| {
+            Objection::LeftOut(
+                version.id.to_owned(),
+                self.before.rules.weight_of(version.rules).as_f64(),
+            )
+        });
+        let down = weighted(&self.after).filter(|version| named(version) && !version.share.up);
+        let down =
+            down.map(|version| Objection::NotUp(version.id.to_owned(), self.why_down(&version)));
+        let default = self.after.versions().find(|it| it.rules.default && !it.rules.disabled);
+        let voiding =
+            default.filter(|default| weighted(&self.after).any(|other| other.id != default.id));
+        left_out
+            .chain(down)
+            .chain(voiding.map(|default| Objection::Void(default.id.to_owned())))
+            .collect()
+    }
+
+    fn why_down(&self, version: &VersionRoutes) -> String {
+        match &self.current.blind {
+            Some(cause) if self.after.state_of(version) != State::Disabled => {
+                format!("its instances cannot be read: {cause}")
+            }
+            _ => self.after.why_down(version),
+        }
+    }
+
+    fn leaves_nothing(&self) -> bool {
+        let serves =
+            |app: &AppRoutes| app.rules.versions.values().any(|it| app.rules.gives_traffic_to(it));
+        serves(&self.before) && !serves(&self.after)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for version in self.after.versions().filter(|version| !version.rules.disabled) {
+            let zeroed = version.share.weight == 0
+                && self.edit.weights.iter().any(|(id, _)| id == version.id);
+            let (id, groups) = (version.id, version.rules.written_groups.join(","));
+            if zeroed && !groups.is_empty() {
+                warnings.push(format!(
+                    "version {id:?} has weight 0, but its groups ({groups:.80}) still send users there; \
+                     --disable stops that"
+                ));
+            }
+        }
+        let has_default =
+            |app: &AppRoutes| app.rules.versions.values().any(|version| version.default);
+        if has_default(&self.before) && !has_default(&self.after) {
+            warnings.push(
+                "no version has the group default now; proxies still on a rendered map need that group".to_owned(),
+            );
+        }
+        if self.edit.only_disables() && self.leaves_nothing() {
+            warnings.push(format!("{}, so requests will get 503", Objection::NothingLeft));
+        }
+        warnings
+    }
+}
+
+fn weighted(app: &AppRoutes) -> impl Iterator<Item = VersionRoutes<'_>> {
+    app.versions().filter(|version| app.rules.weight_of(version.rules) > Weight::ZERO)
+}

@@ -1,0 +1,126 @@
+//! Changing an app's keys on an operator's word: what to write, and what speaks against it.
+
+mod checks;
+mod current;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serin_consul::{KvEntry, Operation};
+
+use crate::routes::AppRoutes;
+use crate::rules::{self, Rules};
+pub use checks::Objection;
+pub use current::Current;
+
+/// Consul's limit on a transaction.
+const MAX_OPERATIONS: usize = 64;
+
+/// Each version with a value, as it was typed.
+pub(crate) type Values = Vec<(String, String)>;
+
+#[derive(Default)]
+pub struct Edit {
+    pub weights: Values,
+    pub groups: Values,
+    pub strategy: Option<String>,
+    pub disable: Vec<String>,
+    pub enable: Vec<String>,
+    pub drop_default: bool,
+}
+
+/// An edit, tried on the keys as they were read.
+pub struct Trial<'a> {
+    edit: &'a Edit,
+    current: &'a Current,
+    /// The whole keys whose values change.
+    writes: BTreeMap<String, String>,
+    pub before: AppRoutes,
+    pub after: AppRoutes,
+}
+
+impl Edit {
+    /// Whether it is only the emergency switch, which nothing else may stand in the way of.
+    pub fn only_disables(&self) -> bool {
+        let Self { weights, groups, strategy, enable, drop_default, .. } = self;
+        weights.is_empty()
+            && groups.is_empty()
+            && enable.is_empty()
+            && strategy.is_none()
+            && !drop_default
+    }
+
+    fn versions(&self) -> impl Iterator<Item = &String> {
+        let valued = self.weights.iter().chain(&self.groups).map(|(id, _)| id);
+        valued.chain(&self.disable).chain(&self.enable)
+    }
+
+    /// Values by their key's path below the app's folder.
+    fn values(&self, rules: &Rules) -> BTreeMap<String, String> {
+        let mut values = BTreeMap::new();
+        let mut set = |id: &str, name, value: &str| {
+            values.insert(rules::version_key(id, name), value.to_owned())
+        };
+        for (id, version) in rules.versions.iter().filter(|(_, it)| self.drop_default && it.default)
+        {
+            set(id, "groups", &version.groups_but_default().join(","));
+        }
+        // A template that renders a `map` reads this key of every version, and fails without it.
+        for id in self.versions().filter(|id| !rules.versions.contains_key(*id)) {
+            set(id, "groups", "");
+        }
+        self.groups.iter().for_each(|(id, list)| drop(set(id, "groups", list)));
+        self.weights.iter().for_each(|(id, weight)| drop(set(id, "weight", weight)));
+        self.disable.iter().for_each(|id| drop(set(id, "disabled", "true")));
+        self.enable.iter().for_each(|id| drop(set(id, "disabled", "false")));
+        values.extend(self.strategy.clone().map(|value| ("groupingStrategy".to_owned(), value)));
+        values
+    }
+
+    pub fn try_on<'a>(&'a self, current: &'a Current) -> Trial<'a> {
+        let before = current.routes(&current.entries);
+        let (mut entries, mut writes) = (current.entries.clone(), BTreeMap::new());
+        for (path, value) in self.values(&before.rules) {
+            for key in current.spellings(&path) {
+                if current.entry(&key).is_none_or(|entry| entry.value != value.as_bytes()) {
+                    entries.retain(|entry| entry.key != key);
+                    entries.push(KvEntry {
+                        key: key.clone(),
+                        value: value.clone().into(),
+                        modify_index: 0,
+                    });
+                    writes.insert(key, value.clone());
+                }
+            }
+        }
+        Trial { edit: self, current, writes, before, after: current.routes(&entries) }
+    }
+}
+
+impl Trial<'_> {
+    pub fn changes_nothing(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// The writes, and as many checks that the rest is as it was read as leave `spare` steps free.
+    pub fn operations(&self, spare: usize) -> Vec<Operation> {
+        let index = |key: &String| self.current.entry(key).map(|entry| entry.modify_index);
+        let writes = self.writes.iter().map(|(key, value)| Operation::SwapKey {
+            key: key.clone(),
+            value: value.clone().into(),
+            index: index(key),
+        });
+        // The emergency switch must not fail because a rollout has just moved a weight.
+        let versions = self.before.rules.versions.keys().filter(|_| !self.edit.only_disables());
+        let paths = ["weight", "groups", "disabled"]
+            .into_iter()
+            .flat_map(|name| versions.clone().map(move |id| rules::version_key(id, name)));
+        let judged = paths.flat_map(|path| self.current.spellings(&path));
+        let checks = judged.filter(|key| !self.writes.contains_key(key));
+        let checks = checks.map(|key| Operation::CheckKey { index: index(&key), key });
+        writes
+            .chain(checks.take(MAX_OPERATIONS.saturating_sub(self.writes.len() + spare)))
+            .collect()
+    }
+}

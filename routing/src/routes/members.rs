@@ -1,0 +1,178 @@
+//! A version's instances, and the addresses that get its traffic.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serin_consul::{Health, Instance, Weights};
+use serin_routemap::Endpoint;
+
+use crate::rules::VersionRules;
+use crate::text::is_host_name;
+
+/// A weight is split among a name's addresses, and this divides evenly by 1 to 8.
+const WEIGHT_SCALE: u64 = 840;
+
+#[derive(Clone, Default)]
+pub struct Members {
+    /// In order of [`identity`].
+    pub serving: Vec<Member>,
+    pub excluded: Vec<(Arc<Instance>, Exclusion)>,
+    pub endpoints: Arc<[Endpoint]>,
+    /// Whether a hold lets the version serve with fewer instances than `minHealthy`.
+    pub minimum_waived: bool,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub instance: Arc<Instance>,
+    pub port: u16,
+    pub weight: u32,
+    pub resolved: Vec<IpAddr>,
+    /// For one that only a hold keeps, since when Consul has not vouched for its address.
+    pub missed_since: Option<SystemTime>,
+}
+
+/// Why an instance gets no traffic.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Exclusion {
+    #[error("a check is critical")]
+    Critical,
+    #[error("a check warns")]
+    Warning,
+    #[error("it is in maintenance")]
+    Maintenance,
+    #[error("gossip finds its node failed or gone")]
+    NodeLost,
+    #[error("its weight in Consul is 0")]
+    NoWeight,
+    #[error("its address is neither an IP address nor a host name")]
+    BadAddress,
+    #[error("its name is being looked up")]
+    Resolving,
+    #[error("its name does not resolve: {0}")]
+    Unresolved(String),
+    #[error("its version is not up")]
+    VersionDown,
+    #[error("it lacks the tag that exposes the app")]
+    Untagged,
+    #[error("it belongs to no version")]
+    NoVersion,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Address {
+    Ip(IpAddr),
+    Name(String),
+    Invalid,
+}
+
+impl Address {
+    pub fn of(instance: &Instance) -> Self {
+        let text = instance.address.trim();
+        let name = text.strip_suffix('.').unwrap_or(text);
+        match text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip) => Self::Ip(ip.to_canonical()),
+            Err(_) if is_host_name(name) => Self::Name(text.to_ascii_lowercase()),
+            Err(_) => Self::Invalid,
+        }
+    }
+
+    pub(crate) fn into_name(self) -> Option<String> {
+        match self {
+            Self::Name(name) => Some(name),
+            Self::Ip(_) | Self::Invalid => None,
+        }
+    }
+}
+
+pub fn identity(instance: &Instance) -> [&str; 3] {
+    [&instance.datacenter, &instance.node, &instance.id]
+}
+
+impl Member {
+    /// An instance that an earlier run served. Its tags and metadata are not known.
+    pub fn restored(
+        [datacenter, node, id]: [String; 3],
+        (address, registered_port): (String, u16),
+        port: u16,
+        weight: u32,
+        resolved: Vec<IpAddr>,
+    ) -> Self {
+        let instance = Instance {
+            datacenter,
+            node,
+            id,
+            address,
+            port: registered_port,
+            tags: Vec::new(),
+            meta: BTreeMap::new(),
+            weights: Weights::default(),
+            health: Health::Passing,
+            on_member: false,
+        };
+        Self { instance: Arc::new(instance), port, weight, resolved, missed_since: None }
+    }
+
+    /// The instances behind a version's endpoints. They have no datacenter and no node.
+    pub fn behind(endpoints: &[Endpoint]) -> Vec<Self> {
+        let mut hosts = BTreeMap::<_, (Vec<IpAddr>, u64)>::new();
+        for endpoint in endpoints {
+            let Ok(address) = endpoint.address.parse::<SocketAddr>() else { continue };
+            let (resolved, weight) = hosts.entry((endpoint.host(), address.port())).or_default();
+            resolved.push(address.ip());
+            *weight = weight.saturating_add(endpoint.weight);
+        }
+        let member = |((host, port), (resolved, weight)): ((&str, u16), (_, u64))| {
+            let identity = [String::new(), String::new(), format!("{host}:{port}")];
+            let weight = u32::try_from(weight / WEIGHT_SCALE).unwrap_or(u32::MAX).max(1);
+            Self::restored(identity, (host.to_owned(), port), port, weight, resolved)
+        };
+        hosts.into_iter().map(member).collect()
+    }
+}
+
+impl Members {
+    pub fn new(mut serving: Vec<Member>, excluded: Vec<(Arc<Instance>, Exclusion)>) -> Self {
+        serving.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
+        Self { endpoints: endpoints(&serving), serving, excluded, minimum_waived: false }
+    }
+
+    pub(crate) fn enough_for(&self, version: &VersionRules) -> bool {
+        let minimum = version.min_healthy.filter(|_| !self.minimum_waived);
+        self.serving.len() >= minimum.unwrap_or(1).max(1)
+    }
+
+    /// Whether the instance serves.
+    pub fn has(&self, instance: &Instance) -> bool {
+        self.get(instance).is_some()
+    }
+
+    pub fn get(&self, instance: &Instance) -> Option<&Member> {
+        let at =
+            self.serving.binary_search_by_key(&identity(instance), |it| identity(&it.instance));
+        self.serving.get(at.ok()?)
+    }
+}
+
+/// Instances at one address become one endpoint, so that a retry really goes elsewhere.
+fn endpoints(members: &[Member]) -> Arc<[Endpoint]> {
+    let mut endpoints = Vec::with_capacity(members.len());
+    for member in members {
+        let name = Address::of(&member.instance).into_name().unwrap_or_default();
+        endpoints.extend(member.resolved.iter().map(|&ip| Endpoint {
+            address: SocketAddr::new(ip, member.port).to_string(),
+            name: name.trim_end_matches('.').to_owned(),
+            weight:
+                (u64::from(member.weight) * WEIGHT_SCALE).div_ceil(member.resolved.len() as u64),
+        }));
+    }
+    endpoints.sort_by(|one, other| one.address.cmp(&other.address));
+    endpoints.dedup_by(|twin, kept| {
+        let same = twin.address == kept.address;
+        kept.weight += if same { twin.weight } else { 0 };
+        same
+    });
+    endpoints.into()
+}

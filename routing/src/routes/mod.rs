@@ -1,0 +1,226 @@
+//! Compiled routes: what filters are told, and the reasons behind it that people are shown.
+
+mod changes;
+mod document;
+mod members;
+mod state;
+mod summary;
+mod unserved;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Instance, KvEntry};
+use serin_routemap::feed::MapId;
+use serin_routemap::{App, Settings, Share, Version};
+
+use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
+pub use changes::{Change, Level};
+pub use members::{Address, Exclusion, Member, Members, identity};
+pub use state::State;
+pub use unserved::{Unserved, reason_word};
+
+/// Successive routes share the apps that did not change.
+#[derive(Clone, Default)]
+pub struct Routes {
+    pub apps: BTreeMap<Arc<str>, Arc<AppRoutes>>,
+    /// While they are an earlier run's, the map that they were then.
+    pub saved_as: Option<MapId>,
+    /// Whether they come only from a filter, and neither from the source nor the data folder.
+    pub from_filter: bool,
+    /// The latest map of an earlier run that has been taken into account.
+    pub earlier: Option<MapId>,
+    /// Whether this run has never routed an app, and nobody has accepted that.
+    pub doubtfully_empty: bool,
+    /// The folder of their keys.
+    pub prefix: Arc<str>,
+    /// The keys that they follow, once Consul has given any.
+    pub keys: Option<Revision>,
+    /// The apps that those keys define, and that wait for their instances.
+    pub pending: Vec<String>,
+}
+
+/// Tells one state of the routing keys from another.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    /// That of the latest write. Consul's own index also moves for other reasons.
+    pub index: u64,
+    /// Deleting a key need not move the index.
+    pub count: usize,
+}
+
+impl Revision {
+    pub fn of(entries: &[KvEntry]) -> Self {
+        let index = entries.iter().map(|entry| entry.modify_index).max();
+        Self { index: index.unwrap_or(0), count: entries.len() }
+    }
+}
+
+/// Why an app is not routed by the rules that its keys state.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unapplied {
+    Rejected,
+    Held,
+    #[serde(other)]
+    Pending,
+}
+
+#[derive(Clone)]
+pub struct AppRoutes {
+    pub rules: Arc<Rules>,
+    pub origin: Origin,
+    pub upstream_host: UpstreamHost,
+    /// One entry for each version of `rules`.
+    pub members: BTreeMap<String, Arc<Members>>,
+    /// Instances that belong to no version.
+    pub(crate) unassigned: Arc<[Arc<Instance>]>,
+    pub rejected: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    /// The healthy instances that get no traffic, under the key that would give them some.
+    pub stranded: Vec<Finding>,
+    pub hold: Option<Hold>,
+    pub unapplied: Option<Unapplied>,
+}
+
+/// What makes a service an app.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Keys,
+    Tag,
+}
+
+/// Why an app's routes are not what Consul now says.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hold {
+    pub kind: HoldKind,
+    pub cause: String,
+    #[serde(with = "crate::rfc3339")]
+    pub since: SystemTime,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldKind {
+    /// Nothing would be left to serve it.
+    Collapse,
+    /// It would not be routed at all.
+    Removal,
+}
+
+/// One version, with all that is known of it.
+pub struct VersionRoutes<'a> {
+    pub id: &'a str,
+    pub rules: &'a VersionRules,
+    pub members: &'a Members,
+    pub share: Share,
+    /// The part, from 0 to 1, that it takes of the traffic that no group claims.
+    pub part: f64,
+}
+
+/// An app's name, with its routes before and after.
+pub(crate) type AppDifference<'a> = (&'a str, Option<&'a AppRoutes>, Option<&'a AppRoutes>);
+
+impl Routes {
+    pub fn has_version(&self, app: &str, version: &str) -> bool {
+        self.apps.get(app).is_some_and(|app| app.members.contains_key(version))
+    }
+
+    pub fn only(&self, app: &str) -> Self {
+        let found = self.apps.get_key_value(app).map(|(name, app)| (name.clone(), app.clone()));
+        Self { apps: found.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn unapplied(&self) -> impl Iterator<Item = (&str, Unapplied)> {
+        let routed = self.apps.iter().filter_map(|(name, app)| Some((&**name, app.unapplied?)));
+        routed.chain(self.pending.iter().map(|name| (name.as_str(), Unapplied::Pending)))
+    }
+
+    /// The apps that were removed, added or compiled again since `old`.
+    pub fn since<'a>(&'a self, old: &'a Self) -> Vec<AppDifference<'a>> {
+        let mut differences = Vec::new();
+        let mut before = old.apps.iter().peekable();
+        for (name, app) in &self.apps {
+            while let Some((name, gone)) = before.next_if(|(old, _)| *old < name) {
+                differences.push((&**name, Some(&**gone), None));
+            }
+            let old = before.next_if(|(old, _)| *old == name).map(|(_, old)| old);
+            if !old.is_some_and(|old| Arc::ptr_eq(old, app)) {
+                differences.push((&**name, old.map(|old| &**old), Some(&**app)));
+            }
+        }
+        differences.extend(before.map(|(name, gone)| (&**name, Some(&**gone), None)));
+        differences
+    }
+}
+
+impl AppRoutes {
+    /// Routes that an earlier run served, of which only the rules and the instances are known.
+    pub fn restored(
+        rules: Rules,
+        origin: Origin,
+        members: BTreeMap<String, Arc<Members>>,
+        hold: Option<Hold>,
+    ) -> Self {
+        Self {
+            rules: Arc::new(rules),
+            origin,
+            upstream_host: UpstreamHost::default(),
+            members,
+            unassigned: Arc::default(),
+            rejected: Vec::new(),
+            warnings: Vec::new(),
+            stranded: Vec::new(),
+            hold,
+            unapplied: None,
+        }
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = VersionRoutes<'_>> {
+        let all = self.rules.versions.iter().zip(self.members.values());
+        let all = all.map(|((id, rules), members)| {
+            let share = Share {
+                weight: self.rules.weight_of(rules).billionths(),
+                up: !self.rules.disabled && !rules.disabled && members.enough_for(rules),
+                candidate: rules.candidate,
+                default: rules.default,
+            };
+            VersionRoutes { id, rules, members, share, part: 0.0 }
+        });
+        let up = all.clone().map(|version| version.share).filter(|share| share.up);
+        let has_default = up.clone().any(|share| share.default);
+        let total = up.map(|share| share.weight as f64).sum::<f64>().max(1.0);
+        all.map(move |version| {
+            let part = match version.share {
+                Share { up: false, .. } => 0.0,
+                Share { default, .. } if has_default => f64::from(default),
+                Share { weight, .. } => weight as f64 / total,
+            };
+            VersionRoutes { part, ..version }
+        })
+    }
+
+    /// What filters are told.
+    pub fn to_app(&self) -> App {
+        let rules = &self.rules;
+        let settings = Settings {
+            hosts: rules.hosts.clone(),
+            paths: rules.paths.clone(),
+            strip_path: rules.strip_path,
+            key: rules.key.clone(),
+            salt: rules.salt.clone(),
+            disabled: rules.disabled,
+            rewrite_host: self.upstream_host == UpstreamHost::Address,
+            count_buckets: rules.rollout.is_some(),
+        };
+        let version = |version: VersionRoutes| {
+            let (groups, endpoints) =
+                (version.rules.groups.clone(), version.members.endpoints.clone());
+            (version.id.to_owned(), Version { share: version.share, groups, endpoints })
+        };
+        App { settings, versions: self.versions().map(version).collect() }
+    }
+}

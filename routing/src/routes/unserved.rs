@@ -1,0 +1,73 @@
+//! Why an app's requests get 503.
+
+use serin_routemap::feed::Reason;
+
+use super::{AppRoutes, VersionRoutes};
+use crate::text::count;
+
+/// A cause describes this many versions, since an app may have thousands.
+const VERSIONS_DESCRIBED: usize = 3;
+
+/// Requests that no group claims have nowhere to go.
+#[derive(PartialEq)]
+pub struct Unserved {
+    pub reason: Reason,
+    pub cause: String,
+}
+
+/// The reason as the status and the metrics spell it.
+pub fn reason_word(reason: Reason) -> &'static str {
+    match reason {
+        Reason::UnknownApp => "unknown_app",
+        Reason::Disabled => "disabled",
+        Reason::NoVersionUp => "no_version_up",
+        Reason::NoWeight => "no_weight",
+        Reason::NoMap => "no_map",
+        Reason::NotSteered => "not_steered",
+        Reason::FilterFailed => "filter_failed",
+        Reason::TooManyConnections => "too_many_connections",
+        _ => "other",
+    }
+}
+
+impl AppRoutes {
+    /// `None` also for an app that is meant only for groups, while one of its versions takes those.
+    pub fn unserved(&self) -> Option<Unserved> {
+        let up = || self.versions().filter(|version| version.share.up);
+        let only_for_groups =
+            || !self.rules.has_split() && up().any(|version| version.rules.takes_chosen_requests());
+        if up().any(|version| version.part > 0.0) || only_for_groups() {
+            return None;
+        }
+        if self.rules.disabled {
+            return Some(Unserved { reason: Reason::Disabled, cause: "it is disabled".to_owned() });
+        }
+        let wanted = self.versions().filter(|it| it.share.default || it.share.weight > 0);
+        let causes =
+            wanted.map(|it| format!("version {:?} is not up: {}", it.id, self.why_down(&it)));
+        let cause = match &Vec::from_iter(causes.take(VERSIONS_DESCRIBED))[..] {
+            [] if self.members.is_empty() => "its keys name no version".to_owned(),
+            [] => "no version has a weight above 0 or the group default".to_owned(),
+            causes => causes.join("; "),
+        };
+        let reason = if up().next().is_some() { Reason::NoWeight } else { Reason::NoVersionUp };
+        Some(Unserved { reason, cause })
+    }
+
+    /// For a version that is not up.
+    pub(crate) fn why_down(&self, version: &VersionRoutes) -> String {
+        let (healthy, needed) =
+            (version.members.serving.len(), version.rules.min_healthy.unwrap_or(1));
+        match version.members.excluded.first() {
+            _ if self.rules.disabled => "the app is disabled".to_owned(),
+            _ if version.rules.disabled => {
+                "it is disabled; `serin set --enable` undoes that".to_owned()
+            }
+            _ if healthy > 0 => {
+                format!("it has {} and needs {needed}", count(healthy, "healthy instance"))
+            }
+            Some((instance, why)) => format!("on node {:?}, {why}", instance.node),
+            None => "no instance of it is registered".to_owned(),
+        }
+    }
+}

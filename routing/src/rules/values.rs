@@ -1,0 +1,203 @@
+//! Single values, however untidily they are written.
+
+use std::net::Ipv6Addr;
+
+use serde::Serialize;
+use serin_routemap::{KeyKind, KeySource, normalise_path};
+
+use super::limits::{self, Limit};
+
+/// Why a value cannot be used.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum BadValue {
+    #[error("the value is not UTF-8 text")]
+    NotText,
+    #[error("{0:?} is not {1}")]
+    Not(String, &'static str),
+    #[error("a quote in {0:?} is not closed, or has text after it")]
+    Quote(String),
+    #[error("regex {0:?} cannot be used: {1}")]
+    Pattern(String, String),
+    #[error(
+        "the version's regexes compile to over the limit of 1 MiB; use fewer, or smaller counts in {{}}"
+    )]
+    RegexesTooLarge,
+    #[error(transparent)]
+    Over(#[from] Limit),
+}
+
+fn not(text: &str, expected: &'static str) -> BadValue {
+    BadValue::Not(text.to_owned(), expected)
+}
+
+/// A relative share, in billionths, so that sums and comparisons are exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Weight(u64);
+
+impl Weight {
+    pub const ZERO: Self = Self(0);
+    pub(crate) const ONE: Self = Self(1_000_000_000);
+
+    pub(crate) fn billionths(self) -> u64 {
+        self.0
+    }
+
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / Self::ONE.0 as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScaleMode {
+    Linear,
+    Exponential,
+}
+
+/// The `Host` sent upstream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UpstreamHost {
+    /// The host that the client sent.
+    #[default]
+    Preserve,
+    /// The instance's own name.
+    Address,
+}
+
+pub(super) fn text(value: &[u8]) -> Result<&str, BadValue> {
+    let text = str::from_utf8(value).map_err(|_| BadValue::NotText)?;
+    Ok(text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
+}
+
+fn unquoted(text: &str) -> &str {
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(text).trim()
+}
+
+fn keyword(text: &str) -> String {
+    unquoted(text).to_ascii_lowercase()
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, BadValue> {
+    match keyword(text).as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(not(text, "true or false")),
+    }
+}
+
+/// The weight, and whether it is written as a percentage.
+pub(super) fn weight(text: &str) -> Result<(Weight, bool), BadValue> {
+    let bare = unquoted(text);
+    let percentage = bare.strip_suffix('%');
+    let number = percentage.unwrap_or(bare).trim_end().parse::<f64>().ok();
+    let number = number.filter(|number| *number == 0.0 || (1e-9..=1e9).contains(number));
+    let number =
+        number.ok_or_else(|| not(text, "a number from 0 to 1000000000, such as 10 or 0.25"))?;
+    Ok((Weight((number * Weight::ONE.0 as f64).round() as u64), percentage.is_some()))
+}
+
+pub(super) fn count(text: &str) -> Result<usize, BadValue> {
+    unquoted(text).parse().map_err(|_| not(text, "a whole number, 0 or more"))
+}
+
+pub(super) fn port(text: &str) -> Result<u16, BadValue> {
+    let port = unquoted(text).parse().ok().filter(|&port| port > 0);
+    port.ok_or_else(|| not(text, "a port from 1 to 65535"))
+}
+
+pub(super) fn upstream_host(text: &str) -> Result<UpstreamHost, BadValue> {
+    match keyword(text).as_str() {
+        "preserve" => Ok(UpstreamHost::Preserve),
+        "address" => Ok(UpstreamHost::Address),
+        _ => Err(not(text, "preserve or address")),
+    }
+}
+
+pub(super) fn scale_mode(text: &str) -> Option<ScaleMode> {
+    match keyword(text).as_str() {
+        "linear" => Some(ScaleMode::Linear),
+        "exponential" => Some(ScaleMode::Exponential),
+        _ => None,
+    }
+}
+
+/// `None` for a word that names no strategy.
+pub(super) fn strategy(text: &str) -> Result<Option<KeySource>, BadValue> {
+    let word = keyword(text);
+    let (kind, name) = match word.split_once(':').map(|(kind, name)| (kind.trim(), name.trim())) {
+        Some(("cookie", name)) => (KeyKind::Cookie, name),
+        Some(("header", name)) => (KeyKind::Header, name),
+        Some(("query", name)) => (KeyKind::Query, name),
+        _ if word == "random_user" => (KeyKind::Cookie, "aid_3"),
+        _ if word == "random_pid" => (KeyKind::Cookie, "pid"),
+        _ if word == "random_session" => return Ok(Some(super::session_key())),
+        _ if word == "client_ip" => return Ok(Some(KeySource::new(KeyKind::ClientIp, ""))),
+        _ => return Ok(None),
+    };
+    if name.is_empty() || name.chars().any(|c| !c.is_ascii_graphic() || ",;=&".contains(c)) {
+        return Err(not(text, "followed by one name, as in cookie:session"));
+    }
+    limits::NAME_BYTES.check(name.len())?;
+    // Proxies show a filter the Host header under its HTTP/2 name.
+    let name = if (kind, name) == (KeyKind::Header, "host") { ":authority" } else { name };
+    Ok(Some(KeySource::new(kind, name)))
+}
+
+pub(super) fn hosts(text: &str) -> Result<Vec<String>, BadValue> {
+    list(text, host)
+}
+
+pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
+    list(text, |path| {
+        if path.contains(['?', '#', '*', ' ']) {
+            return Err(not(path, "a path prefix, such as /api"));
+        }
+        let path = normalise_path(path.as_bytes());
+        limits::NAME_BYTES.check(path.len())?;
+        Ok(String::from_utf8_lossy(&path).trim_end_matches('/').into())
+    })
+}
+
+/// In the order written. Consul reads a datacenter's name in lower case.
+pub(super) fn datacenters(text: &str) -> Result<Vec<String>, BadValue> {
+    let mut names = Vec::new();
+    for item in items(text) {
+        if !item.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+            return Err(not(item, "a datacenter's name, such as eu-west"));
+        }
+        limits::NAME_BYTES.check(item.len())?;
+        let name = item.to_ascii_lowercase();
+        if !names.contains(&name) {
+            names.push(name);
+            limits::DATACENTERS.check(names.len())?;
+        }
+    }
+    Ok(names)
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    let items = text.split([',', '\n']).map(|item| item.trim().trim_matches(['"', '\'']));
+    items.filter(|item| !item.is_empty())
+}
+
+fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<String>, BadValue> {
+    limits::LIST_ITEMS.check(items(text).count())?;
+    let mut items = items(text).map(read).collect::<Result<Vec<_>, _>>()?;
+    items.sort();
+    items.dedup();
+    if items.is_empty() { Err(not(text, "a list with anything in it")) } else { Ok(items) }
+}
+
+fn host(text: &str) -> Result<String, BadValue> {
+    let host = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let host = host.map_or(text, |(host, _)| host);
+    let host = host.strip_suffix('.').unwrap_or(host);
+    let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let valid = host == "*"
+        || ipv6.is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
+        || crate::text::is_host_name(host.strip_prefix("*.").unwrap_or(host));
+    let expected = "a host name, such as shop.example.com or *.example.com";
+    if valid { Ok(host.to_ascii_lowercase()) } else { Err(not(text, expected)) }
+}
