@@ -15,6 +15,7 @@ mod path;
 mod pool;
 mod request;
 mod router;
+mod words;
 
 pub use app::{App, Endpoint, Groups, KeyKind, KeySource, Settings, Share, Version};
 pub use decide::{Decision, Refusal, Rule};

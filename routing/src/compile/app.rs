@@ -12,7 +12,7 @@ use super::supply::Supply;
 use super::table::Table;
 use super::{Context, Options, stranded};
 use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
-use crate::rules::{self, Finding, HOSTS_KEY, Reading, Rules};
+use crate::rules::{self, AppKey, Finding, Reading, Rules};
 
 pub(super) struct AppState {
     /// `None` for a restored app, until Consul defines it.
@@ -130,8 +130,10 @@ impl AppState {
         lost: Option<String>,
         options: &Options,
     ) {
-        let clash = lost
-            .map(|cause| Finding { key: format!("{}{name}/{HOSTS_KEY}", options.prefix), cause });
+        let clash = lost.map(|cause| Finding {
+            key: format!("{}{name}/{}", options.prefix, AppKey::Hosts.name()),
+            cause,
+        });
         self.dirty |= self.granted.as_ref() != Some(&mounts) || self.clash != clash;
         (self.granted, self.clash) = (Some(mounts), clash);
     }

@@ -8,7 +8,7 @@ use serin_consul::KvEntry;
 
 use super::Options;
 use crate::routes::{Origin, Revision};
-use crate::rules::{Keys, ROLLOUT_KEY};
+use crate::rules::{Affects, AppKey, Keys, affected_by};
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Definition {
@@ -77,11 +77,10 @@ impl Definitions {
             self.ahead.remove(name);
         }
         let Some(known) = self.keyed.as_ref().and_then(|apps| apps.get(name)) else { return };
-        let is_own_affair =
-            |key: &String| key == "disabled" || key == ROLLOUT_KEY || key.starts_with("versions/");
+        let may_go_ahead = |key: &str| affected_by(key) != Affects::App;
         if index > self.index
-            && known.keys().all(|key| keys.contains_key(key) || key == ROLLOUT_KEY)
-            && keys.iter().all(|(key, value)| is_own_affair(key) || known.get(key) == Some(value))
+            && known.keys().all(|key| keys.contains_key(key) || key == AppKey::Rollout.name())
+            && keys.iter().all(|(key, value)| may_go_ahead(key) || known.get(key) == Some(value))
         {
             self.ahead.insert(name.to_owned(), (index, Arc::new(keys)));
         }

@@ -3,7 +3,7 @@
 use super::members::VERSION_META;
 use super::table::Table;
 use crate::routes::Member;
-use crate::rules::{Finding, Weight, version_key};
+use crate::rules::{Finding, VersionKey, Weight};
 
 const INSTANCES_NAMED: usize = 3;
 const VERSIONS_LISTED: usize = 10;
@@ -27,7 +27,7 @@ pub(super) fn find(Table { rules, membership }: &Table, folder: &str) -> Vec<Fin
     });
     let why = "their version has no weight; write 0 if that is meant";
     let weightless = weightless.filter_map(|((id, _), members)| {
-        finding(&version_key(id, "weight"), why, &members.serving)
+        finding(&VersionKey::Weight.of(id), why, &members.serving)
     });
     unassigned.into_iter().chain(weightless.take(VERSIONS_LISTED)).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{MAX_OPERATIONS, Trial};
 use crate::routes::{AppRoutes, State, VersionRoutes};
-use crate::rules::{Finding, Weight};
+use crate::rules::{AppKey, Finding, Weight};
 use crate::text::did_you_mean;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -72,7 +72,8 @@ impl Trial<'_> {
         // An unknown strategy is only a warning in data that is there, but here it is a slip.
         let slips = self.after.warnings.iter().filter(|it| {
             self.writes.contains_key(&it.key)
-                && it.key.to_ascii_lowercase().ends_with("/groupingstrategy")
+                && it.key.rsplit('/').next().and_then(AppKey::named)
+                    == Some(AppKey::GroupingStrategy)
         });
         let rejected = self.after.rejected.iter().filter(|_| !self.edit.only_disables());
         rejected.chain(slips).map(|finding| {

@@ -4,6 +4,7 @@ use serin_consul::{Instance, KvEntry};
 
 use crate::compile::{self, Options, Service};
 use crate::routes::{AppRoutes, Revision};
+use crate::rules::VersionKey;
 
 pub struct Current {
     pub(super) app: String,
@@ -43,7 +44,7 @@ impl Current {
 
     /// A version's weight as its key has it, or 0.
     pub fn written_weight(&self, id: &str) -> String {
-        let keys = self.spellings(&crate::rules::version_key(id, "weight"));
+        let keys = self.spellings(&VersionKey::Weight.of(id));
         let value = keys
             .iter()
             .filter_map(|key| self.entry(key))

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serin_consul::{KvEntry, Operation};
 
 use crate::routes::AppRoutes;
-use crate::rules::{self, Rules};
+use crate::rules::{Affects, AppKey, Rules, VersionKey};
 pub use checks::Objection;
 pub use current::Current;
 
@@ -43,7 +43,7 @@ pub struct Trial<'a> {
 impl Edit {
     /// Whether it is only the emergency switch, which nothing else may stand in the way of.
     pub fn only_disables(&self) -> bool {
-        let Self { weights, groups, strategy, enable, drop_default, .. } = self;
+        let Self { weights, groups, strategy, disable: _, enable, drop_default } = self;
         weights.is_empty()
             && groups.is_empty()
             && enable.is_empty()
@@ -52,29 +52,29 @@ impl Edit {
     }
 
     fn versions(&self) -> impl Iterator<Item = &String> {
-        let valued = self.weights.iter().chain(&self.groups).map(|(id, _)| id);
-        valued.chain(&self.disable).chain(&self.enable)
+        let Self { weights, groups, strategy: _, disable, enable, drop_default: _ } = self;
+        weights.iter().chain(groups).map(|(id, _)| id).chain(disable).chain(enable)
     }
 
     /// Values by their key's path below the app's folder.
     fn values(&self, rules: &Rules) -> BTreeMap<String, String> {
+        let Self { weights, groups, strategy, disable, enable, drop_default } = self;
         let mut values = BTreeMap::new();
-        let mut set = |id: &str, name, value: &str| {
-            values.insert(rules::version_key(id, name), value.to_owned())
+        let mut set = |id: &str, key: VersionKey, value: &str| {
+            values.insert(key.of(id), value.to_owned());
         };
-        for (id, version) in rules.versions.iter().filter(|(_, it)| self.drop_default && it.default)
-        {
-            set(id, "groups", &version.groups_but_default().join(","));
+        for (id, version) in rules.versions.iter().filter(|(_, it)| *drop_default && it.default) {
+            set(id, VersionKey::Groups, &version.groups_but_default().join(","));
         }
         // A template that renders a `map` reads this key of every version, and fails without it.
         for id in self.versions().filter(|id| !rules.versions.contains_key(*id)) {
-            set(id, "groups", "");
+            set(id, VersionKey::Groups, "");
         }
-        self.groups.iter().for_each(|(id, list)| drop(set(id, "groups", list)));
-        self.weights.iter().for_each(|(id, weight)| drop(set(id, "weight", weight)));
-        self.disable.iter().for_each(|id| drop(set(id, "disabled", "true")));
-        self.enable.iter().for_each(|id| drop(set(id, "disabled", "false")));
-        values.extend(self.strategy.clone().map(|value| ("groupingStrategy".to_owned(), value)));
+        groups.iter().for_each(|(id, list)| set(id, VersionKey::Groups, list));
+        weights.iter().for_each(|(id, weight)| set(id, VersionKey::Weight, weight));
+        disable.iter().for_each(|id| set(id, VersionKey::Disabled, "true"));
+        enable.iter().for_each(|id| set(id, VersionKey::Disabled, "false"));
+        values.extend(strategy.clone().map(|it| (AppKey::GroupingStrategy.name().to_owned(), it)));
         values
     }
 
@@ -113,9 +113,8 @@ impl Trial<'_> {
         });
         // The emergency switch must not fail because a rollout has just moved a weight.
         let versions = self.before.rules.versions.keys().filter(|_| !self.edit.only_disables());
-        let paths = ["weight", "groups", "disabled"]
-            .into_iter()
-            .flat_map(|name| versions.clone().map(move |id| rules::version_key(id, name)));
+        let of_split = VersionKey::ALL.iter().filter(|key| key.affects() == Affects::Split);
+        let paths = of_split.flat_map(|key| versions.clone().map(|id| key.of(id)));
         let judged = paths.flat_map(|path| self.current.spellings(&path));
         let checks = judged.filter(|key| !self.writes.contains_key(key));
         let checks = checks.map(|key| Operation::CheckKey { index: index(&key), key });

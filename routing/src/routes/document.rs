@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serin_consul::Instance;
 
 use super::{AppRoutes, Exclusion, Hold, Member, Routes, VersionRoutes};
-use crate::rules::{Finding, ScaleMode, UpstreamHost};
+use crate::rules::{Finding, Rules, ScaleMode, UpstreamHost, VersionRules};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -79,17 +79,31 @@ impl Serialize for Routes {
 }
 
 fn app(routes: &AppRoutes) -> AppDocument<'_> {
-    let rules = &routes.rules;
+    let Rules {
+        disabled,
+        hosts,
+        paths,
+        strip_path,
+        salt,
+        scale_mode,
+        failover,
+        key: _,
+        upstream_host: _,
+        upstream_port: _,
+        rollout: _,
+        exposed: _,
+        versions: _,
+    } = &*routes.rules;
     AppDocument {
-        disabled: rules.disabled,
-        hosts: &rules.hosts,
-        paths: rules.paths.iter().map(|path| if path.is_empty() { "/" } else { path }).collect(),
-        strip_path: rules.strip_path,
-        grouping_key: rules.grouping_key(),
-        hash_salt: &rules.salt,
-        scale_mode: rules.scale_mode,
+        disabled: *disabled,
+        hosts,
+        paths: paths.iter().map(|path| if path.is_empty() { "/" } else { path }).collect(),
+        strip_path: *strip_path,
+        grouping_key: routes.rules.grouping_key(),
+        hash_salt: salt,
+        scale_mode: *scale_mode,
         upstream_host: routes.upstream_host,
-        failover_datacenters: &rules.failover,
+        failover_datacenters: failover,
         versions: routes.versions().map(|each| (each.id, version(routes, &each))).collect(),
         unassigned: routes
             .unassigned
@@ -105,17 +119,26 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
 
 fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<'a> {
     let VersionRoutes { rules, members, share, part, .. } = *version;
+    let VersionRules {
+        disabled,
+        written_groups,
+        candidate,
+        min_healthy,
+        weight: _,
+        groups: _,
+        default: _,
+    } = rules;
     let (serving, idle) =
         members.serving.split_at(if share.up { members.serving.len() } else { 0 });
     let idle = idle.iter().map(|member| excluded(&member.instance, &Exclusion::VersionDown));
     VersionDocument {
         up: share.up,
-        disabled: rules.disabled,
+        disabled: *disabled,
         weight: app.rules.weight_of(rules).as_f64(),
         share: part,
-        groups: &rules.written_groups,
-        feature_candidate: rules.candidate,
-        min_healthy: rules.min_healthy.unwrap_or(1),
+        groups: written_groups,
+        feature_candidate: *candidate,
+        min_healthy: min_healthy.unwrap_or(1),
         instances: serving.iter().map(self::serving).collect(),
         excluded: idle
             .chain(members.excluded.iter().map(|(instance, why)| excluded(instance, why)))

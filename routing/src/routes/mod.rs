@@ -20,7 +20,7 @@ use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
 pub use changes::{Change, Level};
 pub use members::{Address, Exclusion, Member, Members, identity};
 pub use state::State;
-pub use unserved::{Unserved, reason_word};
+pub use unserved::Unserved;
 
 /// Successive routes share the apps that did not change.
 #[derive(Clone, Default)]
@@ -205,21 +205,44 @@ impl AppRoutes {
 
     /// What filters are told.
     pub fn to_app(&self) -> App {
-        let rules = &self.rules;
+        // These patterns name every field, so that a new key does not compile until it is handled.
+        let Rules {
+            key,
+            disabled,
+            hosts,
+            paths,
+            strip_path,
+            salt,
+            rollout,
+            scale_mode: _,
+            failover: _,
+            upstream_host: _,
+            upstream_port: _,
+            exposed: _,
+            versions: _,
+        } = &*self.rules;
         let settings = Settings {
-            hosts: rules.hosts.clone(),
-            paths: rules.paths.clone(),
-            strip_path: rules.strip_path,
-            key: rules.key.clone(),
-            salt: rules.salt.clone(),
-            disabled: rules.disabled,
+            hosts: hosts.clone(),
+            paths: paths.clone(),
+            strip_path: *strip_path,
+            key: key.clone(),
+            salt: salt.clone(),
+            disabled: *disabled,
             rewrite_host: self.upstream_host == UpstreamHost::Address,
-            count_buckets: rules.rollout.is_some(),
+            count_buckets: rollout.is_some(),
         };
-        let version = |version: VersionRoutes| {
-            let (groups, endpoints) =
-                (version.rules.groups.clone(), version.members.endpoints.clone());
-            (version.id.to_owned(), Version { share: version.share, groups, endpoints })
+        let version = |VersionRoutes { id, rules, members, share, part: _ }| {
+            let VersionRules {
+                groups,
+                weight: _,
+                written_groups: _,
+                disabled: _,
+                candidate: _,
+                min_healthy: _,
+                default: _,
+            } = rules;
+            let (groups, endpoints) = (groups.clone(), members.endpoints.clone());
+            (id.to_owned(), Version { share, groups, endpoints })
         };
         App { settings, versions: self.versions().map(version).collect() }
     }

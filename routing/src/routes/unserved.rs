@@ -15,21 +15,6 @@ pub struct Unserved {
     pub cause: String,
 }
 
-/// The reason as the status and the metrics spell it.
-pub fn reason_word(reason: Reason) -> &'static str {
-    match reason {
-        Reason::UnknownApp => "unknown_app",
-        Reason::Disabled => "disabled",
-        Reason::NoVersionUp => "no_version_up",
-        Reason::NoWeight => "no_weight",
-        Reason::NoMap => "no_map",
-        Reason::NotSteered => "not_steered",
-        Reason::FilterFailed => "filter_failed",
-        Reason::TooManyConnections => "too_many_connections",
-        _ => "other",
-    }
-}
-
 impl AppRoutes {
     /// `None` also for an app that is meant only for groups, while one of its versions takes those.
     pub fn unserved(&self) -> Option<Unserved> {

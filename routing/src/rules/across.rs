@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serin_routemap::KeyKind;
 
 use super::findings::Findings;
-use super::keys::version_key;
-use super::{CATCH_ALL, HOSTS_KEY, Rules, Weight, client_ip, default_hosts, limits};
+use super::{AppKey, CATCH_ALL, Rules, VersionKey, Weight, client_ip, default_hosts, limits};
 
 /// It is the hosts that go: without its paths, the app would take more requests and not fewer.
 pub(super) fn check_mounts(rules: &mut Rules, app: &str, rejected: &mut Findings) {
     if let Err(limit) = limits::MOUNTS.check(rules.hosts.len() * rules.paths.len()) {
-        rejected.add(HOSTS_KEY, || limit.to_string());
+        rejected.add(AppKey::Hosts.name(), || limit.to_string());
         rules.hosts = default_hosts(app);
     }
 }
@@ -37,7 +36,7 @@ pub(super) fn check_percentages(
     for (id, version) in &mut rules.versions {
         if percentages.contains(id) || version.weight > Some(Weight::ZERO) {
             version.weight = None;
-            rejected.add(&version_key(id, "weight"), || cause.clone());
+            rejected.add(&VersionKey::Weight.of(id), || cause.clone());
         }
     }
 }
@@ -53,7 +52,7 @@ pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) -> bool {
         if let Some((group, owner)) = claims.iter().find_map(|claim| owners.get_key_value(claim)) {
             let group = group.as_deref().unwrap_or("default");
             let cause = || format!("version {owner:?} has the group {group:?} too");
-            rejected.add(&version_key(id, "groups"), cause);
+            rejected.add(&VersionKey::Groups.of(id), cause);
             (version.groups, version.written_groups, version.default) = Default::default();
             is_clean = false;
         } else {
@@ -67,7 +66,7 @@ pub(super) fn check_void_weights(rules: &Rules, warnings: &mut Findings) {
     let default = rules.versions.iter().find(|(_, version)| version.default && !version.disabled);
     let Some((default, _)) = default else { return };
     for (id, _) in weights(rules).filter(|(id, _)| *id != default) {
-        warnings.add(&version_key(id, "weight"), || {
+        warnings.add(&VersionKey::Weight.of(id), || {
             format!("the weight has no effect while version {default:?} has the group default")
         });
     }
@@ -76,7 +75,7 @@ pub(super) fn check_void_weights(rules: &Rules, warnings: &mut Findings) {
 pub(super) fn check_client_ips(rules: &Rules, warnings: &mut Findings) {
     for (id, version) in rules.versions.iter().filter(|_| rules.key.kind() == KeyKind::ClientIp) {
         if let Some(cause) = version.groups.exact.iter().find_map(|it| client_ip::mismatch(it)) {
-            warnings.add(&version_key(id, "groups"), || cause);
+            warnings.add(&VersionKey::Groups.of(id), || cause);
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::keys::{DISABLED_KEY, version_key};
-use super::{Reading, Rules, Weight};
+use super::{AppKey, Reading, Rules, VersionKey, Weight};
 
 impl Rules {
     /// Disables all that `newer` disables. That switch beats every bad value and every hold.
@@ -21,10 +20,10 @@ impl Rules {
     /// Enables the versions that the newer keys enable and give traffic to.
     pub(crate) fn enable_as(&mut self, newer: &Reading) {
         let is_clear = |key: &str| !newer.bad_switches.contains(key);
-        self.disabled &= newer.rules.disabled || !is_clear(DISABLED_KEY);
+        self.disabled &= newer.rules.disabled || !is_clear(AppKey::Disabled.name());
         for (id, version) in self.versions.iter_mut().filter(|(_, version)| version.disabled) {
             let wanted = newer.rules.versions.get(id).filter(|it| newer.rules.gives_traffic_to(it));
-            version.disabled = wanted.is_none() || !is_clear(&version_key(id, DISABLED_KEY));
+            version.disabled = wanted.is_none() || !is_clear(&VersionKey::Disabled.of(id));
         }
     }
 
@@ -35,7 +34,7 @@ impl Rules {
         rules.write_out_weight();
         let has_default = newer.rules.versions.values().any(|version| version.default);
         for (id, new) in &newer.rules.versions {
-            let is_doubtful = newer.bad_switches.contains(&version_key(id, DISABLED_KEY));
+            let is_doubtful = newer.bad_switches.contains(&VersionKey::Disabled.of(id));
             let version = rules.versions.entry(id.clone()).or_default();
             version.weight = new.weight.or(version.weight);
             version.disabled |= is_doubtful;

@@ -8,56 +8,25 @@ mod groups;
 mod keys;
 mod limits;
 mod pattern;
+mod reading;
+mod row;
 #[cfg(test)]
 mod tests;
 mod values;
 mod writing;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use serin_routemap::{Groups, KeyKind, KeySource};
 
 pub use groups::write as write_groups;
-pub use keys::{HOSTS_KEY, Keys, ROLLOUT_KEY, Reading, read, read_again, version_key};
+pub(crate) use keys::affected_by;
+pub use keys::{AppKey, Rules, VersionKey, VersionRules};
+pub(crate) use reading::read_again;
+pub use reading::{Keys, Reading, read};
+pub(crate) use row::Affects;
 pub use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other claims.
 pub(crate) const CATCH_ALL: &str = "all";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rules {
-    pub key: KeySource,
-    pub scale_mode: ScaleMode,
-    pub disabled: bool,
-    /// In order, as are the paths.
-    pub hosts: Vec<String>,
-    pub paths: Vec<String>,
-    pub strip_path: bool,
-    /// Where to look, in order, for a version that is not up here.
-    pub failover: Vec<String>,
-    pub upstream_host: Option<UpstreamHost>,
-    pub upstream_port: Option<u16>,
-    pub salt: String,
-    /// Names the step of a rollout that is being judged.
-    pub rollout: Option<String>,
-    /// Whether `--expose-tag` routes the app. The version `all` then takes only tagged instances.
-    pub exposed: bool,
-    pub versions: BTreeMap<String, VersionRules>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct VersionRules {
-    pub weight: Option<Weight>,
-    /// The groups as they were written.
-    pub(crate) written_groups: Arc<[String]>,
-    pub(crate) groups: Arc<Groups>,
-    pub default: bool,
-    pub(crate) candidate: bool,
-    pub disabled: bool,
-    pub min_healthy: Option<usize>,
-}
 
 /// Something wrong with a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,21 +38,7 @@ pub struct Finding {
 
 impl Rules {
     fn new(app: &str) -> Self {
-        Self {
-            key: session_key(),
-            scale_mode: ScaleMode::Linear,
-            disabled: false,
-            hosts: default_hosts(app),
-            paths: vec![String::new()],
-            strip_path: false,
-            failover: Vec::new(),
-            upstream_host: None,
-            upstream_port: None,
-            salt: String::new(),
-            rollout: None,
-            exposed: false,
-            versions: BTreeMap::new(),
-        }
+        Self { hosts: default_hosts(app), ..Self::default() }
     }
 
     /// Whether the version, once it is up, may get requests that no group claims.
@@ -111,10 +66,6 @@ impl VersionRules {
     pub(crate) fn takes_chosen_requests(&self) -> bool {
         self.candidate || !self.written_groups.is_empty()
     }
-}
-
-fn session_key() -> KeySource {
-    KeySource::new(KeyKind::Header, "x-correlation-id")
 }
 
 /// The host that equals the app's name, and those whose first label does.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serin_routemap::{KeyKind, KeySource};
 
 use super::*;
@@ -109,7 +111,7 @@ fn what_has_no_effect_is_warned_of() {
             "the weight has no effect while version \"a\" has the group default",
         ]
     );
-    assert_eq!((reading.rules.key, reading.rejected), (session_key(), vec![]));
+    assert_eq!((reading.rules.key, reading.rejected), (values::session_key(), vec![]));
 }
 
 #[test]
@@ -128,8 +130,8 @@ fn an_only_version_needs_no_weight() {
 fn a_change_compiles_only_the_groups_that_it_changes() {
     let keys = |weight: &str, last: &str| -> Keys {
         let groups =
-            [("a", "~^a"), ("b", last)].map(|(id, list)| (version_key(id, "groups"), list.into()));
-        groups.into_iter().chain([(version_key("a", "weight"), weight.into())]).collect()
+            [("a", "~^a"), ("b", last)].map(|(id, list)| (VersionKey::Groups.of(id), list.into()));
+        groups.into_iter().chain([(VersionKey::Weight.of("a"), weight.into())]).collect()
     };
     let mut first = read("", "web", &keys("1", "~^b"), false);
     let mut second = read_again("", "web", &keys("2", "~^c"), false, &mut first);
@@ -139,9 +141,23 @@ fn a_change_compiles_only_the_groups_that_it_changes() {
     assert_eq!(second, read("", "web", &keys("2", "~^c"), false));
 
     let mut clashing = keys("2", "x");
-    clashing.insert(version_key("a", "groups"), "x".into());
+    clashing.insert(VersionKey::Groups.of("a"), "x".into());
     for _ in 0..2 {
         second = read_again("", "web", &clashing, false, &mut second);
         assert_eq!(second.rejected.len(), 1);
     }
+}
+
+#[test]
+fn the_manual_has_a_row_for_every_key_and_for_no_other() {
+    let manual = include_str!("../../../docs/routing.md");
+    let table = manual.lines().skip_while(|line| !line.starts_with("| Key "));
+    let rows = table.take_while(|line| line.starts_with('|'));
+    let mut described =
+        Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
+    let of_app = AppKey::ALL.iter().map(|key| key.name().to_owned());
+    let mut real = Vec::from_iter(of_app.chain(VersionKey::ALL.iter().map(|key| key.of("<id>"))));
+    described.sort_unstable();
+    real.sort_unstable();
+    assert_eq!(described, real);
 }

@@ -24,6 +24,17 @@ pub(super) enum BadValue {
     RegexesTooLarge,
     #[error(transparent)]
     Over(#[from] Limit),
+    #[error("unknown strategy {0:?}; it acts as random_session")]
+    UnknownStrategy(String),
+    #[error("{0:?} is not linear or exponential; it acts as linear")]
+    UnknownScaleMode(String),
+}
+
+impl BadValue {
+    /// Whether the key is only ignored, with a warning, so that the app's other changes still apply.
+    pub(super) fn is_tolerated(&self) -> bool {
+        matches!(self, Self::UnknownStrategy(_) | Self::UnknownScaleMode(_))
+    }
 }
 
 fn not(text: &str, expected: &'static str) -> BadValue {
@@ -65,6 +76,15 @@ pub enum UpstreamHost {
     Address,
 }
 
+impl UpstreamHost {
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Preserve => "preserve",
+            Self::Address => "address",
+        }
+    }
+}
+
 pub(super) fn text(value: &[u8]) -> Result<&str, BadValue> {
     let text = str::from_utf8(value).map_err(|_| BadValue::NotText)?;
     Ok(text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
@@ -87,15 +107,17 @@ pub(super) fn boolean(text: &str) -> Result<bool, BadValue> {
     }
 }
 
-/// The weight, and whether it is written as a percentage.
-pub(super) fn weight(text: &str) -> Result<(Weight, bool), BadValue> {
+pub(super) fn is_percentage(text: &str) -> bool {
+    unquoted(text).ends_with('%')
+}
+
+pub(super) fn weight(text: &str) -> Result<Weight, BadValue> {
     let bare = unquoted(text);
-    let percentage = bare.strip_suffix('%');
-    let number = percentage.unwrap_or(bare).trim_end().parse::<f64>().ok();
+    let number = bare.strip_suffix('%').unwrap_or(bare).trim_end().parse::<f64>().ok();
     let number = number.filter(|number| *number == 0.0 || (1e-9..=1e9).contains(number));
     let number =
         number.ok_or_else(|| not(text, "a number from 0 to 1000000000, such as 10 or 0.25"))?;
-    Ok((Weight((number * Weight::ONE.0 as f64).round() as u64), percentage.is_some()))
+    Ok(Weight((number * Weight::ONE.0 as f64).round() as u64))
 }
 
 pub(super) fn count(text: &str) -> Result<usize, BadValue> {
@@ -108,23 +130,24 @@ pub(super) fn port(text: &str) -> Result<u16, BadValue> {
 }
 
 pub(super) fn upstream_host(text: &str) -> Result<UpstreamHost, BadValue> {
+    let mut all = [UpstreamHost::Preserve, UpstreamHost::Address].into_iter();
+    all.find(|host| host.word() == keyword(text)).ok_or_else(|| not(text, "preserve or address"))
+}
+
+pub(super) fn scale_mode(text: &str) -> Result<ScaleMode, BadValue> {
     match keyword(text).as_str() {
-        "preserve" => Ok(UpstreamHost::Preserve),
-        "address" => Ok(UpstreamHost::Address),
-        _ => Err(not(text, "preserve or address")),
+        "linear" => Ok(ScaleMode::Linear),
+        "exponential" => Ok(ScaleMode::Exponential),
+        _ => Err(BadValue::UnknownScaleMode(text.to_owned())),
     }
 }
 
-pub(super) fn scale_mode(text: &str) -> Option<ScaleMode> {
-    match keyword(text).as_str() {
-        "linear" => Some(ScaleMode::Linear),
-        "exponential" => Some(ScaleMode::Exponential),
-        _ => None,
-    }
+/// The grouping key of the strategy `random_session`.
+pub(super) fn session_key() -> KeySource {
+    KeySource::new(KeyKind::Header, "x-correlation-id")
 }
 
-/// `None` for a word that names no strategy.
-pub(super) fn strategy(text: &str) -> Result<Option<KeySource>, BadValue> {
+pub(super) fn strategy(text: &str) -> Result<KeySource, BadValue> {
     let word = keyword(text);
     let (kind, name) = match word.split_once(':').map(|(kind, name)| (kind.trim(), name.trim())) {
         Some(("cookie", name)) => (KeyKind::Cookie, name),
@@ -132,9 +155,9 @@ pub(super) fn strategy(text: &str) -> Result<Option<KeySource>, BadValue> {
         Some(("query", name)) => (KeyKind::Query, name),
         _ if word == "random_user" => (KeyKind::Cookie, "aid_3"),
         _ if word == "random_pid" => (KeyKind::Cookie, "pid"),
-        _ if word == "random_session" => return Ok(Some(super::session_key())),
-        _ if word == "client_ip" => return Ok(Some(KeySource::new(KeyKind::ClientIp, ""))),
-        _ => return Ok(None),
+        _ if word == "random_session" => return Ok(session_key()),
+        _ if word == "client_ip" => return Ok(KeySource::new(KeyKind::ClientIp, "")),
+        _ => return Err(BadValue::UnknownStrategy(text.to_owned())),
     };
     if name.is_empty() || name.chars().any(|c| !c.is_ascii_graphic() || ",;=&".contains(c)) {
         return Err(not(text, "followed by one name, as in cookie:session"));
@@ -142,7 +165,7 @@ pub(super) fn strategy(text: &str) -> Result<Option<KeySource>, BadValue> {
     limits::NAME_BYTES.check(name.len())?;
     // Proxies show a filter the Host header under its HTTP/2 name.
     let name = if (kind, name) == (KeyKind::Header, "host") { ":authority" } else { name };
-    Ok(Some(KeySource::new(kind, name)))
+    Ok(KeySource::new(kind, name))
 }
 
 pub(super) fn hosts(text: &str) -> Result<Vec<String>, BadValue> {

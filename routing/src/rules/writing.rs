@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serin_routemap::KeyKind;
 
-use super::{Rules, ScaleMode, UpstreamHost, VersionRules, groups};
+use super::{AppKey, Rules, VersionKey, VersionRules, groups};
 
 impl VersionRules {
     pub(crate) fn groups_but_default(&self) -> Vec<&str> {
@@ -34,35 +34,11 @@ impl Rules {
 
     /// Keys that read as these rules, but for `hosts` and `paths`: no key can say `web.*`.
     pub fn to_keys(&self) -> BTreeMap<String, String> {
-        let flag = |set: bool| set.then(|| "true".to_owned());
-        let host = self.upstream_host.map(|host| match host {
-            UpstreamHost::Preserve => "preserve".to_owned(),
-            UpstreamHost::Address => "address".to_owned(),
-        });
-        let exponential = self.scale_mode == ScaleMode::Exponential;
-        let of_app = [
-            ("groupingStrategy", Some(self.grouping_key())),
-            ("scaleMode", exponential.then(|| "exponential".to_owned())),
-            ("disabled", flag(self.disabled)),
-            ("stripPath", flag(self.strip_path)),
-            ("failoverDatacenters", Some(self.failover.join(","))),
-            ("upstreamHost", host),
-            ("upstreamPort", self.upstream_port.map(|port| port.to_string())),
-            ("hashSalt", Some(self.salt.clone())),
-        ];
+        let of_app = AppKey::ALL.iter().map(|key| (key.name().to_owned(), (key.row().write)(self)));
         let of_versions = self.versions.iter().flat_map(|(id, version)| {
-            [
-                // Always written, since a version exists by its keys.
-                ("disabled", Some(version.disabled.to_string())),
-                ("weight", version.weight.map(|weight| weight.as_f64().to_string())),
-                ("groups", Some(version.written_groups.join(","))),
-                ("feature_candidate", flag(version.candidate)),
-                ("minHealthy", version.min_healthy.map(|count| count.to_string())),
-            ]
-            .map(|(name, value)| (format!("versions/{id}/{name}"), value))
+            VersionKey::ALL.iter().map(move |key| (key.of(id), (key.row().write)(version)))
         });
-        let keys = of_app.into_iter().map(|(name, value)| (name.to_owned(), value));
-        let written = keys.chain(of_versions).filter_map(|(key, value)| Some((key, value?)));
+        let written = of_app.chain(of_versions).filter_map(|(key, value)| Some((key, value?)));
         written.filter(|(_, value)| !value.is_empty()).collect()
     }
 }

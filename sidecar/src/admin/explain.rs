@@ -155,7 +155,7 @@ pub(super) fn explain(
     }
     match (router.decide(&request, name, &mut fastrand::Rng::new()), app) {
         (Ok(decision), Some(app)) => {
-            let (rule, reason) = describe(decision.rule());
+            let (rule, reason) = (decision.rule().word(), decision.rule().explanation());
             (answer.rule, answer.reason) = (Some(rule.to_owned()), reason.to_owned());
             answer.versions =
                 destinations(app, (decision.rule() != Rule::Random).then(|| decision.version()));
@@ -171,19 +171,6 @@ pub(super) fn explain(
         }
     }
     Ok(answer)
-}
-
-fn describe(rule: Rule) -> (&'static str, &'static str) {
-    match rule {
-        Rule::Candidate => ("candidate", "the request names a feature candidate"),
-        Rule::ExactGroup => ("exact_group", "the key equals one of the version's groups"),
-        Rule::RegexGroup => ("regex_group", "the key matches one of the version's regex groups"),
-        Rule::DefaultGroup => {
-            ("default_group", "the version has the group default, which beats the weights")
-        }
-        Rule::Random => ("random", "the request has no key, so the weights place it at random"),
-        _ => ("weights", "the weights place this key, always in the same version"),
-    }
 }
 
 fn destinations(app: &AppRoutes, chosen: Option<&str>) -> Vec<Destination> {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serin_routemap::feed::{Counts, Reason};
-use serin_routing::routes::reason_word;
 
 use super::Admin;
 use super::exposition::Exposition;
@@ -82,7 +81,7 @@ fn refusals(out: &mut Exposition, status: &Status, feed: &Feed) {
     out.gauge("unserved_apps", "The apps whose requests get 503.").is(status.unserved.len());
     // Disabled apps come last, so that they cannot crowd out one that has failed.
     let mut unserved = Vec::from_iter(&status.unserved);
-    unserved.sort_by_key(|of| of.it.reason == reason_word(Reason::Disabled));
+    unserved.sort_by_key(|of| of.it.reason == Reason::Disabled.word());
     let mut info = out.gauge("unserved_info", "1 for each of the first 100 of them.");
     for of in unserved.iter().take(MAX_PROBLEMS) {
         let cause = format!("{:.200}", of.it.cause);

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
-use serin_routing::routes::{AppRoutes, Change, Hold, Routes, Unserved, reason_word};
+use serin_routing::routes::{AppRoutes, Change, Hold, Routes, Unserved};
 use serin_routing::rules::Finding;
 
 use super::{Admin, Phase};
@@ -171,7 +171,7 @@ impl Admin {
         };
         let unserved = apps().filter_map(|(app, routes)| {
             let Unserved { reason, cause } = routes.unserved()?;
-            let reason = reason_word(reason).to_owned();
+            let reason = reason.word().to_owned();
             Some(Of { app: app.clone(), it: UnservedStatus { reason, cause } })
         });
         Status {

@@ -3,7 +3,7 @@
 use hyper::Method;
 use serde_json::Value;
 use serin_routemap::feed::Reason;
-use serin_routing::routes::{State, reason_word};
+use serin_routing::routes::State;
 use serin_routing::text::{count, percent};
 
 use super::rollout::listing;
@@ -59,7 +59,7 @@ fn overview(status: &Status) -> String {
     let (style, verdict) = match status {
         Status { ready: false, .. } => (BAD, "not ready"),
         Status { stale, .. } if !stale.is_empty() => (BAD, "stale"),
-        _ if status.unserved.iter().any(|of| of.it.reason != reason_word(Reason::Disabled)) => {
+        _ if status.unserved.iter().any(|of| of.it.reason != Reason::Disabled.word()) => {
             (BAD, "refusing requests")
         }
         _ if needs_attention(status) => (DOUBTFUL, "needs attention"),
@@ -102,7 +102,7 @@ fn overview(status: &Status) -> String {
 fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
         || status.save_failure.is_some()
-        || status.refused.iter().any(|it| it.reason != reason_word(Reason::UnknownApp))
+        || status.refused.iter().any(|it| it.reason != Reason::UnknownApp.word())
 }
 
 fn problems(status: &Status) -> String {

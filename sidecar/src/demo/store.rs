@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde_json::json;
 use serin_consul::{Client, Operation};
-use serin_routing::rules::ROLLOUT_KEY;
+use serin_routing::rules::AppKey;
 use tempfile::TempDir;
 
 use super::finale::SHARE;
@@ -82,7 +82,7 @@ impl Store {
         let keys = vec![
             ("versions/v3/weight", share.to_string()),
             ("versions/v3/disabled", (!on_trial).to_string()),
-            (ROLLOUT_KEY, marker.to_owned()),
+            (AppKey::Rollout.name(), marker.to_owned()),
         ];
         self.write([0, 100 - share], keys).await
     }

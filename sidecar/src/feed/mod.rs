@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Reason, Refusals, Report};
-use serin_routing::routes::{Routes, reason_word};
+use serin_routing::routes::Routes;
 use tokio::sync::Notify;
 
 use crate::clock;
@@ -207,7 +207,7 @@ impl Feed {
     /// `app` is empty where none is known.
     pub(crate) fn count_refusals(&self, app: &str, reason: Reason, requests: u64) {
         if self.refusals().add((app.to_owned(), reason), requests, clock::now()) {
-            tracing::warn!(app, reason = reason_word(reason), requests, "proxies refuse requests");
+            tracing::warn!(app, reason = reason.word(), requests, "proxies refuse requests");
         }
     }
 

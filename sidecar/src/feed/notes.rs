@@ -7,7 +7,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{AppChange, Notes, Update};
 use serin_routing::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
-use serin_routing::rules::{self, Rules, UpstreamHost, version_key};
+use serin_routing::rules::{self, Rules, UpstreamHost, VersionKey};
 
 use crate::clock;
 
@@ -109,14 +109,15 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     for version in app.versions {
         let (id, share) = (version.id, version.share.unwrap_or_default());
         let minimum = note.min_healthy.get(&id);
-        let values = [
-            ("weight", (share.weight as f64 / 1e9).to_string()),
-            ("groups", rules::write_groups(&version.groups.unwrap_or_default(), share.default)),
-            ("feature_candidate", share.candidate.to_string()),
-            ("disabled", note.disabled.contains(&id).to_string()),
-            ("minHealthy", minimum.map(usize::to_string).unwrap_or_default()),
-        ];
-        keys.extend(values.map(|(name, value)| (version_key(&id, name), value.into_bytes())));
+        let groups = version.groups.unwrap_or_default();
+        let value = |key| match key {
+            VersionKey::Weight => (share.weight as f64 / 1e9).to_string(),
+            VersionKey::Groups => rules::write_groups(&groups, share.default),
+            VersionKey::Candidate => share.candidate.to_string(),
+            VersionKey::Disabled => note.disabled.contains(&id).to_string(),
+            VersionKey::MinHealthy => minimum.map(usize::to_string).unwrap_or_default(),
+        };
+        keys.extend(VersionKey::ALL.iter().map(|&key| (key.of(&id), value(key).into_bytes())));
         let serving = Member::behind(&version.endpoints);
         let minimum_waived = share.up && minimum.is_some_and(|minimum| serving.len() < *minimum);
         members
@@ -124,6 +125,7 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     }
     let settings = app.settings.unwrap_or_default();
     let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
+    let Rules { versions, scale_mode, .. } = rules::read("", &app.name, &keys, false).rules;
     let rules = Rules {
         key: settings.key,
         disabled: settings.disabled,
@@ -135,7 +137,9 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
         upstream_port: note.upstream_port,
         salt: settings.salt,
         exposed: note.exposed,
-        ..rules::read("", &app.name, &keys, false).rules
+        rollout: None,
+        scale_mode,
+        versions,
     };
     let members =
         rules.versions.keys().map(|id| (id.clone(), members.remove(id).unwrap_or_default()));

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::Reason;
-use serin_routing::routes::{Routes, reason_word};
+use serin_routing::routes::Routes;
 
 /// Refusals count as going on until there has been none for this long.
 const QUIET: Duration = Duration::from_secs(60);
@@ -56,16 +56,14 @@ impl RefusalTotals {
 
     /// The app, the reason and the total since the sidecar started.
     pub(crate) fn totals(&self) -> impl Iterator<Item = (&str, &'static str, u64)> {
-        self.0
-            .iter()
-            .map(|((app, reason), series)| (app.as_str(), reason_word(*reason), series.total))
+        self.0.iter().map(|((app, reason), series)| (app.as_str(), reason.word(), series.total))
     }
 
     pub(crate) fn going_on(&self, now: SystemTime) -> Vec<Refusing> {
         let going_on = self.0.iter().filter(|(_, series)| series.goes_on(now));
         let refusing = going_on.map(|((app, reason), series)| Refusing {
             app: Some(app.clone()).filter(|app| !app.is_empty()),
-            reason: reason_word(*reason).to_owned(),
+            reason: reason.word().to_owned(),
             requests: series.recent,
             since: series.since,
         });

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serin_consul::{KvEntry, Operation, Session};
 use serin_routing::edit::{Current, Edit, Objection};
 use serin_routing::routes::AppRoutes;
-use serin_routing::rules::ROLLOUT_KEY;
+use serin_routing::rules::AppKey;
 use serin_verdict::Tolerances;
 
 use super::record::{FORMAT, Phase, Record, Rollout, Summary};
@@ -195,7 +195,7 @@ impl Desk {
             filed.as_ref().is_none_or(|it| it.record.current.marker() != rollout.marker());
         let edit = edit(&rollout, &current.now());
         let mut operations = edit.try_on(current).operations(OWN_OPERATIONS);
-        let key = format!("{prefix}{app}/{ROLLOUT_KEY}");
+        let key = format!("{prefix}{app}/{}", AppKey::Rollout.name());
         operations.push(match rollout.phase {
             Phase::Running => Operation::SetKey { key, value: rollout.marker().into() },
             _ => Operation::DeleteKey { key },

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serin_routing::routes::{AppRoutes, State};
+use serin_routing::rules::AppKey;
 use serin_verdict::{Measure, Period, Verdict, judge};
 
 use super::record::{Evidence, Phase, Rollout};
@@ -260,7 +261,7 @@ fn interference(rollout: &Rollout, app: &AppRoutes) -> Option<String> {
     {
         Some("somebody has disabled the canary".to_owned())
     } else if app.rules.rollout != Some(rollout.marker()) {
-        Some(format!("somebody has changed the key {}", serin_routing::rules::ROLLOUT_KEY))
+        Some(format!("somebody has changed the key {}", AppKey::Rollout.name()))
     } else {
         default.map(|version| format!("version {:?} now has the group default", version.id))
     }

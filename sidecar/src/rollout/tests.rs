@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use serin_consul::KvEntry;
 use serin_routemap::feed::Counts;
 use serin_routing::edit::Current;
-use serin_routing::rules::ROLLOUT_KEY;
+use serin_routing::rules::AppKey;
 use serin_verdict::{Sample, Tolerances};
 
 use super::desk::draft;
@@ -96,7 +96,7 @@ impl Run {
                 .into_iter()
                 .map(|(id, it)| (format!("versions/{id}/weight"), it)),
         );
-        keys.push((ROLLOUT_KEY.into(), self.rollout.marker()));
+        keys.push((AppKey::Rollout.name().into(), self.rollout.marker()));
         keys.extend(self.down.iter().map(|id| (format!("versions/{id}/minHealthy"), "2".into())));
         let web = current(&Vec::from_iter(keys.iter().map(|(key, value)| (&**key, &**value))));
 

@@ -1,0 +1,49 @@
+//! Rules and reasons as the admin API and the metrics spell them.
+//!
+//! These matches are in this crate so that they need no wildcard, which would hide a new variant.
+
+use crate::Rule;
+use crate::feed::Reason;
+
+impl Rule {
+    /// A word for programs, such as `exact_group`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Candidate => "candidate",
+            Self::ExactGroup => "exact_group",
+            Self::RegexGroup => "regex_group",
+            Self::DefaultGroup => "default_group",
+            Self::Weights => "weights",
+            Self::Random => "random",
+        }
+    }
+
+    /// Why the rule applied to a request, for people.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Candidate => "the request names a feature candidate",
+            Self::ExactGroup => "the key equals one of the version's groups",
+            Self::RegexGroup => "the key matches one of the version's regex groups",
+            Self::DefaultGroup => "the version has the group default, which beats the weights",
+            Self::Weights => "the weights place this key, always in the same version",
+            Self::Random => "the request has no key, so the weights place it at random",
+        }
+    }
+}
+
+impl Reason {
+    /// A word for programs, such as `no_version_up`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Other => "other",
+            Self::UnknownApp => "unknown_app",
+            Self::Disabled => "disabled",
+            Self::NoVersionUp => "no_version_up",
+            Self::NoWeight => "no_weight",
+            Self::NoMap => "no_map",
+            Self::NotSteered => "not_steered",
+            Self::FilterFailed => "filter_failed",
+            Self::TooManyConnections => "too_many_connections",
+        }
+    }
+}
