@@ -1,37 +1,23 @@
 //! serin: canary routing from Consul into a proxy, with no reload.
 //!
-//! This crate is the `serin` command. Data flows one way: `watch` brings in what Consul says,
-//! `compile` turns it into `routes`, and `feed` hands those to the filters.
+//! This crate is the `serin` command. The `pipeline` brings in what Consul says and has it compiled
+//! into routes, and the `feed` hands those to the filters.
+//!
+//! Each module uses only those after it in this list, and a test holds the order: `cli`, `daemon`,
+//! `admin`, `control`, `pipeline`, `proxy`, `feed`, `stats`, `net`, `util`.
 
 mod admin;
 mod cli;
-mod clock;
-#[cfg(feature = "proxy")]
-mod demo;
-mod dns;
+mod control;
+mod daemon;
 mod feed;
-mod file;
-mod files;
-mod filter;
-mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod history;
-mod log_queue;
 mod net;
-mod open_files;
+mod pipeline;
 #[cfg(feature = "proxy")]
 mod proxy;
-mod publish;
-mod rollout;
-mod saved;
-mod signals;
-mod terminal;
-mod watch;
+mod stats;
+mod util;
 
 pub use cli::main;
-
-/// A lock is only ever held round steps that leave the data whole, so poison means nothing.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

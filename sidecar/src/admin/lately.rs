@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use crate::lock;
+use crate::util::lock;
 
 const FRESH_FOR: Duration = Duration::from_secs(2);
 

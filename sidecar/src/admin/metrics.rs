@@ -7,10 +7,9 @@ use serin_routemap::feed::{Counts, Reason};
 use super::Admin;
 use super::exposition::Exposition;
 use super::status::{Status, VersionStatus};
-use crate::clock;
+use crate::control::rollout::Phase;
 use crate::feed::Feed;
-use crate::lock;
-use crate::rollout::Phase;
+use crate::util::{clock, lock};
 
 /// Names come from Consul, so each kind of label has a limit.
 const MAX_VERSIONS: usize = 2500;
@@ -30,7 +29,7 @@ impl Admin {
             "apply_duration_seconds",
             "From publishing a change until a proxy worker has applied it.",
         )
-        .latencies(&[], &self.feed.delays());
+        .latencies(&[], &self.feed.stats.delays().histogram);
         let current = status.proxies.iter().filter(|worker| worker.current).count();
         let mut workers =
             out.gauge("proxy_workers", "Proxy workers, by whether they have the latest map.");
@@ -89,7 +88,7 @@ fn refusals(out: &mut Exposition, status: &Status, feed: &Feed) {
     }
 
     let mut refused = out.counter("refused_total", "Requests that serin answered itself.");
-    for (app, reason, total) in feed.refusals().totals().take(MAX_VERSIONS) {
+    for (app, reason, total) in feed.stats.refusals().totals().take(MAX_VERSIONS) {
         refused.sample(&[("app", app), ("reason", reason)], total);
     }
 }
@@ -142,7 +141,7 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     });
     // Copied, so that reports do not wait while megabytes of text are written.
     let shown = {
-        let traffic = feed.traffic();
+        let traffic = feed.stats.traffic();
         Vec::from_iter(all.clone().take(MAX_VERSIONS).map(|(app, id, version)| {
             let counts = traffic.of(app, id).map(|series| series.total.clone());
             ([("app", app), ("version", id)], version, counts)

@@ -18,13 +18,13 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serin_routing::routes::Routes;
 
+use crate::control::fleet::Fleet;
+use crate::control::rollout::Summary;
 use crate::feed::{Feed, Published};
-use crate::fleet::Fleet;
-use crate::history::History;
 use crate::net::{Request, Response, respond, text};
-use crate::rollout::Summary;
-use crate::saved::Saved;
-use crate::watch::{Control, Pipeline, Source};
+use crate::pipeline::history::History;
+use crate::pipeline::saved::Saved;
+use crate::pipeline::{Control, Pipeline, Source};
 use lately::Lately;
 
 const MAX_QUESTION_BYTES: usize = 256 << 10;
@@ -65,7 +65,7 @@ impl Admin {
         fleet: Option<Arc<Fleet>>,
         saved: Option<Arc<Saved>>,
     ) -> Arc<Self> {
-        let history = Arc::new(Mutex::new(History::new(crate::clock::now())));
+        let history = Arc::new(Mutex::new(History::new(crate::util::clock::now())));
         let (control, source) = (pipeline.control(), pipeline.source().clone());
         Arc::new(Self {
             feed,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::Admin;
 use super::lately::Known;
-use crate::fleet::Store;
-use crate::rollout::Summary;
+use crate::control::Store;
+use crate::control::rollout::Summary;
 
 const LISTED: usize = 100;
 

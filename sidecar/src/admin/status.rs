@@ -10,14 +10,13 @@ use serin_routing::routes::{AppRoutes, Change, Hold, Routes, Unserved};
 use serin_routing::rules::Finding;
 
 use super::{Admin, Phase};
-use crate::clock;
-use crate::feed::traffic::{self, Series, Slot, Traffic};
-use crate::feed::{Refusing, WorkerStatus};
-use crate::lock;
-use crate::log_queue;
-use crate::rollout::Summary;
-use crate::saved::SaveFailure;
-use crate::watch::{Fault, Source};
+use crate::control::rollout::Summary;
+use crate::feed::WorkerStatus;
+use crate::pipeline::saved::SaveFailure;
+use crate::pipeline::{Fault, Source};
+use crate::stats::Refusing;
+use crate::stats::traffic::{self, Series, Slot, Traffic};
+use crate::util::{clock, lock, log_queue};
 
 /// A pool may have thousands, and the page asks every second.
 const MEMBERS_LISTED: usize = 200;
@@ -149,7 +148,8 @@ impl Admin {
         let stale = self.control.faults().await;
         let (published, proxies) = (self.feed.published(), self.feed.worker_statuses());
         let apps = || published.iter().flat_map(|published| &published.routes.apps);
-        let (history, traffic, now) = (lock(&self.history), self.feed.traffic(), clock::now());
+        let (history, traffic, now) =
+            (lock(&self.history), self.feed.stats.traffic(), clock::now());
         let app_status = |(name, app): (&Arc<str>, &Arc<AppRoutes>)| {
             let versions = versions(name, app, &traffic, now);
             (name.clone(), AppStatus { since: history.since(name), versions })
@@ -184,7 +184,7 @@ impl Admin {
             holds: holds.collect(),
             rejected: findings(|app| &app.rejected),
             unserved: unserved.collect(),
-            refused: self.feed.refusals().going_on(now),
+            refused: self.feed.stats.refusals().going_on(now),
             stranded: findings(|app| &app.stranded),
             save_failure: self.saved.as_ref().and_then(|saved| saved.failure()),
             log_lines_dropped: log_queue::dropped_lines(),
@@ -210,7 +210,7 @@ impl Admin {
     }
 
     pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {
-        let traffic = self.feed.traffic();
+        let traffic = self.feed.stats.traffic();
         let ids = routes.apps.get(app).into_iter().flat_map(|app| app.members.keys());
         let slots = |id| traffic.of(app, id).map(Series::slots).unwrap_or_default();
         Chart {

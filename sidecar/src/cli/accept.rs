@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serin_routing::text::{count, printable};
 
 use super::{client, print};
-use crate::fleet::Acceptance;
+use crate::control::fleet::Acceptance;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

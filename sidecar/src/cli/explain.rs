@@ -7,7 +7,7 @@ use serin_routing::text::percent;
 
 use super::{Misuse, client, print};
 use crate::admin::explain::{Destination, Explanation, Question};
-use crate::terminal::{BAD, BOLD, DOUBTFUL, labelled};
+use crate::cli::terminal::{BAD, BOLD, DOUBTFUL, labelled};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

@@ -8,7 +8,7 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::log_queue::LogQueue;
+use crate::util::log_queue::LogQueue;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -61,7 +61,7 @@ impl Args {
             .with_target(false)
             .log_internal_errors(false)
             .with_writer(writer);
-        let colour = crate::terminal::takes_colour(&stderr());
+        let colour = crate::cli::terminal::takes_colour(&stderr());
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour)).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use clap::builder::BoolishValueParser;
 use serin_consul::{AgentConfig, GossipConfig, JoinTarget, Key, RpcConfig};
 
-use super::leaving::Leaving;
+use crate::daemon::{Leaving, MemberConfig};
 
 const DEFAULT_PORT: u16 = 8301;
 const BESIDE: &str = "To run beside the agent, keep it running and give serin \
@@ -73,19 +73,12 @@ pub(super) struct Args {
     rejoin_after_leave: Option<bool>,
 }
 
-/// All that a member needs, from wherever it was set.
-pub(super) struct Settings {
-    pub(super) gossip: GossipConfig,
-    pub(super) rpc: RpcConfig,
-    pub(super) leaving: Leaving,
-}
-
 impl Args {
     pub(super) fn is_chosen(&self) -> bool {
         !self.join.is_empty() || !self.consul_config.is_empty()
     }
 
-    pub(super) fn settings(self, data_dir: Option<PathBuf>) -> anyhow::Result<Settings> {
+    pub(super) fn settings(self, data_dir: Option<PathBuf>) -> anyhow::Result<MemberConfig> {
         let mut agent = self.agent()?;
         let datacenter = self.datacenter.clone().or(agent.datacenter.take());
         let datacenter = datacenter.unwrap_or_else(|| "dc1".into());
@@ -121,7 +114,7 @@ impl Args {
             ..agent.rpc
         };
         let switch = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
-        Ok(Settings {
+        Ok(MemberConfig {
             rpc: with_variables(rpc),
             gossip: GossipConfig {
                 node_name,

@@ -5,10 +5,10 @@ mod client;
 #[cfg(feature = "proxy")]
 mod demo;
 mod explain;
+mod files;
 mod health;
 mod init;
 mod layers;
-mod leaving;
 mod listen;
 mod logs;
 mod member;
@@ -21,6 +21,7 @@ mod set;
 mod source;
 mod status;
 mod store;
+mod terminal;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -32,7 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use serin_routing::text::printable;
 
-use crate::files;
+use crate::daemon::Misuse;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -103,17 +104,6 @@ enum Command {
     },
 }
 
-/// Marks an error as one of usage or configuration, which has its own exit code.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Misuse(String);
-
-impl From<anyhow::Error> for Misuse {
-    fn from(error: anyhow::Error) -> Self {
-        Self(format!("{error:#}"))
-    }
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = layers::parse::<Cli>().unwrap_or_else(|error| error.exit());
@@ -131,7 +121,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Accept(args) => block_on(accept::run(args)),
         Command::Init(proxy) => init::run(proxy),
-        Command::Filter { out } => files::replace(&out, crate::filter::WASM),
+        Command::Filter { out } => files::replace(&out, crate::util::FILTER_WASM),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     log.fatal(&error);

@@ -3,22 +3,16 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::value_parser;
 use humantime::Duration;
 use ipnet::IpNet;
 
-use super::Misuse;
 use super::listen::{parse_server_name, server_name};
-use crate::feed::Feed;
 use crate::net::tls::{self, KeyPair};
 use crate::net::{Address, Role, TokenSource};
-use crate::open_files;
-use crate::proxy::{
-    self, CannotListen, Limits, RemoteFeed, Running, Settings, UpstreamTls, UserFilter,
-};
+use crate::proxy::{Limits, RemoteFeed, Settings, UpstreamTls, UserFilter};
 
 const DEFAULT: Limits = Limits::DEFAULT;
 const LONGEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
@@ -133,30 +127,8 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// Whether the process is to be a proxy and nothing else.
-    pub(super) fn stands_alone(&self) -> bool {
-        self.proxy_feed.is_some()
-    }
-
-    /// Starts the proxy, if one is asked for. Other tasks run while its filters compile.
-    pub(super) async fn start(self, own_feed: Arc<Feed>) -> anyhow::Result<Option<Running>> {
-        let Some(listen) = self.proxy else { return Ok(None) };
-        let launch = move || {
-            let (remote_feed, settings) = (self.remote_feed()?, self.settings(listen));
-            raise_file_limit(&settings.limits);
-            match remote_feed {
-                Some(feed) => proxy::start_following(settings, feed, own_feed),
-                None => proxy::start(settings, own_feed),
-            }
-        };
-        let running = tokio::task::spawn_blocking(launch).await?.map_err(|error| {
-            if error.is::<CannotListen>() { error } else { Misuse::from(error).into() }
-        })?;
-        tracing::info!(proxy = %running.address(), "the proxy is listening");
-        Ok(Some(running))
-    }
-
-    fn remote_feed(&self) -> anyhow::Result<Option<RemoteFeed>> {
+    /// The feed to follow, if the process is to be a proxy and nothing else.
+    pub(super) fn remote_feed(&self) -> anyhow::Result<Option<RemoteFeed>> {
         let Some(address) = self.proxy_feed.clone() else { return Ok(None) };
         let source =
             TokenSource::find(self.proxy_feed_token_file.as_deref(), Role::Feed.token_variable())?;
@@ -170,8 +142,10 @@ impl Args {
         }))
     }
 
-    fn settings(self, listen: SocketAddr) -> Settings {
-        Settings {
+    /// `None` if no proxy is asked for.
+    pub(super) fn settings(self) -> Option<Settings> {
+        let listen = self.proxy?;
+        Some(Settings {
             listen,
             workers: self.proxy_workers.unwrap_or(Settings::new(listen).workers),
             routing_filter: self.routing_filter,
@@ -197,19 +171,7 @@ impl Args {
                 max_header_bytes: self.max_header_bytes,
                 max_connections: self.max_connections,
             },
-        }
-    }
-}
-
-fn raise_file_limit(limits: &Limits) {
-    let (limit, needed) = (open_files::raise_limit(), limits.files_needed());
-    if limit < needed {
-        tracing::warn!(
-            "the process may open only {limit} files, and --max-connections {} needs {needed}, so \
-             one app that hangs could stop the others; raise the hard limit (ulimit -Hn, or \
-             LimitNOFILE in systemd) or lower --max-connections",
-            limits.max_connections
-        );
+        })
     }
 }
 

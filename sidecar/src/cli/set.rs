@@ -10,8 +10,9 @@ use serin_routing::routes::{AppRoutes, VersionRoutes};
 use serin_routing::text::{count, percent};
 
 use super::{Misuse, print, store, warn};
-use crate::fleet::{Goal, Store};
-use crate::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, paint};
+use crate::cli::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, paint};
+use crate::control::Store;
+use crate::control::fleet::Goal;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

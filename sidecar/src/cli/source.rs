@@ -4,20 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serin_consul::{Client, Gossip, HttpConfig, RpcConfig};
-use serin_routing::compile::{Compiler, Options};
+use serin_consul::{Client, HttpConfig};
+use serin_routing::compile::Options;
 use serin_routing::rules::UpstreamHost;
 use wildmatch::WildMatch;
 
-use super::leaving::Leaving;
 use super::{Misuse, member};
-use crate::dns::Resolver;
-use crate::fleet::Store;
+use crate::control::Prefixes;
+use crate::daemon::{SourceConfig, SourceKind};
 use crate::net::Address;
-use crate::saved::Saved;
-use crate::watch::{Pipeline, Source};
-
-const STATE_FOLDERS: [&str; 2] = ["fleet", "rollouts"];
+use crate::pipeline::Source;
+use crate::pipeline::dns::Resolver;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,7 +28,7 @@ pub(super) struct Args {
     file: Option<PathBuf>,
 
     #[command(flatten, next_help_heading = "Source")]
-    prefixes: Prefixes,
+    prefixes: PrefixArgs,
 
     /// Resolve instances' host names here, and not as the system does (repeats)
     #[arg(long, value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_dns_server, help_heading = "Source")]
@@ -79,9 +76,9 @@ enum HostFlag {
     Address,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
-pub(super) struct Prefixes {
+pub(super) struct PrefixArgs {
     /// The KV folder of the routing keys
     #[arg(long, default_value = "canary/apps/", value_parser = parse_prefix)]
     prefix: String,
@@ -91,60 +88,21 @@ pub(super) struct Prefixes {
     state_prefix: String,
 }
 
-impl Prefixes {
-    /// Reports among the routing keys would be read as apps, and each would cause another.
-    fn overlap(&self) -> bool {
-        STATE_FOLDERS.iter().any(|name| {
-            let folder = format!("{}{name}/", self.state_prefix);
-            folder.starts_with(&self.prefix) || self.prefix.starts_with(&folder)
-        })
+impl From<PrefixArgs> for Prefixes {
+    fn from(PrefixArgs { prefix, state_prefix }: PrefixArgs) -> Self {
+        Self { routing: prefix, state: state_prefix }
     }
-
-    pub(super) fn check(&self) -> Result<(), Misuse> {
-        let Self { prefix, state_prefix } = self;
-        let clash = || {
-            Misuse(format!(
-                "--state-prefix {state_prefix} puts serin's own keys among those of --prefix {prefix}; choose another"
-            ))
-        };
-        if self.overlap() { Err(clash()) } else { Ok(()) }
-    }
-
-    pub(super) fn in_consul(&self, client: Client) -> Store {
-        Store { client, prefix: self.prefix.clone(), state_prefix: self.state_prefix.clone() }
-    }
-}
-
-/// A source whose settings have been read, and that has opened no socket yet.
-pub(super) struct Checked {
-    choice: Choice,
-    data_dir: Option<PathBuf>,
-    prefixes: Prefixes,
-    options: Options,
-    resolver: Resolver,
-}
-
-pub(super) struct Started {
-    pub(super) pipeline: Pipeline,
-    pub(super) saved: Option<Saved>,
-    pub(super) store: Option<Store>,
-    pub(super) membership: Option<(Gossip, Leaving)>,
-}
-
-enum Choice {
-    Plain(Source),
-    Member(Box<member::Settings>),
 }
 
 impl Args {
-    pub(super) fn check(self) -> Result<Checked, Misuse> {
-        let choice = if self.member.is_chosen() {
+    pub(super) fn check(self) -> Result<SourceConfig, Misuse> {
+        let kind = if self.member.is_chosen() {
             let settings = self.member.settings(self.data_dir.clone());
-            Choice::Member(Box::new(settings.map_err(|error| Misuse(format!("{error:#}")))?))
+            SourceKind::Member(Box::new(settings.map_err(|error| Misuse(format!("{error:#}")))?))
         } else if let Some(path) = self.file {
-            Choice::Plain(Source::File(path))
+            SourceKind::Plain(Source::File(path))
         } else {
-            Choice::Plain(Source::Consul(consul(self.consul_addr.as_deref())?))
+            SourceKind::Plain(Source::Consul(consul(self.consul_addr.as_deref())?))
         };
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
         let options = Options {
@@ -160,69 +118,14 @@ impl Args {
             hold_timeout: Duration::ZERO,
         };
         let resolver = Resolver::new(&self.dns_server);
-        Ok(Checked { choice, data_dir: self.data_dir, prefixes: self.prefixes, options, resolver })
+        Ok(SourceConfig {
+            kind,
+            data_dir: self.data_dir,
+            prefixes: self.prefixes.into(),
+            options,
+            resolver,
+        })
     }
-}
-
-impl Checked {
-    /// Its name in the gossip pool, if it joins one.
-    pub(super) fn node_name(&self) -> Option<String> {
-        match &self.choice {
-            Choice::Plain(_) => None,
-            Choice::Member(settings) => Some(settings.gossip.node_name.clone()),
-        }
-    }
-
-    /// For `run`. A member begins to join its cluster.
-    pub(super) async fn start(self, hold_timeout: Duration) -> anyhow::Result<Started> {
-        let data_dir = match &self.choice {
-            Choice::Plain(_) => &self.data_dir,
-            Choice::Member(settings) => &settings.gossip.data_dir,
-        };
-        let saved = data_dir.as_ref().map(|folder| Saved::new(folder, &self.options.prefix));
-        let mut compiler = Compiler::new(Options { hold_timeout, ..self.options });
-        if let Some(routes) = saved.as_ref().and_then(Saved::load) {
-            compiler.restore(&routes);
-        }
-        let (source, membership) = match self.choice {
-            Choice::Plain(source) => (source, None),
-            Choice::Member(settings) => {
-                let gossip = Gossip::start(settings.gossip).await?;
-                let source = member_source(settings.rpc, gossip.clone())?;
-                settings.leaving.announce();
-                (source, Some((gossip, settings.leaving)))
-            }
-        };
-        // Not an error, since a sidecar with `--prefix serin/` must go on working.
-        let apart =
-            self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
-        let store = source
-            .client()
-            .filter(|_| apart.is_ok())
-            .map(|client| self.prefixes.in_consul(client.clone()));
-        Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, store, membership })
-    }
-
-    /// For `plan`, which joins nothing and writes nothing.
-    pub(super) async fn peek(self) -> anyhow::Result<Pipeline> {
-        let source = match self.choice {
-            Choice::Plain(source) => source,
-            Choice::Member(settings) => {
-                member_source(settings.rpc, Gossip::peek(settings.gossip).await?)?
-            }
-        };
-        Ok(watch(Compiler::new(self.options), source, self.resolver))
-    }
-}
-
-fn watch(compiler: Compiler, source: Source, resolver: Resolver) -> Pipeline {
-    tracing::debug!(?source, prefix = compiler.options().prefix, "watching");
-    Pipeline::start(compiler, source, resolver)
-}
-
-fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, Misuse> {
-    let client = Client::rpc(rpc, gossip.servers()).map_err(|error| Misuse(error.to_string()))?;
-    Ok(Source::Member(client, gossip))
 }
 
 pub(super) fn consul(address: Option<&str>) -> Result<Client, Misuse> {

@@ -9,8 +9,10 @@ use serin_routing::text::{count, percent};
 use super::rollout::listing;
 use super::{client, print};
 use crate::admin::status::{GossipStatus, SourceKind, Status};
-use crate::fleet::{Lag, Survey};
-use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of};
+use crate::cli::terminal::{
+    BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of,
+};
+use crate::control::fleet::{Lag, Survey};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

@@ -1,8 +1,8 @@
 //! The settings of the commands that write to Consul.
 
 use super::Misuse;
-use super::source::{self, Prefixes};
-use crate::fleet::Store;
+use super::source::{self, PrefixArgs};
+use crate::control::{Prefixes, Store};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -13,7 +13,7 @@ pub(super) struct Args {
     consul_addr: Option<String>,
 
     #[command(flatten)]
-    prefixes: Prefixes,
+    prefixes: PrefixArgs,
 
     /// Count an instance as healthy while a check warns, as sidecars with this flag do
     #[arg(long)]
@@ -22,7 +22,8 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn open(&self) -> Result<Store, Misuse> {
-        self.prefixes.check()?;
-        Ok(self.prefixes.in_consul(source::consul(self.consul_addr.as_deref())?))
+        let prefixes = Prefixes::from(self.prefixes.clone());
+        prefixes.check().map_err(|overlap| Misuse(overlap.to_string()))?;
+        Ok(Store::new(source::consul(self.consul_addr.as_deref())?, prefixes))
     }
 }

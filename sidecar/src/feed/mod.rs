@@ -1,39 +1,29 @@
 //! The sidecar's side of the feed: publishes maps, and hears what filters apply and count.
 
-mod delays;
 mod handover;
 mod http;
 mod notes;
 mod published;
-mod refusals;
-mod samples;
-pub(crate) mod traffic;
 mod workers;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Abilities, Counts, MapId, Poll, Reason, Refusals, Report};
+use serin_routemap::feed::{Abilities, MapId, Poll, Refusals, Report};
 use serin_routing::routes::Routes;
 use tokio::sync::Notify;
 
-use crate::clock;
-use crate::lock;
 use crate::net::Connection;
-use delays::Delays;
+use crate::stats::{Round, Stats};
+use crate::util::{clock, lock};
 use handover::{Handover, Step};
 pub(crate) use http::handle;
 #[cfg(any(test, fuzzing))]
 pub(crate) use notes::routes_of;
 pub(crate) use published::Published;
-use refusals::RefusalTotals;
-pub(crate) use refusals::Refusing;
-pub(crate) use samples::Round;
-use samples::Samples;
-use traffic::Traffic;
 pub(crate) use workers::WorkerStatus;
 use workers::Workers;
 
@@ -50,11 +40,8 @@ pub(crate) struct Feed {
     handed_over: Mutex<Option<Routes>>,
     has_handed_over: Notify,
     told_of_kept_map: Once,
-    refusals: Mutex<RefusalTotals>,
     workers: Mutex<Workers>,
-    traffic: Mutex<Traffic>,
-    delays: Mutex<Delays>,
-    samples: Mutex<Samples>,
+    pub(crate) stats: Arc<Stats>,
 }
 
 pub(crate) enum Answer {
@@ -73,11 +60,8 @@ impl Feed {
             handed_over: Mutex::default(),
             has_handed_over: Notify::new(),
             told_of_kept_map: Once::new(),
-            refusals: Mutex::default(),
             workers: Mutex::default(),
-            traffic: Mutex::default(),
-            delays: Mutex::default(),
-            samples: Mutex::default(),
+            stats: Arc::default(),
         }
     }
 
@@ -93,7 +77,7 @@ impl Feed {
             Some(previous) => previous.followed_by(routes),
             None => Published::first(handover.epoch(clock::now()), routes),
         });
-        lock(&self.delays).published(published.id, Instant::now());
+        self.stats.delays().published(published.id, Instant::now());
         self.published.store(Some(published.clone()));
         self.changed.notify_waiters();
         published
@@ -140,7 +124,7 @@ impl Feed {
         let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
         let before = lock(&self.workers).polled(poll, connection, Instant::now());
         if let Some((before, applied)) = before.zip(applied) {
-            lock(&self.delays).applied(before, applied, Instant::now());
+            self.stats.delays().applied(before, applied, Instant::now());
         }
         let answer = async {
             loop {
@@ -183,7 +167,7 @@ impl Feed {
     /// Returns whether the report was kept, which takes a worker that has polled.
     pub(crate) fn report(&self, report: Report, refusals: Refusals) -> bool {
         // Requests are refused before the first routes too, and those must be counted.
-        let (published, no_routes, now) = (self.published(), Routes::default(), clock::now());
+        let (published, no_routes) = (self.published(), Routes::default());
         let routes = published.as_ref().map_or(&no_routes, |published| &published.routes);
         if published.is_none() && !report.versions.is_empty() {
             return false;
@@ -191,28 +175,8 @@ impl Feed {
         let Some(news) = lock(&self.workers).reported(report, refusals, routes) else {
             return false;
         };
-        let mut traffic = self.traffic();
-        traffic.forget_removed(routes);
-        for counts in &news.versions {
-            traffic.add(&counts.app, &counts.version, &counts.total, now);
-            lock(&self.samples).add(counts, routes);
-        }
-        self.refusals().forget_removed(routes);
-        for ((app, reason), requests) in news.refused {
-            self.count_refusals(&app, reason, requests);
-        }
+        self.stats.add(news, routes);
         true
-    }
-
-    /// `app` is empty where none is known.
-    pub(crate) fn count_refusals(&self, app: &str, reason: Reason, requests: u64) {
-        if self.refusals().add((app.to_owned(), reason), requests, clock::now()) {
-            tracing::warn!(app, reason = reason.word(), requests, "proxies refuse requests");
-        }
-    }
-
-    pub(crate) fn refusals(&self) -> MutexGuard<'_, RefusalTotals> {
-        lock(&self.refusals)
     }
 
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {
@@ -230,15 +194,6 @@ impl Feed {
 
     /// What has been counted for each app that is in a rollout.
     pub(crate) fn rounds(&self) -> BTreeMap<String, Round> {
-        self.published().map(|it| lock(&self.samples).current(&it.routes)).unwrap_or_default()
-    }
-
-    pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {
-        lock(&self.traffic)
-    }
-
-    /// The times from publishing a map until a worker had applied it, as latencies.
-    pub(crate) fn delays(&self) -> Counts {
-        lock(&self.delays).histogram.clone()
+        self.published().map(|it| self.stats.rounds(&it.routes)).unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use serin_routemap::feed::{AppChange, Notes, Update};
 use serin_routing::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
 use serin_routing::rules::{self, Rules, UpstreamHost, VersionKey};
 
-use crate::clock;
+use crate::util::clock;
 
 /// It rises only for a change that an older reader would misread.
 const FORMAT: u32 = 1;

@@ -9,9 +9,9 @@ use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{MapId, Poll, Refusals, Report, VersionCounts};
 use serin_routing::routes::Routes;
 
-use super::refusals::{RefusalKind, is_counted};
-use super::traffic::growth;
 use crate::net::Connection;
+use crate::stats::traffic::growth;
+use crate::stats::{News, RefusalKind, is_counted};
 
 /// Twice the longest poll. An instance that crashed leaves its host's connection open.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -32,13 +32,6 @@ struct Worker {
     refused: BTreeMap<RefusalKind, u64>,
     /// Whether its next report has totals from before this sidecar knew it.
     has_a_past: bool,
-}
-
-/// What a worker has counted since its last report.
-#[derive(Default)]
-pub(super) struct News {
-    pub(super) versions: Vec<VersionCounts>,
-    pub(super) refused: Vec<(RefusalKind, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use super::listener::Peer;
-use crate::lock;
+use crate::util::lock;
 
 /// Connections that have yet to make a request which proves their right.
 const MAX_STRANGERS: usize = 256;

@@ -18,7 +18,7 @@ use super::crowd::{Crowd, Seat};
 use super::guard::{Admitted, Refusal};
 use super::listener::{PAUSE_AFTER_ERROR, Peer, Stream};
 use super::{Connection, Guard, Listener, Request, Response, Role, text};
-use crate::lock;
+use crate::util::lock;
 
 /// Longer than a client keeps an idle connection, so that the client is the one to close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);

@@ -9,8 +9,8 @@ use tokio::net::TcpSocket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::Limits;
-use crate::feed::Feed;
 use crate::net::PAUSE_AFTER_ERROR;
+use crate::stats::Stats;
 
 const BACKLOG: u32 = 4096;
 
@@ -64,7 +64,7 @@ impl Acceptor {
     }
 
     /// Registers with the current runtime. The future accepts until the drain begins.
-    pub(super) fn start(self, own_feed: Arc<Feed>) -> io::Result<impl Future<Output = ()>> {
+    pub(super) fn start(self, stats: Arc<Stats>) -> io::Result<impl Future<Output = ()>> {
         let Self { listener, address, workers, mut draining, places, refusals } = self;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let mut turn = 0;
@@ -72,7 +72,7 @@ impl Acceptor {
             let place = places.clone().try_acquire_owned();
             let over_limit = place.is_err();
             if over_limit {
-                own_feed.count_refusals("", Reason::TooManyConnections, 1);
+                stats.count_refusals("", Reason::TooManyConnections, 1);
             }
             if let Ok(permit) = place.or_else(|_| refusals.clone().try_acquire_owned()) {
                 turn = (turn + 1) % workers.len();

@@ -197,7 +197,7 @@ impl Exchange {
             Stop::Reply(reply) => Ok(self.local(*reply)),
             Stop::Reset => Err("a filter reset the stream".into()),
             Stop::Failed => {
-                self.client.worker.shared.own_feed.count_refusals("", Reason::FilterFailed, 1);
+                self.client.worker.shared.stats.count_refusals("", Reason::FilterFailed, 1);
                 Ok(self.local(FILTER_FAILED.into()))
             }
         }

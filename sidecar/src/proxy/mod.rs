@@ -26,6 +26,7 @@ use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 
 use crate::feed::Feed;
+use crate::stats::Stats;
 pub(crate) use accept::CannotListen;
 use accept::{Acceptor, Inbox};
 use access_log::AccessLog;
@@ -48,24 +49,24 @@ pub(crate) struct Running {
 /// Starts a proxy that follows a feed in this process. It needs a runtime, and blocks while the
 /// filters compile.
 pub(crate) fn start(settings: Settings, feed: Arc<Feed>) -> anyhow::Result<Running> {
-    launch(settings, Target::Feed(feed.clone()), None, feed)
+    launch(settings, Target::Feed(feed.clone()), None, feed.stats.clone())
 }
 
 /// Like [`start`], for the feed of another process.
 pub(crate) fn start_following(
     settings: Settings,
     feed: RemoteFeed,
-    own_feed: Arc<Feed>,
+    stats: Arc<Stats>,
 ) -> anyhow::Result<Running> {
     let tls = feed.tls.as_ref().map(|(config, _)| tls::Connector::new(config));
-    launch(settings, Target::Remote(Arc::new(feed)), tls, own_feed)
+    launch(settings, Target::Remote(Arc::new(feed)), tls, stats)
 }
 
 fn launch(
     settings: Settings,
     feed: Target,
     feed_tls: Option<tls::Connector>,
-    own_feed: Arc<Feed>,
+    stats: Arc<Stats>,
 ) -> anyhow::Result<Running> {
     let (alive, threads) = mpsc::channel(1);
     let (draining, drain_signal) = watch::channel(false);
@@ -79,7 +80,7 @@ fn launch(
             .map(tls::Connector::to_instances)
             .transpose()?,
         feed_tls,
-        own_feed,
+        stats,
         user_filter: settings.filter.as_ref().map(Program::user).transpose()?,
         routing_filter: Program::routing(settings.routing_filter.as_deref(), feed)?,
         trusted_proxies: settings.trusted_proxies,

@@ -19,12 +19,12 @@ use super::access_log::AccessLog;
 use super::filter::{Filter, Program};
 use super::upstream::Pool;
 use super::{Limits, client, tls};
-use crate::feed::Feed;
+use crate::stats::Stats;
 
 /// What all workers start from.
 pub(super) struct Shared {
-    /// It counts and logs refusals, whichever feed the routes come from.
-    pub(super) own_feed: Arc<Feed>,
+    /// The proxy counts its own refusals here, whichever feed its routes come from.
+    pub(super) stats: Arc<Stats>,
     pub(super) limits: Limits,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: Option<AccessLog>,
@@ -66,7 +66,7 @@ pub(super) fn spawn(
     std::thread::Builder::new().name("proxy".into()).spawn(move || {
         let work = async {
             let worker = Worker::start(shared)?;
-            let accept = |acceptor: Acceptor| acceptor.start(worker.shared.own_feed.clone());
+            let accept = |acceptor: Acceptor| acceptor.start(worker.shared.stats.clone());
             acceptor.map(accept).transpose()?.map(task::spawn_local);
             let _ = report.send(Ok(()));
             worker.serve(inbox).await;

@@ -10,7 +10,7 @@ use serin_routing::routes::Routes;
 use serin_routing::text::percent;
 
 use super::{client, print, source, warn};
-use crate::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, style_of};
+use crate::cli::terminal::{BAD, BOLD, DOUBTFUL, PLAIN, Table, labelled, paint, style_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -32,7 +32,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut pipeline = args.source.check()?.peek().await?;
+    let mut pipeline = args.source.check()?.start_read_only().await?;
     let routes = loop {
         match pipeline.next().await {
             Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::listing::style_of;
+use crate::cli::terminal::{self, DIM, PLAIN, REDRAW, paint};
 use crate::cli::{print, set};
-use crate::fleet::Store;
-use crate::rollout::{Controller, Event, Phase, Progress, Rollout};
-use crate::signals::Signals;
-use crate::terminal::{self, DIM, PLAIN, REDRAW, paint};
+use crate::control::Store;
+use crate::control::rollout::{Controller, Event, Phase, Progress, Rollout};
+use crate::daemon::Signals;
 
 /// Where lines cannot be redrawn, unchanged progress is repeated this often.
 const REPEAT: Duration = Duration::from_secs(30);

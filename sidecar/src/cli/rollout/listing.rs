@@ -3,9 +3,9 @@
 use anstyle::Style;
 
 use crate::cli::print;
-use crate::fleet::Store;
-use crate::rollout::{Phase, Summary};
-use crate::terminal::{BAD, DOUBTFUL, GOOD, PLAIN, Table, age};
+use crate::cli::terminal::{BAD, DOUBTFUL, GOOD, PLAIN, Table, age};
+use crate::control::Store;
+use crate::control::rollout::{Phase, Summary};
 
 pub(super) async fn run(store: &Store, app: Option<String>, json: bool) -> anyhow::Result<()> {
     let mut rollouts = store.rollouts().await?;

@@ -9,7 +9,7 @@ use anyhow::Context;
 use serin_verdict::Tolerances;
 
 use super::{Misuse, print, store, warn};
-use crate::rollout::{Controller, Desk, Order, Plan, Rollout, Steps, Webhook};
+use crate::control::rollout::{Controller, Desk, Order, Plan, Rollout, Steps, Webhook};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -177,7 +177,7 @@ async fn carry_out(
 }
 
 fn needs_controller(rollout: &Rollout) -> bool {
-    rollout.detached && rollout.phase == crate::rollout::Phase::Running
+    rollout.detached && rollout.phase == crate::control::rollout::Phase::Running
 }
 
 impl Start {

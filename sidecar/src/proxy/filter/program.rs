@@ -63,7 +63,7 @@ impl Program {
         if tracing::enabled!(Level::DEBUG) {
             config.log_level = LogLevel::Trace;
         }
-        let plugin = Module::compile(wasm.as_deref().unwrap_or(crate::filter::WASM))
+        let plugin = Module::compile(wasm.as_deref().unwrap_or(crate::util::FILTER_WASM))
             .and_then(|module| Plugin::new(&module, config))
             .with_context(|| format!("cannot load {origin}"))?;
         Ok(Self { plugin, origin, targets, keeps_request: false })

@@ -1,0 +1,56 @@
+//! The demo's last act: a bad canary, caught by the verdict that rollouts use.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use serin_verdict::{Period, Tolerances, Verdict, judge};
+
+use super::screen::Screen;
+use super::stage::Stage;
+use super::store::Store;
+use super::traffic::Traffic;
+use super::{BAD_VERSION, FRAME, VERSIONS};
+use crate::control::rollout::Evidence;
+use crate::daemon::Signals;
+
+/// The bad version's weight, in percent.
+pub(super) const SHARE: u8 = 10;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns whether it got to the end.
+pub(super) async fn perform(
+    store: &Store,
+    stage: &Stage,
+    screen: &Screen,
+    stop: &mut Signals,
+) -> anyhow::Result<bool> {
+    screen.bad_canary();
+    let (traffic, started) = (Traffic::start(stage.address()), Instant::now());
+    store.try_bad_version(true).await?;
+    let Some(caught) = stop.unless(catch(stage, started)).await else { return Ok(false) };
+    let evidence = caught?;
+    store.try_bad_version(false).await?;
+    let Some(applied) = stop.unless(stage.applied(100)).await else { return Ok(false) };
+    let took = applied? - started;
+    screen.rolled_back(took, &evidence, &traffic.finish().await);
+    Ok(true)
+}
+
+async fn catch(stage: &Stage, started: Instant) -> anyhow::Result<Evidence> {
+    loop {
+        tokio::time::sleep(FRAME).await;
+        let mut samples = stage.samples();
+        let mut take = |id| samples.remove(id).unwrap_or_default();
+        let periods =
+            [Period { canary: take(BAD_VERSION), baseline: take(VERSIONS[1]), borrowed: false }];
+        if let Verdict::Worse(_) = judge(&periods, &Tolerances::default()) {
+            return Ok(Evidence::of(&periods[0]));
+        }
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "{BAD_VERSION} was not caught: {}",
+            Evidence::of(&periods[0])
+        );
+    }
+}

@@ -1,0 +1,143 @@
+//! Ending holds everywhere. The wish stands in Consul for some seconds, as a key of the sidecar
+//! that was asked. Only sidecars that have a hold watch for such keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Error, Operation};
+use tokio::time::{Instant, sleep};
+
+use super::Fleet;
+use crate::util::clock;
+
+const FORMAT: u32 = 1;
+
+/// Long enough for clocks that are somewhat apart.
+const VALID_FOR: Duration = Duration::from_secs(120);
+
+/// The least that a wish stands, since the youngest holds are in no report.
+const ROUND: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Looking for holds takes a pass over all apps, which a stream of changes must not wait for.
+const LOOK_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Serialize, Deserialize)]
+struct Wish {
+    format: u32,
+    prefix: String,
+    /// None for every app.
+    app: Option<String>,
+    /// A restore can bring back a wish of long ago.
+    #[serde(with = "serin_routing::rfc3339")]
+    made_at: SystemTime,
+}
+
+impl Wish {
+    fn binds(&self, prefix: &str) -> bool {
+        self.format == FORMAT && self.prefix == prefix && clock::now() < self.made_at + VALID_FOR
+    }
+}
+
+/// The apps that each sidecar holds, by its name.
+type Holds = BTreeMap<String, BTreeSet<String>>;
+
+/// The document of `/v1/fleet/accept`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Acceptance {
+    pub(crate) sidecars: usize,
+    pub(crate) before: Holds,
+    pub(crate) after: Holds,
+}
+
+impl Fleet {
+    pub(crate) async fn accept(self: &Arc<Self>, app: Option<String>) -> Result<Acceptance, Error> {
+        // A task of its own, so that the wish is withdrawn even if the caller goes away.
+        let fleet = self.clone();
+        let outcome = tokio::spawn(async move { fleet.wish(app).await }).await;
+        outcome.map_err(|error| Error::Unexpected(error.to_string()))?
+    }
+
+    async fn wish(&self, app: Option<String>) -> Result<Acceptance, Error> {
+        let key = format!("{}{:016x}", self.store.accept_folder(), fastrand::u64(..));
+        let (_, before) = self.holds(app.as_deref()).await?;
+        let wish = Wish {
+            format: FORMAT,
+            prefix: self.store.prefixes.routing.clone(),
+            app: app.clone(),
+            made_at: clock::now(),
+        };
+        self.lease.set(key.clone(), serde_json::to_vec(&wish).unwrap_or_default()).await?;
+        let give_up = Instant::now() + PATIENCE;
+        let outcome = loop {
+            sleep(ROUND).await;
+            match self.holds(app.as_deref()).await {
+                Ok((_, after)) if !after.is_empty() && Instant::now() < give_up => {}
+                outcome => break outcome,
+            }
+        };
+        // Left standing, it would end holds that have yet to begin.
+        if let Err(error) =
+            self.store.client.transact(&[Operation::DeleteKeys { prefix: key }]).await
+        {
+            self.lease.end().await;
+            return Err(error);
+        }
+        outcome.map(|(sidecars, after)| Acceptance { sidecars, before, after })
+    }
+
+    async fn holds(&self, only: Option<&str>) -> Result<(usize, Holds), Error> {
+        let (reports, mut holds) = (self.store.reports().await?, Holds::new());
+        for report in &reports {
+            for app in report.holds().filter(|app| only.is_none_or(|only| only == *app)) {
+                holds.entry(report.name.clone()).or_default().insert(app.clone());
+            }
+        }
+        Ok((reports.len(), holds))
+    }
+
+    /// Carries out the wishes of other sidecars, and its own.
+    pub(crate) async fn obey(&self) -> Infallible {
+        loop {
+            self.until_holding(true).await;
+            tokio::select! {
+                () = self.until_holding(false) => {}
+                never = self.grant_wishes() => match never {},
+            }
+        }
+    }
+
+    async fn until_holding(&self, wanted: bool) {
+        loop {
+            let published = self.feed.published();
+            let mut apps = published.iter().flat_map(|published| published.routes.apps.values());
+            if apps.any(|app| app.hold.is_some()) == wanted {
+                return;
+            }
+            let seen = published.map_or_else(Weak::new, |published| Arc::downgrade(&published));
+            self.feed.moved_on_from(&seen).await;
+            sleep(LOOK_AFTER).await;
+        }
+    }
+
+    async fn grant_wishes(&self) -> Infallible {
+        let mut watch = self.store.client.watch_keys(&self.store.accept_folder());
+        loop {
+            let entries = match watch.next().await {
+                Ok(entries) => entries,
+                Err(_) => {
+                    sleep(ROUND).await;
+                    continue;
+                }
+            };
+            let wishes =
+                entries.iter().filter_map(|it| serde_json::from_slice::<Wish>(&it.value).ok());
+            for wish in wishes.filter(|wish| wish.binds(&self.store.prefixes.routing)) {
+                let _ = self.control.accept(wish.app).await;
+            }
+        }
+    }
+}

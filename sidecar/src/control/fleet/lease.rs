@@ -1,0 +1,52 @@
+//! A session that is opened when it is needed, and again whenever Consul has ended it.
+
+use std::sync::Mutex;
+
+use serin_consul::{Client, Error, Operation, Session};
+
+use crate::util::lock;
+
+pub(crate) struct Lease {
+    client: Client,
+    name: String,
+    session: Mutex<Option<Session>>,
+}
+
+impl Lease {
+    pub(crate) fn new(client: Client, name: String) -> Self {
+        Self { client, name, session: Mutex::default() }
+    }
+
+    pub(crate) async fn session(&self) -> Result<Session, Error> {
+        let known = lock(&self.session).clone();
+        match known {
+            Some(session) => Ok(session),
+            None => {
+                let session = self.client.open_session(&self.name).await?;
+                Ok(lock(&self.session).get_or_insert(session).clone())
+            }
+        }
+    }
+
+    /// Sets a key that goes when this process does.
+    pub(crate) async fn set(&self, key: String, value: Vec<u8>) -> Result<(), Error> {
+        let session = self.session().await?;
+        self.client.transact(&[Operation::LockKey { key, value, session }]).await
+    }
+
+    /// Returns whether its keys still stand.
+    pub(crate) async fn renew(&self) -> Result<bool, Error> {
+        let Some(session) = lock(&self.session).clone() else { return Ok(false) };
+        let lives = self.client.renew_session(&session).await?;
+        lock(&self.session).take_if(|known| !lives && *known == session);
+        Ok(lives)
+    }
+
+    /// If this fails, Consul ends the session by itself in a while.
+    pub(crate) async fn end(&self) {
+        let session = lock(&self.session).take();
+        if let Some(session) = session {
+            let _ = self.client.close_session(&session).await;
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What sidecars tell each other through Consul.
+
+mod accepting;
+mod lease;
+mod presence;
+mod report;
+mod reporter;
+mod wait;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Error, KvEntry};
+use serin_routing::routes::Revision;
+
+use super::Store;
+use crate::feed::Feed;
+use crate::pipeline::Control;
+use crate::util::lock;
+pub(crate) use accepting::Acceptance;
+pub(crate) use lease::Lease;
+use presence::Vanished;
+pub(crate) use report::{Goal, Lag, Report};
+
+/// This sidecar's part in the fleet.
+pub(crate) struct Fleet {
+    store: Store,
+    feed: Arc<Feed>,
+    control: Control,
+    /// The part of its report that never changes.
+    blank: Report,
+    /// Its name, made unique: two containers may well have one name.
+    id: String,
+    lease: Lease,
+    silent_because: Mutex<Option<String>>,
+}
+
+/// The document of `/v1/fleet`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// What Consul has.
+    pub(crate) keys: Revision,
+    pub(crate) sidecars: Vec<Surveyed>,
+    #[serde(default)]
+    pub(crate) vanished: Vec<Vanished>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Surveyed {
+    #[serde(flatten)]
+    pub(crate) report: Report,
+    /// Empty if it agrees with Consul.
+    pub(crate) disagreements: Vec<String>,
+}
+
+impl Store {
+    /// The reports among the fleet's keys, by the id of their sidecar.
+    pub(crate) fn reports_among(&self, entries: &[KvEntry]) -> BTreeMap<String, Report> {
+        Report::all(entries, &self.fleet_folder(), &self.prefixes.routing)
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, Error> {
+        Ok(self.reports_among(&self.read(&self.fleet_folder()).await?).into_values().collect())
+    }
+
+    /// Whether any sidecar runs detached rollouts.
+    pub(crate) async fn has_controller(&self) -> Result<bool, Error> {
+        Ok(self.reports().await?.iter().any(|report| report.controller))
+    }
+}
+
+impl Fleet {
+    /// `apps` are the globs that this sidecar routes.
+    pub(crate) fn new(
+        store: Store,
+        name: String,
+        apps: Vec<String>,
+        feed: Arc<Feed>,
+        control: Control,
+    ) -> Self {
+        Self {
+            id: format!("{}-{:08x}", key_part(&name), fastrand::u32(..)),
+            lease: Lease::new(store.client.clone(), format!("serin {name}")),
+            blank: Report {
+                format: report::FORMAT,
+                name,
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                prefix: store.prefixes.routing.clone(),
+                apps,
+                ..Report::default()
+            },
+            store,
+            feed,
+            control,
+            silent_because: Mutex::new(Some("it has not begun to report".to_owned())),
+        }
+    }
+
+    /// Has its report say that it runs detached rollouts, or not.
+    pub(crate) fn controlling(mut self, controller: bool) -> Self {
+        self.blank.controller = controller;
+        self
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.blank.name
+    }
+
+    pub(crate) fn silent_because(&self) -> Option<String> {
+        lock(&self.silent_because).clone()
+    }
+
+    pub(crate) async fn survey(&self) -> Result<Survey, Error> {
+        let keys = Revision::of(&self.store.read(&self.store.prefixes.routing).await?);
+        let entries = self.store.read(&self.store.fleet_folder()).await?;
+        let reports = self.store.reports_among(&entries);
+        let vanished = self.store.vanished_among(&entries, &reports, None);
+        let sidecars = reports.into_values().map(|report| {
+            let disagreements =
+                report.disagreements(keys).iter().map(ToString::to_string).collect();
+            Surveyed { report, disagreements }
+        });
+        Ok(Survey { keys, sidecars: sidecars.collect(), vanished })
+    }
+
+    /// Takes its report away.
+    pub(crate) async fn leave(&self) {
+        // In this order, so that it never looks like a sidecar that has vanished.
+        self.end_presence().await;
+        self.lease.end().await;
+    }
+}
+
+fn key_part(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_")
+}

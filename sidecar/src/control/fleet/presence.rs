@@ -1,0 +1,107 @@
+//! A trace of each sidecar that outlasts its report.
+//!
+//! A report goes with its session, so a sidecar that is frozen or killed would look like one that
+//! never was, while its proxies keep their old routes. Only a clean stop removes the trace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{Error, KvEntry, Operation};
+
+use super::report::{Report, routes};
+use super::{Fleet, Store, key_part};
+use crate::util::clock;
+
+/// It rises only for a change that an older reader would misread.
+const FORMAT: u32 = 1;
+
+pub(super) const RENEW_EVERY: Duration = Duration::from_secs(5 * 60);
+
+/// After this long without a renewal, the sidecar's proxies are taken to be gone too.
+const VALID_FOR: Duration = Duration::from_secs(15 * 60);
+
+/// Consul's limit on a transaction, less the sidecar's own key.
+const MAX_DELETIONS: usize = 63;
+
+#[derive(Serialize, Deserialize)]
+struct Presence {
+    format: u32,
+    name: String,
+    prefix: String,
+    /// Its `--apps`.
+    apps: Vec<String>,
+    #[serde(with = "serin_routing::rfc3339")]
+    seen_at: SystemTime,
+}
+
+/// A sidecar that had proxies, and lost its report without a clean stop.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Vanished {
+    pub(crate) name: String,
+    /// Deleting this key makes serin forget the sidecar.
+    pub(crate) key: String,
+}
+
+impl Store {
+    fn presences<'e>(
+        &self,
+        entries: &'e [KvEntry],
+    ) -> impl Iterator<Item = (&'e String, Presence)> {
+        let folder = self.presence_folder();
+        let own = entries.iter().filter(move |entry| entry.key.starts_with(&folder));
+        let read = own
+            .filter_map(|it| Some((&it.key, serde_json::from_slice::<Presence>(&it.value).ok()?)));
+        read.filter(|(_, presence)| presence.format == FORMAT)
+    }
+
+    /// Those among the fleet's keys that route `app`, or any app.
+    pub(super) fn vanished_among(
+        &self,
+        entries: &[KvEntry],
+        reports: &BTreeMap<String, Report>,
+        app: Option<&str>,
+    ) -> Vec<Vanished> {
+        let reporting = BTreeSet::from_iter(reports.values().map(|it| &it.name));
+        let vanished = self.presences(entries).filter(|(_, it)| {
+            it.is_valid()
+                && it.prefix == self.prefixes.routing
+                && !reporting.contains(&it.name)
+                && app.is_none_or(|app| routes(&it.apps, app))
+        });
+        vanished.map(|(key, it)| Vanished { name: it.name, key: key.clone() }).collect()
+    }
+}
+
+impl Presence {
+    fn is_valid(&self) -> bool {
+        clock::now() < self.seen_at + VALID_FOR
+    }
+}
+
+impl Fleet {
+    /// By name, so that a sidecar which comes back replaces its own trace.
+    fn presence_key(&self) -> String {
+        self.store.presence_folder() + &key_part(self.name())
+    }
+
+    /// With `tidy`, it also deletes the traces that are no longer valid.
+    pub(super) async fn renew_presence(&self, tidy: bool) -> Result<(), Error> {
+        let Report { name, prefix, apps, .. } = self.blank.clone();
+        let presence = Presence { format: FORMAT, name, prefix, apps, seen_at: clock::now() };
+        let entries =
+            if tidy { self.store.read(&self.store.presence_folder()).await? } else { Vec::new() };
+        let expired = self.store.presences(&entries).filter(|(_, it)| !it.is_valid());
+        let deletions =
+            expired.take(MAX_DELETIONS).map(|(key, _)| Operation::DeleteKey { key: key.clone() });
+        let value = serde_json::to_vec(&presence).unwrap_or_default();
+        let operations = deletions.chain([Operation::SetKey { key: self.presence_key(), value }]);
+        self.store.client.transact(&Vec::from_iter(operations)).await
+    }
+
+    /// If this fails, the sidecar counts as vanished for a while.
+    pub(super) async fn end_presence(&self) {
+        let _ =
+            self.store.client.transact(&[Operation::DeleteKey { key: self.presence_key() }]).await;
+    }
+}

@@ -1,0 +1,170 @@
+//! Keeping this sidecar's report in Consul.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use serin_consul::{Error, Session};
+use serin_routemap::feed::MapId;
+use serin_routing::routes::{Revision, Unapplied};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::report::{MAX_APPS_LISTED, MAX_WORKERS_LISTED, Report};
+use super::{Fleet, presence};
+use crate::feed::Published;
+use crate::util::{clock, lock};
+
+/// The bound on writes: two a second.
+const SPACING: Duration = Duration::from_millis(500);
+
+/// Workers get this long to apply a change, so that it mostly costs one write and not two.
+const GRACE: Duration = Duration::from_millis(300);
+const GLANCE: Duration = Duration::from_millis(10);
+
+/// How often to look for news that wakes nobody, such as a worker that has come or gone.
+const IDLE: Duration = Duration::from_secs(1);
+
+/// After a restart, the proxies of the run before need this long to be heard from.
+const ROLL_CALL: Duration = Duration::from_millis(1500);
+
+/// A shorter hold, as when a check flaps, causes no write.
+const LASTING_HOLD: Duration = Duration::from_secs(5);
+
+const RETRY: Duration = Duration::from_secs(1);
+const RETRY_WHEN_DENIED: Duration = Duration::from_secs(15);
+
+pub(super) struct Reporter<'a> {
+    fleet: &'a Fleet,
+    started_at: Instant,
+    /// What the routes made of the keys, and a map that has all of that.
+    mark: Option<(Option<Revision>, BTreeMap<String, Unapplied>, MapId)>,
+    seen: Weak<Published>,
+    written: Option<Vec<u8>>,
+    renewed_at: Instant,
+    /// When it last wrote the trace that outlasts its report.
+    present_at: Option<Instant>,
+}
+
+impl Fleet {
+    pub(crate) async fn report(&self) -> Infallible {
+        let now = Instant::now();
+        let mut reporter = Reporter {
+            fleet: self,
+            started_at: now,
+            mark: None,
+            seen: Weak::new(),
+            written: None,
+            renewed_at: now,
+            present_at: None,
+        };
+        let mut told = false;
+        loop {
+            let Err(error) = reporter.round().await else {
+                if lock(&self.silent_because).take().is_some() {
+                    tracing::info!(name = self.name(), "reporting to the fleet");
+                }
+                continue;
+            };
+            let denied = matches!(error, Error::Denied { .. });
+            if denied && !std::mem::replace(&mut told, true) {
+                let folder = self.store.fleet_folder();
+                tracing::info!(
+                    folder,
+                    "the token may not report, so `serin set --wait` will not see this sidecar: {error}"
+                );
+            }
+            *lock(&self.silent_because) = Some(error.to_string());
+            sleep(if denied { RETRY_WHEN_DENIED } else { RETRY }).await;
+            // The session may be what failed.
+            reporter.written = None;
+            let _ = self.lease.renew().await;
+        }
+    }
+
+    /// Says in the status that it does not report.
+    pub(crate) fn keep_silent(&self) {
+        *lock(&self.silent_because) = Some("--no-report is set".to_owned());
+    }
+}
+
+impl Reporter<'_> {
+    async fn round(&mut self) -> Result<(), Error> {
+        let Fleet { store, lease, id, .. } = self.fleet;
+        let key = store.fleet_folder() + id;
+        if self.written.is_some() && self.renewed_at.elapsed() >= Session::RENEW_EVERY {
+            self.renewed_at = Instant::now();
+            // A restore or a deletion can take the key and leave the session.
+            let stands = lease.renew().await?
+                && store.read(&key).await?.first().map(|entry| &entry.value)
+                    == self.written.as_ref();
+            self.written.take_if(|_| !stands);
+        }
+        let report = self.settled_report().await;
+        // A sidecar that no proxy has followed leaves nothing stale behind.
+        let is_due = self
+            .present_at
+            .is_none_or(|at| self.written.is_none() || at.elapsed() >= presence::RENEW_EVERY);
+        if is_due && report.workers > 0 {
+            self.fleet.renew_presence(self.present_at.is_none()).await?;
+            self.present_at = Some(Instant::now());
+        }
+        let value = serde_json::to_vec(&report).unwrap_or_default();
+        if self.written.as_ref() == Some(&value) {
+            let waiting = !report.behind.is_empty() || report.keys.is_none();
+            let _ = timeout(
+                if waiting { GRACE } else { IDLE },
+                self.fleet.feed.moved_on_from(&self.seen),
+            )
+            .await;
+            return Ok(());
+        }
+        let next = Instant::now() + SPACING;
+        lease.set(key, value.clone()).await?;
+        self.written = Some(value);
+        sleep_until(next).await;
+        Ok(())
+    }
+
+    async fn settled_report(&mut self) -> Report {
+        let give_up = Instant::now() + GRACE;
+        // This first pause also keeps the work off the path of the change.
+        sleep(GLANCE).await;
+        let stale = self.fleet.control.faults().await.into_iter().next();
+        let stale =
+            stale.map(|fault| format!("{:.300}", format!("{}: {}", fault.subject, fault.cause)));
+        let mut report = Report { stale, ..self.of_routes() };
+        let Some((.., map)) = self.mark else { return report };
+        loop {
+            (report.workers, report.behind) = self.fleet.feed.workers_behind(map);
+            if report.behind.is_empty() || Instant::now() >= give_up {
+                report.behind.truncate(MAX_WORKERS_LISTED);
+                return report;
+            }
+            sleep(GLANCE).await;
+        }
+    }
+
+    fn of_routes(&mut self) -> Report {
+        let blank = self.fleet.blank.clone();
+        let Some(published) = self.fleet.feed.published() else { return blank };
+        self.seen = Arc::downgrade(&published);
+        let (routes, now) = (&published.routes, clock::now());
+        let mut unapplied = routes.unapplied().map(|(app, why)| (app.to_owned(), why));
+        let listed: BTreeMap<_, _> = unapplied.by_ref().take(MAX_APPS_LISTED).collect();
+        if self.mark.as_ref().is_none_or(|(keys, apps, _)| *keys != routes.keys || *apps != listed)
+        {
+            self.mark = Some((routes.keys, listed.clone(), published.id));
+        }
+        let held = routes.apps.iter().filter(|(_, app)| {
+            app.hold.as_ref().is_some_and(|hold| hold.since + LASTING_HOLD <= now)
+        });
+        Report {
+            keys: routes.keys.filter(|_| self.started_at.elapsed() >= ROLL_CALL),
+            unapplied: listed,
+            abridged: unapplied.next().is_some(),
+            held: held.take(MAX_APPS_LISTED).map(|(name, _)| name.to_string()).collect(),
+            ..blank
+        }
+    }
+}

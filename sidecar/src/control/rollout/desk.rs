@@ -1,0 +1,275 @@
+//! Reading and writing rollouts. Each write checks the record, so no two can cross, lock or no lock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serin_consul::{KvEntry, Operation, Session};
+use serin_routing::edit::{Current, Edit, Objection};
+use serin_routing::routes::AppRoutes;
+use serin_routing::rules::AppKey;
+use serin_verdict::Tolerances;
+
+use super::record::{FORMAT, Phase, Record, Rollout, Summary};
+use super::steps::Steps;
+use super::webhook::Webhook;
+use crate::control::Store;
+use crate::util::clock;
+
+/// Beside the weights: the marker, the record and the lock.
+const OWN_OPERATIONS: usize = 3;
+const MAX_VERSIONS: usize = 60;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Consul(#[from] serin_consul::Error),
+    #[error("{0} cannot be read ({1}); if a newer serin wrote it, use that one")]
+    Unreadable(String, String),
+    #[error("{0} is about the prefix {1:?}; give each prefix its own --state-prefix")]
+    OtherPrefix(String, String),
+    #[error("app {0:?} has had no rollout; `serin rollout start` begins one")]
+    NoRollout(String),
+    #[error("its last rollout is over: it was {0}")]
+    Over(Phase),
+    #[error(
+        "a rollout to {0:?} is {1}; `serin rollout resume` carries it on, and `serin rollout abort` ends it"
+    )]
+    UnderWay(String, Phase),
+    #[error(transparent)]
+    Objection(#[from] Objection),
+    #[error("no other version is up and has weight, so there is no baseline to compare with")]
+    NoBaseline,
+    #[error(
+        "over {MAX_VERSIONS} versions have a weight, which is more than one transaction can write; delete old ones"
+    )]
+    TooManyVersions,
+}
+
+#[derive(Clone)]
+pub(crate) struct Desk {
+    pub(crate) store: Store,
+    pub(crate) webhook: Option<Webhook>,
+}
+
+/// What is asked of a new rollout.
+pub(crate) struct Plan {
+    pub(crate) version: String,
+    /// By default, as the app's `scaleMode` says.
+    pub(crate) steps: Option<Steps>,
+    pub(crate) step_time: Duration,
+    pub(crate) tolerances: Tolerances,
+    pub(crate) allow_warning: bool,
+    pub(crate) detached: bool,
+}
+
+/// An operator's word, which needs no controller.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Pause,
+    Resume { detach: bool },
+    Promote,
+    Abort,
+}
+
+/// A record, and the index at which it was read.
+pub(super) struct Filed {
+    pub(super) record: Record,
+    index: u64,
+}
+
+impl Store {
+    fn open(&self, entry: &KvEntry) -> Result<Filed, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let unreadable = |cause: String| Error::Unreadable(entry.key.clone(), cause);
+        let Versioned { format } =
+            serde_json::from_slice(&entry.value).map_err(|it| unreadable(it.to_string()))?;
+        if format != FORMAT {
+            return Err(unreadable(format!("it is in format {format}")));
+        }
+        let record: Record =
+            serde_json::from_slice(&entry.value).map_err(|it| unreadable(it.to_string()))?;
+        if record.prefix != self.prefixes.routing {
+            return Err(Error::OtherPrefix(entry.key.clone(), record.prefix));
+        }
+        Ok(Filed { record, index: entry.modify_index })
+    }
+
+    /// Those among the keys that can be read.
+    pub(super) fn records(&self, entries: &[KvEntry]) -> Vec<Record> {
+        let states = entries.iter().filter(|entry| entry.key.ends_with("/state"));
+        states.filter_map(|entry| Some(self.open(entry).ok()?.record)).collect()
+    }
+
+    /// By app, and then the latest first.
+    pub(crate) async fn rollouts(&self) -> Result<Vec<Summary>, serin_consul::Error> {
+        let entries = self.read(&self.rollouts_folder()).await?;
+        let mut rollouts =
+            Vec::from_iter(self.records(&entries).into_iter().flat_map(Record::summaries));
+        for rollout in rollouts.iter_mut().filter(|rollout| rollout.phase == Phase::Running) {
+            let lock = self.rollout_lock_key(&rollout.app);
+            rollout.uncontrolled = entries.iter().all(|entry| entry.key != lock);
+        }
+        Ok(rollouts)
+    }
+}
+
+impl Desk {
+    pub(super) async fn read(&self, app: &str) -> Result<Option<Filed>, Error> {
+        let key = self.store.rollout_state_key(app);
+        let entries = self.store.read(&key).await?;
+        entries
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| self.store.open(entry))
+            .transpose()
+    }
+
+    pub(crate) async fn start(&self, app: &str, plan: Plan) -> Result<Rollout, Error> {
+        let filed = self.read(app).await?;
+        if let Some(old) =
+            filed.as_ref().map(|it| &it.record.current).filter(|old| !old.phase.is_over())
+        {
+            return Err(Error::UnderWay(old.version.clone(), old.phase));
+        }
+        let current = self.store.read_app(app, plan.allow_warning).await?;
+        let rollout = draft(app, plan, &current)?;
+        self.write(filed, rollout, &current, None).await
+    }
+
+    pub(crate) async fn order(&self, app: &str, order: Order) -> Result<Rollout, Error> {
+        // A controller may be writing the next step at this very moment.
+        for _ in 0..3 {
+            match self.try_order(app, order).await {
+                Err(Error::Consul(serin_consul::Error::RolledBack(_))) => {}
+                outcome => return outcome,
+            }
+        }
+        self.try_order(app, order).await
+    }
+
+    async fn try_order(&self, app: &str, order: Order) -> Result<Rollout, Error> {
+        let filed = self.read(app).await?.ok_or_else(|| Error::NoRollout(app.to_owned()))?;
+        let mut rollout = filed.record.current.clone();
+        let (phase, cause) = match order {
+            _ if rollout.phase.is_over() => return Err(Error::Over(rollout.phase)),
+            Order::Pause if rollout.phase == Phase::Paused => return Ok(rollout),
+            Order::Pause => (Phase::Paused, "by `serin rollout pause`"),
+            Order::Resume { detach } => {
+                rollout.detached |= detach;
+                rollout.missing.clear();
+                (Phase::Running, "resumed")
+            }
+            Order::Promote => (Phase::Promoted, "by `serin rollout promote`"),
+            Order::Abort => (Phase::RolledBack, "by `serin rollout abort`"),
+        };
+        let current = self.store.read_app(app, rollout.allow_warning).await?;
+        let rollout = rollout.entering(phase, cause.to_owned(), None, clock::now());
+        if matches!(phase, Phase::Running | Phase::Promoted) {
+            check(&rollout, &current)?;
+        }
+        self.write(Some(filed), rollout, &current, None).await
+    }
+
+    /// Writes the rollout and its weights in one transaction, if neither has changed since it was read.
+    pub(super) async fn write(
+        &self,
+        filed: Option<Filed>,
+        rollout: Rollout,
+        current: &Current,
+        lock: Option<Session>,
+    ) -> Result<Rollout, Error> {
+        let (prefix, app) = (&self.store.prefixes.routing, &rollout.app);
+        let is_news =
+            filed.as_ref().is_none_or(|it| it.record.current.marker() != rollout.marker());
+        let edit = edit(&rollout, &current.now());
+        let mut operations = edit.try_on(current).operations(OWN_OPERATIONS);
+        let key = format!("{prefix}{app}/{}", AppKey::Rollout.name());
+        operations.push(match rollout.phase {
+            Phase::Running => Operation::SetKey { key, value: rollout.marker().into() },
+            _ => Operation::DeleteKey { key },
+        });
+        let (index, record) = match filed {
+            Some(Filed { record, index }) => (Some(index), record.with(rollout.clone())),
+            None => (None, Record::first(prefix, rollout.clone())),
+        };
+        let value = serde_json::to_vec(&record).unwrap_or_default();
+        operations.push(Operation::SwapKey {
+            key: self.store.rollout_state_key(app),
+            value,
+            index,
+        });
+        operations.extend(lock.map(|session| self.locking(app, session)));
+        self.store.client.transact(&operations).await?;
+        if let Some(webhook) = self.webhook.as_ref().filter(|_| is_news) {
+            webhook.tell(&rollout);
+        }
+        Ok(rollout)
+    }
+
+    pub(super) fn locking(&self, app: &str, session: Session) -> Operation {
+        let holder = serin_consul::AgentConfig::host_name();
+        Operation::LockKey { key: self.store.rollout_lock_key(app), value: holder.into(), session }
+    }
+}
+
+pub(super) fn draft(app: &str, plan: Plan, current: &Current) -> Result<Rollout, Error> {
+    let (routes, canary) = (current.now(), plan.version.as_str());
+    let weighted = || routes.versions().filter(|it| it.id == canary || it.rules.weight.is_some());
+    let others = || weighted().filter(|it| it.id != canary);
+    let total: f64 = others().filter(|it| it.share.up).map(|it| it.share.weight as f64).sum();
+    let share = weighted().find(|it| it.id == canary).map_or(0.0, |it| it.part * 100.0);
+    let rollout = Rollout {
+        id: format!("{:08x}", fastrand::u32(..)),
+        app: app.to_owned(),
+        steps: plan.steps.unwrap_or(Steps::of(routes.rules.scale_mode)).not_below(share),
+        step: 0,
+        phase: Phase::Running,
+        step_seconds: plan.step_time.as_secs_f64(),
+        tolerances: plan.tolerances,
+        allow_warning: plan.allow_warning,
+        detached: plan.detached,
+        before: weighted().map(|it| (it.id.to_owned(), current.written_weight(it.id))).collect(),
+        parts: others()
+            .map(|it| (it.id.to_owned(), it.share.weight as f64 / total.max(1.0)))
+            .collect::<BTreeMap<_, _>>(),
+        round: 0,
+        periods: Vec::new(),
+        missing: Vec::new(),
+        events: Vec::new(),
+        version: plan.version.clone(),
+    };
+    let rollout = rollout.entering(Phase::Running, "started".to_owned(), None, clock::now());
+    match check(&rollout, current) {
+        Ok(()) | Err(Error::Objection(Objection::BadValue(..))) if total == 0.0 => {
+            Err(Error::NoBaseline)
+        }
+        Ok(()) if rollout.before.len() > MAX_VERSIONS => Err(Error::TooManyVersions),
+        outcome => outcome.map(|()| rollout),
+    }
+}
+
+/// An earlier version that is down is no reason to stop.
+fn check(rollout: &Rollout, current: &Current) -> Result<(), Error> {
+    let edit = edit(rollout, &current.now());
+    let matters = |it: &Objection| !matches!(it, Objection::NotUp(id, _) if *id != rollout.version);
+    edit.try_on(current).objections().into_iter().find(matters).map_or(Ok(()), |it| Err(it.into()))
+}
+
+/// A pause leaves the keys alone, and a version that was deleted meanwhile is not brought back.
+pub(super) fn edit(rollout: &Rollout, app: &AppRoutes) -> Edit {
+    if rollout.phase == Phase::Paused {
+        return Edit::default();
+    }
+    let going_back = rollout.phase == Phase::RolledBack;
+    let stays = |id: &String| {
+        app.rules.versions.contains_key(id) || (*id == rollout.version && !going_back)
+    };
+    let mut weights = rollout.weights();
+    weights.retain(|(id, _)| stays(id));
+    let disable = Some(rollout.version.clone()).filter(|id| going_back && stays(id));
+    Edit { weights, disable: disable.into_iter().collect(), ..Edit::default() }
+}

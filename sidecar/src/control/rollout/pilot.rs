@@ -1,0 +1,284 @@
+//! What a running rollout should do next. No I/O, and it is told the time.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serin_routing::routes::{AppRoutes, State};
+use serin_routing::rules::AppKey;
+use serin_verdict::{Measure, Period, Verdict, judge};
+
+use super::record::{Evidence, Phase, Rollout};
+use super::witness::Testimony;
+use crate::control::fleet::{Goal, Report};
+
+/// Sidecars testify every second. One that has not for this long is missing.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// What was read of the app and the fleet, just now.
+pub(super) struct Scene<'a> {
+    pub(super) app: &'a AppRoutes,
+    /// The index of the last write to its keys.
+    pub(super) index: u64,
+    /// Why its instances cannot be read, if they cannot.
+    pub(super) blind: Option<&'a str>,
+    /// By the id of their sidecar, as the next are.
+    pub(super) reports: BTreeMap<String, Report>,
+    pub(super) testimonies: BTreeMap<String, Testimony>,
+}
+
+pub(super) enum Advice {
+    Wait(Progress),
+    /// Write the rollout thus.
+    Become(Box<Rollout>),
+}
+
+/// Why a rollout stands where it does.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Progress {
+    pub(crate) waiting_for: String,
+    pub(crate) remaining: Option<Duration>,
+    pub(crate) evidence: Option<Evidence>,
+}
+
+/// Knows only the round under way, so one that takes over gives the step its whole time again.
+#[derive(Default)]
+pub(super) struct Pilot {
+    marker: String,
+    applied_at: Option<SystemTime>,
+    /// By id. They stay when their sidecar goes, since what it counted did happen.
+    witnesses: BTreeMap<String, Witness>,
+}
+
+struct Witness {
+    name: String,
+    testimony: Option<Testimony>,
+    /// When its testimony was last seen to change. The first that is seen may be of any age.
+    heard_at: Option<SystemTime>,
+    known_since: SystemTime,
+    /// Whether it was silent when its report was last there.
+    is_silent: bool,
+}
+
+impl Pilot {
+    pub(super) fn advise(&mut self, rollout: &Rollout, scene: &Scene, now: SystemTime) -> Advice {
+        if self.marker != rollout.marker() {
+            *self = Self { marker: rollout.marker(), ..Self::default() };
+        }
+        self.listen(rollout, scene, now);
+        let periods = [&rollout.periods[..], &[self.period(rollout)]].concat();
+        let evidence = periods
+            .last()
+            .map(Evidence::of)
+            .filter(|it| it.canary.requests.max(it.baseline.requests) > 0);
+        let enter = |rollout: Rollout, phase, cause| {
+            Advice::Become(Box::new(rollout.entering(phase, cause, evidence, now)))
+        };
+        let wait = |waiting_for: String, remaining| {
+            Advice::Wait(Progress { waiting_for, remaining, evidence })
+        };
+
+        if let Some(cause) = interference(rollout, scene.app) {
+            return enter(rollout.clone(), Phase::Paused, cause);
+        }
+        let is_up = |id: &String| scene.app.versions().any(|it| it.id == id && it.share.up);
+        let can_go_back = scene.blind.is_some()
+            || rollout.parts.iter().any(|(id, part)| *part > 0.0 && is_up(id));
+        let verdict = judge(&periods, &rollout.tolerances);
+        let fault = match verdict {
+            _ if scene.blind.is_none() && !is_up(&rollout.version) && !can_go_back => {
+                return wait("any version to be up again".to_owned(), None);
+            }
+            _ if scene.blind.is_none() && !is_up(&rollout.version) => {
+                Some("the canary has lost its instances")
+            }
+            Verdict::Worse(measure) => Some(complaint(measure)),
+            _ => None,
+        };
+        match fault {
+            Some(fault) if can_go_back => {
+                return enter(rollout.clone(), Phase::RolledBack, fault.to_owned());
+            }
+            Some(fault) => {
+                return enter(
+                    rollout.clone(),
+                    Phase::Paused,
+                    format!("{fault}, but no earlier version is up"),
+                );
+            }
+            None => {}
+        }
+
+        let missing = self.missing(rollout, scene);
+        if missing != rollout.missing {
+            return Advice::Become(Box::new(Rollout { missing, ..rollout.clone() }));
+        }
+        if let Some(obstacle) = self.obstacle(rollout, scene) {
+            return wait(obstacle, None);
+        }
+        let elapsed = now.duration_since(*self.applied_at.get_or_insert(now)).unwrap_or_default();
+        match verdict {
+            _ if elapsed < rollout.step_time() => {
+                wait("the step's time to pass".to_owned(), Some(rollout.step_time() - elapsed))
+            }
+            Verdict::InDoubt(measure) => {
+                wait(format!("more traffic, as it may be that {}", complaint(measure)), None)
+            }
+            Verdict::Healthy if rollout.steps.is_last(rollout.step) => {
+                enter(rollout.clone(), Phase::Promoted, "every step has passed".to_owned())
+            }
+            Verdict::Healthy => {
+                let cause = format!("{}% has passed", rollout.percent());
+                enter(
+                    Rollout { step: rollout.step + 1, periods, ..rollout.clone() },
+                    Phase::Running,
+                    cause,
+                )
+            }
+            _ => wait(
+                format!(
+                    "enough traffic: {} requests to each side, from many users",
+                    rollout.tolerances.min_requests
+                ),
+                None,
+            ),
+        }
+    }
+
+    fn listen(&mut self, rollout: &Rollout, scene: &Scene, now: SystemTime) {
+        for (id, report) in scene.reports.iter().filter(|(_, report)| report.routes(&rollout.app)) {
+            let new = || Witness {
+                name: report.name.clone(),
+                testimony: None,
+                heard_at: None,
+                known_since: now,
+                is_silent: false,
+            };
+            let witness = self.witnesses.entry(id.clone()).or_insert_with(new);
+            if let Some(testimony) = scene.testimonies.get(id).filter(|it| it.marker == self.marker)
+            {
+                let old = witness.testimony.replace(testimony.clone());
+                witness.heard_at =
+                    old.filter(|old| old.beat != testimony.beat).map(|_| now).or(witness.heard_at);
+            }
+            witness.is_silent = witness.heard_at.unwrap_or(witness.known_since) + SILENCE < now;
+        }
+    }
+
+    /// With all traffic on the canary, the baseline is that of the step before.
+    fn period(&self, rollout: &Rollout) -> Period {
+        let mut period = Period::default();
+        for (id, sample) in
+            self.witnesses.values().flat_map(|it| &it.testimony).flat_map(|it| &it.versions)
+        {
+            if *id == rollout.version {
+                period.canary.add(sample);
+            } else if rollout.parts.get(id).is_some_and(|part| *part > 0.0) {
+                period.baseline.add(sample);
+            }
+        }
+        if let Some(before) = rollout.periods.last().filter(|_| rollout.steps.is_last(rollout.step))
+        {
+            (period.baseline, period.borrowed) = (before.baseline.clone(), true);
+        }
+        period
+    }
+
+    /// A sidecar that stops takes its report along at once. One that fell silent first was
+    /// killed or cut off, and its proxies may go on unheard.
+    fn missing(&self, rollout: &Rollout, scene: &Scene) -> Vec<String> {
+        let silent = self
+            .witnesses
+            .values()
+            .filter(|witness| witness.is_silent)
+            .map(|witness| &witness.name);
+        let mut names = Vec::from_iter(silent.chain(&rollout.missing).cloned());
+        let is_heard = |name: &String| {
+            let mut present =
+                self.witnesses.iter().filter(|(id, _)| scene.reports.contains_key(*id));
+            present.any(|(_, it)| it.name == *name && it.heard_at.is_some() && !it.is_silent)
+        };
+        names.retain(|name| !is_heard(name));
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// What keeps the step's time from running, or the step from ending.
+    fn obstacle(&self, rollout: &Rollout, scene: &Scene) -> Option<String> {
+        let goal = Goal { app: &rollout.app, index: scene.index, only_disables: false };
+        let present = || {
+            self.witnesses
+                .iter()
+                .filter_map(|(id, witness)| Some((witness, scene.reports.get(id)?)))
+        };
+        let lag = present().find_map(|(witness, report)| {
+            Some(format!("{} to apply it: {}", witness.name, report.lag(&goal)?))
+        });
+        let unheard =
+            present().find(|(witness, _)| witness.is_silent || witness.heard_at.is_none());
+        let missing = (!rollout.missing.is_empty()).then(|| {
+            format!(
+                "the missing reports of {}; `serin rollout resume` goes on without them",
+                rollout.missing.join(", ")
+            )
+        });
+        let nobody = present()
+            .next()
+            .is_none()
+            .then(|| "any sidecar to report; `serin status` says why one does not".to_owned());
+        let blind = scene.blind.map(|cause| format!("the instances to be readable: {cause}"));
+        missing
+            .or(nobody)
+            .or(lag)
+            .or(unheard.map(|(witness, _)| format!("the counts of {}", witness.name)))
+            .or(blind)
+    }
+}
+
+fn complaint(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Latency => "the canary is slower than the baseline",
+        _ => "the canary fails more requests than the baseline",
+    }
+}
+
+/// How the app's keys are not as the rollout left them.
+fn interference(rollout: &Rollout, app: &AppRoutes) -> Option<String> {
+    let expected: BTreeMap<_, f64> =
+        rollout.weights().into_iter().map(|(id, it)| (id, it.parse().unwrap_or(0.0))).collect();
+    let weight = |id: &str| {
+        app.rules.versions.get(id).map_or(0.0, |version| app.rules.weight_of(version).as_f64())
+    };
+    let mut ids = expected.keys().chain(app.rules.versions.keys());
+    let moved = ids.find(|id| (weight(id) - expected.get(*id).unwrap_or(&0.0)).abs() > 1e-8);
+    let default = app.versions().find(|version| version.rules.default && !version.rules.disabled);
+    if let Some(id) = moved {
+        Some(format!("somebody else has changed the weight of {id:?}"))
+    } else if app
+        .versions()
+        .any(|it| it.id == rollout.version && app.state_of(&it) == State::Disabled)
+    {
+        Some("somebody has disabled the canary".to_owned())
+    } else if app.rules.rollout != Some(rollout.marker()) {
+        Some(format!("somebody has changed the key {}", AppKey::Rollout.name()))
+    } else {
+        default.map(|version| format!("version {:?} now has the group default", version.id))
+    }
+}
+
+impl Progress {
+    pub(super) fn of(waiting_for: impl ToString) -> Self {
+        Self { waiting_for: waiting_for.to_string(), remaining: None, evidence: None }
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.remaining {
+            Some(time) => write!(f, "{} s to go", time.as_secs_f64().ceil()),
+            None => write!(f, "waiting for {}", self.waiting_for),
+        }?;
+        self.evidence.iter().try_for_each(|evidence| write!(f, " ({evidence})"))
+    }
+}

@@ -1,0 +1,250 @@
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serin_consul::KvEntry;
+use serin_routemap::feed::Counts;
+use serin_routing::edit::Current;
+use serin_routing::rules::AppKey;
+use serin_verdict::{Sample, Tolerances};
+
+use super::desk::draft;
+use super::pilot::{Advice, Pilot, Scene};
+use super::record::{FORMAT, Record};
+use super::steps::BadSteps;
+use super::witness::Testimony;
+use super::*;
+use crate::control::fleet::Report;
+use crate::pipeline::tests::instance;
+
+/// `web`, with an instance of `v1` and one of `v2`.
+fn current(pairs: &[(&str, &str)]) -> Current {
+    let entry = |(modify_index, (key, value)): (u64, &(&str, &str))| KvEntry {
+        key: format!("apps/web/{key}"),
+        value: value.as_bytes().into(),
+        modify_index,
+    };
+    let mut current = Current::new("apps/", "web", (1..).zip(pairs).map(entry).collect());
+    let instances = vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")];
+    current.instances.push(("web".into(), instances));
+    current
+}
+
+fn plan(version: &str, steps: &str) -> Plan {
+    Plan {
+        version: version.into(),
+        steps: steps.parse().ok(),
+        step_time: Duration::from_secs(5),
+        tolerances: Tolerances::default(),
+        allow_warning: false,
+        detached: false,
+    }
+}
+
+/// A rollout from `v1` to `v2`, and a fleet that does as the test says.
+struct Run {
+    rollout: Rollout,
+    pilot: Pilot,
+    seconds: u64,
+    /// The beat of each sidecar that has a report. An id is its name and a number.
+    beats: BTreeMap<&'static str, u64>,
+    silent: Vec<&'static str>,
+    /// In each bucket of each sidecar's testimony: the requests to each version, and the canary's errors.
+    counts: (u64, u64),
+    down: &'static [&'static str],
+}
+
+impl Run {
+    fn new() -> Self {
+        let web = current(&[("versions/v1/weight", "1"), ("versions/v2/weight", "0")]);
+        let rollout = draft("web", plan("v2", "10,100"), &web).unwrap();
+        let beats = [("a1", 0), ("b1", 0)].into();
+        Self {
+            rollout,
+            pilot: Pilot::default(),
+            seconds: 0,
+            beats,
+            silent: Vec::new(),
+            counts: (10, 0),
+            down: &[],
+        }
+    }
+
+    /// Gives what it waits for after so many seconds, unless it has ended or paused.
+    fn pass(&mut self, seconds: u64) -> String {
+        let mut waiting_for = String::new();
+        for _ in 0..seconds {
+            if self.rollout.phase != Phase::Running {
+                break;
+            }
+            match self.look() {
+                Advice::Wait(progress) => waiting_for = progress.waiting_for,
+                Advice::Become(next) => self.rollout = *next,
+            }
+        }
+        waiting_for
+    }
+
+    fn look(&mut self) -> Advice {
+        self.seconds += 1;
+        self.beats
+            .iter_mut()
+            .filter(|(id, _)| !self.silent.contains(id))
+            .for_each(|(_, beat)| *beat += 1);
+        let mut keys = Vec::from_iter(
+            self.rollout
+                .weights()
+                .into_iter()
+                .map(|(id, it)| (format!("versions/{id}/weight"), it)),
+        );
+        keys.push((AppKey::Rollout.name().into(), self.rollout.marker()));
+        keys.extend(self.down.iter().map(|id| (format!("versions/{id}/minHealthy"), "2".into())));
+        let web = current(&Vec::from_iter(keys.iter().map(|(key, value)| (&**key, &**value))));
+
+        let sample = |errors| {
+            let mut sample = Sample::default();
+            (0..32).for_each(|bucket| {
+                sample.record(
+                    bucket,
+                    &Counts { requests: self.counts.0, errors, ..Counts::default() },
+                )
+            });
+            sample
+        };
+        let versions =
+            BTreeMap::from([("v1".into(), sample(0)), ("v2".into(), sample(self.counts.1))]);
+        let testimony = |beat| Testimony {
+            format: FORMAT,
+            marker: self.rollout.marker(),
+            beat,
+            versions: versions.clone(),
+        };
+        let scene = Scene {
+            app: &web.now(),
+            index: 1,
+            blind: None,
+            reports: self
+                .beats
+                .keys()
+                .map(|id| (id.to_string(), Report::sample(&id[..1], 1)))
+                .collect(),
+            testimonies: self
+                .beats
+                .iter()
+                .map(|(id, beat)| (id.to_string(), testimony(*beat)))
+                .collect(),
+        };
+        self.pilot.advise(
+            &self.rollout,
+            &scene,
+            SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds),
+        )
+    }
+
+    fn place(&self) -> (Phase, f64) {
+        (self.rollout.phase, self.rollout.percent())
+    }
+}
+
+#[test]
+fn each_step_gets_its_whole_time_from_whoever_controls_it() {
+    let mut run = Run::new();
+    run.pass(6);
+    run.pilot = Pilot::default();
+    run.pass(6);
+    assert_eq!(run.place(), (Phase::Running, 10.0));
+    run.pass(1);
+    assert_eq!(run.place(), (Phase::Running, 100.0));
+    run.pass(7);
+    assert_eq!((run.place(), run.rollout.periods.len()), ((Phase::Promoted, 100.0), 0));
+}
+
+#[test]
+fn too_little_traffic_and_no_reports_never_promote() {
+    let mut run = Run { counts: (1, 0), ..Run::new() };
+    assert!(run.pass(100).contains("enough traffic"));
+    let mut run = Run { beats: BTreeMap::new(), ..Run::new() };
+    assert!(run.pass(100).contains("any sidecar"));
+}
+
+#[test]
+fn a_killed_sidecar_is_missed_until_it_returns_and_one_that_stops_is_not() {
+    let mut run = Run::new();
+    run.pass(2);
+    run.silent.push("b1");
+    run.pass(10);
+    run.beats.remove("b1");
+    run.pilot = Pilot::default();
+    assert!(run.pass(100).contains("missing reports of b"));
+    assert_eq!(run.place(), (Phase::Running, 10.0));
+
+    run.beats.insert("b2", 0);
+    run.pass(10);
+    assert_eq!(run.place(), (Phase::Running, 100.0));
+    run.beats.remove("a1");
+    run.pass(10);
+    assert_eq!(run.place().0, Phase::Promoted);
+}
+
+#[test]
+fn a_failing_canary_goes_back_unless_there_is_nothing_to_go_back_to() {
+    for (counts, down, phase) in [
+        ((10, 10), &[][..], Phase::RolledBack),
+        ((10, 0), &["v2"], Phase::RolledBack),
+        ((10, 10), &["v1"], Phase::Paused),
+        ((10, 0), &["v1", "v2"], Phase::Running),
+    ] {
+        let mut run = Run { counts, down, ..Run::new() };
+        run.pass(100);
+        assert_eq!(run.rollout.phase, phase, "{counts:?} {down:?}");
+    }
+}
+
+#[test]
+fn the_others_keep_their_ratios_and_no_user_leaves_the_canary() {
+    let web = current(&[
+        ("versions/v1/weight", "60%"),
+        ("versions/v2/weight", "20%"),
+        ("versions/v3/weight", "20%"),
+        ("versions/v4/weight", "0%"),
+    ]);
+    let rollout = draft("web", plan("v2", "5,50,100"), &web).unwrap();
+    let weights =
+        Vec::from_iter(rollout.weights().into_iter().map(|(id, weight)| format!("{id}={weight}")));
+    assert_eq!(weights, ["v1=50", "v3=16.666666667", "v4=0", "v2=50"]);
+    assert_eq!(rollout.before["v1"], "60%");
+
+    let web = current(&[
+        ("versions/v1/weight", "1"),
+        ("versions/v2/groups", "x"),
+        ("scaleMode", "exponential"),
+    ]);
+    assert_eq!(draft("web", plan("v2", ""), &web).unwrap().steps.all()[..3], [1.0, 2.0, 4.0]);
+}
+
+#[test]
+fn steps_must_rise_to_100() {
+    assert_eq!(" 0.5%, 100 ,".parse::<Steps>().unwrap().all(), [0.5, 100.0]);
+    for (text, error) in [
+        ("5,5,100", BadSteps::NotRising),
+        ("1,5", BadSteps::Unfinished),
+        ("100", BadSteps::NoBaseline),
+        ("nan,100", BadSteps::NotAShare("NaN".into())),
+    ] {
+        assert_eq!(text.parse::<Steps>(), Err(error));
+    }
+}
+
+/// As format 1 was first written. It must open for ever.
+#[test]
+fn format_1_opens_whole() {
+    let text = include_str!("format-1.json");
+    let record: Record = serde_json::from_str(text).unwrap();
+    assert_eq!(
+        (record.current.percent(), record.current.periods[0].canary.figures().requests),
+        (50.0, 160)
+    );
+    assert_eq!(
+        serde_json::to_value(record).unwrap(),
+        serde_json::from_str::<serde_json::Value>(text).unwrap()
+    );
+}

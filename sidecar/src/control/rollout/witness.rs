@@ -1,0 +1,74 @@
+//! A sidecar's part in rollouts: telling Consul what its filters have counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serin_consul::{KvEntry, Operation};
+use serin_verdict::Sample;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::record::FORMAT;
+use crate::control::Store;
+use crate::control::fleet::Fleet;
+use crate::feed::Feed;
+use crate::stats::Round;
+
+/// It is written even when nothing was counted, as a sign of life.
+const EVERY: Duration = Duration::from_secs(1);
+
+/// One sidecar's counts for one round of a rollout.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Testimony {
+    pub(super) format: u32,
+    pub(super) marker: String,
+    /// Rises with each write.
+    pub(super) beat: u64,
+    pub(super) versions: BTreeMap<String, Sample>,
+}
+
+impl Testimony {
+    /// Those among the fleet's keys that are about an app, by the id of their sidecar.
+    pub(super) fn all(store: &Store, app: &str, entries: &[KvEntry]) -> BTreeMap<String, Self> {
+        let folder = store.counts_folder(app);
+        let read = |entry: &KvEntry| {
+            let id = entry.key.strip_prefix(&folder)?;
+            let testimony: Self = serde_json::from_slice(&entry.value).ok()?;
+            (testimony.format == FORMAT).then(|| (id.to_owned(), testimony))
+        };
+        entries.iter().filter_map(read).collect()
+    }
+}
+
+/// A failed write is not told of here: the rollout says that it waits for this sidecar.
+pub(crate) async fn testify(fleet: &Fleet, feed: &Feed) -> Infallible {
+    let (mut written, mut ticks, mut beat) = (BTreeSet::new(), interval(EVERY), 0);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        beat += 1;
+        let mut wanted = BTreeSet::new();
+        for (app, Round { marker, versions }) in
+            feed.rounds().into_iter().filter(|_| fleet.silent_because().is_none())
+        {
+            let key = fleet.store().counts_folder(&app) + fleet.id();
+            let value = serde_json::to_vec(&Testimony { format: FORMAT, marker, beat, versions })
+                .unwrap_or_default();
+            let _ = fleet.lease().set(key.clone(), value).await;
+            wanted.insert(key);
+        }
+        for key in Vec::from_iter(written.difference(&wanted).cloned()) {
+            if fleet
+                .store()
+                .client
+                .transact(&[Operation::DeleteKey { key: key.clone() }])
+                .await
+                .is_err()
+            {
+                wanted.insert(key);
+            }
+        }
+        written = wanted;
+    }
+}

@@ -1,0 +1,59 @@
+//! What the daemon is started from. The command line fills it in.
+
+use std::path::PathBuf;
+
+use serin_consul::{GossipConfig, RpcConfig};
+use serin_routing::compile::Options;
+
+use super::Leaving;
+use crate::control::Prefixes;
+use crate::control::rollout::Webhook;
+use crate::net::Listener;
+use crate::pipeline::Source;
+use crate::pipeline::dns::Resolver;
+
+pub(crate) struct Config {
+    pub(crate) source: SourceConfig,
+    pub(crate) feed: Listener,
+    pub(crate) admin: Listener,
+    /// Whether it keeps a report in Consul.
+    pub(crate) reports: bool,
+    /// Whether it runs the rollouts that were started with `--detach`.
+    pub(crate) is_controller: bool,
+    pub(crate) webhook: Option<Webhook>,
+    #[cfg(feature = "proxy")]
+    pub(crate) proxy: Option<crate::proxy::Settings>,
+}
+
+/// Where routes come from, and how they are compiled. No socket is open yet.
+pub(crate) struct SourceConfig {
+    pub(crate) kind: SourceKind,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) prefixes: Prefixes,
+    pub(crate) options: Options,
+    pub(crate) resolver: Resolver,
+}
+
+pub(crate) enum SourceKind {
+    /// Consul's HTTP API, or a file.
+    Plain(Source),
+    Member(Box<MemberConfig>),
+}
+
+/// All that a member of Consul's gossip pool needs.
+pub(crate) struct MemberConfig {
+    pub(crate) gossip: GossipConfig,
+    pub(crate) rpc: RpcConfig,
+    pub(crate) leaving: Leaving,
+}
+
+/// An error of usage or configuration, which has an exit code of its own.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Misuse(pub(crate) String);
+
+impl From<anyhow::Error> for Misuse {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}

@@ -1,0 +1,44 @@
+//! Which signals make a member leave the cluster.
+
+use serin_consul::Gossip;
+
+use super::signals::Signal;
+
+/// Consul's two settings, which are opposite in sense. Operators mix them up, so the log names them.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaving {
+    pub(crate) leave_on_terminate: bool,
+    pub(crate) skip_leave_on_interrupt: bool,
+}
+
+impl Leaving {
+    /// Whether the signal leaves, and the setting that says so.
+    fn decide(self, signal: Signal) -> (bool, String) {
+        let Self { leave_on_terminate: leave, skip_leave_on_interrupt: skip } = self;
+        match signal {
+            Signal::Interrupt => (!skip, format!("skip_leave_on_interrupt is {skip}")),
+            _ => (leave, format!("leave_on_terminate is {leave}")),
+        }
+    }
+
+    pub(super) fn announce(self) {
+        for signal in [Signal::Terminate, Signal::Interrupt] {
+            let (leaves, reason) = self.decide(signal);
+            let effect = if leaves { "leave the cluster" } else { "stop without leaving" };
+            tracing::info!("{} will {effect}, as {reason}", signal.name());
+        }
+    }
+
+    pub(super) async fn obey(self, signal: Signal, gossip: &Gossip) {
+        let (leaves, reason) = self.decide(signal);
+        if leaves {
+            tracing::info!("leaving the cluster on {}, as {reason}", signal.name());
+            gossip.leave().await;
+        } else {
+            let name = signal.name();
+            tracing::info!(
+                "not leaving on {name}, as {reason}; the cluster will find this node failed"
+            );
+        }
+    }
+}

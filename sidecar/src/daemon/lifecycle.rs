@@ -1,0 +1,124 @@
+//! The life of a sidecar, from its start to its last work after a signal.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use serin_consul::AgentConfig;
+
+use super::source::Started;
+use super::{Config, Daemon, Signals};
+use crate::admin::Phase;
+use crate::control::fleet::Fleet;
+use crate::control::rollout::{self, Desk, Webhook};
+use crate::feed::Feed;
+use crate::pipeline::Voice;
+use crate::util::open_files;
+
+/// A stop must not hang on a Consul that does not answer.
+const LEAVE_FLEET_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs until a signal stops it. The caller makes `signals` first, so that none is missed.
+pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<()> {
+    // Each worker of each proxy keeps connections to the feed, and each watch may have one.
+    open_files::raise_limit();
+    let name = config.source.node_name();
+    let name =
+        name.unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), config.feed.address()));
+    let Started { pipeline, saved, store, membership } = config.source.start().await?;
+    let (feed, saved) = (Arc::new(Feed::new()), saved.map(Arc::new));
+    let fleet = store.map(|store| {
+        let apps = pipeline.options().app_globs();
+        let fleet = Fleet::new(store, name, apps, feed.clone(), pipeline.control());
+        Arc::new(fleet.controlling(config.is_controller))
+    });
+    let daemon = Daemon::new(feed.clone(), &pipeline, fleet.clone(), saved.clone());
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(version, feed = %config.feed.address(), admin = %config.admin.address(), "started");
+
+    let background = async {
+        let save = saved.as_ref().map(|saved| saved.follow(&feed));
+        let take_part = fleet.as_ref().map(|fleet| {
+            daemon.take_part_in(fleet, config.reports, config.is_controller, config.webhook)
+        });
+        tokio::join!(OptionFuture::from(save), OptionFuture::from(take_part));
+        std::future::pending::<Infallible>().await
+    };
+    let until_stopped = async {
+        #[cfg(feature = "proxy")]
+        let (proxy, early) = tokio::select! {
+            proxy = daemon.start_proxy(config.proxy) => match (proxy, &membership) {
+                // Otherwise a mistyped flag would leave a failed node in the catalog.
+                (Err(error), Some((gossip, _))) => {
+                    finish(gossip.leave(), signals).await;
+                    return Err(error);
+                }
+                (proxy, _) => (proxy?, None),
+            },
+            signal = signals.stop() => (None, Some(signal)),
+        };
+        #[cfg(not(feature = "proxy"))]
+        let early = None;
+        daemon.enter(Phase::Serving);
+
+        let signal = match early {
+            Some(signal) => signal,
+            None => signals.stop().await,
+        };
+        daemon.enter(Phase::Draining);
+        tracing::info!(signal = signal.name(), "stopping; proxies keep their last routes");
+        let stop = async {
+            OptionFuture::from(saved.as_ref().map(|saved| saved.save(&feed))).await;
+            let leave_fleet = OptionFuture::from(fleet.as_ref().map(|fleet| fleet.leave()));
+            let _ = tokio::time::timeout(LEAVE_FLEET_TIMEOUT, leave_fleet).await;
+            if let Some((gossip, leaving)) = &membership {
+                leaving.obey(signal, gossip).await;
+            }
+        };
+        #[cfg(feature = "proxy")]
+        let stop = futures_util::future::join(stop, super::built_in::drain(proxy));
+        finish(stop, signals).await;
+        Ok(())
+    };
+    tokio::select! {
+        never = daemon.publish(pipeline, Voice::Aloud) => match never {},
+        never = daemon.serve_feed(config.feed) => match never {},
+        never = daemon.serve_admin(config.admin) => match never {},
+        never = background => match never {},
+        outcome = until_stopped => outcome,
+    }
+}
+
+impl Daemon {
+    /// Does the sidecar's work in Consul, until it begins to drain.
+    async fn take_part_in(
+        &self,
+        fleet: &Fleet,
+        reports: bool,
+        is_controller: bool,
+        webhook: Option<Webhook>,
+    ) {
+        let report = async {
+            if !reports {
+                return fleet.keep_silent();
+            }
+            tokio::join!(fleet.report(), rollout::testify(fleet, &self.feed));
+        };
+        let desk = Desk { store: fleet.store().clone(), webhook };
+        let control = OptionFuture::from(is_controller.then(|| rollout::adopt(&desk)));
+        let mut phase = self.phase.subscribe();
+        tokio::select! {
+            _ = async { tokio::join!(report, control, fleet.obey(), self.admin.follow_rollouts()) } => {}
+            _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
+        }
+    }
+}
+
+/// Does the last work, unless another signal cuts it short.
+pub(super) async fn finish(work: impl Future, mut signals: Signals) {
+    tokio::select! {
+        _ = work => {}
+        signal = signals.stop() => tracing::warn!(signal = signal.name(), "stopping at once"),
+    }
+}

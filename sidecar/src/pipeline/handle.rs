@@ -1,0 +1,37 @@
+//! How the admin API reaches a running pipeline.
+
+use std::collections::BTreeSet;
+
+use serin_routing::compile::UnknownApp;
+use tokio::sync::oneshot;
+
+use super::Event;
+use super::faults::Fault;
+use super::sources::Events;
+
+pub(super) enum Request {
+    Faults(oneshot::Sender<Vec<Fault>>),
+    Accept(Option<String>, oneshot::Sender<Result<BTreeSet<String>, UnknownApp>>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Control(pub(super) Events);
+
+impl Control {
+    /// Why the routes are stale; empty while they are not.
+    pub(crate) async fn faults(&self) -> Vec<Fault> {
+        self.ask(Request::Faults).await.unwrap_or_default()
+    }
+
+    /// Ends the hold of one app, or of all. Returns the names of those that were held.
+    pub(crate) async fn accept(&self, app: Option<String>) -> Result<BTreeSet<String>, UnknownApp> {
+        self.ask(|reply| Request::Accept(app, reply)).await.unwrap_or(Ok(BTreeSet::new()))
+    }
+
+    /// `None` once the pipeline has stopped.
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send(Event::Asked(request(reply))).await.ok()?;
+        answer.await.ok()
+    }
+}

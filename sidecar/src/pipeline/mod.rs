@@ -1,0 +1,368 @@
+//! Keeping the compiler supplied: one task for each thing that it needs to know.
+
+pub(crate) mod dns;
+mod faults;
+mod file;
+mod handle;
+pub(crate) mod history;
+mod publish;
+pub(crate) mod saved;
+mod shards;
+mod sources;
+#[cfg(test)]
+pub(crate) mod tests;
+mod unrouted;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serin_consul::{Client, Gossip};
+use serin_routemap::feed::MapId;
+use serin_routing::compile::{Compiler, Input, MAX_APPS, Options, Service};
+use serin_routing::routes::{Revision, Routes};
+use tokio::sync::mpsc;
+
+use crate::util::clock;
+use crate::util::tasks::{Task, Tasks};
+use dns::Resolver;
+pub(crate) use faults::{Fault, Trouble};
+use faults::{Faults, Subject};
+pub(crate) use handle::Control;
+use handle::Request;
+pub(crate) use publish::{Voice, publish};
+use sources::Events;
+
+/// Each watch waits for room, and then reads the state of that moment: so a burst is coalesced.
+const QUEUE: usize = 64;
+
+/// Saved routes may be out of date, so Consul gets this long to make them needless.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+/// Where keys and instances come from.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Consul(Client),
+    /// Consul's servers, as a member of their gossip pool.
+    Member(Client, Gossip),
+    File(PathBuf),
+}
+
+enum Event {
+    Input(Input),
+    Read(Subject, Input),
+    /// Taken in at once, so that no routes join the keys of one save with the instances of another.
+    File(Subject, file::Contents),
+    Failed {
+        trouble: Trouble,
+        /// Whether it takes a person to mend it.
+        lasting: bool,
+    },
+    HeadStartOver,
+    Asked(Request),
+}
+
+pub(crate) struct Pipeline {
+    compiler: Compiler,
+    source: Source,
+    resolver: Resolver,
+    faults: Faults,
+    sender: Events,
+    receiver: mpsc::Receiver<Event>,
+    _standing: Vec<Task>,
+    services: Tasks<Service>,
+    names: Tasks<String>,
+    /// By prefix, the watches of a few apps' keys each, where there are many.
+    shards: Tasks<String>,
+    /// The keys that those were chosen for.
+    sharded: Option<Revision>,
+    /// Runs while a hold needs to know who else has an address.
+    unrouted: Option<Task>,
+    /// What a file last said of instances.
+    last_file: Option<file::Contents>,
+}
+
+impl Pipeline {
+    pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        let _standing = standing_tasks(&compiler, &source, &sender);
+        let (faults, services, names, shards, sharded) = Default::default();
+        Self {
+            compiler,
+            source,
+            resolver,
+            faults,
+            sender,
+            receiver,
+            _standing,
+            services,
+            names,
+            shards,
+            sharded,
+            unrouted: None,
+            last_file: None,
+        }
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        self.compiler.options()
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub(crate) fn control(&self) -> Control {
+        Control(self.sender.clone())
+    }
+
+    /// The map that it has started from, if the data folder had one.
+    pub(crate) fn restored_map(&self) -> Option<MapId> {
+        self.compiler.restored_map()
+    }
+
+    /// Takes an earlier run's routes that a filter has handed over.
+    pub(crate) fn restore(&mut self, earlier: &Routes) {
+        self.compiler.set_time(clock::now());
+        self.compiler.restore(earlier);
+        if let Some(contents) = self.last_file.take() {
+            // No watch will bring the instances of the apps that this has added.
+            self.take_instances(&contents);
+            self.last_file = Some(contents);
+        }
+    }
+
+    /// The next routes, or word that a watch has begun to fail.
+    pub(crate) async fn next(&mut self) -> Result<Routes, Trouble> {
+        loop {
+            for _ in 0..QUEUE {
+                let Ok(event) = self.receiver.try_recv() else { break };
+                self.handle(event)?;
+            }
+            self.compiler.set_time(clock::now());
+            let routes = self.compiler.compile();
+            self.adjust_watches();
+            self.note_saved();
+            if let Some(routes) = routes {
+                self.adjust_shards(&routes);
+                return Ok(routes);
+            }
+            let deadline = self.compiler.deadline();
+            tokio::select! {
+                Some(event) = self.receiver.recv() => self.handle(event)?,
+                () = clock::sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), Trouble> {
+        self.compiler.set_time(clock::now());
+        match event {
+            Event::Input(input) => self.compiler.handle(input),
+            Event::Read(subject, input @ Input::Instances(..)) => {
+                self.recover(&subject);
+                self.compiler.handle(input);
+            }
+            Event::Read(subject, input) => {
+                self.recover(&subject);
+                self.compiler.handle(input);
+                return self.follow_apps();
+            }
+            Event::File(subject, contents) => {
+                self.recover(&subject);
+                self.take_file(contents);
+                return self.follow_apps();
+            }
+            Event::Failed { trouble, lasting } => return self.fail(trouble, lasting),
+            Event::HeadStartOver => self.compiler.fall_back(),
+            // Whoever asked may have gone.
+            Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
+            Event::Asked(Request::Accept(app, reply)) => {
+                drop(reply.send(self.compiler.accept(app.as_deref())));
+                return self.follow_apps();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_file(&mut self, mut contents: file::Contents) {
+        self.compiler.handle(Input::Keys(std::mem::take(&mut contents.keys)));
+        self.compiler.handle(Input::Catalog(contents.catalog()));
+        self.take_instances(&contents);
+        self.last_file = Some(contents);
+    }
+
+    fn take_instances(&mut self, contents: &file::Contents) {
+        let names = self.compiler.services().filter(|(_, datacenter)| datacenter.is_none());
+        for service in Vec::from_iter(names.map(|(name, _)| Service::from(name))) {
+            let instances = contents.instances(&service.name);
+            self.compiler.handle(Input::Instances(service, instances));
+        }
+        let routed = self.routed_services();
+        for name in contents.catalog().into_keys().filter(|it| !routed.contains(&it.to_lowercase()))
+        {
+            let instances = contents.instances(&name);
+            self.compiler.handle(Input::Unrouted(name, instances));
+        }
+    }
+
+    /// In lower case, as Consul ignores the case of a service's name.
+    fn routed_services(&self) -> BTreeSet<String> {
+        self.compiler.services().map(|(name, _)| name.to_lowercase()).collect()
+    }
+
+    fn fail(&mut self, trouble: Trouble, lasting: bool) -> Result<(), Trouble> {
+        if let Subject::Instances(service) = &trouble.subject {
+            if !self.compiler.needs(service) {
+                return Ok(());
+            }
+            let input = if lasting { Input::Refused } else { Input::Unreadable };
+            self.compiler.handle(input(service.clone()));
+        }
+        if !trouble.is_remote() {
+            self.compiler.fall_back();
+        }
+        self.raise(trouble)
+    }
+
+    fn raise(&mut self, trouble: Trouble) -> Result<(), Trouble> {
+        let news = self.faults.raise(&trouble.subject, &trouble.cause, clock::now());
+        if news { Err(trouble) } else { Ok(()) }
+    }
+
+    fn recover(&mut self, subject: &Subject) {
+        if self.faults.clear(subject) {
+            tracing::info!("reading {subject} again");
+        }
+    }
+
+    fn note_saved(&mut self) {
+        if !self.compiler.relies_on_saved() {
+            if self.faults.clear(&Subject::Saved) {
+                tracing::info!("the saved routes are no longer needed");
+            }
+        } else if !self.faults.has(&Subject::Saved) {
+            let cause = "they are served until Consul has answered";
+            self.faults.raise(&Subject::Saved, cause, clock::now());
+            tracing::warn!("serving the saved routes, which may be stale, until Consul answers");
+        }
+    }
+
+    /// Not left to the end of the round: an app that goes and returns in it needs a new watch.
+    fn follow_apps(&mut self) -> Result<(), Trouble> {
+        self.adjust_watches();
+        match self.compiler.surplus() {
+            0 => {
+                self.recover(&Subject::Apps);
+                Ok(())
+            }
+            surplus => self.raise(Trouble {
+                subject: Subject::Apps,
+                cause: format!(
+                    "{surplus} are not routed, as a sidecar takes {MAX_APPS}; share them out with --apps"
+                ),
+            }),
+        }
+    }
+
+    /// Only RPC has room for so many blocked queries.
+    fn adjust_shards(&mut self, routes: &Routes) {
+        let Source::Member(client, _) = &self.source else { return };
+        if std::mem::replace(&mut self.sharded, routes.keys) != routes.keys {
+            let many = routes.keys.is_some_and(|keys| keys.count > sources::MANY_KEYS);
+            let apps =
+                self.compiler.services().filter(|(_, datacenter)| many && datacenter.is_none());
+            let (apps, prefix) =
+                (Vec::from_iter(apps.map(|(name, _)| name)), &self.compiler.options().prefix);
+            let wanted = shards::shards(&apps).into_iter().map(|shard| format!("{prefix}{shard}"));
+            self.shards
+                .keep(wanted, |prefix| sources::shard(client.clone(), prefix, self.sender.clone()));
+        }
+    }
+
+    fn adjust_watches(&mut self) {
+        let running = self.services.keys().map(|it| (&*it.name, it.datacenter.as_deref()));
+        if !running.eq(self.compiler.services()) {
+            let wanted = self.compiler.services().map(|(name, datacenter)| Service {
+                name: name.to_owned(),
+                datacenter: datacenter.map(str::to_owned),
+            });
+            self.services.keep(wanted, |service| {
+                let tag = self.compiler.options().expose_tag.clone();
+                follow_service(self.source.client().cloned(), service, tag, self.sender.clone())
+            });
+            self.faults.keep_services(|service| self.compiler.needs(service));
+        }
+        let client = self.source.client().filter(|_| self.compiler.needs_unrouted_services());
+        if client.is_some() != self.unrouted.is_some() {
+            self.unrouted = client.map(|client| {
+                Task::spawn(unrouted::follow(
+                    client.clone(),
+                    self.routed_services(),
+                    self.sender.clone(),
+                ))
+            });
+        }
+        if !self.names.keys().eq(self.compiler.names()) {
+            self.names.keep(self.compiler.names().cloned(), |name| {
+                sources::name(self.resolver.clone(), name, self.sender.clone())
+            });
+        }
+    }
+}
+
+impl Source {
+    pub(crate) fn client(&self) -> Option<&Client> {
+        match self {
+            Self::Consul(client) | Self::Member(client, _) => Some(client),
+            Self::File(_) => None,
+        }
+    }
+}
+
+async fn follow_service(
+    client: Option<Client>,
+    service: Service,
+    expose_tag: Option<String>,
+    events: Events,
+) {
+    match client {
+        Some(client) => sources::service(client, service, expose_tag, events).await,
+        // A file lists its instances along with its keys, and knows no other datacenter.
+        None if service.datacenter.is_some() => {
+            let _ = events.send(Event::Input(Input::Instances(service, Vec::new()))).await;
+        }
+        None => {}
+    }
+}
+
+fn standing_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<Task> {
+    let (options, late) = (compiler.options(), events.clone());
+    let mut tasks = vec![Task::spawn(async move {
+        tokio::time::sleep(HEAD_START).await;
+        let _ = late.send(Event::HeadStartOver).await;
+    })];
+    if let Some(client) = source.client() {
+        tasks.push(Task::spawn(sources::keys(
+            client.clone(),
+            options.prefix.clone(),
+            matches!(source, Source::Member(..)),
+            events.clone(),
+        )));
+        if options.expose_tag.is_some() {
+            tasks.push(Task::spawn(sources::catalog(client.clone(), events.clone())));
+        }
+    }
+    match source {
+        Source::Consul(_) => {}
+        Source::Member(_, gossip) => {
+            tasks.push(Task::spawn(sources::lost_nodes(gossip.clone(), events.clone())));
+        }
+        Source::File(path) => {
+            let watch = file::Watch::new(path.clone(), options.prefix.clone());
+            let (subject, events) = (Subject::File(path.clone()), events.clone());
+            tokio::task::spawn_blocking(move || sources::file(watch, &subject, &events));
+        }
+    }
+    tasks
+}

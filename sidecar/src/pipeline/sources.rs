@@ -1,0 +1,198 @@
+//! The tasks that bring in news, each of one thing.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use serin_consul::{Client, Error, Gossip, KvEntry, Registration, Watch};
+use serin_routing::compile::{Input, Lookup, Service};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::Event;
+use super::dns::Resolver;
+use super::faults::{Subject, Trouble};
+use super::file;
+
+const MAX_INSTANCES: usize = 50_000;
+
+/// Consul sends a prefix whole. Past this many keys, that takes longer than the write itself.
+pub(super) const MANY_KEYS: usize = 200;
+
+/// Some ten times what reading a key costs, which bounds the share of a core that reading takes.
+const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+/// How long the first routes wait for another datacenter.
+const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) type Events = mpsc::Sender<Event>;
+
+/// With `beside_shards`, a large prefix is read at a pace, since its shards' watches bring what is urgent.
+pub(super) async fn keys(client: Client, prefix: String, beside_shards: bool, events: Events) {
+    let watch = client.watch_keys(&prefix);
+    let pause = |keys: &Vec<KvEntry>| {
+        let count = u32::try_from(keys.len()).unwrap_or(u32::MAX);
+        (beside_shards && keys.len() > MANY_KEYS).then(|| MAX_PAUSE.min(PAUSE_PER_KEY * count))
+    };
+    consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), pause, events).await;
+}
+
+/// Failures are left to the watch of the whole prefix.
+pub(super) async fn shard(client: Client, prefix: String, events: Events) {
+    // These must not delay the first routes on their way to the proxies.
+    sleep(Duration::from_millis(fastrand::u64(100..500))).await;
+    let mut watch = client.watch_inner_keys(&prefix);
+    while !events.is_closed() {
+        if let Ok(keys) = watch.next().await {
+            let _ = events.send(Event::Input(Input::SomeKeys(keys))).await;
+        }
+    }
+}
+
+pub(super) async fn catalog(client: Client, events: Events) {
+    consul(
+        client.watch_catalog(),
+        Subject::Catalog,
+        |tags| Ok(Input::Catalog(tags)),
+        |_| None,
+        events,
+    )
+    .await;
+}
+
+pub(super) async fn service(
+    client: Client,
+    service: Service,
+    expose_tag: Option<String>,
+    events: Events,
+) {
+    let watch = client.watch_registrations(&service.name, service.datacenter.as_deref());
+    let instance = |Registration { mut instance, kind, .. }| {
+        // A sidecar proxy inherits the tags of its service, and nobody means to expose it.
+        if let Some(tag) = expose_tag.as_ref().filter(|_| kind.is_mesh_only()) {
+            instance.tags.retain(|own| !own.eq_ignore_ascii_case(tag));
+        }
+        instance
+    };
+    let subject = Subject::Instances(service.clone());
+    let input = |instances: Vec<_>| match instances.len() {
+        ..=MAX_INSTANCES => {
+            Ok(Input::Instances(service.clone(), instances.into_iter().map(instance).collect()))
+        }
+        count => Err(format!("there are {count}, and an app may have {MAX_INSTANCES}")),
+    };
+    consul(watch, subject, input, |_| None, events).await;
+}
+
+/// `input` may refuse the data, with a cause.
+async fn consul<T: Send + 'static>(
+    mut watch: Watch<T>,
+    subject: Subject,
+    input: impl Fn(T) -> Result<Input, String>,
+    pause_after: impl Fn(&T) -> Option<Duration>,
+    events: Events,
+) {
+    let mut failing_with = None;
+    let mut patience = subject.is_remote().then_some(REMOTE_PATIENCE);
+    loop {
+        let mut next = pin!(watch.next());
+        let answer = match patience.take() {
+            None => next.await,
+            Some(patience) => match timeout(patience, &mut next).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    let cause = Error::Timeout(patience).to_string();
+                    let trouble = Trouble { subject: subject.clone(), cause };
+                    let _ = events.send(Event::Failed { trouble, lasting: false }).await;
+                    next.await
+                }
+            },
+        };
+        let pause = answer.as_ref().ok().and_then(&pause_after);
+        let outcome = match answer {
+            Ok(data) => input(data).map_err(|cause| (cause, true)),
+            Err(error) => Err((
+                error.to_string(),
+                matches!(
+                    error,
+                    Error::Denied { .. }
+                        | Error::Hidden { .. }
+                        | Error::TooLarge(_)
+                        | Error::Unexpected(_)
+                ),
+            )),
+        };
+        let event = match outcome {
+            Ok(input) => {
+                failing_with = None;
+                Event::Read(subject.clone(), input)
+            }
+            Err((cause, _)) if failing_with.as_ref() == Some(&cause) => continue,
+            Err((cause, lasting)) => {
+                failing_with = Some(cause.clone());
+                Event::Failed { trouble: Trouble { subject: subject.clone(), cause }, lasting }
+            }
+        };
+        if events.send(event).await.is_err() {
+            return;
+        }
+        if let Some(pause) = pause {
+            sleep(pause).await;
+        }
+    }
+}
+
+pub(super) async fn lost_nodes(gossip: Gossip, events: Events) {
+    let mut lost = gossip.lost_nodes();
+    loop {
+        let nodes = lost.borrow_and_update().clone();
+        let sent = events.send(Event::Input(Input::LostNodes(nodes))).await;
+        if sent.is_err() || lost.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) fn file(mut watch: file::Watch, subject: &Subject, events: &Events) {
+    while !events.is_closed() {
+        let event = match watch.next() {
+            Some(Ok(contents)) => Event::File(subject.clone(), contents),
+            Some(Err(error)) => {
+                let trouble = Trouble { subject: subject.clone(), cause: error.to_string() };
+                Event::Failed { trouble, lasting: true }
+            }
+            None => continue,
+        };
+        let _ = events.blocking_send(event);
+    }
+}
+
+pub(super) async fn name(resolver: Resolver, name: String, events: Events) {
+    let mut watch = resolver.watch(&name);
+    loop {
+        let outcome = match watch.next().await {
+            Ok(addresses) => Lookup::Found(addresses),
+            Err(error) => {
+                let cause = error.to_string();
+                if error.is_inconclusive() {
+                    tracing::warn!(
+                        name,
+                        cause,
+                        "a host name does not resolve; its instances get no traffic, unless its addresses were saved"
+                    );
+                    Lookup::Failed(cause)
+                } else {
+                    tracing::warn!(
+                        name,
+                        cause,
+                        "a host name does not resolve; its instances get no traffic"
+                    );
+                    Lookup::Missing(cause)
+                }
+            }
+        };
+        if events.send(Event::Input(Input::Addresses(name.clone(), outcome))).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Small parts that any other module may use.
+
+pub(crate) mod clock;
+pub(crate) mod log_queue;
+pub(crate) mod open_files;
+pub(crate) mod tasks;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The embedded filter. `cargo xtask filter` rebuilds it.
+pub(crate) const FILTER_WASM: &[u8] = include_bytes!("../../filter/filter.wasm");
+
+/// Ignores poison, since a lock is only ever held round steps that leave the data whole.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
