@@ -21,8 +21,13 @@ impl Backoff {
     ///
     /// Up to half of it is taken off at random, so that many clients do not retry together.
     pub fn delay_with(self, retries: u32, rng: &mut fastrand::Rng) -> Duration {
+        self.delay_at(retries, rng.f64())
+    }
+
+    /// Like [`Self::delay_with`], for a random number from 0 to 1 that the caller has drawn.
+    pub fn delay_at(self, retries: u32, jitter: f64) -> Duration {
         let longest = self.first.saturating_mul(2u32.saturating_pow(retries)).min(self.max);
-        longest.mul_f64(0.5 + rng.f64() / 2.0)
+        longest.mul_f64(0.5 + jitter / 2.0)
     }
 }
 

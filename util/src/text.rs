@@ -26,6 +26,11 @@ pub fn trim(text: &str) -> &str {
     without_bom(text).trim()
 }
 
+/// Like [`trim`], for a value that was pasted together, and so may have a mark after white space.
+pub fn trim_all(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || BOM.contains(c))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -72,10 +72,10 @@ impl Address {
     pub fn of(instance: &Instance) -> Self {
         let text = instance.address.trim();
         let name = text.strip_suffix('.').unwrap_or(text);
-        match text.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(ip) => Self::Ip(ip.to_canonical()),
-            Err(_) if is_host_name(name) => Self::Name(text.to_ascii_lowercase()),
-            Err(_) => Self::Invalid,
+        match serin_util::host_port::parse_ip(text) {
+            Some(ip) => Self::Ip(ip.to_canonical()),
+            None if is_host_name(name) => Self::Name(text.to_ascii_lowercase()),
+            None => Self::Invalid,
         }
     }
 

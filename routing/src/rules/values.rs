@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 
 use serde::Serialize;
 use serin_routemap::{KeyKind, KeySource, normalise_path};
+use serin_util::host_port;
 
 use super::limits::{self, Limit};
 
@@ -86,8 +87,7 @@ impl UpstreamHost {
 }
 
 pub(super) fn text(value: &[u8]) -> Result<&str, BadValue> {
-    let text = str::from_utf8(value).map_err(|_| BadValue::NotText)?;
-    Ok(text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
+    str::from_utf8(value).map(serin_util::text::trim_all).map_err(|_| BadValue::NotText)
 }
 
 fn unquoted(text: &str) -> &str {
@@ -214,8 +214,10 @@ fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<St
 }
 
 fn host(text: &str) -> Result<String, BadValue> {
-    let host = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-    let host = host.map_or(text, |(host, _)| host);
+    let host = match host_port::split(text) {
+        (host, Some(port)) if port.parse::<u16>().is_ok() => host,
+        _ => text,
+    };
     let host = host.strip_suffix('.').unwrap_or(host);
     let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
     let valid = host == "*"

@@ -122,7 +122,7 @@ impl File {
         let shown = path.display();
         let text =
             fs::read_to_string(&path).map_err(|error| format!("cannot read {shown}: {error}"))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = serin_util::text::without_bom(&text);
         // The parser's full message quotes the line, which may hold a secret.
         let table: toml::Table = toml::from_str(text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));

@@ -253,7 +253,7 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
 fn parse_address(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
     let text = text.trim();
     let with_port = text.parse().map(|address: SocketAddr| (address.ip(), Some(address.port())));
-    with_port
-        .or_else(|_| text.trim_matches(['[', ']']).parse().map(|ip| (ip, None)))
-        .map_err(|_| "expected an IP address, with or without a port, such as 10.0.0.5:8301")
+    let without_port = || Some((serin_util::host_port::parse_ip(text)?, None));
+    let expected = "expected an IP address, with or without a port, such as 10.0.0.5:8301";
+    with_port.ok().or_else(without_port).ok_or(expected)
 }

@@ -24,9 +24,9 @@ impl Address {
     pub(crate) fn parse_tcp(text: &str) -> Result<SocketAddr, AddressError> {
         let text = text.trim();
         let with_port = |ip: Ipv4Addr, port: &str| port.parse().map(|port| (ip, port).into()).ok();
-        let address = match text.rsplit_once(':') {
-            Some(("", port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
-            Some((host, port)) if host.eq_ignore_ascii_case("localhost") => {
+        let address = match serin_util::host_port::split(text) {
+            ("", Some(port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
+            (host, Some(port)) if host.eq_ignore_ascii_case("localhost") => {
                 with_port(Ipv4Addr::LOCALHOST, port)
             }
             _ => text.parse().ok(),

@@ -1,7 +1,5 @@
 //! Which requests a listener answers.
 
-use std::net::IpAddr;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
@@ -115,8 +113,8 @@ fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
 
 fn is_address(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+        let name = authority.host();
+        name.eq_ignore_ascii_case("localhost") || serin_util::host_port::parse_ip(name).is_some()
     })
 }
 

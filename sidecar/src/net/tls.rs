@@ -1,6 +1,5 @@
 //! Certificates, for every server and client of the sidecar's own.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -114,8 +113,7 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    serin_util::text::read_bytes(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is light to build")]

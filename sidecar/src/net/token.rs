@@ -37,7 +37,7 @@ pub(crate) enum TokenError {
 impl Tokens {
     /// One on each line.
     pub(super) fn parse(text: &str) -> Result<Self, TokenError> {
-        let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+        let lines = text.lines().map(serin_util::text::trim);
         let tokens = lines.filter(|line| !line.is_empty()).map(|token| {
             if !token.chars().all(|c| c.is_ascii_alphanumeric() || PUNCTUATION.contains(c)) {
                 Err(TokenError::Character)

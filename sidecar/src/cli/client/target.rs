@@ -52,9 +52,9 @@ impl FromStr for Target {
         };
         let named = || {
             let rest = rest.trim_end_matches('/');
-            let (host, port) = match rest.rsplit_once(':') {
-                Some((host, port)) => (host, port.parse().ok()?),
-                None => (rest, default_port?),
+            let (host, port) = match serin_util::host_port::split(rest) {
+                (host, Some(port)) => (host, port.parse().ok()?),
+                (host, None) => (host, default_port?),
             };
             is_host_name(host).then(|| Place::Host(host.to_owned(), port))
         };

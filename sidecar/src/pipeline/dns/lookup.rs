@@ -56,7 +56,7 @@ impl Setup {
 
 fn parse_hosts(text: &str) -> HashMap<String, Vec<IpAddr>> {
     let mut hosts = HashMap::<_, Vec<_>>::new();
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in serin_util::text::without_bom(text).lines() {
         let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
         if let Some(Ok(address)) = words.next().map(str::parse) {
             for name in words {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serin_util::backoff::Backoff;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -28,8 +29,7 @@ const PROMPT_LOOKUPS: usize = 256;
 const SLOW_LOOKUPS: usize = 64;
 const SLOW: Duration = Duration::from_secs(1);
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const MAX_RETRY: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(10) };
 
 /// Why a name has no addresses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -195,8 +195,7 @@ impl History {
                 (Ok(addresses), ttl.clamp(MIN_TTL, MAX_TTL))
             }
             Err(error) => {
-                let ceiling = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures));
-                let pause = ceiling.min(MAX_RETRY).mul_f64(0.5 + jitter / 2.0);
+                let pause = RETRY.delay_at(self.failures, jitter);
                 self.failures = self.failures.saturating_add(1);
                 if error.is_inconclusive() && matches!(self.last, Some(Ok(_))) {
                     if self.failures == 1 {

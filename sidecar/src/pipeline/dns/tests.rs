@@ -136,7 +136,7 @@ fn failures_keep_the_addresses_and_back_off() {
     for _ in 0..50 {
         assert_eq!(history.handle("web", Err(LookupError::Timeout), 0.0).0, None);
     }
-    assert_eq!(history.handle("web", Err(LookupError::Timeout), 0.0).1, MAX_RETRY / 2);
+    assert_eq!(history.handle("web", Err(LookupError::Timeout), 0.0).1, RETRY.max / 2);
     assert_eq!(history.handle("web", answer(Duration::MAX), 0.0), (None, MAX_TTL));
 }
 

@@ -1,10 +1,10 @@
 //! The instances of each service.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serin_consul::{Health, Instance, Weights};
 use serin_routing::text::is_host_name;
+use serin_util::host_port;
 
 use super::Error;
 use super::json::Json;
@@ -67,12 +67,9 @@ fn instance(json: Json<'_>, service: &str) -> Result<Instance, Error> {
 /// The host and port. The address may hold both.
 fn endpoint(address: Json<'_>, port: Option<Json<'_>>) -> Result<(String, u16), Error> {
     const PORT: &str = "a port, from 0 to 65535";
-    let is_ip = |host: &str| host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    let is_ip = |host: &str| host_port::parse_ip(host).is_some();
     let text = address.word()?;
-    let (host, own_port) = match text.rsplit_once(':') {
-        Some((host, port)) if !is_ip(&text) => (host, Some(port)),
-        _ => (text.as_str(), None),
-    };
+    let (host, own_port) = host_port::split(&text);
     if text.contains('/') || !(is_ip(host) || is_host_name(host.trim_end_matches('.'))) {
         return Err(address.error("expected an address such as 10.0.0.5:8080 or web.internal"));
     }

@@ -26,7 +26,7 @@ impl<'a> Json<'a> {
             line: line_at(bytes, error.valid_up_to()),
             cause: "this is not UTF-8 text; save the file as UTF-8".into(),
         })?;
-        let document = text.trim_start_matches('\u{feff}');
+        let document = serin_util::text::without_bom(text);
         if document.trim().is_empty() {
             return Err(Error::Empty);
         }

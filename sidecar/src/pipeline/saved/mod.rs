@@ -5,9 +5,9 @@ pub(crate) mod format;
 mod tests;
 
 use std::convert::Infallible;
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
@@ -122,17 +122,10 @@ impl Saved {
     }
 
     fn write(&self, published: &Published) -> io::Result<()> {
-        self.create_folder()?;
-        let draft = self.path.with_added_extension("tmp");
-        let mut options = OpenOptions::new();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        let written = format::encode(&self.prefix, published.id, &published.routes, &mut file);
-        if let Err(error) = written.and_then(|()| file.sync_data()) {
-            // Gives the space back to whoever else is short of it.
-            let _ = file.set_len(0);
-            return Err(error);
-        }
-        fs::rename(draft, &self.path)
+        let Published { id, routes, .. } = published;
+        serin_util::replace::state_file(&self.path, |file| {
+            format::encode(&self.prefix, *id, routes, file)
+        })
     }
 
     fn create_folder(&self) -> io::Result<()> {
