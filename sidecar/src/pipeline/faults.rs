@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serin_routing::compile::Service;
+use serin_routing::compile::{MAX_APPS, Service};
+
+use super::file;
+use super::sources::MAX_INSTANCES;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
@@ -23,7 +26,33 @@ pub(crate) enum Subject {
 #[error("cannot read {subject}: {cause}")]
 pub(crate) struct Trouble {
     pub(super) subject: Subject,
-    pub(super) cause: String,
+    pub(super) cause: Cause,
+}
+
+/// Why something cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error(transparent)]
+    Consul(#[from] serin_consul::Error),
+    #[error(transparent)]
+    File(#[from] file::Error),
+    #[error("there are {0}, and an app may have {MAX_INSTANCES}")]
+    TooManyInstances(usize),
+    #[error("{0} are not routed, as a sidecar takes {MAX_APPS}; share them out with --apps")]
+    TooManyApps(usize),
+}
+
+impl Cause {
+    /// Whether a person must fix it, so that waiting will not help.
+    pub(super) fn is_lasting(&self) -> bool {
+        use serin_consul::Error::{Denied, Hidden, TooLarge, Unexpected};
+        match self {
+            Self::Consul(error) => {
+                matches!(error, Denied { .. } | Hidden { .. } | TooLarge(_) | Unexpected(_))
+            }
+            Self::File(_) | Self::TooManyInstances(_) | Self::TooManyApps(_) => true,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -19,15 +19,15 @@ use std::time::Duration;
 
 use serin_consul::{Client, Gossip};
 use serin_routemap::feed::MapId;
-use serin_routing::compile::{Compiler, Input, MAX_APPS, Options, Service};
+use serin_routing::compile::{Compiler, Input, Options, Service};
 use serin_routing::routes::{Revision, Routes};
 use tokio::sync::mpsc;
 
 use crate::util::clock;
 use crate::util::tasks::{Task, Tasks};
 use dns::Resolver;
+use faults::{Cause, Faults, Subject};
 pub(crate) use faults::{Fault, Trouble};
-use faults::{Faults, Subject};
 pub(crate) use handle::Control;
 use handle::Request;
 pub(crate) use publish::{Voice, publish};
@@ -53,11 +53,7 @@ enum Event {
     Read(Subject, Input),
     /// Taken in at once, so that no routes join the keys of one save with the instances of another.
     File(Subject, file::Contents),
-    Failed {
-        trouble: Trouble,
-        /// Whether it takes a person to mend it.
-        lasting: bool,
-    },
+    Failed(Trouble),
     HeadStartOver,
     Asked(Request),
 }
@@ -173,7 +169,7 @@ impl Pipeline {
                 self.take_file(contents);
                 return self.follow_apps();
             }
-            Event::Failed { trouble, lasting } => return self.fail(trouble, lasting),
+            Event::Failed(trouble) => return self.fail(trouble),
             Event::HeadStartOver => self.compiler.fall_back(),
             // Whoever asked may have gone.
             Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
@@ -211,12 +207,12 @@ impl Pipeline {
         self.compiler.services().map(|(name, _)| name.to_lowercase()).collect()
     }
 
-    fn fail(&mut self, trouble: Trouble, lasting: bool) -> Result<(), Trouble> {
+    fn fail(&mut self, trouble: Trouble) -> Result<(), Trouble> {
         if let Subject::Instances(service) = &trouble.subject {
             if !self.compiler.needs(service) {
                 return Ok(());
             }
-            let input = if lasting { Input::Refused } else { Input::Unreadable };
+            let input = if trouble.cause.is_lasting() { Input::Refused } else { Input::Unreadable };
             self.compiler.handle(input(service.clone()));
         }
         if !trouble.is_remote() {
@@ -226,7 +222,7 @@ impl Pipeline {
     }
 
     fn raise(&mut self, trouble: Trouble) -> Result<(), Trouble> {
-        let news = self.faults.raise(&trouble.subject, &trouble.cause, clock::now());
+        let news = self.faults.raise(&trouble.subject, &trouble.cause.to_string(), clock::now());
         if news { Err(trouble) } else { Ok(()) }
     }
 
@@ -256,12 +252,9 @@ impl Pipeline {
                 self.recover(&Subject::Apps);
                 Ok(())
             }
-            surplus => self.raise(Trouble {
-                subject: Subject::Apps,
-                cause: format!(
-                    "{surplus} are not routed, as a sidecar takes {MAX_APPS}; share them out with --apps"
-                ),
-            }),
+            surplus => {
+                self.raise(Trouble { subject: Subject::Apps, cause: Cause::TooManyApps(surplus) })
+            }
         }
     }
 

@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Event;
 use super::dns::Resolver;
-use super::faults::{Subject, Trouble};
+use super::faults::{Cause, Subject, Trouble};
 use super::file;
 
-const MAX_INSTANCES: usize = 50_000;
+pub(super) const MAX_INSTANCES: usize = 50_000;
 
 /// Consul sends a prefix whole. Past this many keys, that takes longer than the write itself.
 pub(super) const MANY_KEYS: usize = 200;
@@ -79,7 +79,7 @@ pub(super) async fn service(
         ..=MAX_INSTANCES => {
             Ok(Input::Instances(service.clone(), instances.into_iter().map(instance).collect()))
         }
-        count => Err(format!("there are {count}, and an app may have {MAX_INSTANCES}")),
+        count => Err(Cause::TooManyInstances(count)),
     };
     consul(watch, subject, input, |_| None, events).await;
 }
@@ -88,7 +88,7 @@ pub(super) async fn service(
 async fn consul<T: Send + 'static>(
     mut watch: Watch<T>,
     subject: Subject,
-    input: impl Fn(T) -> Result<Input, String>,
+    input: impl Fn(T) -> Result<Input, Cause>,
     pause_after: impl Fn(&T) -> Option<Duration>,
     events: Events,
 ) {
@@ -101,36 +101,26 @@ async fn consul<T: Send + 'static>(
             Some(patience) => match timeout(patience, &mut next).await {
                 Ok(answer) => answer,
                 Err(_) => {
-                    let cause = Error::Timeout(patience).to_string();
+                    let cause = Error::Timeout(patience).into();
                     let trouble = Trouble { subject: subject.clone(), cause };
-                    let _ = events.send(Event::Failed { trouble, lasting: false }).await;
+                    let _ = events.send(Event::Failed(trouble)).await;
                     next.await
                 }
             },
         };
         let pause = answer.as_ref().ok().and_then(&pause_after);
-        let outcome = match answer {
-            Ok(data) => input(data).map_err(|cause| (cause, true)),
-            Err(error) => Err((
-                error.to_string(),
-                matches!(
-                    error,
-                    Error::Denied { .. }
-                        | Error::Hidden { .. }
-                        | Error::TooLarge(_)
-                        | Error::Unexpected(_)
-                ),
-            )),
-        };
-        let event = match outcome {
+        let event = match answer.map_err(Cause::from).and_then(&input) {
             Ok(input) => {
                 failing_with = None;
                 Event::Read(subject.clone(), input)
             }
-            Err((cause, _)) if failing_with.as_ref() == Some(&cause) => continue,
-            Err((cause, lasting)) => {
-                failing_with = Some(cause.clone());
-                Event::Failed { trouble: Trouble { subject: subject.clone(), cause }, lasting }
+            Err(cause) => {
+                // The status shows the message, so a failure is news whenever its message is.
+                let message = Some(cause.to_string());
+                if std::mem::replace(&mut failing_with, message) == failing_with {
+                    continue;
+                }
+                Event::Failed(Trouble { subject: subject.clone(), cause })
             }
         };
         if events.send(event).await.is_err() {
@@ -158,8 +148,7 @@ pub(super) fn file(mut watch: file::Watch, subject: &Subject, events: &Events) {
         let event = match watch.next() {
             Some(Ok(contents)) => Event::File(subject.clone(), contents),
             Some(Err(error)) => {
-                let trouble = Trouble { subject: subject.clone(), cause: error.to_string() };
-                Event::Failed { trouble, lasting: true }
+                Event::Failed(Trouble { subject: subject.clone(), cause: error.into() })
             }
             None => continue,
         };
