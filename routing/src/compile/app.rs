@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::assignment::{self, Assignment};
 use super::claims::{Claim, Mounts};
 use super::definitions::Definition;
-use super::members::{self, Membership};
+use super::instances::InstanceSet;
 use super::serving::{Serving, Wanted};
-use super::supply::Supply;
 use super::table::Table;
 use super::{Context, Options, stranded};
 use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
@@ -28,7 +28,7 @@ pub(super) struct AppState {
     pub(super) granted: Option<Mounts>,
     /// Why those are not the ones that it asks for.
     clash: Option<Finding>,
-    pub(super) supply: Supply,
+    pub(super) instance_set: InstanceSet,
     /// Whether its instances cannot be read, for a reason that waiting will not mend.
     pub(super) refused: bool,
     /// The other datacenters whose instances it needs.
@@ -59,7 +59,7 @@ impl AppState {
             reading,
             granted: None,
             clash: None,
-            supply: Supply::default(),
+            instance_set: InstanceSet::default(),
             refused: false,
             datacenters: BTreeSet::new(),
             serving: None,
@@ -74,8 +74,8 @@ impl AppState {
             (self.reading, self.origin) = (Rules::clone(&earlier.rules).into(), earlier.origin);
             self.removed_at = self.removed_at.or(hold(HoldKind::Removal).map(|hold| hold.since));
         }
-        let membership = Membership { versions: earlier.members.clone(), ..Membership::default() };
-        let table = Table { rules: earlier.rules.clone(), membership };
+        let assignment = Assignment { versions: earlier.backends.clone(), ..Assignment::default() };
+        let table = Table { rules: earlier.rules.clone(), assignment };
         self.granted = Some(Mounts::of(&table.rules));
         self.serving = Some(Serving::restored(table, hold(HoldKind::Collapse)));
     }
@@ -97,7 +97,7 @@ impl AppState {
     }
 
     pub(super) fn reassign(&mut self) {
-        self.supply.forget_sorting();
+        self.instance_set.forget_sorting();
         self.dirty = true;
     }
 
@@ -159,7 +159,7 @@ impl AppState {
         let has_routes = self.advance(&wanted, !rejected.is_empty(), context, use_saved);
         let in_use = self.serving.iter().flat_map(|serving| &serving.table.rules.failover);
         self.datacenters = wanted.failover.iter().chain(in_use).cloned().collect();
-        self.supply.keep_only(&self.datacenters);
+        self.instance_set.keep_only(&self.datacenters);
 
         let (table, hold) = (&self.serving.as_ref().filter(|_| has_routes)?.table, self.hold());
         let is_defined = self.removed_at.is_none() || self.origin == Origin::Tag;
@@ -174,8 +174,8 @@ impl AppState {
             upstream_host: table.rules.upstream_host.unwrap_or(context.options.upstream_host),
             rules: table.rules.clone(),
             origin: self.origin,
-            members: table.membership.versions.clone(),
-            unassigned: table.membership.unassigned.clone(),
+            backends: table.assignment.versions.clone(),
+            unassigned: table.assignment.unassigned.clone(),
             rejected,
             unapplied,
             warnings: self.reading.warnings.clone(),
@@ -195,7 +195,7 @@ impl AppState {
     ) -> bool {
         let wanted = Wanted { rules: rules.clone(), reading: &self.reading, is_rejected };
         let restored = self.serving.as_mut().filter(|serving| serving.is_restored());
-        let table = match (self.supply.settle(rules.clone(), context), restored) {
+        let table = match (self.instance_set.settle(rules.clone(), context), restored) {
             (Some(table), _) => table,
             (None, Some(restored)) => {
                 restored.stand_in(&wanted, context.now);
@@ -203,13 +203,13 @@ impl AppState {
             }
             (None, None) if self.refused => {
                 let Context { network, options, .. } = context;
-                let membership = members::assign(&[], rules, network, &BTreeSet::new(), options);
-                Table { rules: rules.clone(), membership }
+                let assignment = assignment::assign(&[], rules, network, &BTreeSet::new(), options);
+                Table { rules: rules.clone(), assignment }
             }
             (None, None) => return false,
         };
         self.serving =
-            Some(Serving::after(self.serving.take(), table, &wanted, &self.supply, context));
+            Some(Serving::after(self.serving.take(), table, &wanted, &self.instance_set, context));
         true
     }
 
@@ -231,17 +231,17 @@ impl AppState {
         let Some(tag) = options.expose_tag.as_ref().filter(|_| self.origin == Origin::Tag) else {
             return false;
         };
-        let listing = self.supply.listing(None);
+        let listing = self.instance_set.listing(None);
         self.hold().is_none()
             && listing.instances().next().is_some()
-            && !listing.instances().any(|instance| members::has_tag(instance, tag))
+            && !listing.instances().any(|instance| assignment::has_tag(instance, tag))
     }
 
     /// Whether it is kept for nothing: Consul has removed it, and it can serve nobody.
     pub(super) fn has_lapsed(&self, routes: &AppRoutes, context: &Context) -> bool {
         self.removal_ends(context).is_some_and(|end| end <= context.now)
-            && self.supply.is_known()
-            && !self.supply.is_unreadable()
+            && self.instance_set.is_known()
+            && !self.instance_set.is_unreadable()
             && !routes.versions().any(|version| version.share.up)
     }
 

@@ -50,7 +50,7 @@ pub(super) fn settle(claims: &mut [Claim]) {
             return;
         }
         for (index, host, cause) in losses {
-            claims[index].fall_back(&host, cause);
+            claims[index].serve_saved(&host, cause);
         }
     }
 }
@@ -91,7 +91,7 @@ fn losses(claims: &[Claim]) -> Vec<(usize, String, String)> {
 
 impl Claim<'_> {
     /// To the last good rules; without any, to the default hosts; and then to fewer of those.
-    fn fall_back(&mut self, lost_host: &str, cause: String) {
+    fn serve_saved(&mut self, lost_host: &str, cause: String) {
         let first_loss = self.lost.is_none();
         self.lost.get_or_insert(cause);
         match self.last_good {

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use serin_consul::Instance;
 
 use super::Context;
-use super::members::{self, VERSION_META};
-use super::supply::Supply;
+use super::assignment::{self, VERSION_META};
+use super::instances::InstanceSet;
 use super::table::Table;
-use crate::routes::{Member, identity};
+use crate::routes::{Backend, identity};
 use crate::rules::Rules;
 
 /// Checks that share a cause of failure still fail one by one, each on its own interval.
@@ -36,7 +36,7 @@ pub(super) enum Cause {
 /// An instance that was serving, with the version that it served as.
 pub(super) struct Former {
     pub(super) version: String,
-    pub(super) member: Member,
+    pub(super) backend: Backend,
 }
 
 /// What an app was served by before the change.
@@ -52,17 +52,17 @@ impl Past<'_> {
     pub(super) fn hold(
         &self,
         rules: Arc<Rules>,
-        supply: &Supply,
+        instance_set: &InstanceSet,
         context: &Context,
     ) -> Option<(Table, Cause)> {
         if !self.table.serves_at_all() {
             return None;
         }
-        let fresh = supply.table(rules, context)?;
+        let fresh = instance_set.table(rules, context)?;
         if fresh.serves() {
             return Some((fresh, Cause::Rules));
         }
-        let formers = self.formers(&fresh.rules, supply, context)?;
+        let formers = self.formers(&fresh.rules, instance_set, context)?;
         let healthy = fresh.with(successors(&formers, &fresh).into_iter());
         if healthy.serves() {
             return Some((healthy, Cause::Relabelled));
@@ -74,65 +74,71 @@ impl Past<'_> {
         };
         // A timer must never cause an outage, so it waits until Consul says that there is one.
         let timed_out = context.hold_ends(since).is_some_and(|end| end <= context.now)
-            && !supply.is_unreadable();
-        let admitted = BTreeSet::from_iter(healthy.members().map(|(_, it)| identity(&it.instance)));
-        let failing = Vec::from_iter(formers.iter().filter(|Former { member, .. }| {
-            !admitted.contains(&identity(&member.instance))
-                && !is_expired(member, context.now)
-                && (!timed_out || is_healthy(member, context))
+            && !instance_set.is_unreadable();
+        let admitted =
+            BTreeSet::from_iter(healthy.backends().map(|(_, it)| identity(&it.instance)));
+        let failing = Vec::from_iter(formers.iter().filter(|Former { backend, .. }| {
+            !admitted.contains(&identity(&backend.instance))
+                && !is_expired(backend, context.now)
+                && (!timed_out || is_healthy(backend, context))
         }));
         let cause = if failing.is_empty() { Cause::TooFew } else { Cause::Failing { since } };
-        let table = healthy.with(failing.into_iter().map(|it| (&it.version, &it.member)));
+        let table = healthy.with(failing.into_iter().map(|it| (&it.version, &it.backend)));
         Some((table.with_minimum_waived(self.table), cause)).filter(|(table, _)| table.serves())
     }
 
     /// Those that served until now or just before, as Consul now lists them, and are not switched
     /// off. `None` if all that served until now are switched off.
-    fn formers(&self, rules: &Rules, supply: &Supply, context: &Context) -> Option<Vec<Former>> {
-        let listing = supply.listing(rules.upstream_port.or(context.options.upstream_port));
-        let update = |(version, member): (&String, &Member)| {
-            let member = match listing.find(member) {
-                Some(listed) if members::is_switched_off(listed, rules, context.options) => {
+    fn formers(
+        &self,
+        rules: &Rules,
+        instance_set: &InstanceSet,
+        context: &Context,
+    ) -> Option<Vec<Former>> {
+        let listing = instance_set.listing(rules.upstream_port.or(context.options.upstream_port));
+        let update = |(version, backend): (&String, &Backend)| {
+            let backend = match listing.find(backend) {
+                Some(listed) if assignment::is_withdrawn(listed, rules, context.options) => {
                     return None;
                 }
                 Some(listed) => {
-                    Member { instance: listed.clone(), missed_since: None, ..member.clone() }
+                    Backend { instance: listed.clone(), missed_since: None, ..backend.clone() }
                 }
-                None => Member {
-                    missed_since: member.missed_since.or(Some(context.now)),
-                    ..member.clone()
+                None => Backend {
+                    missed_since: backend.missed_since.or(Some(context.now)),
+                    ..backend.clone()
                 },
             };
-            (!members::evades_disabled(&member.instance, version, rules))
-                .then(|| Former { version: version.clone(), member })
+            (!assignment::evades_disabled(&backend.instance, version, rules))
+                .then(|| Former { version: version.clone(), backend })
         };
-        let mut formers = Vec::from_iter(self.table.members().filter_map(update));
+        let mut formers = Vec::from_iter(self.table.backends().filter_map(update));
         let was_serving =
             |it: &Former| takes_traffic(&it.version, rules) && self.table.has_enough(&it.version);
         if !formers.iter().any(was_serving) {
             return None;
         }
         let lately = self.dropped.iter().rev().filter(|former| former.is_recent(context.now));
-        formers.extend(lately.filter_map(|it| update((&it.version, &it.member))));
+        formers.extend(lately.filter_map(|it| update((&it.version, &it.backend))));
         Some(formers)
     }
 }
 
 /// For each version whose healthy instances have moved to another, all healthy instances of that one.
-fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &'a Member)> {
-    let unassigned = &fresh.membership.healthy_unassigned;
+fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &'a Backend)> {
+    let unassigned = &fresh.assignment.healthy_unassigned;
     let meta = |instance: &'a Instance| instance.meta.get(VERSION_META);
     let (mut successors, mut by_version, mut by_meta) =
         (Vec::new(), BTreeMap::new(), BTreeSet::new());
-    for Former { version, member } in
+    for Former { version, backend } in
         formers.iter().filter(|it| takes_traffic(&it.version, &fresh.rules))
     {
-        let instance = &*member.instance;
-        match members::version_of(instance, &fresh.rules) {
+        let instance = &*backend.instance;
+        match assignment::version_of(instance, &fresh.rules) {
             Some(id) if id != version => {
-                let members = &fresh.membership.versions[id];
-                if members.has(instance) {
-                    by_version.insert((version, id), &members.serving);
+                let backends = &fresh.assignment.versions[id];
+                if backends.has(instance) {
+                    by_version.insert((version, id), &backends.serving);
                 }
             }
             Some(_) => {}
@@ -144,12 +150,12 @@ fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &
             },
         }
     }
-    for ((version, _), members) in by_version {
-        successors.extend(members.iter().map(|member| (version, member)));
+    for ((version, _), backends) in by_version {
+        successors.extend(backends.iter().map(|backend| (version, backend)));
     }
     for (version, label) in by_meta {
         let alike = unassigned.serving.iter().filter(|it| meta(&it.instance) == Some(label));
-        successors.extend(alike.map(|member| (version, member)));
+        successors.extend(alike.map(|backend| (version, backend)));
     }
     successors
 }
@@ -160,22 +166,22 @@ fn takes_traffic(version: &str, rules: &Rules) -> bool {
 
 impl Former {
     pub(super) fn is_recent(&self, now: SystemTime) -> bool {
-        self.member.missed_since.is_none_or(|since| now <= since + JUST_BEFORE)
+        self.backend.missed_since.is_none_or(|since| now <= since + JUST_BEFORE)
     }
 }
 
 /// Whether Consul lists the instance with checks that let it serve.
-pub(super) fn is_healthy(member: &Member, context: &Context) -> bool {
-    member.missed_since.is_none() && context.options.admits(member.instance.health)
+pub(super) fn is_healthy(backend: &Backend, context: &Context) -> bool {
+    backend.missed_since.is_none() && context.options.admits(backend.instance.health)
 }
 
 /// When a deregistered instance must lose its traffic.
-pub(super) fn expiry(member: &Member) -> Option<SystemTime> {
-    Some(member.missed_since? + DEREGISTERED_FOR)
+pub(super) fn expiry(backend: &Backend) -> Option<SystemTime> {
+    Some(backend.missed_since? + DEREGISTERED_FOR)
 }
 
-pub(super) fn is_expired(member: &Member, now: SystemTime) -> bool {
-    expiry(member).is_some_and(|expiry| expiry <= now)
+pub(super) fn is_expired(backend: &Backend, now: SystemTime) -> bool {
+    expiry(backend).is_some_and(|expiry| expiry <= now)
 }
 
 impl fmt::Display for Cause {

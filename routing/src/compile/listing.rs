@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serin_consul::{Health, Instance};
 
-use super::members::port_of;
-use crate::routes::{Address, Member, identity};
+use super::assignment::port_of;
+use crate::routes::{Address, Backend, identity};
 
 /// A node, an address and a port. An instance from a filter's map has no node.
 type Place<'a> = (&'a str, Address, u16);
@@ -37,8 +37,8 @@ impl<'a> Listing<'a> {
     }
 
     /// The same instance, or else one that is registered in its place under another ID.
-    pub(super) fn find(&self, member: &Member) -> Option<&'a Arc<Instance>> {
-        let known = &*member.instance;
+    pub(super) fn find(&self, backend: &Backend) -> Option<&'a Arc<Instance>> {
+        let known = &*backend.instance;
         self.find_same(known).or_else(|| {
             let by_place: &HashMap<Place, _> = self.by_place.get_or_init(|| self.index());
             by_place.get(&(&known.node, Address::of(known), known.port)).copied()

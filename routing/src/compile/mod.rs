@@ -2,19 +2,19 @@
 //! apps cost work.
 
 mod app;
+mod apps;
+mod assignment;
 mod claims;
 mod definitions;
 mod hold;
+mod instances;
 mod listing;
-mod members;
 mod network;
 mod preview;
 mod restore;
 mod reuse;
-mod roster;
 mod serving;
 mod stranded;
-mod supply;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -29,13 +29,13 @@ use wildmatch::WildMatch;
 use crate::routes::{Address, Revision, Routes};
 use crate::rules::UpstreamHost;
 use app::AppState;
+pub use apps::{MAX_APPS, UnknownApp};
 use definitions::Definitions;
 pub use network::Lookup;
 use network::Network;
 pub use preview::preview;
 use restore::Restored;
 use reuse::Reuse;
-pub use roster::{MAX_APPS, UnknownApp};
 
 #[derive(Default)]
 pub struct Options {
@@ -218,7 +218,9 @@ impl Compiler {
             }
             Input::Instances(service, instances) => {
                 let now = self.now;
-                self.change(service, |app, datacenter| app.supply.set(datacenter, instances, now));
+                self.change(service, |app, datacenter| {
+                    app.instance_set.set(datacenter, instances, now)
+                });
                 self.reuse.is_due = true;
             }
             Input::Unrouted(name, instances) => {
@@ -226,24 +228,25 @@ impl Compiler {
                 self.reuse.is_due = true;
             }
             Input::Unreadable(service) => {
-                self.change(service, |app, datacenter| app.supply.set_unreadable(datacenter));
+                self.change(service, |app, datacenter| app.instance_set.set_unreadable(datacenter));
             }
             Input::Refused(service) => self.change(service, |app, datacenter| {
                 app.refused |= datacenter.is_none();
-                app.supply.set_unreadable(datacenter);
+                app.instance_set.set_unreadable(datacenter);
             }),
             Input::LostNodes(lost) => {
                 // Consul ignores the case of a node's name.
                 let lost = BTreeSet::from_iter(lost.iter().map(|node| node.to_lowercase()));
                 let changed = lost.symmetric_difference(&self.network.lost_nodes).collect();
                 let apps = self.apps.values_mut();
-                apps.filter(|app| app.supply.is_on_any(&changed)).for_each(AppState::reassign);
+                apps.filter(|app| app.instance_set.is_on_any(&changed))
+                    .for_each(AppState::reassign);
                 self.network.lost_nodes = lost;
             }
             Input::Addresses(name, outcome) => {
                 if self.network.resolved(&name, outcome) {
                     let apps = self.apps.values_mut();
-                    apps.filter(|app| app.supply.names.contains(&name))
+                    apps.filter(|app| app.instance_set.names.contains(&name))
                         .for_each(AppState::reassign);
                 }
             }
@@ -272,7 +275,7 @@ impl Compiler {
             }
         }
         // A token that can read no service at all must not pass for an empty catalog.
-        let any_is_known = || self.apps.values().any(|app| app.supply.is_known());
+        let any_is_known = || self.apps.values().any(|app| app.instance_set.is_known());
         self.complete = self.complete
             || self.uses_restored()
             || (self.is_none_pending() && (self.apps.is_empty() || any_is_known()));
@@ -311,7 +314,8 @@ impl Compiler {
         let (mut lapsed, mut strays) = (BTreeSet::new(), Vec::new());
         for (name, app) in self.apps.iter_mut().filter(|(_, app)| app.dirty) {
             app.dirty = false;
-            names_changed |= !app.supply.names.is_empty() || !context.network.names.is_empty();
+            names_changed |=
+                !app.instance_set.names.is_empty() || !context.network.names.is_empty();
             let Some(routes) = app.routes(name, &context, use_saved) else { continue };
             match app.deadline(&context) {
                 Some(due) => self.timers.insert(name.clone(), due),
@@ -344,10 +348,10 @@ impl Compiler {
         let context = Context { options: &self.options, network: &self.network, now: self.now };
         // A held instance may be registered again while DNS is silent.
         let held = self.reuse.holders().filter_map(|name| self.apps.get(name)?.serving.as_ref());
-        let held = Vec::from_iter(held.flat_map(|it| it.doubtful_members(&context)).cloned());
-        let listed = self.apps.values().flat_map(|app| &app.supply.names).cloned();
-        let of_held = held.iter().filter_map(|member| Address::of(&member.instance).into_name());
+        let held = Vec::from_iter(held.flat_map(|it| it.doubtful_backends(&context)).cloned());
+        let listed = self.apps.values().flat_map(|app| &app.instance_set.names).cloned();
+        let of_held = held.iter().filter_map(|backend| Address::of(&backend.instance).into_name());
         self.network.follow_only(listed.chain(of_held).collect());
-        held.iter().for_each(|member| self.network.remember(member));
+        held.iter().for_each(|backend| self.network.remember(backend));
     }
 }

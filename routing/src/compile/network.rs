@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::routes::{Address, Exclusion, Member};
+use crate::routes::{Address, Backend, Exclusion};
 
 /// The outcome of looking up a host name.
 #[derive(Clone)]
@@ -39,10 +39,10 @@ impl Network {
         self.remembered.clear();
     }
 
-    pub(super) fn remember(&mut self, member: &Member) {
-        let Some(name) = Address::of(&member.instance).into_name() else { return };
+    pub(super) fn remember(&mut self, backend: &Backend) {
+        let Some(name) = Address::of(&backend.instance).into_name() else { return };
         if matches!(self.names.get(&name), None | Some(None | Some(Lookup::Failed(_)))) {
-            self.remembered.insert(name, member.resolved.clone());
+            self.remembered.insert(name, backend.resolved.clone());
         }
     }
 

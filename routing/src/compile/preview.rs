@@ -26,12 +26,16 @@ pub fn preview(
     let now = SystemTime::UNIX_EPOCH;
     for datacenter in app.failover().to_vec().into_iter().map(Some).chain([None]) {
         let known = instances.iter().find(|(service, _)| service.datacenter == datacenter);
-        app.supply.set(datacenter, known.map(|(_, list)| list.clone()).unwrap_or_default(), now);
+        app.instance_set.set(
+            datacenter,
+            known.map(|(_, list)| list.clone()).unwrap_or_default(),
+            now,
+        );
     }
     app.grant(name, app.claim(name).mounts, None, options);
     let mut network = Network::default();
     let found = Some(Lookup::Found(vec![Ipv4Addr::UNSPECIFIED.into()]));
-    network.names.extend(app.supply.names.iter().map(|name| (name.clone(), found.clone())));
+    network.names.extend(app.instance_set.names.iter().map(|name| (name.clone(), found.clone())));
     let routes = app.routes(name, &Context { options, network: &network, now }, false);
     routes.expect("its rules, its instances and their addresses are all given")
 }

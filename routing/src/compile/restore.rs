@@ -43,8 +43,8 @@ impl Compiler {
             if !app.edited {
                 app.restore(routes);
             }
-            let members = routes.members.values().flat_map(|members| &members.serving);
-            members.for_each(|member| self.network.remember(member));
+            let backends = routes.backends.values().flat_map(|backends| &backends.serving);
+            backends.for_each(|backend| self.network.remember(backend));
         }
         if let Some(map) = earlier.saved_as.filter(|_| !usable.is_empty()) {
             let only_from_filter =
@@ -63,7 +63,7 @@ impl Compiler {
     }
 
     /// Stops waiting for Consul, where restored routes can stand in for it.
-    pub fn fall_back(&mut self) {
+    pub fn serve_saved(&mut self) {
         if !std::mem::replace(&mut self.has_stopped_waiting, true) && self.restored.is_some() {
             self.apps.values_mut().for_each(|app| app.dirty = true);
         }
@@ -76,7 +76,7 @@ impl Compiler {
     /// Whether restored routes stand in for something that Consul has yet to say.
     pub fn relies_on_saved(&self) -> bool {
         let stands_in = |(name, app): (&String, &AppState)| {
-            !app.supply.is_known() && self.routes.apps.contains_key(name.as_str())
+            !app.instance_set.is_known() && self.routes.apps.contains_key(name.as_str())
         };
         self.uses_restored() && (!self.definitions.are_known() || self.apps.iter().any(stands_in))
     }

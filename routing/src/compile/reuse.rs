@@ -6,9 +6,9 @@ use std::time::Duration;
 use serin_consul::Instance;
 
 use super::app::AppState;
-use super::members::port_of;
+use super::assignment::port_of;
 use super::{Compiler, Context};
-use crate::routes::{Address, Member, identity};
+use crate::routes::{Address, Backend, identity};
 
 /// A service that has gained no address for this long has been sharing the address, as when one
 /// process is registered under two names.
@@ -34,7 +34,7 @@ impl Reuse {
 
     /// Takes note of an app that has just been compiled.
     pub(super) fn note(&mut self, name: &str, app: &AppState, context: &Context) {
-        if app.serving.iter().any(|serving| serving.doubtful_members(context).next().is_some()) {
+        if app.serving.iter().any(|serving| serving.doubtful_backends(context).next().is_some()) {
             self.holders.insert(name.to_owned());
             self.is_due = true;
         } else {
@@ -61,11 +61,11 @@ impl Compiler {
         let context = Context { options: &self.options, network: &self.network, now: self.now };
         let mut held = HashMap::<_, Vec<_>>::new();
         for name in &self.reuse.holders {
-            for member in
-                self.apps[name].serving.iter().flat_map(|it| it.doubtful_members(&context))
+            for backend in
+                self.apps[name].serving.iter().flat_map(|it| it.doubtful_backends(&context))
             {
-                places(member)
-                    .for_each(|place| held.entry(place).or_default().push((name, member)));
+                places(backend)
+                    .for_each(|place| held.entry(place).or_default().push((name, backend)));
             }
         }
         let has_vanished = held.values().flatten().any(|(_, it)| it.missed_since.is_some());
@@ -73,16 +73,16 @@ impl Compiler {
         let mut lost = BTreeMap::<String, BTreeSet<[String; 3]>>::new();
         let mut check = |listed: &Instance| {
             let holders = held.get(&(Address::of(listed), port_of(listed, None)));
-            for (name, member) in holders.into_iter().flatten() {
-                if replaces(listed, member, &context) {
-                    let identity = identity(&member.instance).map(str::to_owned);
+            for (name, backend) in holders.into_iter().flatten() {
+                if replaces(listed, backend, &context) {
+                    let identity = identity(&backend.instance).map(str::to_owned);
                     lost.entry((*name).clone()).or_default().insert(identity);
                 }
             }
         };
         for app in self.apps.values() {
-            if app.supply.gained_at.is_some_and(|at| self.now < at + GAINED_WITHIN) {
-                app.supply.listing(None).instances().for_each(|instance| check(instance));
+            if app.instance_set.gained_at.is_some_and(|at| self.now < at + GAINED_WITHIN) {
+                app.instance_set.listing(None).instances().for_each(|instance| check(instance));
             }
         }
         self.reuse.unrouted.values().flatten().for_each(check);
@@ -93,7 +93,7 @@ impl Compiler {
             let Some(app) = self.apps.get_mut(name) else { continue };
             let Some(serving) = &mut app.serving else { continue };
             let keep =
-                |it: &Member| !identities.contains(&identity(&it.instance).map(str::to_owned));
+                |it: &Backend| !identities.contains(&identity(&it.instance).map(str::to_owned));
             // The lost instances may have been what made up `minHealthy`.
             serving.table = serving.table.keeping(keep).with_minimum_waived(&serving.table);
             app.dirty = true;
@@ -103,15 +103,15 @@ impl Compiler {
 }
 
 /// Each host and port by which the catalog could name what gets the member's traffic.
-fn places(member: &Member) -> impl Iterator<Item = (Address, u16)> {
-    [member.port, port_of(&member.instance, None)].into_iter().flat_map(|port| {
-        let hosts = member.resolved.iter().copied().map(Address::Ip);
-        hosts.chain([Address::of(&member.instance)]).map(move |host| (host, port))
+fn places(backend: &Backend) -> impl Iterator<Item = (Address, u16)> {
+    [backend.port, port_of(&backend.instance, None)].into_iter().flat_map(|port| {
+        let hosts = backend.resolved.iter().copied().map(Address::Ip);
+        hosts.chain([Address::of(&backend.instance)]).map(move |host| (host, port))
     })
 }
 
 /// Whether an instance that Consul lists at a held member's address is somebody else.
-fn replaces(listed: &Instance, held: &Member, context: &Context) -> bool {
+fn replaces(listed: &Instance, held: &Backend, context: &Context) -> bool {
     let known = &held.instance;
     // A filter's map names no datacenter.
     let same_network = known.datacenter.is_empty() || known.datacenter == listed.datacenter;

@@ -15,9 +15,9 @@ use std::time::SystemTime;
 
 use super::Context;
 use super::hold::{self, Cause, Former};
-use super::supply::Supply;
+use super::instances::InstanceSet;
 use super::table::Table;
-use crate::routes::{Hold, HoldKind, Member, identity};
+use crate::routes::{Backend, Hold, HoldKind, identity};
 use crate::rules::{Reading, Rules};
 
 pub(super) struct Serving {
@@ -58,12 +58,12 @@ impl Serving {
         before: Option<Self>,
         wanted: Table,
         keys: &Wanted,
-        supply: &Supply,
+        instance_set: &InstanceSet,
         context: &Context,
     ) -> Self {
         let has_good_rules =
             !keys.is_rejected || before.as_ref().is_some_and(|it| it.has_good_rules);
-        let live = keys.serving_table(wanted.clone(), |rules| supply.table(rules, context));
+        let live = keys.serving_table(wanted.clone(), |rules| instance_set.table(rules, context));
         match (live, before) {
             (Some(table), before) => {
                 let dropped = before.map(|it| it.dropped_for(&table, context.now));
@@ -75,7 +75,7 @@ impl Serving {
                 }
             }
             (None, before) => {
-                before.and_then(|it| it.held(keys, supply, context)).unwrap_or(Self {
+                before.and_then(|it| it.held(keys, instance_set, context)).unwrap_or(Self {
                     table: wanted,
                     phase: Phase::Unserved,
                     has_good_rules,
@@ -87,7 +87,7 @@ impl Serving {
 
     /// Goes on with an earlier run's instances. Its rules stay too, unless only newer ones serve.
     pub(super) fn stand_in(&mut self, keys: &Wanted, now: SystemTime) {
-        let left = self.table.keeping(|member| !hold::is_expired(member, now));
+        let left = self.table.keeping(|backend| !hold::is_expired(backend, now));
         let kept = left.under(self.kept_rules(keys)).with_minimum_waived(&self.table);
         let same_port = keys.rules.upstream_port == kept.rules.upstream_port;
         let newer =
@@ -95,7 +95,7 @@ impl Serving {
         self.table = (!kept.serves() && same_port).then(newer).flatten().unwrap_or(kept);
     }
 
-    fn held(self, keys: &Wanted, supply: &Supply, context: &Context) -> Option<Self> {
+    fn held(self, keys: &Wanted, instance_set: &InstanceSet, context: &Context) -> Option<Self> {
         let (since, earlier_cause) = match &self.phase {
             _ if context.options.hold_timeout.is_zero() => return None,
             Phase::Unserved => return None,
@@ -104,7 +104,7 @@ impl Serving {
             Phase::Restored(None) | Phase::Live => (context.now, None),
         };
         let past = hold::Past { table: &self.table, dropped: &self.dropped, cause: earlier_cause };
-        let (table, cause) = past.hold(self.kept_rules(keys), supply, context)?;
+        let (table, cause) = past.hold(self.kept_rules(keys), instance_set, context)?;
         let has_good_rules = self.has_good_rules;
         let dropped = match cause {
             Cause::Rules | Cause::Relabelled => self.dropped_for(&table, context.now),
@@ -132,19 +132,19 @@ impl Serving {
         }
         let mut dropped = self.dropped;
         dropped.retain(|former| former.is_recent(now));
-        for (id, old) in &self.table.membership.versions {
-            let new = next.membership.versions.get(id).filter(|new| !Arc::ptr_eq(old, new));
+        for (id, old) in &self.table.assignment.versions {
+            let new = next.assignment.versions.get(id).filter(|new| !Arc::ptr_eq(old, new));
             let Some(new) = new else { continue };
-            for member in old.serving.iter().filter(|member| !new.has(&member.instance)) {
-                let member =
-                    Member { missed_since: member.missed_since.or(Some(now)), ..member.clone() };
-                dropped.push(Former { version: id.clone(), member });
+            for backend in old.serving.iter().filter(|backend| !new.has(&backend.instance)) {
+                let backend =
+                    Backend { missed_since: backend.missed_since.or(Some(now)), ..backend.clone() };
+                dropped.push(Former { version: id.clone(), backend });
             }
         }
         if !dropped.is_empty() {
             // An instance that is drained is often deregistered next, and then looks like any other.
-            let drained = BTreeSet::from_iter(next.switched_off().map(identity));
-            dropped.retain(|former| !drained.contains(&identity(&former.member.instance)));
+            let drained = BTreeSet::from_iter(next.withdrawn().map(identity));
+            dropped.retain(|former| !drained.contains(&identity(&former.backend.instance)));
         }
         dropped
     }
@@ -174,10 +174,10 @@ impl Serving {
     }
 
     /// The instances that get traffic though Consul calls them failing, or no longer lists them.
-    pub(super) fn doubtful_members(&self, context: &Context) -> impl Iterator<Item = &Member> {
+    pub(super) fn doubtful_backends(&self, context: &Context) -> impl Iterator<Item = &Backend> {
         let is_failing = matches!(self.phase, Phase::Held { cause: Cause::Failing { .. }, .. });
-        let members = is_failing.then(|| self.table.members()).into_iter().flatten();
-        members.map(|(_, member)| member).filter(|member| !hold::is_healthy(member, context))
+        let backends = is_failing.then(|| self.table.backends()).into_iter().flatten();
+        backends.map(|(_, backend)| backend).filter(|backend| !hold::is_healthy(backend, context))
     }
 
     /// When the state may next change with no news from Consul.
@@ -187,7 +187,7 @@ impl Serving {
             Phase::Restored(_) => None,
             Phase::Held { .. } | Phase::Live | Phase::Unserved => return None,
         };
-        let expiries = self.table.members().filter_map(|(_, member)| hold::expiry(member));
+        let expiries = self.table.backends().filter_map(|(_, backend)| hold::expiry(backend));
         expiries.chain(timer).filter(|time| *time > context.now).min()
     }
 }

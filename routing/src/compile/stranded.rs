@@ -1,45 +1,45 @@
 //! Warnings of healthy instances that no key gives traffic to.
 
-use super::members::VERSION_META;
+use super::assignment::VERSION_META;
 use super::table::Table;
-use crate::routes::Member;
+use crate::routes::Backend;
 use crate::rules::{Finding, VersionKey, Weight};
 
 const INSTANCES_NAMED: usize = 3;
 const VERSIONS_LISTED: usize = 10;
 
 /// `folder` is that of the app's keys.
-pub(super) fn find(Table { rules, membership }: &Table, folder: &str) -> Vec<Finding> {
-    let finding = |key: &str, why: &str, members: &[Member]| {
-        let cause = format!("healthy instances get no traffic, as {why}: {}", names(members));
-        (!members.is_empty()).then(|| Finding { key: format!("{folder}{key}"), cause })
+pub(super) fn find(Table { rules, assignment }: &Table, folder: &str) -> Vec<Finding> {
+    let finding = |key: &str, why: &str, backends: &[Backend]| {
+        let cause = format!("healthy instances get no traffic, as {why}: {}", names(backends));
+        (!backends.is_empty()).then(|| Finding { key: format!("{folder}{key}"), cause })
     };
-    let unassigned = &membership.healthy_unassigned.serving;
+    let unassigned = &assignment.healthy_unassigned.serving;
     let unassigned = finding("versions/", "they belong to no version that has a key", unassigned);
 
     // Beside the group default, a version needs no weight to say that it stands by.
     let has_default = rules.versions.values().any(|version| version.default);
-    let versions = rules.versions.iter().zip(membership.versions.values());
+    let versions = rules.versions.iter().zip(assignment.versions.values());
     let weightless = versions.filter(|((_, version), _)| {
         !(has_default || version.disabled || version.takes_chosen_requests())
             && version.weight.is_none()
             && rules.weight_of(version) == Weight::ZERO
     });
     let why = "their version has no weight; write 0 if that is meant";
-    let weightless = weightless.filter_map(|((id, _), members)| {
-        finding(&VersionKey::Weight.of(id), why, &members.serving)
+    let weightless = weightless.filter_map(|((id, _), backends)| {
+        finding(&VersionKey::Weight.of(id), why, &backends.serving)
     });
     unassigned.into_iter().chain(weightless.take(VERSIONS_LISTED)).collect()
 }
 
 /// Such as `"web-1" on node "a" (version "v1") and 2 more`.
-fn names(members: &[Member]) -> String {
-    let name = |Member { instance, .. }: &Member| {
+fn names(backends: &[Backend]) -> String {
+    let name = |Backend { instance, .. }: &Backend| {
         let version = instance.meta.get(VERSION_META).map(|id| format!(" (version {id:?})"));
         format!("{:?} on node {:?}{}", instance.id, instance.node, version.unwrap_or_default())
     };
-    let named = Vec::from_iter(members.iter().take(INSTANCES_NAMED).map(name)).join(", ");
-    match members.len().saturating_sub(INSTANCES_NAMED) {
+    let named = Vec::from_iter(backends.iter().take(INSTANCES_NAMED).map(name)).join(", ");
+    match backends.len().saturating_sub(INSTANCES_NAMED) {
         0 => named,
         more => format!("{named} and {more} more"),
     }

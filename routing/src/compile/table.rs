@@ -5,41 +5,42 @@ use std::sync::Arc;
 
 use serin_consul::Instance;
 
-use super::members::Membership;
-use crate::routes::{Exclusion, Member, Members, identity};
+use super::assignment::Assignment;
+use crate::routes::{Backend, Backends, Exclusion, identity};
 use crate::rules::Rules;
 
 /// Rules, and the instances of their versions.
 #[derive(Clone)]
 pub(super) struct Table {
     pub(super) rules: Arc<Rules>,
-    pub(super) membership: Membership,
+    pub(super) assignment: Assignment,
 }
 
 impl Table {
     pub(super) fn serves(&self) -> bool {
-        self.membership.serves(&self.rules)
+        self.assignment.serves(&self.rules)
     }
 
     /// Like [`serves`](Self::serves), whatever `minHealthy` asks.
     pub(super) fn serves_at_all(&self) -> bool {
-        self.membership.with_traffic(&self.rules).any(|(_, members)| !members.serving.is_empty())
+        self.assignment.with_traffic(&self.rules).any(|(_, backends)| !backends.serving.is_empty())
     }
 
-    pub(super) fn members(&self) -> impl Iterator<Item = (&String, &Member)> {
-        let versions = self.membership.versions.iter();
-        versions.flat_map(|(id, members)| members.serving.iter().map(move |member| (id, member)))
+    pub(super) fn backends(&self) -> impl Iterator<Item = (&String, &Backend)> {
+        let versions = self.assignment.versions.iter();
+        versions
+            .flat_map(|(id, backends)| backends.serving.iter().map(move |backend| (id, backend)))
     }
 
     /// Whether the version has as many instances as it needs, whether or not it is disabled.
     pub(super) fn has_enough(&self, id: &str) -> bool {
-        let version = self.rules.versions.get(id).zip(self.membership.versions.get(id));
-        version.is_some_and(|(rules, members)| members.enough_for(rules))
+        let version = self.rules.versions.get(id).zip(self.assignment.versions.get(id));
+        version.is_some_and(|(rules, backends)| backends.enough_for(rules))
     }
 
     /// The instances that are in maintenance, or have lost the tag that exposes them.
-    pub(super) fn switched_off(&self) -> impl Iterator<Item = &Instance> {
-        let excluded = self.membership.versions.values().flat_map(|members| &members.excluded);
+    pub(super) fn withdrawn(&self) -> impl Iterator<Item = &Instance> {
+        let excluded = self.assignment.versions.values().flat_map(|backends| &backends.excluded);
         let off =
             excluded.filter(|(_, why)| matches!(why, Exclusion::Maintenance | Exclusion::Untagged));
         off.map(|(instance, _)| &**instance)
@@ -47,47 +48,48 @@ impl Table {
 
     /// Other rules, whose versions have the instances that they have here.
     pub(super) fn under(&self, rules: Arc<Rules>) -> Self {
-        let members = |id| self.membership.versions.get(id).cloned().unwrap_or_default();
-        let versions = rules.versions.keys().map(|id| (id.clone(), members(id))).collect();
-        Self { rules, membership: Membership { versions, ..self.membership.clone() } }
+        let backends = |id| self.assignment.versions.get(id).cloned().unwrap_or_default();
+        let versions = rules.versions.keys().map(|id| (id.clone(), backends(id))).collect();
+        Self { rules, assignment: Assignment { versions, ..self.assignment.clone() } }
     }
 
     /// If nothing else serves, the versions that had enough instances `before` serve with fewer.
     pub(super) fn with_minimum_waived(mut self, before: &Self) -> Self {
         if !self.serves() {
-            for (id, members) in &mut self.membership.versions {
+            for (id, backends) in &mut self.assignment.versions {
                 if self.rules.gives_traffic_to(&self.rules.versions[id]) && before.has_enough(id) {
-                    Arc::make_mut(members).minimum_waived = true;
+                    Arc::make_mut(backends).minimum_waived = true;
                 }
             }
         }
         self
     }
 
-    pub(super) fn keeping(&self, keep: impl Fn(&Member) -> bool) -> Self {
+    pub(super) fn keeping(&self, keep: impl Fn(&Backend) -> bool) -> Self {
         let mut table = self.clone();
-        for members in table.membership.versions.values_mut() {
-            let serving = members.serving.iter().filter(|member| keep(member)).cloned().collect();
-            let kept = Members::new(serving, members.excluded.clone());
-            *members = Arc::new(Members { minimum_waived: members.minimum_waived, ..kept });
+        for backends in table.assignment.versions.values_mut() {
+            let serving =
+                backends.serving.iter().filter(|backend| keep(backend)).cloned().collect();
+            let kept = Backends::new(serving, backends.excluded.clone());
+            *backends = Arc::new(Backends { minimum_waived: backends.minimum_waived, ..kept });
         }
         table
     }
 
     /// With more instances for some versions. Of two mentions in one version, the first counts.
-    pub(super) fn with<'a>(&self, more: impl Iterator<Item = (&'a String, &'a Member)>) -> Self {
+    pub(super) fn with<'a>(&self, more: impl Iterator<Item = (&'a String, &'a Backend)>) -> Self {
         let mut added = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (id, member) in more {
-            added.entry(id).or_default().entry(identity(&member.instance)).or_insert(member);
+        for (id, backend) in more {
+            added.entry(id).or_default().entry(identity(&backend.instance)).or_insert(backend);
         }
         let mut table = self.clone();
-        for (id, members) in &mut table.membership.versions {
+        for (id, backends) in &mut table.assignment.versions {
             let Some(added) = added.remove(id) else { continue };
-            let mut excluded = members.excluded.clone();
+            let mut excluded = backends.excluded.clone();
             excluded.retain(|(instance, _)| !added.contains_key(&identity(instance)));
-            let new = added.into_values().filter(|member| !members.has(&member.instance));
-            let serving = members.serving.iter().chain(new).cloned().collect();
-            *members = Arc::new(Members::new(serving, excluded));
+            let new = added.into_values().filter(|backend| !backends.has(&backend.instance));
+            let serving = backends.serving.iter().chain(new).cloned().collect();
+            *backends = Arc::new(Backends::new(serving, excluded));
         }
         table
     }

@@ -121,13 +121,13 @@ fn only_usable_instances_serve_and_one_address_is_one_endpoint() {
         ],
     ));
     let web = &compiler.compile().unwrap().apps["web"];
-    let serving: Vec<_> = web.members["v1"]
+    let serving: Vec<_> = web.backends["v1"]
         .serving
         .iter()
-        .map(|member| (&*member.instance.node, member.weight))
+        .map(|backend| (&*backend.instance.node, backend.weight))
         .collect();
     assert_eq!(serving, [("a", 3), ("b", 1)]);
-    let [endpoint] = &*web.members["v1"].endpoints else { panic!("not one endpoint") };
+    let [endpoint] = &*web.backends["v1"].endpoints else { panic!("not one endpoint") };
     assert_eq!((&*endpoint.address, endpoint.weight), ("127.0.0.1:80", 4 * 840));
 }
 

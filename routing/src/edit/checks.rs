@@ -13,7 +13,7 @@ pub enum Objection {
     UnknownVersion(String, String),
     #[error("{0}: {1}")]
     BadValue(String, String),
-    #[error("sidecars ignore this app's changes until {0} is mended: {1}")]
+    #[error("sidecars ignore this app's changes until {0} is fixed: {1}")]
     StillBad(String, String),
     #[error(
         "version {0:?} has weight {1} and was left out; name it too, with 0 to take its traffic away"
@@ -105,7 +105,7 @@ impl Trial<'_> {
     }
 
     fn why_down(&self, version: &VersionRoutes) -> String {
-        match &self.current.blind {
+        match &self.current.instances_error {
             Some(cause) if self.after.state_of(version) != State::Disabled => {
                 format!("its instances cannot be read: {cause}")
             }

@@ -1,7 +1,7 @@
 //! Changing an app's keys on an operator's word: what to write, and what speaks against it.
 
 mod checks;
-mod current;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +12,7 @@ use serin_consul::{KvEntry, Operation};
 use crate::routes::AppRoutes;
 use crate::rules::{Affects, AppKey, Rules, VersionKey};
 pub use checks::Objection;
-pub use current::Current;
+pub use snapshot::AppSnapshot;
 
 /// Consul's limit on a transaction.
 const MAX_OPERATIONS: usize = 64;
@@ -33,7 +33,7 @@ pub struct Edit {
 /// An edit, tried on the keys as they were read.
 pub struct Trial<'a> {
     edit: &'a Edit,
-    current: &'a Current,
+    current: &'a AppSnapshot,
     /// The whole keys whose values change.
     writes: BTreeMap<String, String>,
     pub before: AppRoutes,
@@ -78,7 +78,7 @@ impl Edit {
         values
     }
 
-    pub fn try_on<'a>(&'a self, current: &'a Current) -> Trial<'a> {
+    pub fn try_on<'a>(&'a self, current: &'a AppSnapshot) -> Trial<'a> {
         let before = current.routes(&current.entries);
         let (mut entries, mut writes) = (current.entries.clone(), BTreeMap::new());
         for (path, value) in self.values(&before.rules) {

@@ -2,13 +2,13 @@ use super::*;
 use crate::compile::tests::instance;
 
 /// `web`, with an instance of `v1` and one of `v2`.
-fn current(pairs: &[(&str, &str)]) -> Current {
+fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
     let entry = |(index, (key, value)): (u64, &(&str, &str))| KvEntry {
         key: format!("apps/web/{key}"),
         value: value.as_bytes().into(),
         modify_index: index,
     };
-    Current {
+    AppSnapshot {
         app: "web".into(),
         prefix: "apps/".into(),
         entries: (1..).zip(pairs).map(entry).collect(),
@@ -16,7 +16,7 @@ fn current(pairs: &[(&str, &str)]) -> Current {
             "web".into(),
             vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")],
         )],
-        blind: None,
+        instances_error: None,
         allow_warning: false,
         hint: String::new(),
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Serialize, Serializer};
 use serin_consul::Instance;
 
-use super::{AppRoutes, Exclusion, Hold, Member, Routes, VersionRoutes};
+use super::{AppRoutes, Backend, Exclusion, Hold, Routes, VersionRoutes};
 use crate::rules::{Finding, Rules, ScaleMode, UpstreamHost, VersionRules};
 
 #[derive(Serialize)]
@@ -118,7 +118,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
 }
 
 fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<'a> {
-    let VersionRoutes { rules, members, share, part, .. } = *version;
+    let VersionRoutes { rules, backends, share, part, .. } = *version;
     let VersionRules {
         disabled,
         written_groups,
@@ -129,8 +129,8 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         default: _,
     } = rules;
     let (serving, idle) =
-        members.serving.split_at(if share.up { members.serving.len() } else { 0 });
-    let idle = idle.iter().map(|member| excluded(&member.instance, &Exclusion::VersionDown));
+        backends.serving.split_at(if share.up { backends.serving.len() } else { 0 });
+    let idle = idle.iter().map(|backend| excluded(&backend.instance, &Exclusion::VersionDown));
     VersionDocument {
         up: share.up,
         disabled: *disabled,
@@ -141,13 +141,13 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         min_healthy: min_healthy.unwrap_or(1),
         instances: serving.iter().map(self::serving).collect(),
         excluded: idle
-            .chain(members.excluded.iter().map(|(instance, why)| excluded(instance, why)))
+            .chain(backends.excluded.iter().map(|(instance, why)| excluded(instance, why)))
             .collect(),
     }
 }
 
-fn serving(member: &Member) -> Serving<'_> {
-    let Member { instance, port, weight, resolved, .. } = member;
+fn serving(backend: &Backend) -> Serving<'_> {
+    let Backend { instance, port, weight, resolved, .. } = backend;
     Serving { identity: identity(instance), port: *port, weight: *weight, resolved }
 }
 

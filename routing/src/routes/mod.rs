@@ -1,8 +1,8 @@
 //! Compiled routes: what filters are told, and the reasons behind it that people are shown.
 
+mod backends;
 mod changes;
 mod document;
-mod members;
 mod state;
 mod summary;
 mod unserved;
@@ -17,8 +17,8 @@ use serin_routemap::feed::MapId;
 use serin_routemap::{App, Settings, Share, Version};
 
 use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
+pub use backends::{Address, Backend, Backends, Exclusion, identity};
 pub use changes::{Change, Level};
-pub use members::{Address, Exclusion, Member, Members, identity};
 pub use state::State;
 pub use unserved::Unserved;
 
@@ -74,7 +74,7 @@ pub struct AppRoutes {
     pub origin: Origin,
     pub upstream_host: UpstreamHost,
     /// One entry for each version of `rules`.
-    pub members: BTreeMap<String, Arc<Members>>,
+    pub backends: BTreeMap<String, Arc<Backends>>,
     /// Instances that belong to no version.
     pub(crate) unassigned: Arc<[Arc<Instance>]>,
     pub rejected: Vec<Finding>,
@@ -115,7 +115,7 @@ pub enum HoldKind {
 pub struct VersionRoutes<'a> {
     pub id: &'a str,
     pub rules: &'a VersionRules,
-    pub members: &'a Members,
+    pub backends: &'a Backends,
     pub share: Share,
     /// The part, from 0 to 1, that it takes of the traffic that no group claims.
     pub part: f64,
@@ -126,7 +126,7 @@ pub(crate) type AppDifference<'a> = (&'a str, Option<&'a AppRoutes>, Option<&'a 
 
 impl Routes {
     pub fn has_version(&self, app: &str, version: &str) -> bool {
-        self.apps.get(app).is_some_and(|app| app.members.contains_key(version))
+        self.apps.get(app).is_some_and(|app| app.backends.contains_key(version))
     }
 
     pub fn only(&self, app: &str) -> Self {
@@ -162,14 +162,14 @@ impl AppRoutes {
     pub fn restored(
         rules: Rules,
         origin: Origin,
-        members: BTreeMap<String, Arc<Members>>,
+        backends: BTreeMap<String, Arc<Backends>>,
         hold: Option<Hold>,
     ) -> Self {
         Self {
             rules: Arc::new(rules),
             origin,
             upstream_host: UpstreamHost::default(),
-            members,
+            backends,
             unassigned: Arc::default(),
             rejected: Vec::new(),
             warnings: Vec::new(),
@@ -180,15 +180,15 @@ impl AppRoutes {
     }
 
     pub fn versions(&self) -> impl Iterator<Item = VersionRoutes<'_>> {
-        let all = self.rules.versions.iter().zip(self.members.values());
-        let all = all.map(|((id, rules), members)| {
+        let all = self.rules.versions.iter().zip(self.backends.values());
+        let all = all.map(|((id, rules), backends)| {
             let share = Share {
                 weight: self.rules.weight_of(rules).billionths(),
-                up: !self.rules.disabled && !rules.disabled && members.enough_for(rules),
+                up: !self.rules.disabled && !rules.disabled && backends.enough_for(rules),
                 candidate: rules.candidate,
                 default: rules.default,
             };
-            VersionRoutes { id, rules, members, share, part: 0.0 }
+            VersionRoutes { id, rules, backends, share, part: 0.0 }
         });
         let up = all.clone().map(|version| version.share).filter(|share| share.up);
         let has_default = up.clone().any(|share| share.default);
@@ -231,7 +231,7 @@ impl AppRoutes {
             rewrite_host: self.upstream_host == UpstreamHost::Address,
             count_buckets: rollout.is_some(),
         };
-        let version = |VersionRoutes { id, rules, members, share, part: _ }| {
+        let version = |VersionRoutes { id, rules, backends, share, part: _ }| {
             let VersionRules {
                 groups,
                 weight: _,
@@ -241,7 +241,7 @@ impl AppRoutes {
                 min_healthy: _,
                 default: _,
             } = rules;
-            let (groups, endpoints) = (groups.clone(), members.endpoints.clone());
+            let (groups, endpoints) = (groups.clone(), backends.endpoints.clone());
             (id.to_owned(), Version { share, groups, endpoints })
         };
         App { settings, versions: self.versions().map(version).collect() }

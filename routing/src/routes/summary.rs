@@ -9,14 +9,14 @@ impl AppRoutes {
         let describe = |version: VersionRoutes| {
             let state = match self.state_of(&version) {
                 State::Up => {
-                    let instances = count(version.members.serving.len(), "instance");
+                    let instances = count(version.backends.serving.len(), "instance");
                     format!("{} on {instances}", percent(version.part))
                 }
                 state => state.to_string(),
             };
             format!("{} {state}", printable(version.id))
         };
-        match self.members.len() {
+        match self.backends.len() {
             _ if self.rules.disabled => "disabled".to_owned(),
             0 => "no versions".to_owned(),
             _ => self.versions().map(describe).collect::<Vec<_>>().join(", "),

@@ -31,7 +31,7 @@ impl AppRoutes {
         let causes =
             wanted.map(|it| format!("version {:?} is not up: {}", it.id, self.why_down(&it)));
         let cause = match &Vec::from_iter(causes.take(VERSIONS_DESCRIBED))[..] {
-            [] if self.members.is_empty() => "its keys name no version".to_owned(),
+            [] if self.backends.is_empty() => "its keys name no version".to_owned(),
             [] => "no version has a weight above 0 or the group default".to_owned(),
             causes => causes.join("; "),
         };
@@ -42,8 +42,8 @@ impl AppRoutes {
     /// For a version that is not up.
     pub(crate) fn why_down(&self, version: &VersionRoutes) -> String {
         let (healthy, needed) =
-            (version.members.serving.len(), version.rules.min_healthy.unwrap_or(1));
-        match version.members.excluded.first() {
+            (version.backends.serving.len(), version.rules.min_healthy.unwrap_or(1));
+        match version.backends.excluded.first() {
             _ if self.rules.disabled => "the app is disabled".to_owned(),
             _ if version.rules.disabled => {
                 "it is disabled; `serin set --enable` undoes that".to_owned()

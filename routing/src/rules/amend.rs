@@ -19,7 +19,7 @@ impl Rules {
 
     /// Enables the versions that the newer keys enable and give traffic to.
     pub(crate) fn enable_as(&mut self, newer: &Reading) {
-        let is_clear = |key: &str| !newer.bad_switches.contains(key);
+        let is_clear = |key: &str| !newer.bad_disabled_keys.contains(key);
         self.disabled &= newer.rules.disabled || !is_clear(AppKey::Disabled.name());
         for (id, version) in self.versions.iter_mut().filter(|(_, version)| version.disabled) {
             let wanted = newer.rules.versions.get(id).filter(|it| newer.rules.gives_traffic_to(it));
@@ -34,7 +34,7 @@ impl Rules {
         rules.write_out_weight();
         let has_default = newer.rules.versions.values().any(|version| version.default);
         for (id, new) in &newer.rules.versions {
-            let is_doubtful = newer.bad_switches.contains(&VersionKey::Disabled.of(id));
+            let is_doubtful = newer.bad_disabled_keys.contains(&VersionKey::Disabled.of(id));
             let version = rules.versions.entry(id.clone()).or_default();
             version.weight = new.weight.or(version.weight);
             version.disabled |= is_doubtful;

@@ -21,7 +21,7 @@ pub struct Reading {
     pub rejected: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// The `disabled` keys whose value is bad. They enable nothing.
-    pub(super) bad_switches: BTreeSet<String>,
+    pub(super) bad_disabled_keys: BTreeSet<String>,
     parsed: ParsedLists,
     /// Whether no two versions have one group.
     groups_are_apart: bool,
@@ -30,15 +30,15 @@ pub struct Reading {
 /// What only spares the next reading work does not count.
 impl PartialEq for Reading {
     fn eq(&self, other: &Self) -> bool {
-        (&self.rules, &self.rejected, &self.warnings, &self.bad_switches)
-            == (&other.rules, &other.rejected, &other.warnings, &other.bad_switches)
+        (&self.rules, &self.rejected, &self.warnings, &self.bad_disabled_keys)
+            == (&other.rules, &other.rejected, &other.warnings, &other.bad_disabled_keys)
     }
 }
 
 impl From<Rules> for Reading {
     fn from(rules: Rules) -> Self {
-        let (rejected, warnings, bad_switches, parsed) = Default::default();
-        Self { rules, rejected, warnings, bad_switches, parsed, groups_are_apart: false }
+        let (rejected, warnings, bad_disabled_keys, parsed) = Default::default();
+        Self { rules, rejected, warnings, bad_disabled_keys, parsed, groups_are_apart: false }
     }
 }
 
@@ -61,14 +61,21 @@ pub(crate) fn read_again(
         rejected: findings(),
         warnings: findings(),
         percentages: BTreeSet::new(),
-        bad_switches: BTreeSet::new(),
+        bad_disabled_keys: BTreeSet::new(),
         budget: GroupBudget::default(),
         parsed: ParsedLists::new(),
         parsed_earlier: std::mem::take(&mut earlier.parsed),
     };
     reader.keys(keys);
-    let Reader { mut rules, mut rejected, mut warnings, percentages, bad_switches, parsed, .. } =
-        reader;
+    let Reader {
+        mut rules,
+        mut rejected,
+        mut warnings,
+        percentages,
+        bad_disabled_keys,
+        parsed,
+        ..
+    } = reader;
     across::check_mounts(&mut rules, app, &mut rejected);
     across::check_percentages(&mut rules, percentages, &mut rejected);
     let groups_are_apart = (earlier.groups_are_apart && has_no_new_groups(&rules, &earlier.rules))
@@ -79,7 +86,7 @@ pub(crate) fn read_again(
         across::add_catch_all(&mut rules);
     }
     let (rejected, warnings) = (rejected.finish(), warnings.finish());
-    Reading { rules, rejected, warnings, bad_switches, parsed, groups_are_apart }
+    Reading { rules, rejected, warnings, bad_disabled_keys, parsed, groups_are_apart }
 }
 
 fn has_no_new_groups(rules: &Rules, earlier: &Rules) -> bool {
@@ -95,7 +102,7 @@ struct Reader {
     warnings: Findings,
     /// The versions whose weight is written with `%`.
     percentages: BTreeSet<String>,
-    bad_switches: BTreeSet<String>,
+    bad_disabled_keys: BTreeSet<String>,
     budget: GroupBudget,
     parsed: ParsedLists,
     parsed_earlier: ParsedLists,
@@ -104,10 +111,10 @@ struct Reader {
 impl Reader {
     fn keys(&mut self, keys: &Keys) {
         // The emergency switches come first, so that no limit can shut them out.
-        let (switches, others): (Vec<_>, Vec<_>) =
-            keys.iter().partition(|(key, value)| is_switched_off(key, value));
+        let (disabling, others): (Vec<_>, Vec<_>) =
+            keys.iter().partition(|(key, value)| is_disabled(key, value));
         let mut bytes = 0;
-        for (count, (key, value)) in (1..).zip(switches.into_iter().chain(others)) {
+        for (count, (key, value)) in (1..).zip(disabling.into_iter().chain(others)) {
             bytes += key.len() + value.len();
             if let Err(limit) = limits::KEYS.check(count).and(limits::APP_BYTES.check(bytes)) {
                 return self.rejected.add(key, || format!("{limit}; later keys are not read"));
@@ -133,8 +140,8 @@ impl Reader {
             self.warn_of_unknown(path, path, AppKey::ALL.iter().map(|key| key.name()));
             return Ok(());
         };
-        if key == AppKey::Disabled && is_bad_switch(value) {
-            self.bad_switches.insert(key.name().to_owned());
+        if key == AppKey::Disabled && is_bad_boolean(value) {
+            self.bad_disabled_keys.insert(key.name().to_owned());
         }
         match values::text(value)? {
             "" => Ok(()),
@@ -159,8 +166,8 @@ impl Reader {
             self.version(id);
         }
         let Some(key) = key else { return Ok(()) };
-        if key == VersionKey::Disabled && is_bad_switch(value) {
-            self.bad_switches.insert(key.of(id));
+        if key == VersionKey::Disabled && is_bad_boolean(value) {
+            self.bad_disabled_keys.insert(key.of(id));
         }
         match values::text(value)? {
             "" => {}
@@ -210,12 +217,12 @@ impl Reader {
 }
 
 /// Whether the key stops an app or a version.
-fn is_switched_off(key: &str, value: &[u8]) -> bool {
+fn is_disabled(key: &str, value: &[u8]) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     AppKey::named(name) == Some(AppKey::Disabled)
         && values::text(value).and_then(values::boolean) == Ok(true)
 }
 
-fn is_bad_switch(value: &[u8]) -> bool {
+fn is_bad_boolean(value: &[u8]) -> bool {
     !values::text(value).is_ok_and(|text| text.is_empty() || values::boolean(text).is_ok())
 }

@@ -177,7 +177,7 @@ fn destinations(app: &AppRoutes, chosen: Option<&str>) -> Vec<Destination> {
     let all = app.versions().map(|version| Destination {
         id: version.id.to_owned(),
         chance: chosen.map_or(version.part, |id| f64::from(id == version.id)),
-        instances: version.members.endpoints.iter().map(|it| it.address.clone()).collect(),
+        instances: version.backends.endpoints.iter().map(|it| it.address.clone()).collect(),
     });
     all.filter(|destination| destination.chance > 0.0).collect()
 }

@@ -4,11 +4,11 @@ pub(crate) mod explain;
 mod exposition;
 #[cfg(feature = "proxy")]
 mod filter_metrics;
-mod lately;
 mod metrics;
 mod page;
 mod rollouts;
 pub(crate) mod status;
+mod ttl_cache;
 
 use std::sync::{Arc, Mutex};
 
@@ -24,8 +24,8 @@ use crate::feed::{Feed, Published};
 use crate::net::{Request, Response, respond, text};
 use crate::pipeline::history::History;
 use crate::pipeline::saved::Saved;
-use crate::pipeline::{Control, Pipeline, Source};
-use lately::Lately;
+use crate::pipeline::{Pipeline, PipelineHandle, Source};
+use ttl_cache::TtlCache;
 
 const MAX_QUESTION_BYTES: usize = 256 << 10;
 
@@ -41,11 +41,11 @@ pub(crate) enum Phase {
 pub(crate) struct Admin {
     pub(crate) feed: Arc<Feed>,
     pub(crate) history: Arc<Mutex<History>>,
-    control: Control,
+    control: PipelineHandle,
     source: Source,
     app_globs: Vec<String>,
-    leader: Lately<Option<String>>,
-    rollouts: Lately<Vec<Summary>>,
+    leader: TtlCache<Option<String>>,
+    rollouts: TtlCache<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
     saved: Option<Arc<Saved>>,
     /// Set once the built-in proxy runs a filter of the user's.
@@ -73,8 +73,8 @@ impl Admin {
             control,
             source,
             app_globs: pipeline.options().app_globs(),
-            leader: Lately::default(),
-            rollouts: Lately::default(),
+            leader: TtlCache::default(),
+            rollouts: TtlCache::default(),
             fleet,
             saved,
             #[cfg(feature = "proxy")]
@@ -109,11 +109,12 @@ impl Admin {
             "/v1/routes" => {
                 let (app, published) = (app_of(&request).unwrap_or(None), self.published()?);
                 let routes = app.map(|app| published.routes.only(&app));
-                aside(move || json::<Routes>(routes.as_ref().unwrap_or(&published.routes))).await
+                run_blocking(move || json::<Routes>(routes.as_ref().unwrap_or(&published.routes)))
+                    .await
             }
             "/v1/status" => {
                 let status = self.status(phase).await;
-                aside(move || json(&status)).await
+                run_blocking(move || json(&status)).await
             }
             "/v1/traffic" => {
                 let app = app_of(&request)?.ok_or(bad("name the app, as in ?app=web"))?;
@@ -123,7 +124,7 @@ impl Admin {
             "/metrics" => {
                 let status = self.status(phase).await;
                 let answer = |text| Ok(respond(StatusCode::OK, exposition::CONTENT_TYPE, text));
-                aside(move || answer(self.metrics(&status))).await
+                run_blocking(move || answer(self.metrics(&status))).await
             }
             path => page::file(path).ok_or_else(|| {
                 let hint = "try /, /healthz, /readyz, /metrics, /v1/routes or /v1/status";
@@ -145,7 +146,8 @@ impl Admin {
                 let question =
                     serde_json::from_slice(&body.map_err(bad)?.to_bytes()).map_err(bad)?;
                 let published = self.published()?;
-                aside(move || json(&explain::explain(&question, &published).map_err(bad)?)).await
+                run_blocking(move || json(&explain::explain(&question, &published).map_err(bad)?))
+                    .await
             }
         }
     }
@@ -173,7 +175,7 @@ fn app_of(request: &Request) -> Result<Option<String>, Refusal> {
 }
 
 /// For work that grows with the routes: changes must not wait for it.
-async fn aside(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+async fn run_blocking(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     tokio::task::spawn_blocking(work).await.map_err(broken)?
 }
 

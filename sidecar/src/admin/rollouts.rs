@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Admin;
-use super::lately::Known;
-use crate::control::Store;
+use super::ttl_cache::Known;
+use crate::control::KvLayout;
 use crate::control::rollout::Summary;
 
 const LISTED: usize = 100;
@@ -26,7 +26,7 @@ impl Admin {
     pub(crate) async fn follow_rollouts(&self) -> Infallible {
         let (mut seen, mut markers) = (Weak::new(), Vec::new());
         loop {
-            self.feed.moved_on_from(&seen).await;
+            self.feed.changed_since(&seen).await;
             tokio::time::sleep(LOOK_EVERY).await;
             let Some(published) = self.feed.published() else { continue };
             seen = Arc::downgrade(&published);
@@ -42,7 +42,7 @@ impl Admin {
 }
 
 /// The latest first, but before them those that are not over.
-async fn read(store: Store) -> Result<Vec<Summary>, serin_consul::Error> {
+async fn read(store: KvLayout) -> Result<Vec<Summary>, serin_consul::Error> {
     let mut rollouts = store.rollouts().await?;
     rollouts
         .sort_by_key(|it| (it.phase.is_over(), Reverse(it.events.last().map(|event| event.at))));

@@ -211,7 +211,7 @@ impl Admin {
 
     pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {
         let traffic = self.feed.stats.traffic();
-        let ids = routes.apps.get(app).into_iter().flat_map(|app| app.members.keys());
+        let ids = routes.apps.get(app).into_iter().flat_map(|app| app.backends.keys());
         let slots = |id| traffic.of(app, id).map(Series::slots).unwrap_or_default();
         Chart {
             now: traffic::slot_of(clock::now()),
@@ -227,14 +227,15 @@ fn versions(
     traffic: &Traffic,
     now: SystemTime,
 ) -> BTreeMap<String, VersionStatus> {
-    let lately = |id: &str| traffic.of(name, id).map(|it| it.lately(now)).unwrap_or_default();
-    let all: f64 = app.members.keys().map(|id| lately(id).requests as f64).sum();
+    let recent_total =
+        |id: &str| traffic.of(name, id).map(|it| it.recent_total(now)).unwrap_or_default();
+    let all: f64 = app.backends.keys().map(|id| recent_total(id).requests as f64).sum();
     let statuses = app.versions().map(|version| {
-        let Slot { requests, errors, .. } = lately(version.id);
+        let Slot { requests, errors, .. } = recent_total(version.id);
         let status = VersionStatus {
             up: version.share.up,
             disabled: app.rules.disabled || version.rules.disabled,
-            instances: version.members.serving.len(),
+            instances: version.backends.serving.len(),
             wanted: version.part,
             measured: (all > 0.0).then(|| requests as f64 / all),
             requests,

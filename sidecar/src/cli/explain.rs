@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 use serin_routing::text::percent;
 
-use super::{Misuse, client, print};
+use super::{UsageError, client, print};
 use crate::admin::explain::{Destination, Explanation, Question};
 use crate::cli::terminal::{BAD, BOLD, DOUBTFUL, labelled};
 
@@ -45,7 +45,7 @@ pub(super) async fn run(
     Args { url, headers, client_ip, app, json, admin }: Args,
 ) -> anyhow::Result<()> {
     let question = Question { url, headers, client_ip, app };
-    question.check().map_err(|error| Misuse(error.to_string()))?;
+    question.check().map_err(|error| UsageError(error.to_string()))?;
     let answer: Value = admin.client()?.post("/v1/explain", &question).await?;
     print(&if json { format!("{answer:#}\n") } else { describe(&serde_json::from_value(answer)?) })
 }

@@ -257,7 +257,7 @@ fn conflict(command: &Command, a: &Arg, b: &Arg) -> bool {
 }
 
 fn to_flags(arg: &Arg, name: &str, values: &[OsString]) -> Result<Vec<OsString>, String> {
-    let switch = |times: usize| vec![OsString::from(format!("--{name}")); times];
+    let repeated_flag = |times: usize| vec![OsString::from(format!("--{name}")); times];
     match (arg.get_action(), values) {
         (ArgAction::Append, _) | (ArgAction::Set, [_]) => {
             values.iter().map(|value| checked_flag(arg, name, value)).collect()
@@ -270,9 +270,9 @@ fn to_flags(arg: &Arg, name: &str, values: &[OsString]) -> Result<Vec<OsString>,
         (ArgAction::Count, [value]) => {
             let times = value.to_str().and_then(|text| text.trim().parse::<u8>().ok());
             let times = times.or_else(|| boolean(value).map(u8::from));
-            Ok(switch(times.ok_or("expected a number from 0 to 255")?.into()))
+            Ok(repeated_flag(times.ok_or("expected a number from 0 to 255")?.into()))
         }
-        (_, [value]) => Ok(switch(boolean(value).ok_or("expected true or false")?.into())),
+        (_, [value]) => Ok(repeated_flag(boolean(value).ok_or("expected true or false")?.into())),
         _ => Err("expected one value, not an array".to_owned()),
     }
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
-use super::Misuse;
+use super::UsageError;
 use crate::net::tls::{self, KeyPair};
-use crate::net::{Address, Guard, Listener, Role, TokenSource};
+use crate::net::{Address, Listener, ListenerAuth, Role, TokenSource};
 
 pub(super) const DEFAULT_FEED: &str = "127.0.0.1:7460";
 pub(super) const DEFAULT_ADMIN: &str = "127.0.0.1:7461";
@@ -52,15 +52,15 @@ pub(super) struct Args {
 impl Args {
     /// The feed's listener, and the admin API's.
     pub(super) async fn bind(&self) -> anyhow::Result<(Listener, Listener)> {
-        let (feed, admin) = self.guards().map_err(Misuse::from)?;
+        let (feed, admin) = self.auths().map_err(UsageError::from)?;
         Ok((listen(&self.feed, feed).await?, listen(&self.admin, admin).await?))
     }
 
-    fn guards(&self) -> anyhow::Result<(Guard, Guard)> {
+    fn auths(&self) -> anyhow::Result<(ListenerAuth, ListenerAuth)> {
         let feed = KeyPair::of(self.feed_cert.clone(), self.feed_key.clone());
-        let feed = guard(Role::Feed, &self.feed, self.feed_token_file.as_deref(), feed)?;
+        let feed = auth(Role::Feed, &self.feed, self.feed_token_file.as_deref(), feed)?;
         let admin = KeyPair::of(self.admin_cert.clone(), self.admin_key.clone());
-        let admin = guard(Role::Admin, &self.admin, self.admin_token_file.as_deref(), admin)?;
+        let admin = auth(Role::Admin, &self.admin, self.admin_token_file.as_deref(), admin)?;
         let both = feed.tokens.as_ref().zip(admin.tokens.as_ref());
         ensure!(
             both.is_none_or(|(feed, admin)| !feed.get().overlap(&admin.get())),
@@ -71,12 +71,12 @@ impl Args {
     }
 }
 
-fn guard(
+fn auth(
     role: Role,
     address: &Address,
     token_file: Option<&Path>,
     certificate: Option<KeyPair>,
-) -> anyhow::Result<Guard> {
+) -> anyhow::Result<ListenerAuth> {
     let (name, variable) = (role.name(), role.token_variable());
     let source = TokenSource::find(token_file, variable)?;
     ensure!(
@@ -87,20 +87,20 @@ fn guard(
     );
     if certificate.is_none() && !address.is_local() {
         tracing::warn!(
-            "the {name} token crosses the network in clear; --{name}-cert and --{name}-key turn on TLS"
+            "the {name} token crosses the network in plaintext; --{name}-cert and --{name}-key turn on TLS"
         );
     }
-    Ok(Guard {
+    Ok(ListenerAuth {
         role,
         tokens: source.map(TokenSource::follow).transpose()?,
         tls: certificate.map(|files| tls::acceptor(&files, &[tls::HTTP1])).transpose()?,
     })
 }
 
-async fn listen(address: &Address, guard: Guard) -> anyhow::Result<Listener> {
+async fn listen(address: &Address, auth: ListenerAuth) -> anyhow::Result<Listener> {
     let listener = Listener::bind(address).await;
-    let context = || format!("cannot listen on {address} (--{})", guard.role.name());
-    Ok(listener.with_context(context)?.guarded(guard))
+    let context = || format!("cannot listen on {address} (--{})", auth.role.name());
+    Ok(listener.with_context(context)?.with_auth(auth))
 }
 
 /// The name that a client expects in a listener's certificate.

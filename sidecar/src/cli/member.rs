@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use clap::builder::BoolishValueParser;
 use serin_consul::{AgentConfig, GossipConfig, JoinTarget, Key, RpcConfig};
 
-use crate::daemon::{Leaving, MemberConfig};
+use crate::daemon::{LeavePolicy, MemberConfig};
 
 const DEFAULT_PORT: u16 = 8301;
 const BESIDE: &str = "To run beside the agent, keep it running and give serin \
@@ -132,7 +132,7 @@ impl Args {
                 ),
                 join,
             },
-            leaving: Leaving {
+            leaving: LeavePolicy {
                 leave_on_terminate: switch(self.leave_on_terminate, agent.leave_on_terminate, true),
                 skip_leave_on_interrupt: switch(
                     self.skip_leave_on_interrupt,

@@ -33,7 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use serin_routing::text::printable;
 
-use crate::daemon::Misuse;
+use crate::daemon::UsageError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -125,7 +125,7 @@ pub fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     log.fatal(&error);
-    ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
 }
 
 /// One thread does all the control work: it is little, and this keeps the process small.
@@ -160,7 +160,7 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("the name is empty")
 }
 
-fn parse_patience(text: &str) -> anyhow::Result<Duration> {
+fn parse_wait_time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text.trim())?;
     anyhow::ensure!(time <= Duration::from_secs(365 * 86_400), "expected at most a year");
     Ok(time)

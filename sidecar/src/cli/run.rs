@@ -43,13 +43,15 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let signals = Signals::new()?;
     #[cfg(feature = "proxy")]
-    let proxy =
-        match (args.proxy.remote_feed().map_err(daemon::Misuse::from)?, args.proxy.settings()) {
-            (Some(feed), Some(settings)) => {
-                return daemon::run_proxy_alone(settings, feed, signals).await;
-            }
-            (_, settings) => settings,
-        };
+    let proxy = match (
+        args.proxy.remote_feed().map_err(daemon::UsageError::from)?,
+        args.proxy.settings(),
+    ) {
+        (Some(feed), Some(settings)) => {
+            return daemon::run_proxy_alone(settings, feed, signals).await;
+        }
+        (_, settings) => settings,
+    };
 
     let mut source = args.source.check()?;
     source.options.hold_timeout = args.hold_timeout;

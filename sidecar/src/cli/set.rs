@@ -9,9 +9,9 @@ use serin_routing::edit::{Edit, Objection, Trial};
 use serin_routing::routes::{AppRoutes, VersionRoutes};
 use serin_routing::text::{count, percent};
 
-use super::{Misuse, print, store, warn};
+use super::{UsageError, print, store, warn};
 use crate::cli::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, paint};
-use crate::control::Store;
+use crate::control::KvLayout;
 use crate::control::fleet::Goal;
 
 pub(super) const EXAMPLES: &str = "\
@@ -65,7 +65,7 @@ pub(super) struct Args {
     wait: bool,
 
     /// How long --wait waits before it names the laggards and fails
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::parse_patience)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::parse_wait_time)]
     timeout: Duration,
 
     #[command(flatten)]
@@ -75,7 +75,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let Args { app, weights, groups, strategy, disable, enable, drop_default, .. } = args;
     let edit = Edit { weights, groups, strategy, disable, enable, drop_default };
-    check_sense(&edit).map_err(Misuse::from)?;
+    check_sense(&edit).map_err(UsageError::from)?;
     let store = args.store.open()?;
     let current = store.read_app(&app, args.store.allow_warning).await;
     let current = current.with_context(|| format!("cannot read the keys of {app:?}"))?;
@@ -128,7 +128,7 @@ fn check_sense(edit: &Edit) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn write(store: &Store, trial: &Trial<'_>) -> anyhow::Result<&'static str> {
+async fn write(store: &KvLayout, trial: &Trial<'_>) -> anyhow::Result<&'static str> {
     match store.client.transact(&trial.operations(0)).await {
         Ok(()) => Ok("Written to Consul.\n"),
         Err(Error::RolledBack(cause)) => bail!(
@@ -143,7 +143,7 @@ async fn write(store: &Store, trial: &Trial<'_>) -> anyhow::Result<&'static str>
 }
 
 pub(super) async fn wait(
-    store: &Store,
+    store: &KvLayout,
     app: &str,
     only_disables: bool,
     patience: Duration,

@@ -9,7 +9,7 @@ use serin_routing::compile::Options;
 use serin_routing::rules::UpstreamHost;
 use wildmatch::WildMatch;
 
-use super::{Misuse, member};
+use super::{UsageError, member};
 use crate::control::Prefixes;
 use crate::daemon::{SourceConfig, SourceKind};
 use crate::net::Address;
@@ -95,10 +95,12 @@ impl From<PrefixArgs> for Prefixes {
 }
 
 impl Args {
-    pub(super) fn check(self) -> Result<SourceConfig, Misuse> {
+    pub(super) fn check(self) -> Result<SourceConfig, UsageError> {
         let kind = if self.member.is_chosen() {
             let settings = self.member.settings(self.data_dir.clone());
-            SourceKind::Member(Box::new(settings.map_err(|error| Misuse(format!("{error:#}")))?))
+            SourceKind::Member(Box::new(
+                settings.map_err(|error| UsageError(format!("{error:#}")))?,
+            ))
         } else if let Some(path) = self.file {
             SourceKind::Plain(Source::File(path))
         } else {
@@ -128,8 +130,10 @@ impl Args {
     }
 }
 
-pub(super) fn consul(address: Option<&str>) -> Result<Client, Misuse> {
-    HttpConfig::from_env(address).and_then(Client::http).map_err(|error| Misuse(error.to_string()))
+pub(super) fn consul(address: Option<&str>) -> Result<Client, UsageError> {
+    HttpConfig::from_env(address)
+        .and_then(Client::http)
+        .map_err(|error| UsageError(error.to_string()))
 }
 
 fn parse_prefix(text: &str) -> Result<String, &'static str> {

@@ -12,7 +12,7 @@ use crate::admin::status::{GossipStatus, SourceKind, Status};
 use crate::cli::terminal::{
     BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of,
 };
-use crate::control::fleet::{Lag, Survey};
+use crate::control::fleet::{FleetStatusDocument, Lag};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -222,7 +222,7 @@ fn members(gossip: Option<&GossipStatus>) -> String {
         + &if all > SHOWN { format!("and {} more\n", all - SHOWN) } else { String::new() }
 }
 
-fn fleet(survey: &Survey) -> String {
+fn fleet(survey: &FleetStatusDocument) -> String {
     let mut table = Table::new(["SIDECAR", "SERIN", "KEYS AT", "WORKERS", "STATE"]);
     for sidecar in &survey.sidecars {
         let (report, agrees) = (&sidecar.report, sidecar.disagreements.is_empty());

@@ -1,8 +1,8 @@
 //! The settings of the commands that write to Consul.
 
-use super::Misuse;
+use super::UsageError;
 use super::source::{self, PrefixArgs};
-use crate::control::{Prefixes, Store};
+use crate::control::{KvLayout, Prefixes};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -21,9 +21,9 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) fn open(&self) -> Result<Store, Misuse> {
+    pub(super) fn open(&self) -> Result<KvLayout, UsageError> {
         let prefixes = Prefixes::from(self.prefixes.clone());
-        prefixes.check().map_err(|overlap| Misuse(overlap.to_string()))?;
-        Ok(Store::new(source::consul(self.consul_addr.as_deref())?, prefixes))
+        prefixes.check().map_err(|overlap| UsageError(overlap.to_string()))?;
+        Ok(KvLayout::new(source::consul(self.consul_addr.as_deref())?, prefixes))
     }
 }

@@ -2,17 +2,17 @@
 
 use serin_consul::Error;
 use serin_routing::compile::Service;
-use serin_routing::edit::Current;
+use serin_routing::edit::AppSnapshot;
 use serin_routing::text::did_you_mean;
 
-use super::Store;
+use super::KvLayout;
 
-impl Store {
+impl KvLayout {
     /// Reads only the app's keys, so every version looks down.
-    pub(crate) async fn read_app_keys(&self, app: &str) -> Result<Current, Error> {
+    pub(crate) async fn read_app_keys(&self, app: &str) -> Result<AppSnapshot, Error> {
         let entries = self.read(&format!("{}{app}/", self.prefixes.routing)).await?;
         let is_unknown = entries.is_empty();
-        let mut current = Current::new(&self.prefixes.routing, app, entries);
+        let mut current = AppSnapshot::new(&self.prefixes.routing, app, entries);
         if is_unknown {
             let all = self.read(&self.prefixes.routing).await.unwrap_or_default();
             let apps = all
@@ -24,12 +24,16 @@ impl Store {
     }
 
     /// Reads the app's keys and instances. Another datacenter is read only while a version is down.
-    pub(crate) async fn read_app(&self, app: &str, allow_warning: bool) -> Result<Current, Error> {
+    pub(crate) async fn read_app(
+        &self,
+        app: &str,
+        allow_warning: bool,
+    ) -> Result<AppSnapshot, Error> {
         let mut current = self.read_app_keys(app).await?;
         current.allow_warning = allow_warning;
         match self.client.watch_service(app).next().await {
             Ok(instances) => current.instances.push((app.into(), instances)),
-            Err(error) => current.blind = Some(error.to_string()),
+            Err(error) => current.instances_error = Some(error.to_string()),
         }
         for datacenter in &current.now().rules.failover {
             if current.now().versions().all(|version| version.share.up || version.rules.disabled) {

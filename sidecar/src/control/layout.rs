@@ -7,7 +7,7 @@ const ROLLOUTS: &str = "rollouts/";
 
 /// A client of Consul, and the folders that serin uses there.
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct KvLayout {
     pub(crate) client: Client,
     pub(crate) prefixes: Prefixes,
 }
@@ -31,7 +31,7 @@ pub(crate) struct PrefixesOverlap {
     state: String,
 }
 
-impl Store {
+impl KvLayout {
     pub(crate) fn new(client: Client, prefixes: Prefixes) -> Self {
         Self { client, prefixes }
     }

@@ -5,4 +5,4 @@ pub(crate) mod fleet;
 mod layout;
 pub(crate) mod rollout;
 
-pub(crate) use layout::{Prefixes, Store};
+pub(crate) use layout::{KvLayout, Prefixes};

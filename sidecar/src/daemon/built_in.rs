@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lifecycle::finish;
-use super::{Daemon, Misuse, Signals};
+use super::{Daemon, Signals, UsageError};
 use crate::proxy::{self, CannotListen, Limits, RemoteFeed, Running, Settings};
 use crate::util::open_files;
 
@@ -42,7 +42,7 @@ async fn start(
 ) -> anyhow::Result<Running> {
     raise_file_limit(&settings.limits);
     let running = tokio::task::spawn_blocking(|| launch(settings)).await?.map_err(|error| {
-        if error.is::<CannotListen>() { error } else { Misuse::from(error).into() }
+        if error.is::<CannotListen>() { error } else { UsageError::from(error).into() }
     })?;
     tracing::info!(proxy = %running.address(), "the proxy is listening");
     Ok(running)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serin_consul::{GossipConfig, RpcConfig};
 use serin_routing::compile::Options;
 
-use super::Leaving;
+use super::LeavePolicy;
 use crate::control::Prefixes;
 use crate::control::rollout::Webhook;
 use crate::net::Listener;
@@ -44,15 +44,15 @@ pub(crate) enum SourceKind {
 pub(crate) struct MemberConfig {
     pub(crate) gossip: GossipConfig,
     pub(crate) rpc: RpcConfig,
-    pub(crate) leaving: Leaving,
+    pub(crate) leaving: LeavePolicy,
 }
 
 /// An error of usage or configuration, which has an exit code of its own.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Misuse(pub(crate) String);
+pub(crate) struct UsageError(pub(crate) String);
 
-impl From<anyhow::Error> for Misuse {
+impl From<anyhow::Error> for UsageError {
     fn from(error: anyhow::Error) -> Self {
         Self(format!("{error:#}"))
     }

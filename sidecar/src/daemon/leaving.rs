@@ -6,12 +6,12 @@ use super::signals::Signal;
 
 /// Consul's two settings, which are opposite in sense. Operators mix them up, so the log names them.
 #[derive(Clone, Copy)]
-pub(crate) struct Leaving {
+pub(crate) struct LeavePolicy {
     pub(crate) leave_on_terminate: bool,
     pub(crate) skip_leave_on_interrupt: bool,
 }
 
-impl Leaving {
+impl LeavePolicy {
     /// Whether the signal leaves, and the setting that says so.
     fn decide(self, signal: Signal) -> (bool, String) {
         let Self { leave_on_terminate: leave, skip_leave_on_interrupt: skip } = self;
@@ -29,7 +29,7 @@ impl Leaving {
         }
     }
 
-    pub(super) async fn obey(self, signal: Signal, gossip: &Gossip) {
+    pub(super) async fn leave_if_set(self, signal: Signal, gossip: &Gossip) {
         let (leaves, reason) = self.decide(signal);
         if leaves {
             tracing::info!("leaving the cluster on {}, as {reason}", signal.name());

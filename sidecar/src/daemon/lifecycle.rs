@@ -11,9 +11,9 @@ use super::source::Started;
 use super::{Config, Daemon, Signals};
 use crate::admin::Phase;
 use crate::control::fleet::Fleet;
-use crate::control::rollout::{self, Desk, Webhook};
+use crate::control::rollout::{self, RolloutStore, Webhook};
 use crate::feed::Feed;
-use crate::pipeline::Voice;
+use crate::pipeline::ChangeLog;
 use crate::util::open_files;
 
 /// A stop must not hang on a Consul that does not answer.
@@ -73,7 +73,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
             let leave_fleet = OptionFuture::from(fleet.as_ref().map(|fleet| fleet.leave()));
             let _ = tokio::time::timeout(LEAVE_FLEET_TIMEOUT, leave_fleet).await;
             if let Some((gossip, leaving)) = &membership {
-                leaving.obey(signal, gossip).await;
+                leaving.leave_if_set(signal, gossip).await;
             }
         };
         #[cfg(feature = "proxy")]
@@ -82,7 +82,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         Ok(())
     };
     tokio::select! {
-        never = daemon.publish(pipeline, Voice::Aloud) => match never {},
+        never = daemon.publish(pipeline, ChangeLog::On) => match never {},
         never = daemon.serve_feed(config.feed) => match never {},
         never = daemon.serve_admin(config.admin) => match never {},
         never = background => match never {},
@@ -103,13 +103,13 @@ impl Daemon {
             if !reports {
                 return fleet.keep_silent();
             }
-            tokio::join!(fleet.report(), rollout::testify(fleet, &self.feed));
+            tokio::join!(fleet.report(), rollout::report_counts(fleet, &self.feed));
         };
-        let desk = Desk { store: fleet.store().clone(), webhook };
-        let control = OptionFuture::from(is_controller.then(|| rollout::adopt(&desk)));
+        let rollouts = RolloutStore { kv: fleet.store().clone(), webhook };
+        let control = OptionFuture::from(is_controller.then(|| rollout::run_detached(&rollouts)));
         let mut phase = self.phase.subscribe();
         tokio::select! {
-            _ = async { tokio::join!(report, control, fleet.obey(), self.admin.follow_rollouts()) } => {}
+            _ = async { tokio::join!(report, control, fleet.follow_accept_requests(), self.admin.follow_rollouts()) } => {}
             _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
     }

@@ -18,11 +18,11 @@ use crate::control::fleet::Fleet;
 use crate::feed::{self, Feed};
 use crate::net::{self, Listener};
 use crate::pipeline::saved::Saved;
-use crate::pipeline::{self, Pipeline, Voice};
+use crate::pipeline::{self, ChangeLog, Pipeline};
 #[cfg(feature = "proxy")]
 pub(crate) use built_in::run_proxy_alone;
-pub(crate) use config::{Config, MemberConfig, Misuse, SourceConfig, SourceKind};
-pub(crate) use leaving::Leaving;
+pub(crate) use config::{Config, MemberConfig, SourceConfig, SourceKind, UsageError};
+pub(crate) use leaving::LeavePolicy;
 pub(crate) use lifecycle::run;
 pub(crate) use signals::Signals;
 
@@ -48,9 +48,9 @@ impl Daemon {
     pub(crate) fn publish(
         &self,
         pipeline: Pipeline,
-        voice: Voice,
+        change_log: ChangeLog,
     ) -> impl Future<Output = Infallible> + use<> {
-        pipeline::publish(pipeline, self.feed.clone(), self.admin.history.clone(), voice)
+        pipeline::publish(pipeline, self.feed.clone(), self.admin.history.clone(), change_log)
     }
 
     fn serve_feed(&self, listener: Listener) -> impl Future<Output = Infallible> + use<> {

@@ -3,8 +3,8 @@
 use serin_consul::{Client, Gossip, RpcConfig};
 use serin_routing::compile::Compiler;
 
-use super::{Leaving, Misuse, SourceConfig, SourceKind};
-use crate::control::Store;
+use super::{LeavePolicy, SourceConfig, SourceKind, UsageError};
+use crate::control::KvLayout;
 use crate::pipeline::dns::Resolver;
 use crate::pipeline::saved::Saved;
 use crate::pipeline::{Pipeline, Source};
@@ -13,8 +13,8 @@ pub(super) struct Started {
     pub(super) pipeline: Pipeline,
     pub(super) saved: Option<Saved>,
     /// `None` if the sidecar cannot keep keys of its own, as when it follows a file.
-    pub(super) store: Option<Store>,
-    pub(super) membership: Option<(Gossip, Leaving)>,
+    pub(super) store: Option<KvLayout>,
+    pub(super) membership: Option<(Gossip, LeavePolicy)>,
 }
 
 impl SourceConfig {
@@ -50,7 +50,7 @@ impl SourceConfig {
         let apart =
             self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
         let client = source.client().filter(|_| apart.is_ok());
-        let store = client.map(|client| Store::new(client.clone(), self.prefixes));
+        let store = client.map(|client| KvLayout::new(client.clone(), self.prefixes));
         Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, store, membership })
     }
 
@@ -71,7 +71,8 @@ fn watch(compiler: Compiler, source: Source, resolver: Resolver) -> Pipeline {
     Pipeline::start(compiler, source, resolver)
 }
 
-fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, Misuse> {
-    let client = Client::rpc(rpc, gossip.servers()).map_err(|error| Misuse(error.to_string()))?;
+fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, UsageError> {
+    let client =
+        Client::rpc(rpc, gossip.servers()).map_err(|error| UsageError(error.to_string()))?;
     Ok(Source::Member(client, gossip))
 }

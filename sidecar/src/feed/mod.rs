@@ -106,7 +106,7 @@ impl Feed {
     }
 
     /// Returns once the routes are other than `seen`.
-    pub(crate) async fn moved_on_from(&self, seen: &Weak<Published>) {
+    pub(crate) async fn changed_since(&self, seen: &Weak<Published>) {
         let changed = self.changed.notified();
         if self.published().is_none_or(|published| seen.ptr_eq(&Arc::downgrade(&published))) {
             changed.await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{AppChange, Notes, Update};
-use serin_routing::routes::{AppRoutes, Hold, HoldKind, Member, Members, Origin, Routes};
+use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, HoldKind, Origin, Routes};
 use serin_routing::rules::{self, Rules, UpstreamHost, VersionKey};
 
 use crate::util::clock;
@@ -105,7 +105,7 @@ pub(crate) fn routes_of(body: &[u8]) -> Result<Routes, BadMap> {
 }
 
 fn restore(app: AppChange, note: AppNote) -> AppRoutes {
-    let (mut keys, mut members) = (rules::Keys::new(), BTreeMap::new());
+    let (mut keys, mut backends) = (rules::Keys::new(), BTreeMap::new());
     for version in app.versions {
         let (id, share) = (version.id, version.share.unwrap_or_default());
         let minimum = note.min_healthy.get(&id);
@@ -118,10 +118,12 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
             VersionKey::MinHealthy => minimum.map(usize::to_string).unwrap_or_default(),
         };
         keys.extend(VersionKey::ALL.iter().map(|&key| (key.of(&id), value(key).into_bytes())));
-        let serving = Member::behind(&version.endpoints);
+        let serving = Backend::behind(&version.endpoints);
         let minimum_waived = share.up && minimum.is_some_and(|minimum| serving.len() < *minimum);
-        members
-            .insert(id, Arc::new(Members { minimum_waived, ..Members::new(serving, Vec::new()) }));
+        backends.insert(
+            id,
+            Arc::new(Backends { minimum_waived, ..Backends::new(serving, Vec::new()) }),
+        );
     }
     let settings = app.settings.unwrap_or_default();
     let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
@@ -141,10 +143,10 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
         scale_mode,
         versions,
     };
-    let members =
-        rules.versions.keys().map(|id| (id.clone(), members.remove(id).unwrap_or_default()));
-    let members = members.collect();
+    let backends =
+        rules.versions.keys().map(|id| (id.clone(), backends.remove(id).unwrap_or_default()));
+    let backends = backends.collect();
     let origin = if note.without_keys { Origin::Tag } else { Origin::Keys };
     let removal = || Hold { kind: HoldKind::Removal, cause: String::new(), since: clock::now() };
-    AppRoutes::restored(rules, origin, members, note.removed.then(removal))
+    AppRoutes::restored(rules, origin, backends, note.removed.then(removal))
 }

@@ -11,7 +11,7 @@ use serin_routing::routes::Routes;
 
 use crate::net::Connection;
 use crate::stats::traffic::growth;
-use crate::stats::{News, RefusalKind, is_counted};
+use crate::stats::{NewCounts, RefusalKind, is_counted};
 
 /// Twice the longest poll. An instance that crashed leaves its host's connection open.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -102,11 +102,11 @@ impl Workers {
         report: Report,
         refusals: Refusals,
         routes: &Routes,
-    ) -> Option<News> {
+    ) -> Option<NewCounts> {
         let worker = self.0.get_mut(&report.worker)?;
         worker.counts.retain(|(app, version), _| routes.has_version(app, version));
         worker.refused.retain(|(app, _), _| is_counted(app, routes));
-        let mut news = News::default();
+        let mut news = NewCounts::default();
         for new in report.versions.into_iter().filter(|it| routes.has_version(&it.app, &it.version))
         {
             let old = worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
@@ -126,7 +126,7 @@ impl Workers {
             let more = total.checked_sub(old).unwrap_or(total);
             news.refused.extend((more > 0).then_some(((new.app, reason), more)));
         }
-        Some(if std::mem::take(&mut worker.has_a_past) { News::default() } else { news })
+        Some(if std::mem::take(&mut worker.has_a_past) { NewCounts::default() } else { news })
     }
 
     pub(super) fn statuses(&self, published: Option<MapId>, now: Instant) -> Vec<WorkerStatus> {

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::{Address, Guard};
+use super::{Address, ListenerAuth};
 
 /// Accepting fails when file descriptors run out, and would then fail again at once.
 pub(crate) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ enum Socket {
 pub(crate) struct Listener {
     socket: Socket,
     address: Address,
-    pub(super) guard: Guard,
+    pub(super) auth: ListenerAuth,
 }
 
 impl Listener {
@@ -52,12 +52,12 @@ impl Listener {
             }
             Address::Unix(path) => (address.clone(), Socket::Unix(bind_unix(path)?)),
         };
-        Ok(Self { socket, address, guard: Guard::default() })
+        Ok(Self { socket, address, auth: ListenerAuth::default() })
     }
 
     /// Without this it asks for no token, and speaks in clear.
-    pub(crate) fn guarded(mut self, guard: Guard) -> Self {
-        self.guard = guard;
+    pub(crate) fn with_auth(mut self, auth: ListenerAuth) -> Self {
+        self.auth = auth;
         self
     }
 

@@ -1,11 +1,11 @@
 //! The sidecar's own HTTP: the servers of the feed and the admin API, and single requests.
 
 mod address;
-mod crowd;
+mod auth;
 mod exchange;
-mod followed;
-mod guard;
+mod limiter;
 mod listener;
+mod reloading;
 mod server;
 pub(crate) mod tls;
 mod token;
@@ -17,12 +17,12 @@ use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
 pub(crate) use address::Address;
+pub(crate) use auth::{ListenerAuth, Role};
 pub(crate) use exchange::exchange;
-pub(crate) use followed::Followed;
-pub(crate) use guard::{Guard, Role};
 #[cfg(feature = "proxy")]
 pub(crate) use listener::PAUSE_AFTER_ERROR;
 pub(crate) use listener::{Listener, Stream};
+pub(crate) use reloading::Reloading;
 pub(crate) use server::serve;
 pub(crate) use token::{TokenSource, Tokens};
 

@@ -14,10 +14,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::time::timeout;
 
-use super::crowd::{Crowd, Seat};
-use super::guard::{Admitted, Refusal};
+use super::auth::{Admitted, Refusal};
+use super::limiter::{ConnectionLimiter, Permit};
 use super::listener::{PAUSE_AFTER_ERROR, Peer, Stream};
-use super::{Connection, Guard, Listener, Request, Response, Role, text};
+use super::{Connection, Listener, ListenerAuth, Request, Response, Role, text};
 use crate::util::lock;
 
 /// Longer than a client keeps an idle connection, so that the client is the one to close it.
@@ -32,7 +32,7 @@ const MAX_FEED_CONNECTIONS: usize = 16_384;
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 
 const REMIND_AFTER: Duration = Duration::from_secs(3600);
-const MAX_COMPLAINTS: usize = 256;
+const MAX_LOGGED: usize = 256;
 
 /// Keeps another site from framing or embedding an answer, and a cache from keeping it.
 const FOR_BROWSERS: [(&str, &str); 4] = [
@@ -47,28 +47,29 @@ where
     H: Fn(Request, Arc<Connection>) -> F + Clone + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
-    let guard = std::mem::take(&mut listener.guard);
-    let crowd = Crowd::new(match guard.role {
+    let auth = std::mem::take(&mut listener.auth);
+    let limiter = ConnectionLimiter::new(match auth.role {
         Role::Feed => MAX_FEED_CONNECTIONS,
         Role::Admin => MAX_ADMIN_CONNECTIONS,
     });
-    let server = Arc::new(Server { guard, complaints: (Instant::now(), HashSet::new()).into() });
+    let server = Arc::new(Server { auth, logged: (Instant::now(), HashSet::new()).into() });
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(address = %listener.address(), %error, "cannot accept a connection");
-                Crowd::dismiss_strangers(&crowd);
+                ConnectionLimiter::evict_unverified(&limiter);
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 continue;
             }
         };
-        let seat = Arc::new(Seat::take(&crowd, peer));
-        let talk = server.clone().talk(stream, peer, seat.clone(), handle.clone());
+        let permit = Arc::new(Permit::take(&limiter, peer));
+        let serve_connection =
+            server.clone().serve_connection(stream, peer, permit.clone(), handle.clone());
         tokio::spawn(async move {
             tokio::select! {
-                _ = talk => {}
-                () = seat.dismissed() => {}
+                _ = serve_connection => {}
+                () = permit.evicted() => {}
             }
         });
         // Or a burst of clients would displace each other before any was read.
@@ -77,17 +78,17 @@ where
 }
 
 struct Server {
-    guard: Guard,
+    auth: ListenerAuth,
     /// What has been logged, and since when. A refused proxy asks again every second.
-    complaints: Mutex<(Instant, HashSet<(Peer, String)>)>,
+    logged: Mutex<(Instant, HashSet<(Peer, String)>)>,
 }
 
 impl Server {
-    async fn talk<H, F>(
+    async fn serve_connection<H, F>(
         self: Arc<Self>,
         stream: Box<dyn Stream>,
         peer: Peer,
-        seat: Arc<Seat>,
+        permit: Arc<Permit>,
         handle: H,
     ) -> Option<()>
     where
@@ -97,10 +98,10 @@ impl Server {
         let stream = TokioIo::new(self.secure(stream, peer).await?);
         let connection = Arc::new(Connection);
         let service = service_fn(move |request: Request| {
-            let verdict = match self.guard.check(&request) {
+            let verdict = match self.auth.check(&request) {
                 Ok(admitted) => {
                     if admitted == Admitted::Known {
-                        seat.vouch();
+                        permit.verify();
                     }
                     Ok(handle(request, connection.clone()))
                 }
@@ -124,10 +125,10 @@ impl Server {
     }
 
     async fn secure(&self, stream: Box<dyn Stream>, peer: Peer) -> Option<Box<dyn Stream>> {
-        let Some(tls) = &self.guard.tls else { return Some(stream) };
+        let Some(tls) = &self.auth.tls else { return Some(stream) };
         match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await.ok()? {
             Ok(stream) => return Some(Box::new(stream)),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => self.complain(
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => self.log_refusal(
                 peer,
                 format!("TLS failed ({error}); does it use TLS, and trust the certificate?"),
             ),
@@ -138,20 +139,20 @@ impl Server {
     }
 
     async fn refuse(self: Arc<Self>, request: Request, peer: Peer, refusal: Refusal) -> Response {
-        self.complain(peer, refusal.to_string());
+        self.log_refusal(peer, refusal.to_string());
         // Closing on an unread body would reset the connection, and the client not learn why.
         let body = Limited::new(request.into_body(), MAX_BUFFER_BYTES).collect();
         let _ = timeout(HANDSHAKE_TIMEOUT, body).await;
-        self.guard.refuse(refusal)
+        self.auth.refuse(refusal)
     }
 
-    fn complain(&self, peer: Peer, cause: String) {
-        let (since, told) = &mut *lock(&self.complaints);
+    fn log_refusal(&self, peer: Peer, cause: String) {
+        let (since, told) = &mut *lock(&self.logged);
         if since.elapsed() > REMIND_AFTER {
             (*since, *told) = (Instant::now(), HashSet::new());
         }
-        if told.len() < MAX_COMPLAINTS && told.insert((peer, cause.clone())) {
-            let listener = self.guard.role.name();
+        if told.len() < MAX_LOGGED && told.insert((peer, cause.clone())) {
+            let listener = self.auth.role.name();
             tracing::warn!(%peer, "the {listener} listener refused a client: {cause}");
         }
     }

@@ -13,7 +13,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 
-use super::Followed;
+use super::Reloading;
 
 pub(crate) const HTTP1: &[u8] = b"http/1.1";
 
@@ -70,12 +70,12 @@ impl PartialEq for Certified {
 }
 
 #[derive(Debug)]
-struct Identity(Followed<Certified>);
+struct Identity(Reloading<Certified>);
 
 impl Identity {
     fn follow(files: &KeyPair) -> anyhow::Result<Arc<Self>> {
         let (first, shown, files) = (load(files)?, files.cert.clone(), files.clone());
-        Ok(Arc::new(Self(Followed::start(first, "certificate", shown, move || load(&files))?)))
+        Ok(Arc::new(Self(Reloading::start(first, "certificate", shown, move || load(&files))?)))
     }
 }
 

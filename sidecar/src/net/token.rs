@@ -9,7 +9,7 @@ use anyhow::Context;
 use hyper::header::HeaderValue;
 use subtle::{Choice, ConstantTimeEq};
 
-use super::Followed;
+use super::Reloading;
 
 const MIN_CHARS: usize = 16;
 const MAX_CHARS: usize = 1024;
@@ -107,9 +107,9 @@ impl TokenSource {
         Ok(Some(Self { tokens, file: file.map(Path::to_owned) }))
     }
 
-    pub(crate) fn follow(self) -> anyhow::Result<Followed<Tokens>> {
-        let Some(path) = self.file else { return Ok(Followed::fixed(self.tokens)) };
-        Ok(Followed::start(self.tokens, "token", path.clone(), move || Tokens::read(&path))?)
+    pub(crate) fn follow(self) -> anyhow::Result<Reloading<Tokens>> {
+        let Some(path) = self.file else { return Ok(Reloading::fixed(self.tokens)) };
+        Ok(Reloading::start(self.tokens, "token", path.clone(), move || Tokens::read(&path))?)
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) enum Subject {
 /// A watch has failed. It goes on trying.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {subject}: {cause}")]
-pub(crate) struct Trouble {
+pub(crate) struct WatchError {
     pub(super) subject: Subject,
     pub(super) cause: Cause,
 }
@@ -106,7 +106,7 @@ impl Faults {
     }
 }
 
-impl Trouble {
+impl WatchError {
     pub(crate) fn is_remote(&self) -> bool {
         self.subject.is_remote()
     }

@@ -15,9 +15,9 @@ pub(super) enum Request {
 }
 
 #[derive(Clone)]
-pub(crate) struct Control(pub(super) Events);
+pub(crate) struct PipelineHandle(pub(super) Events);
 
-impl Control {
+impl PipelineHandle {
     /// Why the routes are stale; empty while they are not.
     pub(crate) async fn faults(&self) -> Vec<Fault> {
         self.ask(Request::Faults).await.unwrap_or_default()

@@ -27,17 +27,17 @@ use crate::util::clock;
 use crate::util::tasks::{Task, Tasks};
 use dns::Resolver;
 use faults::{Cause, Faults, Subject};
-pub(crate) use faults::{Fault, Trouble};
-pub(crate) use handle::Control;
+pub(crate) use faults::{Fault, WatchError};
+pub(crate) use handle::PipelineHandle;
 use handle::Request;
-pub(crate) use publish::{Voice, publish};
+pub(crate) use publish::{ChangeLog, publish};
 use sources::Events;
 
 /// Each watch waits for room, and then reads the state of that moment: so a burst is coalesced.
 const QUEUE: usize = 64;
 
 /// Saved routes may be out of date, so Consul gets this long to make them needless.
-const HEAD_START: Duration = Duration::from_secs(1);
+const SAVED_ROUTES_DELAY: Duration = Duration::from_secs(1);
 
 /// Where keys and instances come from.
 #[derive(Clone, Debug)]
@@ -53,8 +53,8 @@ enum Event {
     Read(Subject, Input),
     /// Taken in at once, so that no routes join the keys of one save with the instances of another.
     File(Subject, file::Contents),
-    Failed(Trouble),
-    HeadStartOver,
+    Failed(WatchError),
+    SavedRoutesDue,
     Asked(Request),
 }
 
@@ -65,7 +65,7 @@ pub(crate) struct Pipeline {
     faults: Faults,
     sender: Events,
     receiver: mpsc::Receiver<Event>,
-    _standing: Vec<Task>,
+    _permanent: Vec<Task>,
     services: Tasks<Service>,
     names: Tasks<String>,
     /// By prefix, the watches of a few apps' keys each, where there are many.
@@ -81,7 +81,7 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        let _standing = standing_tasks(&compiler, &source, &sender);
+        let _permanent = permanent_tasks(&compiler, &source, &sender);
         let (faults, services, names, shards, sharded) = Default::default();
         Self {
             compiler,
@@ -90,7 +90,7 @@ impl Pipeline {
             faults,
             sender,
             receiver,
-            _standing,
+            _permanent,
             services,
             names,
             shards,
@@ -108,8 +108,8 @@ impl Pipeline {
         &self.source
     }
 
-    pub(crate) fn control(&self) -> Control {
-        Control(self.sender.clone())
+    pub(crate) fn control(&self) -> PipelineHandle {
+        PipelineHandle(self.sender.clone())
     }
 
     /// The map that it has started from, if the data folder had one.
@@ -129,7 +129,7 @@ impl Pipeline {
     }
 
     /// The next routes, or word that a watch has begun to fail.
-    pub(crate) async fn next(&mut self) -> Result<Routes, Trouble> {
+    pub(crate) async fn next(&mut self) -> Result<Routes, WatchError> {
         loop {
             for _ in 0..QUEUE {
                 let Ok(event) = self.receiver.try_recv() else { break };
@@ -151,7 +151,7 @@ impl Pipeline {
         }
     }
 
-    fn handle(&mut self, event: Event) -> Result<(), Trouble> {
+    fn handle(&mut self, event: Event) -> Result<(), WatchError> {
         self.compiler.set_time(clock::now());
         match event {
             Event::Input(input) => self.compiler.handle(input),
@@ -169,8 +169,8 @@ impl Pipeline {
                 self.take_file(contents);
                 return self.follow_apps();
             }
-            Event::Failed(trouble) => return self.fail(trouble),
-            Event::HeadStartOver => self.compiler.fall_back(),
+            Event::Failed(failure) => return self.fail(failure),
+            Event::SavedRoutesDue => self.compiler.serve_saved(),
             // Whoever asked may have gone.
             Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
             Event::Asked(Request::Accept(app, reply)) => {
@@ -207,23 +207,23 @@ impl Pipeline {
         self.compiler.services().map(|(name, _)| name.to_lowercase()).collect()
     }
 
-    fn fail(&mut self, trouble: Trouble) -> Result<(), Trouble> {
-        if let Subject::Instances(service) = &trouble.subject {
+    fn fail(&mut self, failure: WatchError) -> Result<(), WatchError> {
+        if let Subject::Instances(service) = &failure.subject {
             if !self.compiler.needs(service) {
                 return Ok(());
             }
-            let input = if trouble.cause.is_lasting() { Input::Refused } else { Input::Unreadable };
+            let input = if failure.cause.is_lasting() { Input::Refused } else { Input::Unreadable };
             self.compiler.handle(input(service.clone()));
         }
-        if !trouble.is_remote() {
-            self.compiler.fall_back();
+        if !failure.is_remote() {
+            self.compiler.serve_saved();
         }
-        self.raise(trouble)
+        self.raise(failure)
     }
 
-    fn raise(&mut self, trouble: Trouble) -> Result<(), Trouble> {
-        let news = self.faults.raise(&trouble.subject, &trouble.cause.to_string(), clock::now());
-        if news { Err(trouble) } else { Ok(()) }
+    fn raise(&mut self, failure: WatchError) -> Result<(), WatchError> {
+        let news = self.faults.raise(&failure.subject, &failure.cause.to_string(), clock::now());
+        if news { Err(failure) } else { Ok(()) }
     }
 
     fn recover(&mut self, subject: &Subject) {
@@ -245,16 +245,15 @@ impl Pipeline {
     }
 
     /// Not left to the end of the round: an app that goes and returns in it needs a new watch.
-    fn follow_apps(&mut self) -> Result<(), Trouble> {
+    fn follow_apps(&mut self) -> Result<(), WatchError> {
         self.adjust_watches();
         match self.compiler.surplus() {
             0 => {
                 self.recover(&Subject::Apps);
                 Ok(())
             }
-            surplus => {
-                self.raise(Trouble { subject: Subject::Apps, cause: Cause::TooManyApps(surplus) })
-            }
+            surplus => self
+                .raise(WatchError { subject: Subject::Apps, cause: Cause::TooManyApps(surplus) }),
         }
     }
 
@@ -329,11 +328,11 @@ async fn follow_service(
     }
 }
 
-fn standing_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<Task> {
+fn permanent_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<Task> {
     let (options, late) = (compiler.options(), events.clone());
     let mut tasks = vec![Task::spawn(async move {
-        tokio::time::sleep(HEAD_START).await;
-        let _ = late.send(Event::HeadStartOver).await;
+        tokio::time::sleep(SAVED_ROUTES_DELAY).await;
+        let _ = late.send(Event::SavedRoutesDue).await;
     })];
     if let Some(client) = source.client() {
         tasks.push(Task::spawn(sources::keys(

@@ -12,17 +12,17 @@ use crate::util::{clock, lock};
 
 /// Whether changes are logged.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Voice {
-    Aloud,
+pub(crate) enum ChangeLog {
+    On,
     #[cfg(feature = "proxy")]
-    Silent,
+    Off,
 }
 
 pub(crate) async fn publish(
     mut pipeline: Pipeline,
     feed: Arc<Feed>,
     history: Arc<Mutex<History>>,
-    voice: Voice,
+    change_log: ChangeLog,
 ) -> Infallible {
     if let Some(saved) = pipeline.restored_map() {
         feed.start_from(saved);
@@ -38,12 +38,12 @@ pub(crate) async fn publish(
         let previous = feed.published();
         let published = match outcome {
             Ok(routes) => feed.publish(routes),
-            Err(trouble) => {
+            Err(failure) => {
                 let effect = match previous {
                     Some(_) => "keeping the last routes",
                     None => "not ready until this works",
                 };
-                tracing::warn!("{trouble}; {effect}");
+                tracing::warn!("{failure}; {effect}");
                 continue;
             }
         };
@@ -52,13 +52,13 @@ pub(crate) async fn publish(
         let (routes, map) = (&published.routes, published.id.sequence);
         let old = previous.as_ref().map(|previous| &previous.routes);
         for change in Change::between(old, routes, map, clock::now()) {
-            if voice == Voice::Aloud {
+            if change_log == ChangeLog::On {
                 log(&change);
             }
             lock(&history).note(change, routes);
         }
         let was_ready = old.is_some_and(|old| !old.from_filter);
-        if !was_ready && !routes.from_filter && voice == Voice::Aloud {
+        if !was_ready && !routes.from_filter && change_log == ChangeLog::On {
             tracing::info!(apps = routes.apps.len(), map, "ready");
         }
     }

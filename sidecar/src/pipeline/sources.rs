@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Event;
 use super::dns::Resolver;
-use super::faults::{Cause, Subject, Trouble};
+use super::faults::{Cause, Subject, WatchError};
 use super::file;
 
 pub(super) const MAX_INSTANCES: usize = 50_000;
@@ -23,7 +23,7 @@ const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// How long the first routes wait for another datacenter.
-const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
+const REMOTE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
@@ -93,17 +93,17 @@ async fn consul<T: Send + 'static>(
     events: Events,
 ) {
     let mut failing_with = None;
-    let mut patience = subject.is_remote().then_some(REMOTE_PATIENCE);
+    let mut limit = subject.is_remote().then_some(REMOTE_TIMEOUT);
     loop {
         let mut next = pin!(watch.next());
-        let answer = match patience.take() {
+        let answer = match limit.take() {
             None => next.await,
-            Some(patience) => match timeout(patience, &mut next).await {
+            Some(limit) => match timeout(limit, &mut next).await {
                 Ok(answer) => answer,
                 Err(_) => {
-                    let cause = Error::Timeout(patience).into();
-                    let trouble = Trouble { subject: subject.clone(), cause };
-                    let _ = events.send(Event::Failed(trouble)).await;
+                    let cause = Error::Timeout(limit).into();
+                    let failure = WatchError { subject: subject.clone(), cause };
+                    let _ = events.send(Event::Failed(failure)).await;
                     next.await
                 }
             },
@@ -120,7 +120,7 @@ async fn consul<T: Send + 'static>(
                 if std::mem::replace(&mut failing_with, message) == failing_with {
                     continue;
                 }
-                Event::Failed(Trouble { subject: subject.clone(), cause })
+                Event::Failed(WatchError { subject: subject.clone(), cause })
             }
         };
         if events.send(event).await.is_err() {
@@ -148,7 +148,7 @@ pub(super) fn file(mut watch: file::Watch, subject: &Subject, events: &Events) {
         let event = match watch.next() {
             Some(Ok(contents)) => Event::File(subject.clone(), contents),
             Some(Err(error)) => {
-                Event::Failed(Trouble { subject: subject.clone(), cause: error.into() })
+                Event::Failed(WatchError { subject: subject.clone(), cause: error.into() })
             }
             None => continue,
         };

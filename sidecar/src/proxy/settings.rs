@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use rustls::ClientConfig;
 
 use crate::net::tls::KeyPair;
-use crate::net::{Address, Followed, Tokens};
+use crate::net::{Address, Reloading, Tokens};
 
 /// The most headers of an HTTP/1 request or response.
 pub(super) const MAX_HEADERS: usize = 1000;
@@ -61,7 +61,7 @@ pub(crate) struct UserFilter {
 /// The feed of another process.
 pub(crate) struct RemoteFeed {
     pub(crate) address: Address,
-    pub(crate) tokens: Option<Followed<Tokens>>,
+    pub(crate) tokens: Option<Reloading<Tokens>>,
     /// Whom to trust, and the name to expect.
     pub(crate) tls: Option<(ClientConfig, String)>,
 }

@@ -29,14 +29,14 @@ pub(crate) struct Stats {
 
 /// What one worker has counted since its last report.
 #[derive(Default)]
-pub(crate) struct News {
+pub(crate) struct NewCounts {
     pub(crate) versions: Vec<VersionCounts>,
     pub(crate) refused: Vec<(RefusalKind, u64)>,
 }
 
 impl Stats {
     /// Adds a worker's counts, and forgets the apps and versions that `routes` no longer have.
-    pub(crate) fn add(&self, news: News, routes: &Routes) {
+    pub(crate) fn add(&self, news: NewCounts, routes: &Routes) {
         let (mut traffic, now) = (self.traffic(), clock::now());
         traffic.forget_removed(routes);
         for counts in &news.versions {

@@ -62,7 +62,7 @@ impl Traffic {
 
 impl Series {
     /// The sum of the last [`WINDOW_SECONDS`].
-    pub(crate) fn lately(&self, now: SystemTime) -> Slot {
+    pub(crate) fn recent_total(&self, now: SystemTime) -> Slot {
         let at = slot_of(now).saturating_sub(WINDOW_SECONDS);
         let recent = self.slots.iter().rev().take_while(|slot| slot.at > at);
         recent.fold(Slot { at, ..Slot::default() }, |sum, slot| Slot {
@@ -125,7 +125,10 @@ mod tests {
         }
         let series = traffic.of("web", "v1").unwrap();
         assert_eq!((series.total.requests, series.slots().len()), (1200, 150));
-        assert_eq!((series.lately(at(399)).requests, series.lately(at(399)).errors), (30, 10));
-        assert_eq!(series.lately(at(410)).requests, 0);
+        assert_eq!(
+            (series.recent_total(at(399)).requests, series.recent_total(at(399)).errors),
+            (30, 10)
+        );
+        assert_eq!(series.recent_total(at(410)).requests, 0);
     }
 }

@@ -57,8 +57,8 @@ fn the_timer_waits_while_consul_is_away_or_calls_the_instances_healthy() {
     run.set_v1(Critical, Critical);
     assert_eq!(run.web(), (String::new(), false));
 
-    let member = Instance { on_member: true, ..instance("a", "v1", "127.0.0.1") };
-    run.step(Input::Instances("web".into(), vec![member]));
+    let backend = Instance { on_member: true, ..instance("a", "v1", "127.0.0.1") };
+    run.step(Input::Instances("web".into(), vec![backend]));
     run.step(Input::LostNodes(["a".to_owned()].into()));
     run.pass(3600);
     assert_eq!(run.web(), ("a".into(), true));
@@ -161,7 +161,7 @@ fn restored_routes_wait_for_consul_and_then_are_the_last_good_ones() {
     let mut run = Run::with(Options::default());
     run.compiler.restore(&saved);
     assert!(run.compiler.compile().is_none());
-    run.compiler.fall_back();
+    run.compiler.serve_saved();
     run.compile();
     assert_eq!((run.web(), run.compiler.relies_on_saved()), (("ab".into(), false), true));
 
@@ -197,7 +197,7 @@ fn an_empty_answer_in_the_round_of_falling_back_is_held() {
     let saved = Routes { saved_as: Some(MapId::default()), ..Run::new(&SPLIT).routes };
     let mut run = Run::with(Options::default());
     run.compiler.restore(&saved);
-    run.compiler.fall_back();
+    run.compiler.serve_saved();
     run.step(keys(&[]));
     assert_eq!(run.web(), ("ab".into(), true));
 }

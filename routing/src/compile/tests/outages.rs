@@ -33,7 +33,7 @@ impl Run {
     /// The nodes that take the requests which no group claims.
     fn takers(&self) -> String {
         let versions = self.routes.apps["web"].versions().filter(|version| version.part > 0.0);
-        versions.flat_map(|it| &it.members.serving).map(|it| &*it.instance.node).collect()
+        versions.flat_map(|it| &it.backends.serving).map(|it| &*it.instance.node).collect()
     }
 }
 
@@ -93,7 +93,7 @@ fn a_rollback_applies_beside_a_bad_key_and_while_instances_cannot_be_read() {
         restarted
             .compiler
             .restore(&Routes { saved_as: Some(MapId::default()), ..run.routes.clone() });
-        restarted.compiler.fall_back();
+        restarted.compiler.serve_saved();
         for run in [&mut run, &mut restarted] {
             run.step(keys(&rolled_back));
             assert_eq!((run.takers(), &*run.routes.apps["web"].rules.salt), ("1".into(), ""));

@@ -52,8 +52,8 @@ impl Run {
     pub(super) fn web(&self) -> (String, bool) {
         let web = &self.routes.apps["web"];
         let up = web.versions().filter(|version| version.share.up);
-        let members = up.flat_map(|version| &version.members.serving);
-        (members.map(|member| &*member.instance.node).collect(), web.hold.is_some())
+        let backends = up.flat_map(|version| &version.backends.serving);
+        (backends.map(|backend| &*backend.instance.node).collect(), web.hold.is_some())
     }
 
     pub(super) fn apps(&self) -> Vec<&str> {

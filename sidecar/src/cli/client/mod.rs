@@ -21,7 +21,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::Misuse;
+use super::UsageError;
 use super::listen::{DEFAULT_ADMIN, parse_server_name};
 use crate::net::{Role, Stream, TokenSource, Tokens, exchange, tls};
 use target::{Place, Target};
@@ -62,7 +62,7 @@ impl Args {
     }
 
     /// Reads the token and the authorities. It opens no connection yet.
-    pub(super) fn client(self) -> Result<Client, Misuse> {
+    pub(super) fn client(self) -> Result<Client, UsageError> {
         let source =
             TokenSource::find(self.admin_token_file.as_deref(), Role::Admin.token_variable())?;
         let target =

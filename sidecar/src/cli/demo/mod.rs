@@ -1,9 +1,9 @@
 //! `serin demo`: a canary release through the real pipeline and proxy, measured from outside.
 
+mod bad_canary;
 mod command;
-mod finale;
 mod screen;
-mod stage;
+mod servers;
 mod store;
 mod tally;
 mod traffic;
@@ -16,7 +16,7 @@ use serin_consul::Client;
 use crate::daemon::Signals;
 pub(super) use command::{Args, run};
 use screen::{Row, Screen};
-use stage::Stage;
+use servers::Servers;
 use store::Store;
 use traffic::Traffic;
 
@@ -43,14 +43,14 @@ async fn show(settings: Settings) -> anyhow::Result<()> {
     let screen = Screen::detect();
     screen.title();
     let backends = [
-        stage::backend(VERSIONS[0]).await?,
-        stage::backend(VERSIONS[1]).await?,
-        stage::backend(BAD_VERSION).await?,
+        servers::backend(VERSIONS[0]).await?,
+        servers::backend(VERSIONS[1]).await?,
+        servers::backend(BAD_VERSION).await?,
     ];
     let store = Store::new(settings.consul.clone(), backends)?;
     store.set_canary(STEPS[0]).await?;
 
-    let outcome = perform(&settings, &store, &screen, &mut stop).await;
+    let outcome = run_steps(&settings, &store, &screen, &mut stop).await;
     let removed = store.remove().await;
     match (outcome, removed) {
         (Err(error), Err(leftovers)) => Err(leftovers.context(format!("{error:#}"))),
@@ -58,32 +58,32 @@ async fn show(settings: Settings) -> anyhow::Result<()> {
     }
 }
 
-async fn perform(
+async fn run_steps(
     settings: &Settings,
     store: &Store,
     screen: &Screen,
     stop: &mut Signals,
 ) -> anyhow::Result<()> {
-    let stage = Stage::start(store)?;
-    let Some(applied) = stop.unless(stage.applied(STEPS[0])).await else { return Ok(()) };
+    let servers = Servers::start(store)?;
+    let Some(applied) = stop.unless(servers.applied(STEPS[0])).await else { return Ok(()) };
     applied?;
-    screen.cast(store, stage.address());
+    screen.introduce(store, servers.address());
 
-    let traffic = Traffic::start(stage.address());
-    let walked = walk(settings.pace, store, &stage, &traffic, screen, stop).await;
+    let traffic = Traffic::start(servers.address());
+    let walked = step_through(settings.pace, store, &servers, &traffic, screen, stop).await;
     let tally = traffic.finish().await;
     let finished = walked?;
     screen.summary(&tally, finished);
 
     let finished =
-        finished && tally.failed == 0 && finale::perform(store, &stage, screen, stop).await?;
+        finished && tally.failed == 0 && bad_canary::run(store, &servers, screen, stop).await?;
     if finished && settings.keep {
         store.set_canary(50).await?;
-        stage.applied(50).await?;
-        screen.invitation(store, stage.address(), stage::admin(&stage).await?);
+        servers.applied(50).await?;
+        screen.invitation(store, servers.address(), servers::admin(&servers).await?);
         stop.any().await;
     }
-    stage.drain().await;
+    servers.drain().await;
     let cause = tally.first_failure.unwrap_or_default();
     ensure!(tally.failed == 0, "{} of the requests failed; the first: {cause}", tally.failed);
     Ok(())
@@ -91,10 +91,10 @@ async fn perform(
 
 /// Returns whether it reached the last step. It never stops during a write, which could then land
 /// after the clean-up.
-async fn walk(
+async fn step_through(
     pace: Duration,
     store: &Store,
-    stage: &Stage,
+    servers: &Servers,
     traffic: &Traffic,
     screen: &Screen,
     stop: &mut Signals,
@@ -104,7 +104,9 @@ async fn walk(
         let mut applied_in = None;
         if weight != STEPS[0] {
             store.set_canary(weight).await?;
-            let Some(applied) = stop.unless(stage.applied(weight)).await else { return Ok(false) };
+            let Some(applied) = stop.unless(servers.applied(weight)).await else {
+                return Ok(false);
+            };
             applied_in = Some(applied? - started);
         }
         traffic.tally().begin_step();

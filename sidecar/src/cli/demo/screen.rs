@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 
-use super::finale::SHARE;
+use super::bad_canary::SHARE;
 use super::store::Store;
 use super::tally::Tally;
 use super::traffic::USERS;
@@ -50,7 +50,7 @@ impl Screen {
         self.say(BOLD, "serin demo: a canary release from v1 to v2, under traffic");
     }
 
-    pub(super) fn cast(&self, store: &Store, proxy: SocketAddr) {
+    pub(super) fn introduce(&self, store: &Store, proxy: SocketAddr) {
         let [old, canary, _] = store.backends;
         show("\n");
         for (style, name, what) in [
@@ -123,7 +123,7 @@ impl Screen {
         for (purpose, command) in [
             ("A user always gets the same version", ask("alice")),
             ("A hundred users", count.clone()),
-            ("Pull the emergency switch on v2, and count again", store.switch_command()),
+            ("Disable v2, and count again", store.disable_command()),
             ("", count),
             ("The live routes", format!("curl -s {admin}/v1/routes")),
         ] {

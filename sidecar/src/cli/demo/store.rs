@@ -10,13 +10,13 @@ use serin_consul::{Client, Operation};
 use serin_routing::rules::AppKey;
 use tempfile::TempDir;
 
-use super::finale::SHARE;
+use super::bad_canary::SHARE;
 use super::{BAD_VERSION, VERSIONS};
 use crate::cli::files;
 use crate::pipeline::Source;
 
 /// The key that the visitor is invited to flip.
-const SWITCH: &str = "versions/v2/disabled";
+const DISABLE_KEY: &str = "versions/v2/disabled";
 
 pub(super) struct Store {
     pub(super) app: String,
@@ -59,14 +59,14 @@ impl Store {
     }
 
     /// A shell command that disables the canary.
-    pub(super) fn switch_command(&self) -> String {
+    pub(super) fn disable_command(&self) -> String {
         match &self.place {
             Place::File { path, .. } => {
                 format!("sed -i /disabled/s/false/true/ {}", quoted(&path.to_string_lossy()))
             }
             Place::Consul(client) => {
                 let (address, Self { prefix, app, .. }) = (quoted(&client.to_string()), self);
-                format!("consul kv put -http-addr {address} {prefix}{app}/{SWITCH} true")
+                format!("consul kv put -http-addr {address} {prefix}{app}/{DISABLE_KEY} true")
             }
         }
     }
@@ -94,7 +94,7 @@ impl Store {
             ("hosts", "127.0.0.1,localhost".to_owned()),
             ("versions/v1/weight", weights[0].to_string()),
             ("versions/v2/weight", weights[1].to_string()),
-            (SWITCH, false.to_string()),
+            (DISABLE_KEY, false.to_string()),
         ]);
         let instances = VERSIONS.into_iter().chain([BAD_VERSION]).zip(self.backends);
         match &self.place {

@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
 use super::listen::{DEFAULT_FEED, parse_network, parse_server_name, server_name};
-use super::{Misuse, files};
+use super::{UsageError, files};
 use crate::net::{Address, Role, TokenSource};
 
 #[derive(clap::Subcommand)]
@@ -80,7 +80,7 @@ impl Args {
                 Address::Unix(path) => Address::Unix(absolute(path)?),
                 tcp => tcp.clone(),
             },
-            token: token.map_err(Misuse::from)?,
+            token: token.map_err(UsageError::from)?,
             tls: ca.map(|ca| (ca, server_name(self.feed_server_name.as_deref(), &self.feed))),
         })
     }
@@ -107,7 +107,7 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     let differs = fs::read(&file).is_ok_and(|old| old != configuration.as_bytes());
     ensure!(
         args.force || !differs,
-        Misuse(format!(
+        UsageError(format!(
             "{} exists and differs; --force replaces it, and `serin filter` writes only the filter",
             file.display()
         ))

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::nginx_forwarding::Forwarding;
 use super::{Feed, absolute, fill};
-use crate::cli::Misuse;
+use crate::cli::UsageError;
 use crate::net::Address;
 
 const DEFAULT_MODULE: &str = "/usr/lib/nginx/modules/ngx_http_serin_module.so";
@@ -38,15 +38,15 @@ impl Args {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
             listeners().all(|address| address.port() != 0),
-            Misuse("nginx cannot listen on port 0".into())
+            UsageError("nginx cannot listen on port 0".into())
         );
         ensure!(
             self.grpc_listen != Some(http),
-            Misuse("--grpc-listen needs another address than --listen".into())
+            UsageError("--grpc-listen needs another address than --listen".into())
         );
         ensure!(
             feed.tls.is_none(),
-            Misuse(
+            UsageError(
                 "nginx's module does not speak TLS to the feed. Leave out --feed-ca, and let nginx \
                  relay the feed with proxy_ssl, as docs/listeners.md shows"
                     .into()

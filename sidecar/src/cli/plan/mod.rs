@@ -35,7 +35,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut pipeline = args.source.check()?.start_read_only().await?;
     let routes = loop {
         match pipeline.next().await {
-            Err(trouble) if trouble.is_remote() => tracing::warn!("{trouble}"),
+            Err(failure) if failure.is_remote() => tracing::warn!("{failure}"),
             outcome => break outcome?,
         }
     };
@@ -48,7 +48,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let rejected: usize = routes.apps.values().map(|app| app.rejected.len()).sum();
     ensure!(
         rejected == 0,
-        "{rejected} of the keys cannot be used; sidecars keep those apps' last good rules until they are mended"
+        "{rejected} of the keys cannot be used; sidecars keep those apps' last good rules until they are fixed"
     );
     Ok(())
 }
@@ -66,12 +66,12 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
         Table::new(["APP", "VERSION", "WEIGHT", "SHARE", "INSTANCES", "GROUPS", "STATE"]);
     let mut findings = String::new();
     for (name, app) in &routes.apps {
-        if app.members.is_empty() {
+        if app.backends.is_empty() {
             table.row(BAD, [name, "-", "-", "-", "-", "-", "no versions"]);
         }
         for version in app.versions() {
-            let (healthy, state) = (version.members.serving.len(), app.state_of(&version));
-            let instances = format!("{healthy}/{}", healthy + version.members.excluded.len());
+            let (healthy, state) = (version.backends.serving.len(), app.state_of(&version));
+            let instances = format!("{healthy}/{}", healthy + version.backends.excluded.len());
             let weight = app.rules.weight_of(version.rules).as_f64().to_string();
             let (share, groups) = (percent(version.part), version.rules.groups_in_brief());
             table.row(

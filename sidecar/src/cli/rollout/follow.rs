@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use super::listing::style_of;
 use crate::cli::terminal::{self, DIM, PLAIN, REDRAW, paint};
 use crate::cli::{print, set};
-use crate::control::Store;
+use crate::control::KvLayout;
 use crate::control::rollout::{Controller, Event, Phase, Progress, Rollout};
 use crate::daemon::Signals;
 
@@ -24,7 +24,7 @@ struct Screen {
 
 pub(super) async fn to_the_end(
     controller: &Controller,
-    store: &Store,
+    store: &KvLayout,
     patience: Duration,
 ) -> anyhow::Result<()> {
     let (mut signals, mut screen) = (Signals::new()?, Screen::default());
@@ -45,7 +45,7 @@ pub(super) async fn to_the_end(
 }
 
 pub(super) async fn until_live(
-    store: &Store,
+    store: &KvLayout,
     rollout: &Rollout,
     patience: Duration,
 ) -> anyhow::Result<()> {

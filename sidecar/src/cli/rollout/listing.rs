@@ -4,10 +4,10 @@ use anstyle::Style;
 
 use crate::cli::print;
 use crate::cli::terminal::{BAD, DOUBTFUL, GOOD, PLAIN, Table, age};
-use crate::control::Store;
+use crate::control::KvLayout;
 use crate::control::rollout::{Phase, Summary};
 
-pub(super) async fn run(store: &Store, app: Option<String>, json: bool) -> anyhow::Result<()> {
+pub(super) async fn run(store: &KvLayout, app: Option<String>, json: bool) -> anyhow::Result<()> {
     let mut rollouts = store.rollouts().await?;
     rollouts.retain(|rollout| app.as_ref().is_none_or(|app| *app == rollout.app));
     if json {

@@ -8,8 +8,10 @@ use std::time::Duration;
 use anyhow::Context;
 use serin_verdict::Tolerances;
 
-use super::{Misuse, print, store, warn};
-use crate::control::rollout::{Controller, Desk, Order, Plan, Rollout, Steps, Webhook};
+use super::{UsageError, print, store, warn};
+use crate::control::rollout::{
+    Controller, Instruction, Plan, Rollout, RolloutStore, Steps, Webhook,
+};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -56,7 +58,7 @@ pub(super) struct Target {
     app: String,
 
     /// How long to wait for the fleet to apply the final weights
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::parse_patience)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::parse_wait_time)]
     timeout: Duration,
 
     #[command(flatten)]
@@ -85,7 +87,7 @@ pub(super) struct Start {
     steps: Option<Steps>,
 
     /// The least time for each step, from when the fleet has applied it
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = super::parse_patience)]
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = super::parse_wait_time)]
     step_time: Duration,
 
     /// The percentage points by which its errors may exceed the baseline's
@@ -109,7 +111,7 @@ pub(super) struct Start {
 }
 
 impl WebhookArgs {
-    pub(super) fn open(&self) -> Result<Option<Webhook>, Misuse> {
+    pub(super) fn open(&self) -> Result<Option<Webhook>, UsageError> {
         Ok(self.webhook.as_deref().map(Webhook::new).transpose()?)
     }
 }
@@ -123,16 +125,18 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
             let plan = start.plan();
             (start.target, Wish::Start(plan))
         }
-        Command::Pause(target) => (target, Wish::Order(Order::Pause)),
-        Command::Resume { target, detach } => (target, Wish::Order(Order::Resume { detach })),
-        Command::Promote(target) => (target, Wish::Order(Order::Promote)),
-        Command::Abort(target) => (target, Wish::Order(Order::Abort)),
+        Command::Pause(target) => (target, Wish::Instruction(Instruction::Pause)),
+        Command::Resume { target, detach } => {
+            (target, Wish::Instruction(Instruction::Resume { detach }))
+        }
+        Command::Promote(target) => (target, Wish::Instruction(Instruction::Promote)),
+        Command::Abort(target) => (target, Wish::Instruction(Instruction::Abort)),
     };
-    let desk = Desk { store: target.store.open()?, webhook: target.webhook.open()? };
-    let controller = Controller::new(desk.clone(), target.app.clone());
-    let outcome = carry_out(wish, &target, &desk, &controller).await;
+    let rollouts = RolloutStore { kv: target.store.open()?, webhook: target.webhook.open()? };
+    let controller = Controller::new(rollouts.clone(), target.app.clone());
+    let outcome = carry_out(wish, &target, &rollouts, &controller).await;
     controller.leave().await;
-    if let Some(webhook) = &desk.webhook {
+    if let Some(webhook) = &rollouts.webhook {
         webhook.flush().await;
     }
     outcome
@@ -140,29 +144,29 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
 
 enum Wish {
     Start(Plan),
-    Order(Order),
+    Instruction(Instruction),
 }
 
 async fn carry_out(
     wish: Wish,
     target: &Target,
-    desk: &Desk,
+    rollouts: &RolloutStore,
     controller: &Controller,
 ) -> anyhow::Result<()> {
-    let (app, store) = (&target.app, &desk.store);
+    let (app, store) = (&target.app, &rollouts.kv);
     let stays = match &wish {
         Wish::Start(plan) => !plan.detached,
-        Wish::Order(order) => *order == Order::Resume { detach: false },
+        Wish::Instruction(instruction) => *instruction == Instruction::Resume { detach: false },
     };
     if stays {
         controller.prepare().await.context("nothing was written")?;
     }
     let rollout = match wish {
-        Wish::Start(plan) => desk
+        Wish::Start(plan) => rollouts
             .start(app, plan)
             .await
             .with_context(|| format!("cannot start a rollout of {app:?}"))?,
-        Wish::Order(order) => desk.order(app, order).await?,
+        Wish::Instruction(instruction) => rollouts.apply(app, instruction).await?,
     };
     if stays && !rollout.detached {
         return follow::to_the_end(controller, store, target.timeout).await;

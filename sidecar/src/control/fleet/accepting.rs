@@ -20,13 +20,13 @@ const VALID_FOR: Duration = Duration::from_secs(120);
 
 /// The least that a wish stands, since the youngest holds are in no report.
 const ROUND: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Looking for holds takes a pass over all apps, which a stream of changes must not wait for.
 const LOOK_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
-struct Wish {
+struct AcceptRequest {
     format: u32,
     prefix: String,
     /// None for every app.
@@ -36,8 +36,8 @@ struct Wish {
     made_at: SystemTime,
 }
 
-impl Wish {
-    fn binds(&self, prefix: &str) -> bool {
+impl AcceptRequest {
+    fn applies_to(&self, prefix: &str) -> bool {
         self.format == FORMAT && self.prefix == prefix && clock::now() < self.made_at + VALID_FOR
     }
 }
@@ -57,21 +57,21 @@ impl Fleet {
     pub(crate) async fn accept(self: &Arc<Self>, app: Option<String>) -> Result<Acceptance, Error> {
         // A task of its own, so that the wish is withdrawn even if the caller goes away.
         let fleet = self.clone();
-        let outcome = tokio::spawn(async move { fleet.wish(app).await }).await;
+        let outcome = tokio::spawn(async move { fleet.request_accept(app).await }).await;
         outcome.map_err(|error| Error::Unexpected(error.to_string()))?
     }
 
-    async fn wish(&self, app: Option<String>) -> Result<Acceptance, Error> {
+    async fn request_accept(&self, app: Option<String>) -> Result<Acceptance, Error> {
         let key = format!("{}{:016x}", self.store.accept_folder(), fastrand::u64(..));
         let (_, before) = self.holds(app.as_deref()).await?;
-        let wish = Wish {
+        let request = AcceptRequest {
             format: FORMAT,
             prefix: self.store.prefixes.routing.clone(),
             app: app.clone(),
             made_at: clock::now(),
         };
-        self.lease.set(key.clone(), serde_json::to_vec(&wish).unwrap_or_default()).await?;
-        let give_up = Instant::now() + PATIENCE;
+        self.lease.set(key.clone(), serde_json::to_vec(&request).unwrap_or_default()).await?;
+        let give_up = Instant::now() + TIMEOUT;
         let outcome = loop {
             sleep(ROUND).await;
             match self.holds(app.as_deref()).await {
@@ -100,12 +100,12 @@ impl Fleet {
     }
 
     /// Carries out the wishes of other sidecars, and its own.
-    pub(crate) async fn obey(&self) -> Infallible {
+    pub(crate) async fn follow_accept_requests(&self) -> Infallible {
         loop {
             self.until_holding(true).await;
             tokio::select! {
                 () = self.until_holding(false) => {}
-                never = self.grant_wishes() => match never {},
+                never = self.apply_accept_requests() => match never {},
             }
         }
     }
@@ -118,12 +118,12 @@ impl Fleet {
                 return;
             }
             let seen = published.map_or_else(Weak::new, |published| Arc::downgrade(&published));
-            self.feed.moved_on_from(&seen).await;
+            self.feed.changed_since(&seen).await;
             sleep(LOOK_AFTER).await;
         }
     }
 
-    async fn grant_wishes(&self) -> Infallible {
+    async fn apply_accept_requests(&self) -> Infallible {
         let mut watch = self.store.client.watch_keys(&self.store.accept_folder());
         loop {
             let entries = match watch.next().await {
@@ -133,10 +133,13 @@ impl Fleet {
                     continue;
                 }
             };
-            let wishes =
-                entries.iter().filter_map(|it| serde_json::from_slice::<Wish>(&it.value).ok());
-            for wish in wishes.filter(|wish| wish.binds(&self.store.prefixes.routing)) {
-                let _ = self.control.accept(wish.app).await;
+            let requests = entries
+                .iter()
+                .filter_map(|it| serde_json::from_slice::<AcceptRequest>(&it.value).ok());
+            for request in
+                requests.filter(|request| request.applies_to(&self.store.prefixes.routing))
+            {
+                let _ = self.control.accept(request.app).await;
             }
         }
     }

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use serin_consul::{Error, KvEntry};
 use serin_routing::routes::Revision;
 
-use super::Store;
+use super::KvLayout;
 use crate::feed::Feed;
-use crate::pipeline::Control;
+use crate::pipeline::PipelineHandle;
 use crate::util::lock;
 pub(crate) use accepting::Acceptance;
 pub(crate) use lease::Lease;
@@ -25,11 +25,11 @@ pub(crate) use report::{Goal, Lag, Report};
 
 /// This sidecar's part in the fleet.
 pub(crate) struct Fleet {
-    store: Store,
+    store: KvLayout,
     feed: Arc<Feed>,
-    control: Control,
+    control: PipelineHandle,
     /// The part of its report that never changes.
-    blank: Report,
+    template: Report,
     /// Its name, made unique: two containers may well have one name.
     id: String,
     lease: Lease,
@@ -38,23 +38,23 @@ pub(crate) struct Fleet {
 
 /// The document of `/v1/fleet`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Survey {
+pub(crate) struct FleetStatusDocument {
     /// What Consul has.
     pub(crate) keys: Revision,
-    pub(crate) sidecars: Vec<Surveyed>,
+    pub(crate) sidecars: Vec<SidecarStatus>,
     #[serde(default)]
     pub(crate) vanished: Vec<Vanished>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Surveyed {
+pub(crate) struct SidecarStatus {
     #[serde(flatten)]
     pub(crate) report: Report,
     /// Empty if it agrees with Consul.
     pub(crate) disagreements: Vec<String>,
 }
 
-impl Store {
+impl KvLayout {
     /// The reports among the fleet's keys, by the id of their sidecar.
     pub(crate) fn reports_among(&self, entries: &[KvEntry]) -> BTreeMap<String, Report> {
         Report::all(entries, &self.fleet_folder(), &self.prefixes.routing)
@@ -73,16 +73,16 @@ impl Store {
 impl Fleet {
     /// `apps` are the globs that this sidecar routes.
     pub(crate) fn new(
-        store: Store,
+        store: KvLayout,
         name: String,
         apps: Vec<String>,
         feed: Arc<Feed>,
-        control: Control,
+        control: PipelineHandle,
     ) -> Self {
         Self {
             id: format!("{}-{:08x}", key_part(&name), fastrand::u32(..)),
             lease: Lease::new(store.client.clone(), format!("serin {name}")),
-            blank: Report {
+            template: Report {
                 format: report::FORMAT,
                 name,
                 version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -99,11 +99,11 @@ impl Fleet {
 
     /// Has its report say that it runs detached rollouts, or not.
     pub(crate) fn controlling(mut self, controller: bool) -> Self {
-        self.blank.controller = controller;
+        self.template.controller = controller;
         self
     }
 
-    pub(crate) fn store(&self) -> &Store {
+    pub(crate) fn store(&self) -> &KvLayout {
         &self.store
     }
 
@@ -116,14 +116,14 @@ impl Fleet {
     }
 
     pub(crate) fn name(&self) -> &str {
-        &self.blank.name
+        &self.template.name
     }
 
     pub(crate) fn silent_because(&self) -> Option<String> {
         lock(&self.silent_because).clone()
     }
 
-    pub(crate) async fn survey(&self) -> Result<Survey, Error> {
+    pub(crate) async fn survey(&self) -> Result<FleetStatusDocument, Error> {
         let keys = Revision::of(&self.store.read(&self.store.prefixes.routing).await?);
         let entries = self.store.read(&self.store.fleet_folder()).await?;
         let reports = self.store.reports_among(&entries);
@@ -131,9 +131,9 @@ impl Fleet {
         let sidecars = reports.into_values().map(|report| {
             let disagreements =
                 report.disagreements(keys).iter().map(ToString::to_string).collect();
-            Surveyed { report, disagreements }
+            SidecarStatus { report, disagreements }
         });
-        Ok(Survey { keys, sidecars: sidecars.collect(), vanished })
+        Ok(FleetStatusDocument { keys, sidecars: sidecars.collect(), vanished })
     }
 
     /// Takes its report away.

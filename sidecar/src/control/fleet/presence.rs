@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serin_consul::{Error, KvEntry, Operation};
 
 use super::report::{Report, routes};
-use super::{Fleet, Store, key_part};
+use super::{Fleet, KvLayout, key_part};
 use crate::util::clock;
 
 /// It rises only for a change that an older reader would misread.
@@ -43,7 +43,7 @@ pub(crate) struct Vanished {
     pub(crate) key: String,
 }
 
-impl Store {
+impl KvLayout {
     fn presences<'e>(
         &self,
         entries: &'e [KvEntry],
@@ -87,7 +87,7 @@ impl Fleet {
 
     /// With `tidy`, it also deletes the traces that are no longer valid.
     pub(super) async fn renew_presence(&self, tidy: bool) -> Result<(), Error> {
-        let Report { name, prefix, apps, .. } = self.blank.clone();
+        let Report { name, prefix, apps, .. } = self.template.clone();
         let presence = Presence { format: FORMAT, name, prefix, apps, seen_at: clock::now() };
         let entries =
             if tidy { self.store.read(&self.store.presence_folder()).await? } else { Vec::new() };

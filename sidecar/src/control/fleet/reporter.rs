@@ -20,13 +20,13 @@ const SPACING: Duration = Duration::from_millis(500);
 
 /// Workers get this long to apply a change, so that it mostly costs one write and not two.
 const GRACE: Duration = Duration::from_millis(300);
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_EVERY: Duration = Duration::from_millis(10);
 
 /// How often to look for news that wakes nobody, such as a worker that has come or gone.
 const IDLE: Duration = Duration::from_secs(1);
 
 /// After a restart, the proxies of the run before need this long to be heard from.
-const ROLL_CALL: Duration = Duration::from_millis(1500);
+const RECONNECT_TIME: Duration = Duration::from_millis(1500);
 
 /// A shorter hold, as when a check flaps, causes no write.
 const LASTING_HOLD: Duration = Duration::from_secs(5);
@@ -114,7 +114,7 @@ impl Reporter<'_> {
             let waiting = !report.behind.is_empty() || report.keys.is_none();
             let _ = timeout(
                 if waiting { GRACE } else { IDLE },
-                self.fleet.feed.moved_on_from(&self.seen),
+                self.fleet.feed.changed_since(&self.seen),
             )
             .await;
             return Ok(());
@@ -129,7 +129,7 @@ impl Reporter<'_> {
     async fn settled_report(&mut self) -> Report {
         let give_up = Instant::now() + GRACE;
         // This first pause also keeps the work off the path of the change.
-        sleep(GLANCE).await;
+        sleep(POLL_EVERY).await;
         let stale = self.fleet.control.faults().await.into_iter().next();
         let stale =
             stale.map(|fault| format!("{:.300}", format!("{}: {}", fault.subject, fault.cause)));
@@ -141,13 +141,13 @@ impl Reporter<'_> {
                 report.behind.truncate(MAX_WORKERS_LISTED);
                 return report;
             }
-            sleep(GLANCE).await;
+            sleep(POLL_EVERY).await;
         }
     }
 
     fn of_routes(&mut self) -> Report {
-        let blank = self.fleet.blank.clone();
-        let Some(published) = self.fleet.feed.published() else { return blank };
+        let template = self.fleet.template.clone();
+        let Some(published) = self.fleet.feed.published() else { return template };
         self.seen = Arc::downgrade(&published);
         let (routes, now) = (&published.routes, clock::now());
         let mut unapplied = routes.unapplied().map(|(app, why)| (app.to_owned(), why));
@@ -160,11 +160,11 @@ impl Reporter<'_> {
             app.hold.as_ref().is_some_and(|hold| hold.since + LASTING_HOLD <= now)
         });
         Report {
-            keys: routes.keys.filter(|_| self.started_at.elapsed() >= ROLL_CALL),
+            keys: routes.keys.filter(|_| self.started_at.elapsed() >= RECONNECT_TIME),
             unapplied: listed,
             abridged: unapplied.next().is_some(),
             held: held.take(MAX_APPS_LISTED).map(|(name, _)| name.to_string()).collect(),
-            ..blank
+            ..template
         }
     }
 }

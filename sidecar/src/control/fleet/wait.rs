@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::Store;
+use super::KvLayout;
 use super::presence::Vanished;
 use super::report::{Goal, Lag, Report};
 
 /// A sidecar that has just started reports within this time.
-const PATIENCE_WITH_NOBODY: Duration = Duration::from_secs(3);
+const TIMEOUT_WITH_NO_SIDECAR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Applied {
@@ -27,95 +27,99 @@ pub(crate) enum NotApplied {
     )]
     Nobody(String),
     #[error("not every proxy has applied it:{0}")]
-    Laggards(Laggards),
+    LaggingSidecars(LaggingSidecars),
     #[error("cannot read the sidecars' reports: {0}")]
     Unreadable(serin_consul::Error),
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Laggards(Vec<(String, Lag)>);
+pub(crate) struct LaggingSidecars(Vec<(String, Lag)>);
 
 /// The reports as they come and go.
 #[derive(Default)]
-struct Roll {
+struct Progress {
     present: BTreeMap<String, Report>,
     /// The names of those that have ever lagged.
-    owing: BTreeMap<String, String>,
+    lagged: BTreeMap<String, String>,
     vanished: Vec<Vanished>,
 }
 
-impl Roll {
+impl Progress {
     fn update(&mut self, mut reports: BTreeMap<String, Report>, goal: &Goal) {
         reports.retain(|_, report| report.routes(goal.app));
         for (id, report) in &reports {
             match report.lag(goal) {
-                Some(_) => self.owing.insert(id.clone(), report.name.clone()),
-                None => self.owing.remove(id),
+                Some(_) => self.lagged.insert(id.clone(), report.name.clone()),
+                None => self.lagged.remove(id),
             };
         }
         self.present = reports;
     }
 
-    fn laggards(&self, goal: &Goal) -> Laggards {
+    fn lagging_sidecars(&self, goal: &Goal) -> LaggingSidecars {
         let lagging = self.present.values().filter_map(|it| Some((it.name.clone(), it.lag(goal)?)));
         // A sidecar that dies leaves its proxies running, unless it has come back under its name.
-        let gone = self.owing.values().filter(|name| {
+        let gone = self.lagged.values().filter(|name| {
             self.present.values().all(|it| it.name != **name)
                 && self.vanished.iter().all(|it| it.name != **name)
         });
         let vanished =
             self.vanished.iter().map(|it| (it.name.clone(), Lag::Vanished(it.key.clone())));
-        Laggards(
+        LaggingSidecars(
             lagging.chain(gone.map(|name| (name.clone(), Lag::Silent))).chain(vanished).collect(),
         )
     }
 }
 
-impl Store {
+impl KvLayout {
     pub(crate) async fn wait(
         &self,
         goal: &Goal<'_>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Applied, NotApplied> {
         let (started, folder) = (Instant::now(), self.fleet_folder());
         let mut watch = self.client.watch_keys(&folder);
-        let (mut roll, mut trouble, mut heard) = (Roll::default(), None, false);
+        let (mut progress, mut last_error, mut heard) = (Progress::default(), None, false);
         loop {
-            let is_empty =
-                roll.present.is_empty() && roll.owing.is_empty() && roll.vanished.is_empty();
-            let nobody = heard && trouble.is_none() && is_empty;
-            let limit = if nobody { patience.min(PATIENCE_WITH_NOBODY) } else { patience };
+            let is_empty = progress.present.is_empty()
+                && progress.lagged.is_empty()
+                && progress.vanished.is_empty();
+            let nobody = heard && last_error.is_none() && is_empty;
+            let limit = if nobody { timeout.min(TIMEOUT_WITH_NO_SIDECAR) } else { timeout };
             match timeout_at(started + limit, watch.next()).await {
                 Ok(Ok(entries)) => {
                     let reports = self.reports_among(&entries);
-                    roll.vanished = self.vanished_among(&entries, &reports, Some(goal.app));
-                    roll.update(reports, goal);
-                    (trouble, heard) = (None, true);
+                    progress.vanished = self.vanished_among(&entries, &reports, Some(goal.app));
+                    progress.update(reports, goal);
+                    (last_error, heard) = (None, true);
                 }
                 Ok(Err(error @ serin_consul::Error::Denied { .. })) => {
                     return Err(NotApplied::Unreadable(error));
                 }
-                Ok(Err(error)) => trouble = Some(error),
+                Ok(Err(error)) => last_error = Some(error),
                 Err(_) if nobody => return Err(NotApplied::Nobody(folder)),
                 Err(_) => {
-                    let silence = (!heard).then_some(serin_consul::Error::Timeout(patience));
-                    let laggards = || NotApplied::Laggards(roll.laggards(goal));
-                    return Err(trouble.or(silence).map_or_else(laggards, NotApplied::Unreadable));
+                    let silence = (!heard).then_some(serin_consul::Error::Timeout(timeout));
+                    let lagging_sidecars =
+                        || NotApplied::LaggingSidecars(progress.lagging_sidecars(goal));
+                    return Err(last_error
+                        .or(silence)
+                        .map_or_else(lagging_sidecars, NotApplied::Unreadable));
                 }
             }
-            if !roll.present.is_empty() && roll.laggards(goal).0.is_empty() {
-                let workers = roll.present.values().map(|report| report.workers).sum();
-                return Ok(Applied { sidecars: roll.present.len(), workers });
+            if !progress.present.is_empty() && progress.lagging_sidecars(goal).0.is_empty() {
+                let workers = progress.present.values().map(|report| report.workers).sum();
+                return Ok(Applied { sidecars: progress.present.len(), workers });
             }
         }
     }
 }
 
-impl fmt::Display for Laggards {
+impl fmt::Display for LaggingSidecars {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line =
             |(name, lag): &(String, Lag)| serin_routing::text::printable(&format!("{name}: {lag}"));
-        self.0.iter().try_for_each(|laggard| write!(f, "\n  {}", line(laggard)))
+        self.0.iter().try_for_each(|sidecar| write!(f, "\n  {}", line(sidecar)))
     }
 }
 
@@ -129,16 +133,16 @@ mod tests {
 
     #[test]
     fn a_sidecar_that_goes_without_confirming_is_owed_until_it_comes_back() {
-        let mut roll = Roll::default();
-        roll.update(
+        let mut progress = Progress::default();
+        progress.update(
             [("a1".into(), Report::sample("a", 9)), ("b1".into(), Report::sample("b", 10))].into(),
             &GOAL,
         );
-        assert_eq!(roll.laggards(&GOAL).0, [("a".into(), Lag::OtherKeys)]);
-        roll.update(BTreeMap::new(), &GOAL);
-        assert_eq!(roll.laggards(&GOAL).0, [("a".into(), Lag::Silent)]);
-        roll.update([("a2".into(), Report::sample("a", 11))].into(), &GOAL);
-        assert_eq!(roll.laggards(&GOAL).0, []);
+        assert_eq!(progress.lagging_sidecars(&GOAL).0, [("a".into(), Lag::OtherKeys)]);
+        progress.update(BTreeMap::new(), &GOAL);
+        assert_eq!(progress.lagging_sidecars(&GOAL).0, [("a".into(), Lag::Silent)]);
+        progress.update([("a2".into(), Report::sample("a", 11))].into(), &GOAL);
+        assert_eq!(progress.lagging_sidecars(&GOAL).0, []);
     }
 
     #[test]

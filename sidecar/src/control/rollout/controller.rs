@@ -5,33 +5,33 @@ use std::time::Duration;
 use serin_consul::{Error as ConsulError, Session};
 use tokio::time::{Instant, sleep};
 
-use super::desk::{Desk, Error};
-use super::pilot::{Advice, Pilot, Progress, Scene};
+use super::counts_reporter::StepCounts;
+use super::planner::{NextAction, Observation, Progress, StepPlanner};
 use super::record::{Phase, Rollout};
-use super::witness::Testimony;
+use super::store::{Error, RolloutStore};
 use crate::control::fleet::Lease;
 use crate::util::clock;
 
 const EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Controller {
-    desk: Desk,
+    rollouts: RolloutStore,
     app: String,
     lease: Lease,
 }
 
 #[derive(Default)]
-struct Turn {
-    pilot: Pilot,
+struct RunState {
+    planner: StepPlanner,
     /// The session that has the lock, and when it was last renewed.
     lock: Option<(Session, Instant)>,
     rollout: Option<Rollout>,
 }
 
 impl Controller {
-    pub(crate) fn new(desk: Desk, app: String) -> Self {
-        let lease = Lease::new(desk.store.client.clone(), format!("serin rollout {app}"));
-        Self { desk, app, lease }
+    pub(crate) fn new(rollouts: RolloutStore, app: String) -> Self {
+        let lease = Lease::new(rollouts.kv.client.clone(), format!("serin rollout {app}"));
+        Self { rollouts, app, lease }
     }
 
     /// Finds out, before any weight has moved, whether the token may hold a lock.
@@ -44,21 +44,21 @@ impl Controller {
         &self,
         mut show: impl FnMut(&Rollout, Option<&Progress>),
     ) -> Result<Rollout, Error> {
-        let mut turn = Turn::default();
+        let mut state = RunState::default();
         loop {
-            let progress = match self.look(&mut turn).await {
+            let progress = match self.poll(&mut state).await {
                 Ok(progress) => progress,
                 // Whatever changed, the next look sees it. So too for a write that may have landed.
                 Err(Error::Consul(error)) => {
-                    turn.lock.take_if(|_| matches!(error, ConsulError::RolledBack(_)));
+                    state.lock.take_if(|_| matches!(error, ConsulError::RolledBack(_)));
                     Some(Progress::of(format!("Consul: {error}")))
                 }
                 Err(error) => return Err(error),
             };
-            if let Some(rollout) = &turn.rollout {
+            if let Some(rollout) = &state.rollout {
                 show(rollout, progress.as_ref());
             }
-            if let Some(rollout) = turn.rollout.take_if(|rollout| rollout.phase.is_over()) {
+            if let Some(rollout) = state.rollout.take_if(|rollout| rollout.phase.is_over()) {
                 return Ok(rollout);
             }
             sleep(EVERY).await;
@@ -70,22 +70,22 @@ impl Controller {
         self.lease.end().await;
     }
 
-    async fn look(&self, turn: &mut Turn) -> Result<Option<Progress>, Error> {
-        let (Desk { store, .. }, app) = (&self.desk, &self.app);
-        let filed = self.desk.read(app).await?.ok_or_else(|| Error::NoRollout(app.clone()))?;
-        let followed = turn.rollout.as_ref().map(|rollout| &rollout.id);
+    async fn poll(&self, state: &mut RunState) -> Result<Option<Progress>, Error> {
+        let (RolloutStore { kv: store, .. }, app) = (&self.rollouts, &self.app);
+        let stored = self.rollouts.read(app).await?.ok_or_else(|| Error::NoRollout(app.clone()))?;
+        let followed = state.rollout.as_ref().map(|rollout| &rollout.id);
         // It ended and another began between two looks; whoever follows it wants its own ending.
-        let ended = filed.record.earlier.iter().find(|earlier| Some(&earlier.id) == followed);
-        if let (Some(ended), Some(rollout)) = (ended, &mut turn.rollout) {
+        let ended = stored.record.earlier.iter().find(|earlier| Some(&earlier.id) == followed);
+        if let (Some(ended), Some(rollout)) = (ended, &mut state.rollout) {
             rollout.phase = ended.phase;
             rollout.events.extend(ended.events.last().cloned());
             return Ok(None);
         }
-        let rollout = turn.rollout.insert(filed.record.current.clone()).clone();
+        let rollout = state.rollout.insert(stored.record.current.clone()).clone();
         if rollout.phase.is_over() {
             return Ok(None);
         }
-        let Some(session) = self.lock(turn).await? else {
+        let Some(session) = self.lock(state).await? else {
             return Ok(Some(Progress::of(
                 "the lock, which another controller has; a killed one keeps it for up to 20 s",
             )));
@@ -96,43 +96,43 @@ impl Controller {
 
         let current = store.read_app(app, rollout.allow_warning).await?;
         let fleet = store.read(&store.fleet_folder()).await?;
-        let scene = Scene {
+        let observed = Observation {
             app: &current.now(),
             index: current.index(),
-            blind: current.blind(),
+            instances_error: current.instances_error(),
             reports: store.reports_among(&fleet),
-            testimonies: Testimony::all(store, app, &fleet),
+            step_counts: StepCounts::all(store, app, &fleet),
         };
-        match turn.pilot.advise(&rollout, &scene, clock::now()) {
-            Advice::Wait(progress) => Ok(Some(progress)),
-            Advice::Become(next) => {
-                turn.rollout =
-                    Some(self.desk.write(Some(filed), *next, &current, Some(session)).await?);
+        match state.planner.next_action(&rollout, &observed, clock::now()) {
+            NextAction::Wait(progress) => Ok(Some(progress)),
+            NextAction::Write(next) => {
+                state.rollout =
+                    Some(self.rollouts.write(Some(stored), *next, &current, Some(session)).await?);
                 Ok(None)
             }
         }
     }
 
     /// The session that has the lock, if this controller's can.
-    async fn lock(&self, turn: &mut Turn) -> Result<Option<Session>, ConsulError> {
-        match &turn.lock {
+    async fn lock(&self, state: &mut RunState) -> Result<Option<Session>, ConsulError> {
+        match &state.lock {
             Some((session, renewed_at)) if renewed_at.elapsed() < Session::RENEW_EVERY => {
                 return Ok(Some(session.clone()));
             }
             _ => self.lease.renew().await?,
         };
         let session = self.lease.session().await?;
-        turn.lock = match self
-            .desk
-            .store
+        state.lock = match self
+            .rollouts
+            .kv
             .client
-            .transact(&[self.desk.locking(&self.app, session.clone())])
+            .transact(&[self.rollouts.locking(&self.app, session.clone())])
             .await
         {
             Ok(()) => Some((session, Instant::now())),
             Err(ConsulError::RolledBack(_)) => None,
             Err(error) => return Err(error),
         };
-        Ok(turn.lock.as_ref().map(|(session, _)| session.clone()))
+        Ok(state.lock.as_ref().map(|(session, _)| session.clone()))
     }
 }

@@ -3,27 +3,27 @@ use std::time::{Duration, SystemTime};
 
 use serin_consul::KvEntry;
 use serin_routemap::feed::Counts;
-use serin_routing::edit::Current;
+use serin_routing::edit::AppSnapshot;
 use serin_routing::rules::AppKey;
 use serin_verdict::{Sample, Tolerances};
 
-use super::desk::draft;
-use super::pilot::{Advice, Pilot, Scene};
+use super::counts_reporter::StepCounts;
+use super::planner::{NextAction, Observation, StepPlanner};
 use super::record::{FORMAT, Record};
 use super::steps::BadSteps;
-use super::witness::Testimony;
+use super::store::draft;
 use super::*;
 use crate::control::fleet::Report;
 use crate::pipeline::tests::instance;
 
 /// `web`, with an instance of `v1` and one of `v2`.
-fn current(pairs: &[(&str, &str)]) -> Current {
+fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
     let entry = |(modify_index, (key, value)): (u64, &(&str, &str))| KvEntry {
         key: format!("apps/web/{key}"),
         value: value.as_bytes().into(),
         modify_index,
     };
-    let mut current = Current::new("apps/", "web", (1..).zip(pairs).map(entry).collect());
+    let mut current = AppSnapshot::new("apps/", "web", (1..).zip(pairs).map(entry).collect());
     let instances = vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")];
     current.instances.push(("web".into(), instances));
     current
@@ -43,7 +43,7 @@ fn plan(version: &str, steps: &str) -> Plan {
 /// A rollout from `v1` to `v2`, and a fleet that does as the test says.
 struct Run {
     rollout: Rollout,
-    pilot: Pilot,
+    planner: StepPlanner,
     seconds: u64,
     /// The beat of each sidecar that has a report. An id is its name and a number.
     beats: BTreeMap<&'static str, u64>,
@@ -60,7 +60,7 @@ impl Run {
         let beats = [("a1", 0), ("b1", 0)].into();
         Self {
             rollout,
-            pilot: Pilot::default(),
+            planner: StepPlanner::default(),
             seconds: 0,
             beats,
             silent: Vec::new(),
@@ -76,15 +76,15 @@ impl Run {
             if self.rollout.phase != Phase::Running {
                 break;
             }
-            match self.look() {
-                Advice::Wait(progress) => waiting_for = progress.waiting_for,
-                Advice::Become(next) => self.rollout = *next,
+            match self.poll() {
+                NextAction::Wait(progress) => waiting_for = progress.waiting_for,
+                NextAction::Write(next) => self.rollout = *next,
             }
         }
         waiting_for
     }
 
-    fn look(&mut self) -> Advice {
+    fn poll(&mut self) -> NextAction {
         self.seconds += 1;
         self.beats
             .iter_mut()
@@ -112,30 +112,30 @@ impl Run {
         };
         let versions =
             BTreeMap::from([("v1".into(), sample(0)), ("v2".into(), sample(self.counts.1))]);
-        let testimony = |beat| Testimony {
+        let counts = |beat| StepCounts {
             format: FORMAT,
             marker: self.rollout.marker(),
             beat,
             versions: versions.clone(),
         };
-        let scene = Scene {
+        let observed = Observation {
             app: &web.now(),
             index: 1,
-            blind: None,
+            instances_error: None,
             reports: self
                 .beats
                 .keys()
                 .map(|id| (id.to_string(), Report::sample(&id[..1], 1)))
                 .collect(),
-            testimonies: self
+            step_counts: self
                 .beats
                 .iter()
-                .map(|(id, beat)| (id.to_string(), testimony(*beat)))
+                .map(|(id, beat)| (id.to_string(), counts(*beat)))
                 .collect(),
         };
-        self.pilot.advise(
+        self.planner.next_action(
             &self.rollout,
-            &scene,
+            &observed,
             SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds),
         )
     }
@@ -149,7 +149,7 @@ impl Run {
 fn each_step_gets_its_whole_time_from_whoever_controls_it() {
     let mut run = Run::new();
     run.pass(6);
-    run.pilot = Pilot::default();
+    run.planner = StepPlanner::default();
     run.pass(6);
     assert_eq!(run.place(), (Phase::Running, 10.0));
     run.pass(1);
@@ -173,7 +173,7 @@ fn a_killed_sidecar_is_missed_until_it_returns_and_one_that_stops_is_not() {
     run.silent.push("b1");
     run.pass(10);
     run.beats.remove("b1");
-    run.pilot = Pilot::default();
+    run.planner = StepPlanner::default();
     assert!(run.pass(100).contains("missing reports of b"));
     assert_eq!(run.place(), (Phase::Running, 10.0));
 

@@ -20,13 +20,13 @@ const TRIES: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUE: usize = 64;
 
-enum Errand {
+enum Job {
     Post(Bytes),
     Flush(oneshot::Sender<()>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Webhook(mpsc::Sender<Errand>);
+pub(crate) struct Webhook(mpsc::Sender<Job>);
 
 /// Its URL is often a secret, so no message has more of it than the host.
 struct Receiver {
@@ -49,13 +49,13 @@ impl Webhook {
         let tls = (url.scheme_str() == Some("https"))
             .then(|| tls::client(None, "SSL_CERT_FILE", None))
             .transpose()?;
-        let (errands, queue) = mpsc::channel(QUEUE);
+        let (jobs, queue) = mpsc::channel(QUEUE);
         tokio::spawn(Receiver { url, tls: tls.map(|config| Arc::new(config).into()) }.serve(queue));
-        Ok(Self(errands))
+        Ok(Self(jobs))
     }
 
     /// Of its last event.
-    pub(super) fn tell(&self, rollout: &Rollout) {
+    pub(super) fn notify(&self, rollout: &Rollout) {
         let (Rollout { id, app, version, .. }, Some(event)) = (rollout, rollout.events.last())
         else {
             return;
@@ -66,7 +66,7 @@ impl Webhook {
             .replace('<', "&lt;")
             .replace('>', "&gt;");
         let body = json!({"text": text, "id": id, "app": app, "version": version, "event": event});
-        if self.0.try_send(Errand::Post(body.to_string().into())).is_err() {
+        if self.0.try_send(Job::Post(body.to_string().into())).is_err() {
             tracing::warn!("the webhook is too far behind to hear of this");
         }
     }
@@ -74,22 +74,22 @@ impl Webhook {
     /// Returns once all so far has been sent, or given up on.
     pub(crate) async fn flush(&self) {
         let (done, wait) = oneshot::channel();
-        let _ = self.0.send(Errand::Flush(done)).await;
+        let _ = self.0.send(Job::Flush(done)).await;
         let _ = wait.await;
     }
 }
 
 impl Receiver {
-    async fn serve(self, mut queue: mpsc::Receiver<Errand>) {
-        while let Some(errand) = queue.recv().await {
-            match errand {
-                Errand::Post(body) => self.insist(body).await,
-                Errand::Flush(done) => drop(done.send(())),
+    async fn serve(self, mut queue: mpsc::Receiver<Job>) {
+        while let Some(job) = queue.recv().await {
+            match job {
+                Job::Post(body) => self.post_with_retries(body).await,
+                Job::Flush(done) => drop(done.send(())),
             }
         }
     }
 
-    async fn insist(&self, body: Bytes) {
+    async fn post_with_retries(&self, body: Bytes) {
         for tried in 1..=TRIES {
             match timeout(TIMEOUT, self.post(body.clone())).await.context("no answer").flatten() {
                 Ok(()) => return,

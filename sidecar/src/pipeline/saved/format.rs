@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serin_consul::Instance;
 use serin_routemap::feed::MapId;
-use serin_routing::routes::{AppRoutes, Hold, Member, Members, Origin, Routes};
+use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, Origin, Routes};
 use serin_routing::rules::{self, Rules};
 
 const FORMAT: u32 = 1;
@@ -140,10 +140,10 @@ pub(crate) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusa
 
 impl SavedApp {
     fn of(app: &AppRoutes) -> Self {
-        let instances = app.members.iter().map(|(id, members)| {
-            (id.clone(), members.serving.iter().map(SavedInstance::of).collect())
+        let instances = app.backends.iter().map(|(id, backends)| {
+            (id.clone(), backends.serving.iter().map(SavedInstance::of).collect())
         });
-        let waived = app.members.iter().filter(|(_, members)| members.minimum_waived);
+        let waived = app.backends.iter().filter(|(_, backends)| backends.minimum_waived);
         Self {
             below_minimum: waived.map(|(id, _)| id.clone()).collect(),
             origin: app.origin,
@@ -161,20 +161,23 @@ impl SavedApp {
         let read = rules::read("", name, &keys, false).rules;
         let exposed = self.exposed || self.origin == Origin::Tag;
         let rules = Rules { hosts: self.hosts, paths: self.paths, exposed, ..read };
-        let members = rules.versions.keys().map(|id| {
+        let backends = rules.versions.keys().map(|id| {
             let saved = self.instances.remove(id).unwrap_or_default();
             let serving = saved.into_iter().map(SavedInstance::restore).collect();
             let minimum_waived = self.below_minimum.contains(id);
-            (id.clone(), Arc::new(Members { minimum_waived, ..Members::new(serving, Vec::new()) }))
+            (
+                id.clone(),
+                Arc::new(Backends { minimum_waived, ..Backends::new(serving, Vec::new()) }),
+            )
         });
-        let members = members.collect();
-        AppRoutes::restored(rules, self.origin, members, self.held)
+        let backends = backends.collect();
+        AppRoutes::restored(rules, self.origin, backends, self.held)
     }
 }
 
 impl SavedInstance {
-    fn of(member: &Member) -> Self {
-        let Instance { datacenter, node, id, address, port, .. } = &*member.instance;
+    fn of(backend: &Backend) -> Self {
+        let Instance { datacenter, node, id, address, port, .. } = &*backend.instance;
         let seconds = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs().try_into().ok()
         };
@@ -184,20 +187,20 @@ impl SavedInstance {
             id: id.clone(),
             address: address.clone(),
             registered_port: *port,
-            port: member.port,
-            weight: member.weight,
-            resolved: member.resolved.clone(),
-            deregistered_at: member.missed_since.and_then(seconds),
+            port: backend.port,
+            weight: backend.weight,
+            resolved: backend.resolved.clone(),
+            deregistered_at: backend.missed_since.and_then(seconds),
         }
     }
 
-    fn restore(self) -> Member {
+    fn restore(self) -> Backend {
         let time = |seconds: u32| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into());
         let (identity, registered) =
             ([self.datacenter, self.node, self.id], (self.address, self.registered_port));
-        Member {
+        Backend {
             missed_since: self.deregistered_at.map(time),
-            ..Member::restored(identity, registered, self.port, self.weight, self.resolved)
+            ..Backend::restored(identity, registered, self.port, self.weight, self.resolved)
         }
     }
 }

@@ -72,7 +72,7 @@ impl Saved {
     pub(crate) async fn follow(self: &Arc<Self>, feed: &Feed) -> Infallible {
         let mut seen = Weak::new();
         loop {
-            feed.moved_on_from(&seen).await;
+            feed.changed_since(&seen).await;
             tokio::time::sleep(DELAY).await;
             seen = feed.published().as_ref().map(Arc::downgrade).unwrap_or_default();
             while !self.save(feed).await {

@@ -14,7 +14,7 @@ fn served(saved: &Routes) -> Routes {
         ..Options::default()
     });
     compiler.restore(saved);
-    compiler.fall_back();
+    compiler.serve_saved();
     compiler.compile().unwrap()
 }
 

@@ -78,7 +78,7 @@ impl Rig {
     }
 
     pub(super) fn give_up_on_consul(&mut self) {
-        self.sidecar.compiler.fall_back();
+        self.sidecar.compiler.serve_saved();
         self.compile();
         self.poll();
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serin_consul::{KvEntry, Operation, Session};
-use serin_routing::edit::{Current, Edit, Objection};
+use serin_routing::edit::{AppSnapshot, Edit, Objection};
 use serin_routing::routes::AppRoutes;
 use serin_routing::rules::AppKey;
 use serin_verdict::Tolerances;
@@ -13,7 +13,7 @@ use serin_verdict::Tolerances;
 use super::record::{FORMAT, Phase, Record, Rollout, Summary};
 use super::steps::Steps;
 use super::webhook::Webhook;
-use crate::control::Store;
+use crate::control::KvLayout;
 use crate::util::clock;
 
 /// Beside the weights: the marker, the record and the lock.
@@ -47,8 +47,8 @@ pub(crate) enum Error {
 }
 
 #[derive(Clone)]
-pub(crate) struct Desk {
-    pub(crate) store: Store,
+pub(crate) struct RolloutStore {
+    pub(crate) kv: KvLayout,
     pub(crate) webhook: Option<Webhook>,
 }
 
@@ -65,7 +65,7 @@ pub(crate) struct Plan {
 
 /// An operator's word, which needs no controller.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Order {
+pub(crate) enum Instruction {
     Pause,
     Resume { detach: bool },
     Promote,
@@ -73,13 +73,13 @@ pub(crate) enum Order {
 }
 
 /// A record, and the index at which it was read.
-pub(super) struct Filed {
+pub(super) struct StoredRecord {
     pub(super) record: Record,
     index: u64,
 }
 
-impl Store {
-    fn open(&self, entry: &KvEntry) -> Result<Filed, Error> {
+impl KvLayout {
+    fn open(&self, entry: &KvEntry) -> Result<StoredRecord, Error> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
@@ -95,7 +95,7 @@ impl Store {
         if record.prefix != self.prefixes.routing {
             return Err(Error::OtherPrefix(entry.key.clone(), record.prefix));
         }
-        Ok(Filed { record, index: entry.modify_index })
+        Ok(StoredRecord { record, index: entry.modify_index })
     }
 
     /// Those among the keys that can be read.
@@ -117,74 +117,74 @@ impl Store {
     }
 }
 
-impl Desk {
-    pub(super) async fn read(&self, app: &str) -> Result<Option<Filed>, Error> {
-        let key = self.store.rollout_state_key(app);
-        let entries = self.store.read(&key).await?;
-        entries
-            .iter()
-            .find(|entry| entry.key == key)
-            .map(|entry| self.store.open(entry))
-            .transpose()
+impl RolloutStore {
+    pub(super) async fn read(&self, app: &str) -> Result<Option<StoredRecord>, Error> {
+        let key = self.kv.rollout_state_key(app);
+        let entries = self.kv.read(&key).await?;
+        entries.iter().find(|entry| entry.key == key).map(|entry| self.kv.open(entry)).transpose()
     }
 
     pub(crate) async fn start(&self, app: &str, plan: Plan) -> Result<Rollout, Error> {
-        let filed = self.read(app).await?;
+        let stored = self.read(app).await?;
         if let Some(old) =
-            filed.as_ref().map(|it| &it.record.current).filter(|old| !old.phase.is_over())
+            stored.as_ref().map(|it| &it.record.current).filter(|old| !old.phase.is_over())
         {
             return Err(Error::UnderWay(old.version.clone(), old.phase));
         }
-        let current = self.store.read_app(app, plan.allow_warning).await?;
+        let current = self.kv.read_app(app, plan.allow_warning).await?;
         let rollout = draft(app, plan, &current)?;
-        self.write(filed, rollout, &current, None).await
+        self.write(stored, rollout, &current, None).await
     }
 
-    pub(crate) async fn order(&self, app: &str, order: Order) -> Result<Rollout, Error> {
+    pub(crate) async fn apply(
+        &self,
+        app: &str,
+        instruction: Instruction,
+    ) -> Result<Rollout, Error> {
         // A controller may be writing the next step at this very moment.
         for _ in 0..3 {
-            match self.try_order(app, order).await {
+            match self.try_apply(app, instruction).await {
                 Err(Error::Consul(serin_consul::Error::RolledBack(_))) => {}
                 outcome => return outcome,
             }
         }
-        self.try_order(app, order).await
+        self.try_apply(app, instruction).await
     }
 
-    async fn try_order(&self, app: &str, order: Order) -> Result<Rollout, Error> {
-        let filed = self.read(app).await?.ok_or_else(|| Error::NoRollout(app.to_owned()))?;
-        let mut rollout = filed.record.current.clone();
-        let (phase, cause) = match order {
+    async fn try_apply(&self, app: &str, instruction: Instruction) -> Result<Rollout, Error> {
+        let stored = self.read(app).await?.ok_or_else(|| Error::NoRollout(app.to_owned()))?;
+        let mut rollout = stored.record.current.clone();
+        let (phase, cause) = match instruction {
             _ if rollout.phase.is_over() => return Err(Error::Over(rollout.phase)),
-            Order::Pause if rollout.phase == Phase::Paused => return Ok(rollout),
-            Order::Pause => (Phase::Paused, "by `serin rollout pause`"),
-            Order::Resume { detach } => {
+            Instruction::Pause if rollout.phase == Phase::Paused => return Ok(rollout),
+            Instruction::Pause => (Phase::Paused, "by `serin rollout pause`"),
+            Instruction::Resume { detach } => {
                 rollout.detached |= detach;
                 rollout.missing.clear();
                 (Phase::Running, "resumed")
             }
-            Order::Promote => (Phase::Promoted, "by `serin rollout promote`"),
-            Order::Abort => (Phase::RolledBack, "by `serin rollout abort`"),
+            Instruction::Promote => (Phase::Promoted, "by `serin rollout promote`"),
+            Instruction::Abort => (Phase::RolledBack, "by `serin rollout abort`"),
         };
-        let current = self.store.read_app(app, rollout.allow_warning).await?;
+        let current = self.kv.read_app(app, rollout.allow_warning).await?;
         let rollout = rollout.entering(phase, cause.to_owned(), None, clock::now());
         if matches!(phase, Phase::Running | Phase::Promoted) {
             check(&rollout, &current)?;
         }
-        self.write(Some(filed), rollout, &current, None).await
+        self.write(Some(stored), rollout, &current, None).await
     }
 
     /// Writes the rollout and its weights in one transaction, if neither has changed since it was read.
     pub(super) async fn write(
         &self,
-        filed: Option<Filed>,
+        stored: Option<StoredRecord>,
         rollout: Rollout,
-        current: &Current,
+        current: &AppSnapshot,
         lock: Option<Session>,
     ) -> Result<Rollout, Error> {
-        let (prefix, app) = (&self.store.prefixes.routing, &rollout.app);
+        let (prefix, app) = (&self.kv.prefixes.routing, &rollout.app);
         let is_news =
-            filed.as_ref().is_none_or(|it| it.record.current.marker() != rollout.marker());
+            stored.as_ref().is_none_or(|it| it.record.current.marker() != rollout.marker());
         let edit = edit(&rollout, &current.now());
         let mut operations = edit.try_on(current).operations(OWN_OPERATIONS);
         let key = format!("{prefix}{app}/{}", AppKey::Rollout.name());
@@ -192,31 +192,27 @@ impl Desk {
             Phase::Running => Operation::SetKey { key, value: rollout.marker().into() },
             _ => Operation::DeleteKey { key },
         });
-        let (index, record) = match filed {
-            Some(Filed { record, index }) => (Some(index), record.with(rollout.clone())),
+        let (index, record) = match stored {
+            Some(StoredRecord { record, index }) => (Some(index), record.with(rollout.clone())),
             None => (None, Record::first(prefix, rollout.clone())),
         };
         let value = serde_json::to_vec(&record).unwrap_or_default();
-        operations.push(Operation::SwapKey {
-            key: self.store.rollout_state_key(app),
-            value,
-            index,
-        });
+        operations.push(Operation::SwapKey { key: self.kv.rollout_state_key(app), value, index });
         operations.extend(lock.map(|session| self.locking(app, session)));
-        self.store.client.transact(&operations).await?;
+        self.kv.client.transact(&operations).await?;
         if let Some(webhook) = self.webhook.as_ref().filter(|_| is_news) {
-            webhook.tell(&rollout);
+            webhook.notify(&rollout);
         }
         Ok(rollout)
     }
 
     pub(super) fn locking(&self, app: &str, session: Session) -> Operation {
         let holder = serin_consul::AgentConfig::host_name();
-        Operation::LockKey { key: self.store.rollout_lock_key(app), value: holder.into(), session }
+        Operation::LockKey { key: self.kv.rollout_lock_key(app), value: holder.into(), session }
     }
 }
 
-pub(super) fn draft(app: &str, plan: Plan, current: &Current) -> Result<Rollout, Error> {
+pub(super) fn draft(app: &str, plan: Plan, current: &AppSnapshot) -> Result<Rollout, Error> {
     let (routes, canary) = (current.now(), plan.version.as_str());
     let weighted = || routes.versions().filter(|it| it.id == canary || it.rules.weight.is_some());
     let others = || weighted().filter(|it| it.id != canary);
@@ -253,7 +249,7 @@ pub(super) fn draft(app: &str, plan: Plan, current: &Current) -> Result<Rollout,
 }
 
 /// An earlier version that is down is no reason to stop.
-fn check(rollout: &Rollout, current: &Current) -> Result<(), Error> {
+fn check(rollout: &Rollout, current: &AppSnapshot) -> Result<(), Error> {
     let edit = edit(rollout, &current.now());
     let matters = |it: &Objection| !matches!(it, Objection::NotUp(id, _) if *id != rollout.version);
     edit.try_on(current).objections().into_iter().find(matters).map_or(Ok(()), |it| Err(it.into()))

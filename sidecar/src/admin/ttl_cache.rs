@@ -10,10 +10,10 @@ use crate::util::lock;
 const FRESH_FOR: Duration = Duration::from_secs(2);
 
 /// The status matters most when Consul is slow, so it does not wait long.
-const PATIENCE: Duration = Duration::from_millis(250);
+const MAX_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Lately<T> {
+pub(super) struct TtlCache<T> {
     asked_at: Mutex<Option<Instant>>,
     known: Arc<Mutex<Known<T>>>,
 }
@@ -26,7 +26,7 @@ pub(super) struct Known<T> {
     pub(super) is_stale: bool,
 }
 
-impl<T: Clone + Default + Send + 'static> Lately<T> {
+impl<T: Clone + Default + Send + 'static> TtlCache<T> {
     pub(super) async fn get<E>(
         &self,
         read: impl Future<Output = Result<T, E>> + Send + 'static,
@@ -49,6 +49,6 @@ impl<T: Clone + Default + Send + 'static> Lately<T> {
                 _ => lock(&known).is_stale = true,
             }
         });
-        let _ = timeout(PATIENCE, ask).await;
+        let _ = timeout(MAX_WAIT, ask).await;
     }
 }

@@ -15,9 +15,9 @@ use crate::text::is_host_name;
 const WEIGHT_SCALE: u64 = 840;
 
 #[derive(Clone, Default)]
-pub struct Members {
+pub struct Backends {
     /// In order of [`identity`].
-    pub serving: Vec<Member>,
+    pub serving: Vec<Backend>,
     pub excluded: Vec<(Arc<Instance>, Exclusion)>,
     pub endpoints: Arc<[Endpoint]>,
     /// Whether a hold lets the version serve with fewer instances than `minHealthy`.
@@ -25,7 +25,7 @@ pub struct Members {
 }
 
 #[derive(Clone)]
-pub struct Member {
+pub struct Backend {
     pub instance: Arc<Instance>,
     pub port: u16,
     pub weight: u32,
@@ -91,7 +91,7 @@ pub fn identity(instance: &Instance) -> [&str; 3] {
     [&instance.datacenter, &instance.node, &instance.id]
 }
 
-impl Member {
+impl Backend {
     /// An instance that an earlier run served. Its tags and metadata are not known.
     pub fn restored(
         [datacenter, node, id]: [String; 3],
@@ -124,17 +124,17 @@ impl Member {
             resolved.push(address.ip());
             *weight = weight.saturating_add(endpoint.weight);
         }
-        let member = |((host, port), (resolved, weight)): ((&str, u16), (_, u64))| {
+        let backend = |((host, port), (resolved, weight)): ((&str, u16), (_, u64))| {
             let identity = [String::new(), String::new(), format!("{host}:{port}")];
             let weight = u32::try_from(weight / WEIGHT_SCALE).unwrap_or(u32::MAX).max(1);
             Self::restored(identity, (host.to_owned(), port), port, weight, resolved)
         };
-        hosts.into_iter().map(member).collect()
+        hosts.into_iter().map(backend).collect()
     }
 }
 
-impl Members {
-    pub fn new(mut serving: Vec<Member>, excluded: Vec<(Arc<Instance>, Exclusion)>) -> Self {
+impl Backends {
+    pub fn new(mut serving: Vec<Backend>, excluded: Vec<(Arc<Instance>, Exclusion)>) -> Self {
         serving.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
         Self { endpoints: endpoints(&serving), serving, excluded, minimum_waived: false }
     }
@@ -149,7 +149,7 @@ impl Members {
         self.get(instance).is_some()
     }
 
-    pub fn get(&self, instance: &Instance) -> Option<&Member> {
+    pub fn get(&self, instance: &Instance) -> Option<&Backend> {
         let at =
             self.serving.binary_search_by_key(&identity(instance), |it| identity(&it.instance));
         self.serving.get(at.ok()?)
@@ -157,15 +157,15 @@ impl Members {
 }
 
 /// Instances at one address become one endpoint, so that a retry really goes elsewhere.
-fn endpoints(members: &[Member]) -> Arc<[Endpoint]> {
-    let mut endpoints = Vec::with_capacity(members.len());
-    for member in members {
-        let name = Address::of(&member.instance).into_name().unwrap_or_default();
-        endpoints.extend(member.resolved.iter().map(|&ip| Endpoint {
-            address: SocketAddr::new(ip, member.port).to_string(),
+fn endpoints(backends: &[Backend]) -> Arc<[Endpoint]> {
+    let mut endpoints = Vec::with_capacity(backends.len());
+    for backend in backends {
+        let name = Address::of(&backend.instance).into_name().unwrap_or_default();
+        endpoints.extend(backend.resolved.iter().map(|&ip| Endpoint {
+            address: SocketAddr::new(ip, backend.port).to_string(),
             name: name.trim_end_matches('.').to_owned(),
             weight:
-                (u64::from(member.weight) * WEIGHT_SCALE).div_ceil(member.resolved.len() as u64),
+                (u64::from(backend.weight) * WEIGHT_SCALE).div_ceil(backend.resolved.len() as u64),
         }));
     }
     endpoints.sort_by(|one, other| one.address.cmp(&other.address));

@@ -10,7 +10,7 @@ use serin_verdict::Sample;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::record::FORMAT;
-use crate::control::Store;
+use crate::control::KvLayout;
 use crate::control::fleet::Fleet;
 use crate::feed::Feed;
 use crate::stats::Round;
@@ -20,7 +20,7 @@ const EVERY: Duration = Duration::from_secs(1);
 
 /// One sidecar's counts for one round of a rollout.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Testimony {
+pub(super) struct StepCounts {
     pub(super) format: u32,
     pub(super) marker: String,
     /// Rises with each write.
@@ -28,21 +28,21 @@ pub(super) struct Testimony {
     pub(super) versions: BTreeMap<String, Sample>,
 }
 
-impl Testimony {
+impl StepCounts {
     /// Those among the fleet's keys that are about an app, by the id of their sidecar.
-    pub(super) fn all(store: &Store, app: &str, entries: &[KvEntry]) -> BTreeMap<String, Self> {
+    pub(super) fn all(store: &KvLayout, app: &str, entries: &[KvEntry]) -> BTreeMap<String, Self> {
         let folder = store.counts_folder(app);
         let read = |entry: &KvEntry| {
             let id = entry.key.strip_prefix(&folder)?;
-            let testimony: Self = serde_json::from_slice(&entry.value).ok()?;
-            (testimony.format == FORMAT).then(|| (id.to_owned(), testimony))
+            let counts: Self = serde_json::from_slice(&entry.value).ok()?;
+            (counts.format == FORMAT).then(|| (id.to_owned(), counts))
         };
         entries.iter().filter_map(read).collect()
     }
 }
 
 /// A failed write is not told of here: the rollout says that it waits for this sidecar.
-pub(crate) async fn testify(fleet: &Fleet, feed: &Feed) -> Infallible {
+pub(crate) async fn report_counts(fleet: &Fleet, feed: &Feed) -> Infallible {
     let (mut written, mut ticks, mut beat) = (BTreeSet::new(), interval(EVERY), 0);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -53,7 +53,7 @@ pub(crate) async fn testify(fleet: &Fleet, feed: &Feed) -> Infallible {
             feed.rounds().into_iter().filter(|_| fleet.silent_because().is_none())
         {
             let key = fleet.store().counts_folder(&app) + fleet.id();
-            let value = serde_json::to_vec(&Testimony { format: FORMAT, marker, beat, versions })
+            let value = serde_json::to_vec(&StepCounts { format: FORMAT, marker, beat, versions })
                 .unwrap_or_default();
             let _ = fleet.lease().set(key.clone(), value).await;
             wanted.insert(key);

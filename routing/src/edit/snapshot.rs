@@ -6,19 +6,19 @@ use crate::compile::{self, Options, Service};
 use crate::routes::{AppRoutes, Revision};
 use crate::rules::VersionKey;
 
-pub struct Current {
+pub struct AppSnapshot {
     pub(super) app: String,
     pub(super) prefix: String,
     pub(super) entries: Vec<KvEntry>,
     pub instances: Vec<(Service, Vec<Instance>)>,
     /// Why its instances here are not known, if they are not.
-    pub blind: Option<String>,
+    pub instances_error: Option<String>,
     pub allow_warning: bool,
     /// For an app with no keys, the end of a message that names the nearest.
     pub hint: String,
 }
 
-impl Current {
+impl AppSnapshot {
     /// The app with these keys and no instances, so that every version looks down.
     pub fn new(prefix: &str, app: &str, entries: Vec<KvEntry>) -> Self {
         Self {
@@ -26,7 +26,7 @@ impl Current {
             prefix: prefix.to_owned(),
             entries,
             instances: Vec::new(),
-            blind: None,
+            instances_error: None,
             allow_warning: false,
             hint: String::new(),
         }
@@ -38,8 +38,8 @@ impl Current {
     }
 
     /// Why its instances here are not known, if they are not.
-    pub fn blind(&self) -> Option<&str> {
-        self.blind.as_deref()
+    pub fn instances_error(&self) -> Option<&str> {
+        self.instances_error.as_deref()
     }
 
     /// A version's weight as its key has it, or 0.

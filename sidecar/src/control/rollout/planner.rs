@@ -8,29 +8,29 @@ use serin_routing::routes::{AppRoutes, State};
 use serin_routing::rules::AppKey;
 use serin_verdict::{Measure, Period, Verdict, judge};
 
+use super::counts_reporter::StepCounts;
 use super::record::{Evidence, Phase, Rollout};
-use super::witness::Testimony;
 use crate::control::fleet::{Goal, Report};
 
 /// Sidecars testify every second. One that has not for this long is missing.
 const SILENCE: Duration = Duration::from_secs(3);
 
 /// What was read of the app and the fleet, just now.
-pub(super) struct Scene<'a> {
+pub(super) struct Observation<'a> {
     pub(super) app: &'a AppRoutes,
     /// The index of the last write to its keys.
     pub(super) index: u64,
     /// Why its instances cannot be read, if they cannot.
-    pub(super) blind: Option<&'a str>,
+    pub(super) instances_error: Option<&'a str>,
     /// By the id of their sidecar, as the next are.
     pub(super) reports: BTreeMap<String, Report>,
-    pub(super) testimonies: BTreeMap<String, Testimony>,
+    pub(super) step_counts: BTreeMap<String, StepCounts>,
 }
 
-pub(super) enum Advice {
+pub(super) enum NextAction {
     Wait(Progress),
     /// Write the rollout thus.
-    Become(Box<Rollout>),
+    Write(Box<Rollout>),
 }
 
 /// Why a rollout stands where it does.
@@ -43,16 +43,16 @@ pub(crate) struct Progress {
 
 /// Knows only the round under way, so one that takes over gives the step its whole time again.
 #[derive(Default)]
-pub(super) struct Pilot {
+pub(super) struct StepPlanner {
     marker: String,
     applied_at: Option<SystemTime>,
     /// By id. They stay when their sidecar goes, since what it counted did happen.
-    witnesses: BTreeMap<String, Witness>,
+    sidecars: BTreeMap<String, CountingSidecar>,
 }
 
-struct Witness {
+struct CountingSidecar {
     name: String,
-    testimony: Option<Testimony>,
+    counts: Option<StepCounts>,
     /// When its testimony was last seen to change. The first that is seen may be of any age.
     heard_at: Option<SystemTime>,
     known_since: SystemTime,
@@ -60,39 +60,44 @@ struct Witness {
     is_silent: bool,
 }
 
-impl Pilot {
-    pub(super) fn advise(&mut self, rollout: &Rollout, scene: &Scene, now: SystemTime) -> Advice {
+impl StepPlanner {
+    pub(super) fn next_action(
+        &mut self,
+        rollout: &Rollout,
+        observed: &Observation,
+        now: SystemTime,
+    ) -> NextAction {
         if self.marker != rollout.marker() {
             *self = Self { marker: rollout.marker(), ..Self::default() };
         }
-        self.listen(rollout, scene, now);
+        self.take_counts(rollout, observed, now);
         let periods = [&rollout.periods[..], &[self.period(rollout)]].concat();
         let evidence = periods
             .last()
             .map(Evidence::of)
             .filter(|it| it.canary.requests.max(it.baseline.requests) > 0);
         let enter = |rollout: Rollout, phase, cause| {
-            Advice::Become(Box::new(rollout.entering(phase, cause, evidence, now)))
+            NextAction::Write(Box::new(rollout.entering(phase, cause, evidence, now)))
         };
         let wait = |waiting_for: String, remaining| {
-            Advice::Wait(Progress { waiting_for, remaining, evidence })
+            NextAction::Wait(Progress { waiting_for, remaining, evidence })
         };
 
-        if let Some(cause) = interference(rollout, scene.app) {
+        if let Some(cause) = interference(rollout, observed.app) {
             return enter(rollout.clone(), Phase::Paused, cause);
         }
-        let is_up = |id: &String| scene.app.versions().any(|it| it.id == id && it.share.up);
-        let can_go_back = scene.blind.is_some()
+        let is_up = |id: &String| observed.app.versions().any(|it| it.id == id && it.share.up);
+        let can_go_back = observed.instances_error.is_some()
             || rollout.parts.iter().any(|(id, part)| *part > 0.0 && is_up(id));
         let verdict = judge(&periods, &rollout.tolerances);
         let fault = match verdict {
-            _ if scene.blind.is_none() && !is_up(&rollout.version) && !can_go_back => {
+            _ if observed.instances_error.is_none() && !is_up(&rollout.version) && !can_go_back => {
                 return wait("any version to be up again".to_owned(), None);
             }
-            _ if scene.blind.is_none() && !is_up(&rollout.version) => {
+            _ if observed.instances_error.is_none() && !is_up(&rollout.version) => {
                 Some("the canary has lost its instances")
             }
-            Verdict::Worse(measure) => Some(complaint(measure)),
+            Verdict::Worse(measure) => Some(describe_failure(measure)),
             _ => None,
         };
         match fault {
@@ -109,11 +114,11 @@ impl Pilot {
             None => {}
         }
 
-        let missing = self.missing(rollout, scene);
+        let missing = self.missing(rollout, observed);
         if missing != rollout.missing {
-            return Advice::Become(Box::new(Rollout { missing, ..rollout.clone() }));
+            return NextAction::Write(Box::new(Rollout { missing, ..rollout.clone() }));
         }
-        if let Some(obstacle) = self.obstacle(rollout, scene) {
+        if let Some(obstacle) = self.obstacle(rollout, observed) {
             return wait(obstacle, None);
         }
         let elapsed = now.duration_since(*self.applied_at.get_or_insert(now)).unwrap_or_default();
@@ -122,7 +127,7 @@ impl Pilot {
                 wait("the step's time to pass".to_owned(), Some(rollout.step_time() - elapsed))
             }
             Verdict::InDoubt(measure) => {
-                wait(format!("more traffic, as it may be that {}", complaint(measure)), None)
+                wait(format!("more traffic, as it may be that {}", describe_failure(measure)), None)
             }
             Verdict::Healthy if rollout.steps.is_last(rollout.step) => {
                 enter(rollout.clone(), Phase::Promoted, "every step has passed".to_owned())
@@ -145,23 +150,25 @@ impl Pilot {
         }
     }
 
-    fn listen(&mut self, rollout: &Rollout, scene: &Scene, now: SystemTime) {
-        for (id, report) in scene.reports.iter().filter(|(_, report)| report.routes(&rollout.app)) {
-            let new = || Witness {
+    fn take_counts(&mut self, rollout: &Rollout, observed: &Observation, now: SystemTime) {
+        for (id, report) in
+            observed.reports.iter().filter(|(_, report)| report.routes(&rollout.app))
+        {
+            let new = || CountingSidecar {
                 name: report.name.clone(),
-                testimony: None,
+                counts: None,
                 heard_at: None,
                 known_since: now,
                 is_silent: false,
             };
-            let witness = self.witnesses.entry(id.clone()).or_insert_with(new);
-            if let Some(testimony) = scene.testimonies.get(id).filter(|it| it.marker == self.marker)
+            let sidecar = self.sidecars.entry(id.clone()).or_insert_with(new);
+            if let Some(counts) = observed.step_counts.get(id).filter(|it| it.marker == self.marker)
             {
-                let old = witness.testimony.replace(testimony.clone());
-                witness.heard_at =
-                    old.filter(|old| old.beat != testimony.beat).map(|_| now).or(witness.heard_at);
+                let old = sidecar.counts.replace(counts.clone());
+                sidecar.heard_at =
+                    old.filter(|old| old.beat != counts.beat).map(|_| now).or(sidecar.heard_at);
             }
-            witness.is_silent = witness.heard_at.unwrap_or(witness.known_since) + SILENCE < now;
+            sidecar.is_silent = sidecar.heard_at.unwrap_or(sidecar.known_since) + SILENCE < now;
         }
     }
 
@@ -169,7 +176,7 @@ impl Pilot {
     fn period(&self, rollout: &Rollout) -> Period {
         let mut period = Period::default();
         for (id, sample) in
-            self.witnesses.values().flat_map(|it| &it.testimony).flat_map(|it| &it.versions)
+            self.sidecars.values().flat_map(|it| &it.counts).flat_map(|it| &it.versions)
         {
             if *id == rollout.version {
                 period.canary.add(sample);
@@ -186,16 +193,13 @@ impl Pilot {
 
     /// A sidecar that stops takes its report along at once. One that fell silent first was
     /// killed or cut off, and its proxies may go on unheard.
-    fn missing(&self, rollout: &Rollout, scene: &Scene) -> Vec<String> {
-        let silent = self
-            .witnesses
-            .values()
-            .filter(|witness| witness.is_silent)
-            .map(|witness| &witness.name);
+    fn missing(&self, rollout: &Rollout, observed: &Observation) -> Vec<String> {
+        let silent =
+            self.sidecars.values().filter(|sidecar| sidecar.is_silent).map(|sidecar| &sidecar.name);
         let mut names = Vec::from_iter(silent.chain(&rollout.missing).cloned());
         let is_heard = |name: &String| {
             let mut present =
-                self.witnesses.iter().filter(|(id, _)| scene.reports.contains_key(*id));
+                self.sidecars.iter().filter(|(id, _)| observed.reports.contains_key(*id));
             present.any(|(_, it)| it.name == *name && it.heard_at.is_some() && !it.is_silent)
         };
         names.retain(|name| !is_heard(name));
@@ -205,18 +209,18 @@ impl Pilot {
     }
 
     /// What keeps the step's time from running, or the step from ending.
-    fn obstacle(&self, rollout: &Rollout, scene: &Scene) -> Option<String> {
-        let goal = Goal { app: &rollout.app, index: scene.index, only_disables: false };
+    fn obstacle(&self, rollout: &Rollout, observed: &Observation) -> Option<String> {
+        let goal = Goal { app: &rollout.app, index: observed.index, only_disables: false };
         let present = || {
-            self.witnesses
+            self.sidecars
                 .iter()
-                .filter_map(|(id, witness)| Some((witness, scene.reports.get(id)?)))
+                .filter_map(|(id, sidecar)| Some((sidecar, observed.reports.get(id)?)))
         };
-        let lag = present().find_map(|(witness, report)| {
-            Some(format!("{} to apply it: {}", witness.name, report.lag(&goal)?))
+        let lag = present().find_map(|(sidecar, report)| {
+            Some(format!("{} to apply it: {}", sidecar.name, report.lag(&goal)?))
         });
         let unheard =
-            present().find(|(witness, _)| witness.is_silent || witness.heard_at.is_none());
+            present().find(|(sidecar, _)| sidecar.is_silent || sidecar.heard_at.is_none());
         let missing = (!rollout.missing.is_empty()).then(|| {
             format!(
                 "the missing reports of {}; `serin rollout resume` goes on without them",
@@ -227,16 +231,17 @@ impl Pilot {
             .next()
             .is_none()
             .then(|| "any sidecar to report; `serin status` says why one does not".to_owned());
-        let blind = scene.blind.map(|cause| format!("the instances to be readable: {cause}"));
+        let instances_error =
+            observed.instances_error.map(|cause| format!("the instances to be readable: {cause}"));
         missing
             .or(nobody)
             .or(lag)
-            .or(unheard.map(|(witness, _)| format!("the counts of {}", witness.name)))
-            .or(blind)
+            .or(unheard.map(|(sidecar, _)| format!("the counts of {}", sidecar.name)))
+            .or(instances_error)
     }
 }
 
-fn complaint(measure: Measure) -> &'static str {
+fn describe_failure(measure: Measure) -> &'static str {
     match measure {
         Measure::Latency => "the canary is slower than the baseline",
         _ => "the canary fails more requests than the baseline",

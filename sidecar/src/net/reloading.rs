@@ -12,9 +12,9 @@ const REREAD_EVERY: Duration = Duration::from_secs(1);
 
 /// The last good value that a file has held.
 #[derive(Debug)]
-pub(crate) struct Followed<T>(Arc<ArcSwap<T>>);
+pub(crate) struct Reloading<T>(Arc<ArcSwap<T>>);
 
-impl<T: PartialEq + Send + Sync + 'static> Followed<T> {
+impl<T: PartialEq + Send + Sync + 'static> Reloading<T> {
     pub(super) fn fixed(value: T) -> Self {
         Self(Arc::new(ArcSwap::from_pointee(value)))
     }
@@ -26,10 +26,10 @@ impl<T: PartialEq + Send + Sync + 'static> Followed<T> {
         file: PathBuf,
         load: impl Fn() -> anyhow::Result<T> + Send + 'static,
     ) -> io::Result<Self> {
-        let followed = Self::fixed(first);
-        let weak = Arc::downgrade(&followed.0);
+        let reloading = Self::fixed(first);
+        let weak = Arc::downgrade(&reloading.0);
         std::thread::Builder::new().name(what.into()).spawn(move || {
-            let mut last_trouble = None;
+            let mut last_failure = None;
             loop {
                 std::thread::sleep(REREAD_EVERY);
                 let Some(current) = weak.upgrade() else { return };
@@ -39,14 +39,14 @@ impl<T: PartialEq + Send + Sync + 'static> Followed<T> {
                         tracing::info!(file = %file.display(), "using a new {what}");
                     }
                 });
-                let trouble = outcome.err().map(|error| format!("{error:#}"));
-                if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-                    tracing::warn!("{trouble}; keeping the last {what}");
+                let failure = outcome.err().map(|error| format!("{error:#}"));
+                if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!("{failure}; keeping the last {what}");
                 }
-                last_trouble = trouble;
+                last_failure = failure;
             }
         })?;
-        Ok(followed)
+        Ok(reloading)
     }
 
     pub(crate) fn get(&self) -> Arc<T> {

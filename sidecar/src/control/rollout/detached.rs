@@ -4,13 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::controller::Controller;
-use super::desk::Desk;
+use super::store::RolloutStore;
 use crate::util::tasks::Tasks;
 
 /// Frees the lock when its task is ended, so that another sidecar can take over at once.
-struct Adopted(Arc<Controller>);
+struct LockHolder(Arc<Controller>);
 
-impl Drop for Adopted {
+impl Drop for LockHolder {
     fn drop(&mut self) {
         let controller = self.0.clone();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
@@ -20,19 +20,18 @@ impl Drop for Adopted {
 }
 
 /// Every such sidecar tries for each lock, and all but one only follow.
-pub(crate) async fn adopt(desk: &Desk) -> Infallible {
-    let mut watch = desk.store.client.watch_keys(&desk.store.rollouts_folder());
+pub(crate) async fn run_detached(rollouts: &RolloutStore) -> Infallible {
+    let mut watch = rollouts.kv.client.watch_keys(&rollouts.kv.rollouts_folder());
     let (mut tasks, mut told) = (Tasks::default(), None);
     loop {
         match watch.next().await {
             Ok(entries) => {
                 told = None;
-                let rollouts =
-                    desk.store.records(&entries).into_iter().map(|record| record.current);
-                let wanted =
-                    rollouts.filter(|rollout| rollout.detached && !rollout.phase.is_over());
+                let current =
+                    rollouts.kv.records(&entries).into_iter().map(|record| record.current);
+                let wanted = current.filter(|rollout| rollout.detached && !rollout.phase.is_over());
                 tasks.keep(wanted.map(|rollout| (rollout.app, rollout.id)), |(app, _)| {
-                    control(desk.clone(), app)
+                    control(rollouts.clone(), app)
                 });
             }
             Err(error) if told.replace(error.to_string()) == Some(error.to_string()) => {}
@@ -41,8 +40,8 @@ pub(crate) async fn adopt(desk: &Desk) -> Infallible {
     }
 }
 
-async fn control(desk: Desk, app: String) {
-    let Adopted(controller) = &Adopted(Arc::new(Controller::new(desk, app.clone())));
+async fn control(rollouts: RolloutStore, app: String) {
+    let LockHolder(controller) = &LockHolder(Arc::new(Controller::new(rollouts, app.clone())));
     let mut last = String::new();
     let outcome = controller.run(|rollout, progress| {
         let line = match (progress, rollout.events.last()) {

@@ -7,7 +7,7 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use tokio_rustls::TlsAcceptor;
 
-use super::{Followed, Response, Tokens, text};
+use super::{Reloading, Response, Tokens, text};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
@@ -34,16 +34,16 @@ impl Role {
 }
 
 #[derive(Default)]
-pub(crate) struct Guard {
+pub(crate) struct ListenerAuth {
     pub(crate) role: Role,
-    pub(crate) tokens: Option<Followed<Tokens>>,
+    pub(crate) tokens: Option<Reloading<Tokens>>,
     pub(crate) tls: Option<TlsAcceptor>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Admitted {
     /// For a probe, which anybody may make.
-    Stranger,
+    Unverified,
     Known,
 }
 
@@ -59,7 +59,7 @@ pub(super) enum Refusal {
     WrongToken,
 }
 
-impl Guard {
+impl ListenerAuth {
     pub(super) fn check<B>(&self, request: &Request<B>) -> Result<Admitted, Refusal> {
         // Even with a token, which a browser that knows it adds to any page's requests.
         if from_foreign_page(request, self.tls.is_some()) {
@@ -75,7 +75,7 @@ impl Guard {
             && matches!(request.uri().path(), "/healthz" | "/readyz");
         match offered_token(request.headers()) {
             Some(token) if tokens.get().include(&token) => Ok(Admitted::Known),
-            _ if is_probe => Ok(Admitted::Stranger),
+            _ if is_probe => Ok(Admitted::Unverified),
             Some(_) => Err(Refusal::WrongToken),
             None => Err(Refusal::NoToken),
         }
@@ -122,8 +122,8 @@ fn from_foreign_page<B>(request: &Request<B>, over_tls: bool) -> bool {
     let header = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
     let is_ours = |origin: &[u8]| {
         // A server in clear may be behind something that ends TLS.
-        let in_clear = origin.strip_prefix(b"http://").filter(|_| !over_tls);
-        let host = origin.strip_prefix(b"https://").or(in_clear);
+        let plaintext = origin.strip_prefix(b"http://").filter(|_| !over_tls);
+        let host = origin.strip_prefix(b"https://").or(plaintext);
         host.is_some() && host == header(HOST.as_str())
     };
     // Images, scripts and frames are fetched with no `Origin`.
@@ -140,13 +140,13 @@ mod tests {
     use super::*;
 
     /// `request` is a method, a path, a host, and headers, between bars.
-    fn check(guard: &Guard, request: &str) -> Result<Admitted, Refusal> {
+    fn check(auth: &ListenerAuth, request: &str) -> Result<Admitted, Refusal> {
         let parts: Vec<_> = request.split('|').collect();
         let mut request = Request::builder().method(parts[0]).uri(parts[1]).header(HOST, parts[2]);
         for (name, value) in parts[3..].iter().map(|header| header.split_once(": ").unwrap()) {
             request = request.header(name, value);
         }
-        guard.check(&request.body(()).unwrap())
+        auth.check(&request.body(()).unwrap())
     }
 
     #[test]
@@ -161,15 +161,15 @@ mod tests {
             ("POST|/|localhost:7461|origin: null", Err(ForeignPage)),
             ("GET|/|localhost|sec-fetch-site: same-site|sec-fetch-dest: iframe", Err(ForeignPage)),
         ] {
-            assert_eq!(check(&Guard::default(), request), outcome, "{request}");
+            assert_eq!(check(&ListenerAuth::default(), request), outcome, "{request}");
         }
     }
 
     #[test]
     fn a_token_opens_any_name_but_no_other_origin() {
-        let guard = |role| {
-            let tokens = Followed::fixed(Tokens::parse("0123456789abcdef").unwrap());
-            Guard { role, tokens: Some(tokens), tls: None }
+        let auth = |role| {
+            let tokens = Reloading::fixed(Tokens::parse("0123456789abcdef").unwrap());
+            ListenerAuth { role, tokens: Some(tokens), tls: None }
         };
         let basic =
             format!("authorization: Basic {}", BASE64_STANDARD.encode("me:0123456789abcdef"));
@@ -177,14 +177,14 @@ mod tests {
             ("GET|/|name|authorization: bearer  0123456789abcdef", Ok(Known)),
             (&format!("POST|/|name|origin: https://name|{basic}"), Ok(Known)),
             (&format!("POST|/|name|origin: https://other|{basic}"), Err(ForeignPage)),
-            ("GET|/readyz|name", Ok(Stranger)),
+            ("GET|/readyz|name", Ok(Unverified)),
             ("POST|/readyz|name", Err(NoToken)),
             ("GET|/healthz/../v1/routes|localhost", Err(NoToken)),
             ("GET|/|name|authorization: Basic !", Err(NoToken)),
             ("GET|/|name|authorization: Bearer 0123456789abcdeg", Err(WrongToken)),
         ] {
-            assert_eq!(check(&guard(Role::Admin), request), outcome, "{request}");
+            assert_eq!(check(&auth(Role::Admin), request), outcome, "{request}");
         }
-        assert_eq!(check(&guard(Role::Feed), "GET|/healthz|name"), Err(NoToken));
+        assert_eq!(check(&auth(Role::Feed), "GET|/healthz|name"), Err(NoToken));
     }
 }

@@ -19,24 +19,24 @@ use crate::daemon::Daemon;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
 use crate::pipeline::dns::Resolver;
-use crate::pipeline::{Pipeline, Voice};
+use crate::pipeline::{ChangeLog, Pipeline};
 use crate::proxy;
 
 const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// The resolution of the times shown. The runtime's own timers count whole milliseconds.
-const GLANCE: Duration = Duration::from_micros(100);
+const POLL_EVERY: Duration = Duration::from_micros(100);
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Stage {
+pub(super) struct Servers {
     app: String,
     daemon: Daemon,
     proxy: proxy::Running,
     workers: usize,
 }
 
-impl Stage {
+impl Servers {
     pub(super) fn start(store: &Store) -> anyhow::Result<Self> {
         let compiler =
             Compiler::new(Options { prefix: store.prefix.clone(), ..Options::default() });
@@ -46,7 +46,7 @@ impl Stage {
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, daemon.feed.clone())?;
         // The screen shows the changes, so the log does not.
-        tokio::spawn(daemon.publish(pipeline, Voice::Silent));
+        tokio::spawn(daemon.publish(pipeline, ChangeLog::Off));
         daemon.enter(Phase::Serving);
         Ok(Self { app: store.app.clone(), daemon, proxy, workers })
     }
@@ -62,10 +62,10 @@ impl Stage {
         let wait = move || {
             while !is_live(&feed, &app, weight, workers) {
                 ensure!(
-                    started.elapsed() < PATIENCE,
+                    started.elapsed() < TIMEOUT,
                     "the keys of {app} did not reach the proxy; with Consul, check that the token can read them"
                 );
-                thread::sleep(GLANCE);
+                thread::sleep(POLL_EVERY);
             }
             Ok(Instant::now())
         };
@@ -102,9 +102,9 @@ pub(super) async fn backend(version: &'static str) -> anyhow::Result<SocketAddr>
     Ok(address)
 }
 
-pub(super) async fn admin(stage: &Stage) -> anyhow::Result<SocketAddr> {
+pub(super) async fn admin(servers: &Servers) -> anyhow::Result<SocketAddr> {
     let (listener, address) = listen().await?;
-    tokio::spawn(stage.daemon.serve_admin(listener));
+    tokio::spawn(servers.daemon.serve_admin(listener));
     Ok(address)
 }
 

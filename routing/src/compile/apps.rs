@@ -29,7 +29,7 @@ impl Compiler {
         let mut accepted = BTreeSet::new();
         for (name, app) in &mut self.apps {
             // Until Consul has answered, there is nothing to accept in the hold's place.
-            let answered = self.definitions.are_known() && app.supply.is_known();
+            let answered = self.definitions.are_known() && app.instance_set.is_known();
             if answered && app.hold().is_some() && only.is_none_or(|only| only == name) {
                 app.serving.iter_mut().for_each(Serving::release);
                 app.reassign();

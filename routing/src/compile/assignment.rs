@@ -7,7 +7,7 @@ use serin_consul::{Health, Instance};
 
 use super::Options;
 use super::network::Network;
-use crate::routes::{Address, Exclusion, Member, Members};
+use crate::routes::{Address, Backend, Backends, Exclusion};
 use crate::rules::{CATCH_ALL, Rules, VersionRules};
 
 /// The key of the service meta that names an instance's version.
@@ -16,24 +16,24 @@ pub(super) const VERSION_META: &str = "version";
 const DEFAULT_PORT: u16 = 80;
 
 #[derive(Clone, Default)]
-pub(super) struct Membership {
-    pub(super) versions: BTreeMap<String, Arc<Members>>,
+pub(super) struct Assignment {
+    pub(super) versions: BTreeMap<String, Arc<Backends>>,
     pub(super) unassigned: Arc<[Arc<Instance>]>,
     /// Those of them that would serve if they had a version.
-    pub(super) healthy_unassigned: Arc<Members>,
+    pub(super) healthy_unassigned: Arc<Backends>,
 }
 
-impl Membership {
+impl Assignment {
     /// Whether a request that no group claims has somewhere to go.
     pub(super) fn serves(&self, rules: &Rules) -> bool {
-        self.with_traffic(rules).any(|(version, members)| members.enough_for(version))
+        self.with_traffic(rules).any(|(version, backends)| backends.enough_for(version))
     }
 
     /// The versions that the rules would give such requests to.
     pub(super) fn with_traffic<'a>(
         &'a self,
         rules: &'a Rules,
-    ) -> impl Iterator<Item = (&'a VersionRules, &'a Arc<Members>)> {
+    ) -> impl Iterator<Item = (&'a VersionRules, &'a Arc<Backends>)> {
         let versions = rules.versions.values().zip(self.versions.values());
         versions.filter(|(version, _)| rules.gives_traffic_to(version))
     }
@@ -45,7 +45,7 @@ pub(super) fn assign(
     network: &Network,
     lost_nodes: &BTreeSet<String>,
     options: &Options,
-) -> Membership {
+) -> Assignment {
     let mut versions: BTreeMap<_, _> =
         rules.versions.keys().map(|id| (id, (Vec::new(), Vec::new()))).collect();
     let (mut unassigned, mut healthy_unassigned) = (Vec::new(), Vec::new());
@@ -61,17 +61,17 @@ pub(super) fn assign(
             (Some((id, (_, excluded))), _) if lacks_tag(instance, id, rules, options) => {
                 excluded.push((instance.clone(), Exclusion::Untagged));
             }
-            (Some((_, (serving, _))), Ok(member)) => serving.push(member),
+            (Some((_, (serving, _))), Ok(backend)) => serving.push(backend),
             (Some((_, (_, excluded))), Err(why)) => excluded.push((instance.clone(), why)),
         }
     }
     let versions = versions
         .into_iter()
-        .map(|(id, (serving, excluded))| (id.clone(), Arc::new(Members::new(serving, excluded))));
-    Membership {
+        .map(|(id, (serving, excluded))| (id.clone(), Arc::new(Backends::new(serving, excluded))));
+    Assignment {
         versions: versions.collect(),
         unassigned: unassigned.into(),
-        healthy_unassigned: Arc::new(Members::new(healthy_unassigned, Vec::new())),
+        healthy_unassigned: Arc::new(Backends::new(healthy_unassigned, Vec::new())),
     }
 }
 
@@ -103,7 +103,7 @@ pub(super) fn evades_disabled(instance: &Instance, serving_as: &str, rules: &Rul
 }
 
 /// Whether an operator has taken the instance itself out of service.
-pub(super) fn is_switched_off(instance: &Instance, rules: &Rules, options: &Options) -> bool {
+pub(super) fn is_withdrawn(instance: &Instance, rules: &Rules, options: &Options) -> bool {
     instance.health == Health::Maintenance
         || version_of(instance, rules).is_some_and(|id| lacks_tag(instance, id, rules, options))
 }
@@ -119,7 +119,7 @@ fn admit(
     network: &Network,
     lost_nodes: &BTreeSet<String>,
     options: &Options,
-) -> Result<Member, Exclusion> {
+) -> Result<Backend, Exclusion> {
     let weight = match instance.health {
         Health::Passing => instance.weights.passing,
         Health::Warning if options.allow_warning => instance.weights.warning,
@@ -143,5 +143,5 @@ fn admit(
         Address::Name(name) => network.addresses_of(&name)?.to_vec(),
     };
     let port = port_of(instance, port);
-    Ok(Member { instance: instance.clone(), port, weight, resolved, missed_since: None })
+    Ok(Backend { instance: instance.clone(), port, weight, resolved, missed_since: None })
 }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serin_verdict::{Period, Tolerances, Verdict, judge};
 
 use super::screen::Screen;
-use super::stage::Stage;
+use super::servers::Servers;
 use super::store::Store;
 use super::traffic::Traffic;
 use super::{BAD_VERSION, FRAME, VERSIONS};
@@ -16,31 +16,31 @@ use crate::daemon::Signals;
 /// The bad version's weight, in percent.
 pub(super) const SHARE: u8 = 10;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns whether it got to the end.
-pub(super) async fn perform(
+pub(super) async fn run(
     store: &Store,
-    stage: &Stage,
+    servers: &Servers,
     screen: &Screen,
     stop: &mut Signals,
 ) -> anyhow::Result<bool> {
     screen.bad_canary();
-    let (traffic, started) = (Traffic::start(stage.address()), Instant::now());
+    let (traffic, started) = (Traffic::start(servers.address()), Instant::now());
     store.try_bad_version(true).await?;
-    let Some(caught) = stop.unless(catch(stage, started)).await else { return Ok(false) };
+    let Some(caught) = stop.unless(catch(servers, started)).await else { return Ok(false) };
     let evidence = caught?;
     store.try_bad_version(false).await?;
-    let Some(applied) = stop.unless(stage.applied(100)).await else { return Ok(false) };
+    let Some(applied) = stop.unless(servers.applied(100)).await else { return Ok(false) };
     let took = applied? - started;
     screen.rolled_back(took, &evidence, &traffic.finish().await);
     Ok(true)
 }
 
-async fn catch(stage: &Stage, started: Instant) -> anyhow::Result<Evidence> {
+async fn catch(servers: &Servers, started: Instant) -> anyhow::Result<Evidence> {
     loop {
         tokio::time::sleep(FRAME).await;
-        let mut samples = stage.samples();
+        let mut samples = servers.samples();
         let mut take = |id| samples.remove(id).unwrap_or_default();
         let periods =
             [Period { canary: take(BAD_VERSION), baseline: take(VERSIONS[1]), borrowed: false }];
@@ -48,7 +48,7 @@ async fn catch(stage: &Stage, started: Instant) -> anyhow::Result<Evidence> {
             return Ok(Evidence::of(&periods[0]));
         }
         ensure!(
-            started.elapsed() < PATIENCE,
+            started.elapsed() < TIMEOUT,
             "{BAD_VERSION} was not caught: {}",
             Evidence::of(&periods[0])
         );

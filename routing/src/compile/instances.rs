@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use serin_consul::Instance;
 
+use super::assignment::{self, Assignment};
 use super::listing::Listing;
-use super::members::{self, Membership};
 use super::network::Network;
 use super::table::Table;
 use super::{Context, Options};
-use crate::routes::{Address, Exclusion, Members, identity};
+use crate::routes::{Address, Backends, Exclusion, identity};
 use crate::rules::Rules;
 
 type Instances = Arc<[Arc<Instance>]>;
@@ -32,7 +32,7 @@ struct Sites {
 }
 
 #[derive(Default)]
-pub(super) struct Supply {
+pub(super) struct InstanceSet {
     latest: Sites,
     /// What is being served. It trails `latest` while a version waits for a look-up.
     settled: Option<Sites>,
@@ -41,7 +41,7 @@ pub(super) struct Supply {
     /// When Consul last listed an instance at an address that it did not have before.
     pub(super) gained_at: Option<SystemTime>,
     /// The last result of [`Self::settle`], so that a change of weights costs nothing per instance.
-    sorted: Option<(Sorting, Membership)>,
+    sorted: Option<(Sorting, Assignment)>,
 }
 
 /// What decides the version and the port of an instance, besides the versions' ids.
@@ -51,7 +51,7 @@ struct Sorting {
     exposed: bool,
 }
 
-impl Supply {
+impl InstanceSet {
     pub(super) fn set(
         &mut self,
         datacenter: Option<String>,
@@ -104,49 +104,49 @@ impl Supply {
     /// `None` until the instances are known: unknown is not the same as empty.
     pub(super) fn settle(&mut self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
         let sorting = Sorting { upstream_port: rules.upstream_port, exposed: rules.exposed };
-        let known = self.sorted.take().filter(|(known, membership)| {
+        let known = self.sorted.take().filter(|(known, assignment)| {
             *known == sorting
-                && membership.versions.keys().eq(rules.versions.keys())
+                && assignment.versions.keys().eq(rules.versions.keys())
                 && rules.failover.is_empty()
         });
-        let membership = match known {
-            Some((_, membership)) => membership,
+        let assignment = match known {
+            Some((_, assignment)) => assignment,
             None => self.sort(&rules, context.network, context.options)?,
         };
         // Where a version fails over to depends on every rule.
-        self.sorted = rules.failover.is_empty().then(|| (sorting, membership.clone()));
-        Some(Table { rules, membership })
+        self.sorted = rules.failover.is_empty().then(|| (sorting, assignment.clone()));
+        Some(Table { rules, assignment })
     }
 
     /// A look-up under way delays new instances only where going without would take a version down.
-    fn sort(&mut self, rules: &Rules, network: &Network, options: &Options) -> Option<Membership> {
+    fn sort(&mut self, rules: &Rules, network: &Network, options: &Options) -> Option<Assignment> {
         let first = self.settled.is_none();
         let awaits_names = || self.names.iter().any(|name| network.is_awaited(name));
         if first && (awaits_names() || self.latest.awaits_others(rules, network, options)) {
             return None;
         }
-        let membership = self.latest.assign(rules, network, options)?;
-        let mut versions = rules.versions.values().zip(membership.versions.values());
-        let must_wait = versions.any(|(version, members)| {
-            members.excluded.iter().any(|(_, why)| *why == Exclusion::Resolving)
-                && (first || !members.enough_for(version))
+        let assignment = self.latest.assign(rules, network, options)?;
+        let mut versions = rules.versions.values().zip(assignment.versions.values());
+        let must_wait = versions.any(|(version, backends)| {
+            backends.excluded.iter().any(|(_, why)| *why == Exclusion::Resolving)
+                && (first || !backends.enough_for(version))
         });
         if must_wait {
             return self.settled.as_ref()?.assign(rules, network, options);
         }
         for (name, site) in &mut self.latest.elsewhere {
-            let mut firsts = membership.versions.values().filter_map(|it| it.serving.first());
+            let mut firsts = assignment.versions.values().filter_map(|it| it.serving.first());
             site.in_use = firsts.any(|it| it.instance.datacenter.eq_ignore_ascii_case(name));
         }
         self.settled = Some(self.latest.clone());
         self.collect_names();
-        Some(membership)
+        Some(assignment)
     }
 
     /// The instances being served, as these rules sort them.
     pub(super) fn table(&self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
-        let membership = self.settled.as_ref()?.assign(&rules, context.network, context.options)?;
-        Some(Table { rules, membership })
+        let assignment = self.settled.as_ref()?.assign(&rules, context.network, context.options)?;
+        Some(Table { rules, assignment })
     }
 
     fn collect_names(&mut self) {
@@ -174,37 +174,38 @@ impl Sites {
 
     /// Whether a version is not up here, and a datacenter that may have it has yet to answer.
     fn awaits_others(&self, rules: &Rules, network: &Network, options: &Options) -> bool {
-        let lacks_a_version = |alone: Membership| {
+        let lacks_a_version = |alone: Assignment| {
             let mut versions = rules.versions.values().zip(alone.versions.values());
-            versions.any(|(version, members)| !version.disabled && !members.enough_for(version))
+            versions.any(|(version, backends)| !version.disabled && !backends.enough_for(version))
         };
         let alone = Self { here: self.here.clone(), ..Self::default() };
         rules.failover.iter().any(|name| !self.elsewhere.contains_key(name))
             && alone.assign(rules, network, options).is_some_and(lacks_a_version)
     }
 
-    fn assign(&self, rules: &Rules, network: &Network, options: &Options) -> Option<Membership> {
+    fn assign(&self, rules: &Rules, network: &Network, options: &Options) -> Option<Assignment> {
         let here = self.here.instances.as_ref()?;
-        let mut membership = members::assign(here, rules, network, &network.lost_nodes, options);
+        let mut assignment = assignment::assign(here, rules, network, &network.lost_nodes, options);
         for (site, instances) in self.fallbacks(rules, here) {
             // It may well be down, so it gets new traffic only where nothing else could.
-            if site.unreadable && !site.in_use && membership.serves(rules) {
+            if site.unreadable && !site.in_use && assignment.serves(rules) {
                 continue;
             }
-            let versions = rules.versions.values().zip(&mut membership.versions);
-            let mut down =
-                versions.filter(|(version, (_, members))| !members.enough_for(version)).peekable();
+            let versions = rules.versions.values().zip(&mut assignment.versions);
+            let mut down = versions
+                .filter(|(version, (_, backends))| !backends.enough_for(version))
+                .peekable();
             if down.peek().is_none() {
                 break;
             }
             // Gossip knows only this datacenter, and node names repeat across them.
-            let there = members::assign(instances, rules, network, &BTreeSet::new(), options);
-            for (version, (id, members)) in down {
+            let there = assignment::assign(instances, rules, network, &BTreeSet::new(), options);
+            for (version, (id, backends)) in down {
                 let offer = &there.versions[id];
-                *members = Arc::new(fail_over(members, offer, offer.enough_for(version)));
+                *backends = Arc::new(fail_over(backends, offer, offer.enough_for(version)));
             }
         }
-        Some(membership)
+        Some(assignment)
     }
 
     /// The other datacenters' instances, best first.
@@ -224,9 +225,10 @@ impl Sites {
 }
 
 /// Takes another datacenter's instances if they are enough, and lists all that get no traffic.
-fn fail_over(ours: &Members, offer: &Members, enough: bool) -> Members {
+fn fail_over(ours: &Backends, offer: &Backends, enough: bool) -> Backends {
     let (chosen, idle) = if enough { (offer, ours) } else { (ours, offer) };
-    let idle = idle.serving.iter().map(|member| (member.instance.clone(), Exclusion::VersionDown));
+    let idle =
+        idle.serving.iter().map(|backend| (backend.instance.clone(), Exclusion::VersionDown));
     let excluded = ours.excluded.iter().chain(&offer.excluded).cloned().chain(idle).collect();
-    Members { excluded, ..chosen.clone() }
+    Backends { excluded, ..chosen.clone() }
 }
