@@ -1,12 +1,12 @@
-//! How long to wait before trying again.
+//! Decides how long to wait before a retry.
 
-mod brake;
+mod rate_limit;
 
 use std::time::Duration;
 
-pub(crate) use self::brake::Brake;
+pub(crate) use self::rate_limit::RateLimitBackoff;
 
-/// Between the tries of a watch.
+/// The delay between the retries of a watch.
 pub(crate) const RETRY: Backoff =
     Backoff { first: Duration::from_millis(50), max: Duration::from_secs(2) };
 

@@ -1,4 +1,4 @@
-//! The handle that starts watches.
+//! The client, which starts watches and makes single calls.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,27 +7,30 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
+use crate::acl::{AclCheck, AclFiltered};
 use crate::http::FromJson;
 use crate::query::{Block, Query, Reply};
-use crate::rights::{Guard, Guarded};
 use crate::rotation::Rotation;
 use crate::rpc::FromRpc;
 use crate::session::{Session, SessionCall};
 use crate::transport::{Settings, Transport};
-use crate::watch::Crowd;
+use crate::watch::ConnectionBudget;
 use crate::{
     ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, Registration, RpcConfig, Server,
     Watch, lock,
 };
 
 /// Data that every transport can decode.
-pub(crate) trait Data: FromRpc + FromJson + Guarded + Hash + Send + Sync + 'static {}
+pub(crate) trait Data:
+    FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static
+{
+}
 
-impl<T: FromRpc + FromJson + Guarded + Hash + Send + Sync + 'static> Data for T {}
+impl<T: FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static> Data for T {}
 
-/// A Consul client. Clones share their connections. It displays as its address.
+/// A Consul client. Clones share their connections. `Display` shows Consul's address.
 ///
-/// It follows its token and TLS files as they are replaced.
+/// The client reloads its token and TLS files when they change.
 #[derive(Clone)]
 pub struct Client {
     /// Replaced when the credentials are.
@@ -35,9 +38,9 @@ pub struct Client {
     /// Until the first call starts it: a client may be made outside a runtime.
     rotation: Arc<Mutex<Option<Rotation>>>,
     /// Set in the clone that a watch has.
-    guard: Option<Arc<Guard>>,
+    acl_check: Option<Arc<AclCheck>>,
     /// Only HTTP needs a connection for each blocked query.
-    pub(crate) crowd: Option<Arc<Crowd>>,
+    pub(crate) budget: Option<Arc<ConnectionBudget>>,
 }
 
 impl Client {
@@ -56,9 +59,9 @@ impl Client {
         Self::new(Settings::Rpc(config, servers), None)
     }
 
-    fn new(settings: Settings, crowd: Option<Arc<Crowd>>) -> Result<Self, ConfigError> {
+    fn new(settings: Settings, budget: Option<Arc<ConnectionBudget>>) -> Result<Self, ConfigError> {
         let (rotation, transport) = Rotation::new(settings)?;
-        Ok(Self { transport, rotation: Arc::new(Mutex::new(rotation)), guard: None, crowd })
+        Ok(Self { transport, rotation: Arc::new(Mutex::new(rotation)), acl_check: None, budget })
     }
 
     /// Watches the keys that start with `prefix`, sorted by key. A leading `/` is ignored.
@@ -67,9 +70,10 @@ impl Client {
         self.watch(Query::Keys { prefix })
     }
 
-    /// Like [`watch_keys`](Self::watch_keys), for a part of a prefix that is watched too.
+    /// Like [`watch_keys`](Self::watch_keys), for keys under a prefix that is already watched.
     ///
-    /// It costs less while nothing changes, but may take a minute to see a parent folder deleted.
+    /// It makes fewer requests while nothing changes, but it may take a minute to notice that a
+    /// parent folder was deleted.
     pub fn watch_inner_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {
         self.watch_keys(prefix).with_long_waits()
     }
@@ -108,34 +112,35 @@ impl Client {
     }
 
     fn watch<T: Data>(&self, query: Query) -> Watch<T> {
-        let guard = Some(Arc::new(Guard::new(query.clone())));
-        Watch::new(Self { guard, ..self.clone() }, query)
+        let acl_check = Some(Arc::new(AclCheck::new(query.clone())));
+        Watch::new(Self { acl_check, ..self.clone() }, query)
     }
 
-    /// Applies all the operations or none. Consul takes at most 64.
+    /// Applies all the operations or none. Consul accepts at most 64 in one transaction.
     ///
-    /// It is never retried. After a time-out or a broken connection it may have taken effect.
+    /// A transaction is never retried. After a timeout or a broken connection, it may or may not
+    /// have taken effect.
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
         self.transport().transact(operations).await
     }
 
-    /// Opens a session on the node of the agent that it asks, or else on this member's own.
+    /// Opens a session. Over HTTP it belongs to the agent's node, and over RPC to this member's.
     pub async fn open_session(&self, name: &str) -> Result<Session, Error> {
         let session = self.transport().session(SessionCall::Open { name }).await?;
         session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
     }
 
-    /// Returns whether the session still lives.
+    /// Renews a session, and returns whether it still exists.
     pub async fn renew_session(&self, session: &Session) -> Result<bool, Error> {
         Ok(self.transport().session(SessionCall::Renew(session)).await?.is_some())
     }
 
-    /// Ends the session now, and with it the keys that it has locked.
+    /// Ends the session now, which deletes the keys that it has locked.
     pub async fn close_session(&self, session: &Session) -> Result<(), Error> {
         self.transport().session(SessionCall::Close(session)).await.map(drop)
     }
 
-    /// The address of the servers' leader, if they have one.
+    /// Returns the address of the servers' leader, if they have one.
     pub async fn leader(&self) -> Result<Option<String>, Error> {
         Ok(Some(self.transport().leader().await?).filter(|address| !address.is_empty()))
     }
@@ -146,13 +151,13 @@ impl Client {
         query: &Query,
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
-        let guard = self.guard.as_ref().filter(|guard| guard.covers(query));
+        let acl_check = self.acl_check.as_ref().filter(|acl_check| acl_check.covers(query));
         let (mut transports, mut block) = (self.transports(), block);
         loop {
             let transport = transports.borrow_and_update().clone();
             let read = async {
-                match guard {
-                    Some(guard) => guard.read(&transport, block).await,
+                match acl_check {
+                    Some(acl_check) => acl_check.read(&transport, block).await,
                     None => transport.read(query, block).await,
                 }
             };

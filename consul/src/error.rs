@@ -1,4 +1,4 @@
-//! What can go wrong. Each message is complete on its own and holds no secret.
+//! The client's errors. Each message is complete on its own and contains no secret.
 
 use std::io;
 use std::path::PathBuf;
@@ -54,7 +54,7 @@ pub enum Error {
         /// What the system reported.
         cause: io::Error,
     },
-    /// Every server was tried. This holds the most telling failure.
+    /// Every server was tried and failed. This holds the most informative of the errors.
     #[error("no Consul server can be used: {0}")]
     NoServer(Arc<Error>),
     /// The TLS handshake failed.
@@ -70,24 +70,24 @@ pub enum Error {
     /// No complete reply came in time.
     #[error("Consul did not answer within {} s; check its load and the network", .0.as_secs())]
     Timeout(Duration),
-    /// The token is unknown or lacks a right.
+    /// The token is unknown or lacks a permission.
     #[error("Consul denied the request ({message}); check that the token exists and has {needs}")]
     Denied {
-        /// Consul's own words.
+        /// Consul's error message.
         message: String,
-        /// The rights that the query needs.
+        /// The permissions that the query needs.
         needs: String,
     },
-    /// The reply was empty or incomplete because the token lacks a right.
+    /// The reply was empty or incomplete because the token lacks a permission.
     #[error("Consul's ACLs hide data from this token; it needs {needs}")]
     Hidden {
-        /// The right that is missing.
+        /// The permission that is missing.
         needs: String,
     },
     /// Consul asks its clients to slow down.
     #[error("Consul is limiting requests ({0}); check its `limits` settings")]
     RateLimited(String),
-    /// Consul cannot answer now, as during an election.
+    /// Consul cannot answer now, for example during a leader election.
     #[error("Consul cannot answer ({0}); check that its servers are up and have a leader")]
     Unavailable(String),
     /// An operation of a transaction failed, so none took effect.

@@ -1,4 +1,4 @@
-//! The parsers, as the fuzz targets call them. Each panics if an invariant is broken.
+//! Entry points for the fuzz targets. Each panics if a parser breaks an invariant.
 
 pub use crate::agent_config::fuzzing::agent_config;
 pub use crate::gossip::fuzz as gossip;

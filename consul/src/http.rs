@@ -1,10 +1,10 @@
-//! The HTTP transport: a query as a request, and a response as a reply or an error.
+//! The HTTP transport. It turns a query into a request, and the response into a reply or an error.
 
+mod acl;
 mod address;
 mod config;
 mod json;
 mod pool;
-mod rights;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -22,9 +22,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use self::address::Address;
 pub use self::config::HttpConfig;
 pub(crate) use self::json::FromJson;
-use self::pool::{Failure, Pool};
-use crate::backoff::Brake;
-use crate::query::{Block, DEFAULT_MAX_STALE, NOBODY, Query, Reply, Table, decode, time_limit};
+use self::pool::{ConnectionPool, Failure};
+use crate::backoff::RateLimitBackoff;
+use crate::query::{
+    Block, DEFAULT_MAX_STALE, Query, Reply, Table, UNUSED_NAME, decode, time_limit,
+};
 use crate::{ConfigError, Error, secret};
 
 pub(crate) const COMPONENT: &AsciiSet =
@@ -33,15 +35,15 @@ const PATH: &AsciiSet = &COMPONENT.remove(b'/');
 
 const INDEX: &str = "x-consul-index";
 
-/// A response that is this late may never come, as when a firewall forgot the connection.
-const OVERDUE: Duration = Duration::from_secs(2);
+/// A response that is this late may never come, for example if a firewall dropped the connection.
+const RESPONSE_MARGIN: Duration = Duration::from_secs(2);
 
 pub(crate) struct Http {
     config: HttpConfig,
     headers: HeaderMap,
     secrets: Vec<String>,
-    pool: Pool,
-    brake: Brake,
+    pool: ConnectionPool,
+    rate_limit: RateLimitBackoff,
 }
 
 impl Http {
@@ -51,8 +53,8 @@ impl Http {
             Some(host) => Some(tls::Connector::new(&config.tls, host)?),
             None => None,
         };
-        let pool = Pool::new(config.address.clone(), tls);
-        Ok(Self { config, headers, secrets, pool, brake: Brake::default() })
+        let pool = ConnectionPool::new(config.address.clone(), tls);
+        Ok(Self { config, headers, secrets, pool, rate_limit: RateLimitBackoff::default() })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -68,53 +70,56 @@ impl Http {
         T: FromJson + Send + 'static,
     {
         let mut block = block;
-        let mut response = self.ask(query, &mut block).await?;
-        // An agent may be set to let followers answer. Only the leader may take an index back.
+        let mut response = self.send_query(query, &mut block).await?;
+        // An agent may be configured to let followers answer, and a follower may lag. So a lower
+        // index is accepted only from the leader.
         if let (Some(block), Some(index)) = (block, number(&response, INDEX))
-            && (index.max(1) < block.index || !is_led(&response))
+            && (index.max(1) < block.index || !has_leader(&response))
         {
-            response = self.ask(query, &mut None).await?;
+            response = self.send_query(query, &mut None).await?;
         }
         let index = number(&response, INDEX);
         let filtered = response.headers().get("x-consul-results-filtered-by-acls");
         let filtered = filtered.is_some_and(|value| value == "true");
         let data = match (response.status(), index, query) {
-            (StatusCode::OK | StatusCode::NOT_FOUND, Some(_), _) if !is_led(&response) => {
+            (StatusCode::OK | StatusCode::NOT_FOUND, Some(_), _) if !has_leader(&response) => {
                 return Err(Error::Unavailable("the server is out of touch with a leader".into()));
             }
             (StatusCode::OK, Some(_), _) => decode(response.into_body(), T::from_json).await?,
-            // Without the index, a 404 comes from a proxy or a wrong path, and says nothing of the keys.
+            // A 404 without an index comes from a proxy or a wrong path, and says nothing about the
+            // keys.
             (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
-            _ => return Err(self.refusal(query.needs(), &response)),
+            _ => return Err(self.error_from(query.needs(), &response)),
         };
         Ok(Reply { data, index: index.unwrap_or_default(), filtered })
     }
 
-    /// One response, in good time and at the pace that Consul asks for.
-    async fn ask(
+    /// Sends a query with a timeout, after any delay that Consul's rate limits have asked for.
+    async fn send_query(
         &self,
         query: &Query,
         block: &mut Option<Block>,
     ) -> Result<Response<Vec<u8>>, Error> {
-        self.brake.pass(query.datacenter()).await?;
+        self.rate_limit.wait(query.datacenter()).await?;
         let limit = time_limit(*block);
         let response = tokio::time::timeout(limit, self.get(query, block))
             .await
             .map_err(|_| Error::Timeout(limit))??;
         if matches!(response.status().as_u16(), 429 | 503) {
-            let asked = number(&response, "retry-after").map(Duration::from_secs);
-            self.brake.apply(query.datacenter(), &self.complaint(&response), asked);
+            let retry_after = number(&response, "retry-after").map(Duration::from_secs);
+            self.rate_limit.record(query.datacenter(), &self.error_message(&response), retry_after);
         }
         Ok(response)
     }
 
-    /// Clears `block` if it had to ask again without it.
+    /// Sends a query. If it has to retry on a new connection, it does not block, and clears
+    /// `block`.
     async fn get(
         &self,
         query: &Query,
         block: &mut Option<Block>,
     ) -> Result<Response<Vec<u8>>, Error> {
-        let patience = block.map_or(Duration::ZERO, Block::longest) + OVERDUE;
+        let head_timeout = block.map_or(Duration::ZERO, Block::longest) + RESPONSE_MARGIN;
         let (connection, reused) = match self.pool.take_idle() {
             Some(connection) => (connection, true),
             None => (self.pool.connect().await?, false),
@@ -123,27 +128,31 @@ impl Http {
         if !reused && block.is_none() {
             return Ok(self.pool.send(connection, request).await?);
         }
-        match self.pool.send_within(patience, connection, request).await {
-            // The server may have closed it while idle.
+        match self.pool.send_within(head_timeout, connection, request).await {
+            // The server may have closed the connection while it was idle.
             Err(Failure::Unanswered(_)) if reused => {}
-            // The idle ones took the same path. Another datacenter may just be slow.
-            Err(Failure::Silent(_)) if query.datacenter().is_none() => self.pool.close_idle(),
-            Err(Failure::Silent(_)) => {}
+            // The idle connections use the same network path, so they are probably broken too. A
+            // late response from another datacenter may only mean that it is slow.
+            Err(Failure::TimedOut(_)) if query.datacenter().is_none() => self.pool.close_idle(),
+            Err(Failure::TimedOut(_)) => {}
             outcome => return Ok(outcome?),
         }
-        // The server may have been replaced, by one for which our index means nothing.
+        // A different server may answer now, and our index may mean nothing to it.
         *block = None;
         Ok(self.pool.send(self.pool.connect().await?, self.request(query, None)?).await?)
     }
 
-    /// A request that does no harm if it is sent twice. Fails only where asking again may go better.
+    /// Sends a request that is safe to send twice.
+    ///
+    /// It returns an error only for failures that a retry may fix. The caller handles every other
+    /// status.
     async fn call(
         &self,
         method: Method,
         url: String,
         body: Bytes,
     ) -> Result<Response<Vec<u8>>, Error> {
-        let request = || self.form(method.clone(), url.clone(), body.clone());
+        let request = || self.build_request(method.clone(), url.clone(), body.clone());
         let send = async {
             if let Some(connection) = self.pool.take_idle() {
                 match self.pool.send(connection, request()?).await {
@@ -157,16 +166,16 @@ impl Http {
         let response =
             tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
         match response.status().as_u16() {
-            429 | 500 | 502.. => Err(self.refusal(String::new(), &response)),
+            429 | 500 | 502.. => Err(self.error_from(String::new(), &response)),
             _ => Ok(response),
         }
     }
 
     fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Full<Bytes>>, Error> {
-        self.form(Method::GET, self.target(query, block), Bytes::new())
+        self.build_request(Method::GET, self.target(query, block), Bytes::new())
     }
 
-    fn form(
+    fn build_request(
         &self,
         method: Method,
         url: String,
@@ -197,10 +206,10 @@ impl Http {
                 Table::Nodes => "catalog/nodes".to_owned(),
                 Table::Checks => "health/state/any".to_owned(),
                 Table::ServicesIndex => {
-                    parameters.push(("node-meta", format!("{NOBODY}:{NOBODY}")));
+                    parameters.push(("node-meta", format!("{UNUSED_NAME}:{UNUSED_NAME}")));
                     "catalog/services".to_owned()
                 }
-                Table::ChecksIndex => format!("health/node/{NOBODY}"),
+                Table::ChecksIndex => format!("health/node/{UNUSED_NAME}"),
             },
         };
         if let Some(Block { index, wait }) = block {
@@ -223,12 +232,12 @@ impl Http {
         target
     }
 
-    fn refusal(&self, needs: String, response: &Response<Vec<u8>>) -> Error {
+    fn error_from(&self, needs: String, response: &Response<Vec<u8>>) -> Error {
         let status = response.status();
         if status == StatusCode::OK {
             return Error::Unexpected("no X-Consul-Index header".to_owned());
         }
-        let message = self.complaint(response);
+        let message = self.error_message(response);
         match status.as_u16() {
             401 | 403 => Error::Denied { message, needs },
             429 => Error::RateLimited(message),
@@ -238,7 +247,7 @@ impl Http {
         }
     }
 
-    fn complaint(&self, response: &Response<Vec<u8>>) -> String {
+    fn error_message(&self, response: &Response<Vec<u8>>) -> String {
         match self.excerpt(response.body()) {
             excerpt if excerpt.is_empty() => response.status().to_string(),
             excerpt => format!("{}: {excerpt}", response.status()),
@@ -254,11 +263,11 @@ fn number<B>(response: &Response<B>, header: &str) -> Option<u64> {
     response.headers().get(header)?.to_str().ok()?.trim().parse().ok()
 }
 
-/// Whether the server that answered has lately heard from a leader.
-fn is_led<B>(response: &Response<B>) -> bool {
+/// Returns whether the server that answered has heard from a leader recently.
+fn has_leader<B>(response: &Response<B>) -> bool {
     let says = |name, word| response.headers().get(name).is_some_and(|value| value == word);
     let age = Duration::from_millis(number(response, "x-consul-lastcontact").unwrap_or(0));
-    // An agent's own streamed view need not say.
+    // An agent that answers from its streaming cache may omit the other two headers.
     says("x-consul-query-backend", "streaming")
         || (!says("x-consul-knownleader", "false") && age <= DEFAULT_MAX_STALE)
 }

@@ -1,20 +1,22 @@
-//! Names the mistakes that people make in JSON, where the parser says only what it expected.
+//! Explains common mistakes in JSON, for which the parser says only what it expected.
 
-/// Where a text stops being JSON, and why. It never quotes the text, which may hold secrets.
+/// The place where a text stops being valid JSON, and the reason.
+///
+/// It never quotes the text, which may contain secrets.
 #[derive(Debug, PartialEq)]
 pub struct JsonMistake {
-    /// From 1.
+    /// The line, counted from 1.
     pub line: usize,
-    /// From 1, in characters.
+    /// The column, counted in characters from 1.
     pub column: usize,
     /// What is wrong, and what to do about it where that is known.
     pub cause: String,
-    /// Whether it is a comment, for which a format may have a way of its own.
+    /// Whether the mistake is a comment. The caller may suggest its own way to write one.
     pub is_comment: bool,
 }
 
 impl JsonMistake {
-    /// Explains the error that came of parsing `text`.
+    /// Explains the error that parsing `text` returned.
     pub fn new(text: &str, error: &serde_json::Error) -> Self {
         let lines_before = text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let offset = lines_before.map(str::len).sum::<usize>() + error.column().saturating_sub(1);

@@ -18,6 +18,7 @@
 //! A transport answers one query at a time. The records, the index rules and
 //! the back-off sit above it and do not know which transport it is.
 
+mod acl;
 mod agent_config;
 mod backoff;
 mod client;
@@ -32,7 +33,6 @@ mod msgpack;
 mod operation;
 mod query;
 mod records;
-mod rights;
 mod rotation;
 mod rpc;
 mod secret;
@@ -48,7 +48,7 @@ pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
 pub use gossip::{Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool};
 pub use http::HttpConfig;
-// serin's own file of routes is JSON too. This is no part of the client's API.
+// serin also uses this for its own JSON file of routes. It is not part of the client's API.
 #[doc(hidden)]
 pub use json_mistake::JsonMistake;
 pub use operation::Operation;

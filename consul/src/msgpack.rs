@@ -1,4 +1,4 @@
-//! msgpack as Go writes it, which gossip and RPC both use.
+//! Encodes and decodes msgpack as Go does. Gossip and RPC both use it.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,15 +10,15 @@ const MAX_DEPTH: usize = 32;
 #[error("{0}")]
 pub(crate) struct Malformed(pub(crate) String);
 
-/// Appends a value, with a struct as a map by field name.
+/// Appends a value. A struct is written as a map from field names to values.
 pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {
     // Writing plain records to memory cannot fail.
     let _ = rmp_serde::encode::write_named(bytes, value);
 }
 
-/// Takes one value off the front of `bytes`.
+/// Decodes one value from the start of `bytes`, and advances `bytes` past it.
 pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Malformed> {
-    // Measured first, so that no length in it can claim more than is there.
+    // The value is measured first, so that no length field can claim more bytes than there are.
     let length = Scanner::new(1).scan(bytes)?.ok_or_else(|| Malformed("it is cut short".into()))?;
     let (value, rest) = bytes.split_at(length);
     *bytes = rest;
@@ -38,7 +38,9 @@ impl Scanner {
         Self { offset: 0, values_left: values }
     }
 
-    /// The values' total length, once `bytes` holds them all. Call it again as `bytes` grows.
+    /// Returns the total length of the values once `bytes` holds them all.
+    ///
+    /// Call it again whenever `bytes` has grown.
     pub(crate) fn scan(&mut self, bytes: &[u8]) -> Result<Option<usize>, Malformed> {
         while self.values_left > 0 {
             let Some((&marker, rest)) = bytes.get(self.offset..).and_then(<[u8]>::split_first)
@@ -62,14 +64,14 @@ impl Scanner {
     }
 }
 
-/// What follows a marker's length field. That field's number is added to the fixed one.
+/// The size of what follows a marker's length field, whose value is added to the first number here.
 enum Extent {
     Bytes(u64),
-    /// So many entries, of so many values each.
+    /// A number of entries, and the number of values in each entry.
     Values(u64, u64),
 }
 
-/// The width of a marker's length field, and what follows it.
+/// Returns the width of a marker's length field, and the size of what follows it.
 fn layout(marker: u8) -> Result<(usize, Extent), Malformed> {
     use Extent::{Bytes, Values};
     Ok(match marker {

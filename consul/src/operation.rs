@@ -1,11 +1,11 @@
-//! What a transaction can do.
+//! The operations that a transaction can contain.
 
 use std::collections::BTreeSet;
 
 use crate::Session;
 
 /// One step of a transaction.
-// No `Debug`: a value may be anyone's secret.
+// This has no `Debug`, because a value may be a secret.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Operation {
@@ -16,29 +16,30 @@ pub enum Operation {
         /// Its value.
         value: Vec<u8>,
     },
-    /// Fails the transaction unless a key is as it was read.
+    /// Fails the transaction if a key has changed since it was read.
     CheckKey {
         /// The whole key.
         key: String,
         /// Its [`modify_index`](crate::KvEntry::modify_index); `None` for a key that must not exist.
         index: Option<u64>,
     },
-    /// [`CheckKey`](Self::CheckKey) and [`SetKey`](Self::SetKey) in one.
+    /// Does [`CheckKey`](Self::CheckKey) and [`SetKey`](Self::SetKey) in one operation.
     SwapKey {
         /// The whole key.
         key: String,
         /// Its value.
         value: Vec<u8>,
-        /// As in `CheckKey`.
+        /// The index that the key must have, as in `CheckKey`.
         index: Option<u64>,
     },
-    /// Sets a key that lasts as long as a session. Fails the transaction if another has it.
+    /// Sets a key that lasts as long as a session. Fails the transaction if another session holds
+    /// the key.
     LockKey {
         /// The whole key.
         key: String,
         /// Its value.
         value: Vec<u8>,
-        /// Its owner.
+        /// The session that holds the key.
         session: Session,
     },
     /// Deletes one key, if it exists.
@@ -48,7 +49,7 @@ pub enum Operation {
     },
     /// Deletes every key that starts with a prefix.
     DeleteKeys {
-        /// End it with `/` to spare the folder's neighbours.
+        /// The prefix. End it with `/`, or deleting `app` also deletes `apple`.
         prefix: String,
     },
     /// Puts a node that has no agent in the catalog.
@@ -77,8 +78,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// The ACL rights that a transaction needs, for messages.
-    pub(crate) fn all_need(operations: &[Self]) -> String {
+    /// Returns the ACL permissions that a transaction needs, for error messages.
+    pub(crate) fn permissions_for(operations: &[Self]) -> String {
         Vec::from_iter(operations.iter().map(Self::needs).collect::<BTreeSet<_>>()).join(" and ")
     }
 

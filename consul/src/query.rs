@@ -1,10 +1,10 @@
-//! What a transport is asked, and what it answers.
+//! The queries that a transport takes, and its replies.
 
 use std::time::Duration;
 
 use crate::Error;
 
-/// Room for about 100,000 instances of one service.
+/// This is enough for about 100,000 instances of one service.
 pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
 
 /// A larger reply is decoded on another thread, so that it delays no other watch.
@@ -16,13 +16,13 @@ pub(crate) enum Query {
     Keys {
         prefix: String,
     },
-    /// With no datacenter, in the client's own.
+    /// With no datacenter, it reads the client's own.
     Service {
         name: String,
         datacenter: Option<String>,
     },
     Catalog,
-    /// For the client's own use.
+    /// The client uses this internally, to notice changes anywhere in the catalog.
     Table {
         table: Table,
         datacenter: Option<String>,
@@ -35,16 +35,16 @@ pub(crate) enum Table {
     Services,
     Nodes,
     Checks,
-    /// No rows, and the higher of the indexes of services and nodes.
+    /// Returns no rows, and the higher of the indexes of services and nodes.
     ServicesIndex,
-    /// No rows, and the index of checks.
+    /// Returns no rows, and the index of checks.
     ChecksIndex,
 }
 
-/// The name of no node and of no node's metadata: asking for it is cheap and yields only an index.
-pub(crate) const NOBODY: &str = "serin-probe";
+/// No node or metadata has this name, so a query for it is cheap and returns only an index.
+pub(crate) const UNUSED_NAME: &str = "serin-probe";
 
-/// How long ago a server may have heard from its leader and still be believed, unless configured.
+/// By default, a server's answer is accepted if it heard from its leader at most this long ago.
 pub(crate) const DEFAULT_MAX_STALE: Duration = Duration::from_secs(5);
 
 pub(crate) const LONG_WAIT: Duration = Duration::from_secs(60);
@@ -54,7 +54,7 @@ pub(crate) const LONG_WAIT: Duration = Duration::from_secs(60);
 pub(crate) const MAX_HTTP_WAIT: Duration = Duration::from_secs(25);
 
 impl Query {
-    /// None for the client's own.
+    /// Returns `None` for the client's own datacenter.
     pub(crate) fn datacenter(&self) -> Option<&str> {
         match self {
             Self::Service { datacenter, .. } | Self::Table { datacenter, .. } => {
@@ -64,8 +64,8 @@ impl Query {
         }
     }
 
-    /// How long a watch may go without a reply. This bounds staleness where Consul fails to wake
-    /// a watch; the price of a short wait is one full reply each time it runs out.
+    /// Returns how long a blocking query waits. This limits how stale the data gets when Consul
+    /// fails to wake a watch. A short wait costs one full reply each time it runs out.
     pub(crate) fn wait(&self) -> Duration {
         match self {
             // Deleting a parent folder may not wake a watch on a prefix.
@@ -74,7 +74,7 @@ impl Query {
         }
     }
 
-    /// The ACL rights that the query needs, for messages.
+    /// Returns the ACL permissions that the query needs, for error messages.
     pub(crate) fn needs(&self) -> String {
         match self {
             Self::Keys { prefix } => format!("key:read on the prefix {prefix:?}"),
@@ -99,9 +99,9 @@ impl Block {
     }
 }
 
-/// How long a transport gives a call before it counts as lost.
+/// Returns how long a transport waits for a reply before it reports a timeout.
 pub(crate) fn time_limit(block: Option<Block>) -> Duration {
-    // Longer than the 7 s after which Consul itself reports that it has no leader.
+    // This is longer than the 7 s after which Consul itself reports that it has no leader.
     const GRACE: Duration = Duration::from_secs(10);
     block.map_or(Duration::ZERO, Block::longest) + GRACE
 }
@@ -109,7 +109,7 @@ pub(crate) fn time_limit(block: Option<Block>) -> Duration {
 pub(crate) struct Reply<T> {
     pub(crate) data: T,
     pub(crate) index: u64,
-    /// Whether Consul says that ACLs hid some of it. Old versions never do.
+    /// Whether Consul says that ACLs hid some of the data. Old versions never say so.
     pub(crate) filtered: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What a watch returns.
+//! The data that watches return.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,13 +11,13 @@ pub(crate) type Catalog = BTreeMap<String, Vec<String>>;
 pub struct KvEntry {
     /// The whole key, prefix included.
     pub key: String,
-    /// Empty for a folder or a key with no value.
+    /// The value, which is empty for a folder or a key with no value.
     pub value: Vec<u8>,
     /// The index of the write that last changed the key.
     pub modify_index: u64,
 }
 
-// A value may be anyone's secret.
+// The value is left out, because it may be a secret.
 impl fmt::Debug for KvEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KvEntry")
@@ -39,7 +39,7 @@ pub struct Instance {
     pub id: String,
     /// The service's address, else the node's: an IP address or a host name.
     pub address: String,
-    /// 0 if none was registered.
+    /// The port, or 0 if none was registered.
     pub port: u16,
     /// The service's tags, as registered.
     pub tags: Vec<String>,
@@ -94,9 +94,9 @@ impl ServiceKind {
 /// An instance's relative share of traffic, by its health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {
-    /// While all checks pass. At least 1.
+    /// The weight while all checks pass. It is at least 1.
     pub passing: u32,
-    /// While a check warns. May be 0.
+    /// The weight while a check warns. It may be 0.
     pub warning: u32,
 }
 
@@ -115,6 +115,6 @@ pub enum Health {
     Warning,
     /// A check fails, or has a status that this client does not know.
     Critical,
-    /// An operator took the service or its node out.
+    /// An operator put the service or its node in maintenance mode.
     Maintenance,
 }

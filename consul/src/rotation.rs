@@ -1,7 +1,7 @@
 //! Replaces the transport when its token or TLS files change.
 //!
-//! New credentials take over only once Consul has answered to them, as nothing else tells half a
-//! token from a whole one.
+//! New credentials are used only once Consul has accepted them, because there is no other way to
+//! tell a half-written token from a complete one.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -12,49 +12,50 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::query::Query;
-use crate::tls::{self, Setting};
+use crate::tls::{self, PathSetting};
 use crate::transport::{Settings, Transport};
 use crate::{ConfigError, Error, Instance, secret};
 
-/// Contents are compared, so it does not matter how a file was replaced.
-const POLL: Duration = Duration::from_secs(1);
+/// How often the files are read. Their contents are compared, so it does not matter how a file was
+/// replaced.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How long one try of new credentials may take.
-const TRIAL: Duration = Duration::from_secs(10);
+/// How long Consul may take to accept new credentials.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The files that hold credentials.
 pub(crate) struct Files {
-    pub(crate) token: Setting,
+    pub(crate) token: PathSetting,
     pub(crate) tls: tls::Files,
 }
 
-/// What the files held, without their secrets.
+/// A summary of the files' contents that holds no secret.
 #[derive(Clone, Copy, PartialEq)]
 struct Contents {
     digest: u64,
     has_token: bool,
 }
 
-struct Source {
+struct CredentialSource {
     settings: Settings,
     files: Files,
     hasher: RandomState,
 }
 
 pub(crate) struct Rotation {
-    source: Arc<Source>,
+    source: Arc<CredentialSource>,
     in_use: Contents,
     transport: watch::Sender<Arc<Transport>>,
 }
 
-/// Files that differ from those in use.
+/// Credentials that differ from those in use, and that Consul has not accepted yet.
 struct Candidate {
     contents: Contents,
     transport: Result<Arc<Transport>, ConfigError>,
     reported: bool,
 }
 
-impl Source {
+impl CredentialSource {
     fn contents(&self) -> Contents {
         let (variable, path) = &self.files.token;
         let token = secret::read_token(variable, path.as_deref()).ok();
@@ -62,7 +63,10 @@ impl Source {
         Contents { digest, has_token: token.flatten().is_some() }
     }
 
-    /// At start an empty token file gives way to other tokens. Later it is a write under way.
+    /// Builds a transport from changed files.
+    ///
+    /// At start, an empty token file means that another token is used. A file that becomes empty
+    /// later is probably being written, so that is an error.
     fn rebuild(&self, from: Contents, to: Contents) -> Result<Transport, ConfigError> {
         let transport = self.settings.build()?;
         match &self.files.token {
@@ -80,22 +84,23 @@ impl Rotation {
     pub(crate) fn new(
         settings: Settings,
     ) -> Result<(Option<Self>, watch::Receiver<Arc<Transport>>), ConfigError> {
-        let source = Source { files: settings.files(), settings, hasher: RandomState::new() };
-        // Read first, so that a write in between counts as a change.
+        let source =
+            CredentialSource { files: settings.files(), settings, hasher: RandomState::new() };
+        // The files are read before the build, so that a write in between counts as a change.
         let in_use = source.contents();
         let (transport, receiver) = watch::channel(Arc::new(source.settings.build()?));
         let any = source.files.token.1.is_some() || source.files.tls.any();
         Ok((any.then(|| Self { source: Arc::new(source), in_use, transport }), receiver))
     }
 
-    /// Ends when the client is dropped.
+    /// Polls the files until the client is dropped.
     pub(crate) async fn run(mut self) {
         let transport = self.transport.clone();
         let work = async {
             let mut candidate = None;
             loop {
-                sleep(POLL).await;
-                candidate = match self.look(candidate).await {
+                sleep(POLL_INTERVAL).await;
+                candidate = match self.poll_files(candidate).await {
                     Some(candidate) => self.adopt(candidate).await,
                     None => None,
                 };
@@ -107,26 +112,26 @@ impl Rotation {
         }
     }
 
-    /// On another thread, as a volume may hang.
-    async fn look(&self, last: Option<Candidate>) -> Option<Candidate> {
+    /// Reads the files on another thread, because a read from a network volume may hang.
+    async fn poll_files(&self, last: Option<Candidate>) -> Option<Candidate> {
         let (source, in_use) = (self.source.clone(), self.in_use);
-        let look = move || match (source.contents(), last) {
+        let poll_files = move || match (source.contents(), last) {
             (contents, _) if contents == in_use => None,
             (contents, Some(last)) if contents == last.contents => Some(last),
             (contents, _) => {
                 let transport = source.rebuild(in_use, contents).map(Arc::new);
-                // What was built from a mix of two states is left for the next look.
-                let settled = source.contents() == contents;
-                settled.then_some(Candidate { contents, transport, reported: false })
+                // If the files changed during the build, the next poll builds the transport again.
+                let is_unchanged = source.contents() == contents;
+                is_unchanged.then_some(Candidate { contents, transport, reported: false })
             }
         };
-        spawn_blocking(look).await.ok()?
+        spawn_blocking(poll_files).await.ok()?
     }
 
-    /// Gives the candidate back if it does not work, or not yet.
+    /// Switches to the candidate if Consul accepts it. Otherwise returns it, to be tried again.
     async fn adopt(&mut self, mut candidate: Candidate) -> Option<Candidate> {
         let cause = match &candidate.transport {
-            Ok(transport) => match try_out(transport).await {
+            Ok(transport) => match verify(transport).await {
                 Ok(()) => {
                     tracing::info!("using the new credentials for Consul");
                     self.in_use = candidate.contents;
@@ -144,9 +149,9 @@ impl Rotation {
     }
 }
 
-/// A small read that Consul answers to every token that it knows, if only with nothing.
-async fn try_out(transport: &Transport) -> Result<(), Error> {
+/// Makes a small read that succeeds with any token that Consul knows, even if the reply is empty.
+async fn verify(transport: &Transport) -> Result<(), Error> {
     let query = Query::Service { name: "consul".to_owned(), datacenter: None };
     let read = transport.read::<Vec<Instance>>(&query, None);
-    timeout(TRIAL, read).await.map_err(|_| Error::Timeout(TRIAL))?.map(drop)
+    timeout(VERIFY_TIMEOUT, read).await.map_err(|_| Error::Timeout(VERIFY_TIMEOUT))?.map(drop)
 }

@@ -1,8 +1,9 @@
-//! The RPC transport: which answers to believe, and when to ask again.
+//! The RPC transport. This file decides which replies to accept, and when to retry.
 //!
-//! `keeper` chooses a server, `dial` opens a socket to it, `connection` carries calls over that,
-//! and `call` and `records` are their bytes.
+//! `selector` chooses a server, `dial` opens a socket to it, and `connection` runs calls over that
+//! socket. `call` and `records` encode and decode the calls.
 
+mod acl;
 mod auto_encrypt;
 mod call;
 mod config;
@@ -10,10 +11,9 @@ mod connection;
 mod dial;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
-mod keeper;
-mod pulses;
+mod leader_probes;
 mod records;
-mod rights;
+mod selector;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -29,28 +29,28 @@ use self::call::Caller;
 pub use self::config::{RpcConfig, Server};
 use self::connection::Connection;
 use self::dial::Dialer;
-use self::keeper::{Keeper, Link};
-use self::pulses::Pulses;
-pub(crate) use self::records::{Answer, FromRpc};
-use crate::backoff::{Backoff, Brake};
+use self::leader_probes::LeaderProbes;
+pub(crate) use self::records::{FromRpc, ReadResponse};
+use self::selector::{Selection, ServerSelector};
+use crate::backoff::{Backoff, RateLimitBackoff};
 use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
 use crate::{ConfigError, Error, Operation, lock, secret};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
 
-/// How long a read is tried again before its failure is reported. It outlasts an election, and
-/// ends before the 7 s for which a server without a leader holds a call.
-const PATIENCE: Duration = Duration::from_millis(6500);
+/// How long a read is retried before its failure is reported. This is longer than an election, and
+/// shorter than the 7 s for which a server without a leader holds a call.
+const RETRY_TIME_LIMIT: Duration = Duration::from_millis(6500);
 
 pub(crate) struct Rpc {
     caller: Caller,
     node_name: String,
     max_stale: Duration,
-    link: watch::Receiver<Link>,
-    /// Until the first call starts it: a client may be made outside a runtime.
-    keeper: Mutex<Option<Keeper>>,
-    pulses: Pulses,
-    brake: Arc<Brake>,
+    selection: watch::Receiver<Selection>,
+    /// The first call starts the selector, because a client may be created outside a runtime.
+    selector: Mutex<Option<ServerSelector>>,
+    leader_probes: LeaderProbes,
+    rate_limit: Arc<RateLimitBackoff>,
 }
 
 impl Rpc {
@@ -59,20 +59,21 @@ impl Rpc {
         servers: watch::Receiver<Vec<Server>>,
     ) -> Result<Self, ConfigError> {
         let token = secret::read_token("the token file setting", config.token_file.as_deref())?
-            .or_else(|| secret::tidy(config.token.as_deref()?));
-        // Consul reads its own in lower case.
+            .or_else(|| secret::clean_token(config.token.as_deref()?));
+        // Consul converts its own datacenter's name to lower case.
         let caller = Caller { datacenter: config.datacenter.to_lowercase(), token };
         let max_stale = config.max_stale.unwrap_or(DEFAULT_MAX_STALE);
-        let (keeper, link) = Keeper::new(Dialer::new(&config, &caller)?, servers, max_stale);
-        let keeper = Mutex::new(Some(keeper));
+        let (selector, selection) =
+            ServerSelector::new(Dialer::new(&config, &caller)?, servers, max_stale);
+        let selector = Mutex::new(Some(selector));
         Ok(Self {
             caller,
             node_name: config.node_name,
             max_stale,
-            link,
-            keeper,
-            pulses: Pulses::default(),
-            brake: Arc::default(),
+            selection,
+            selector,
+            leader_probes: LeaderProbes::default(),
+            rate_limit: Arc::default(),
         })
     }
 
@@ -82,52 +83,57 @@ impl Rpc {
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
         let answer = match block {
-            Some(block) => self.wait(query, block).await?,
-            None => self.insist(query, None).await?,
+            Some(block) => self.read_blocking(query, block).await?,
+            None => self.read_with_retries(query, None).await?,
         };
         let (index, filtered) = (answer.index(), answer.is_filtered());
         Ok(Reply { index, filtered, data: T::from_rpc(answer) })
     }
 
-    /// A blocking read that does not sleep through an outage or a change of history.
-    async fn wait(&self, query: &Query, block: Block) -> Result<Answer, Error> {
-        let pulse = self.pulse(query.datacenter());
-        let mut listener = pulse.listen();
+    /// Makes a blocking read that also returns when there is an outage or a snapshot is restored.
+    async fn read_blocking(&self, query: &Query, block: Block) -> Result<ReadResponse, Error> {
+        let leader_probe = self.leader_probe(query.datacenter());
+        let mut subscription = leader_probe.subscribe();
         let answer = tokio::select! {
             biased;
-            answer = self.insist(query, Some(block)) => answer?,
-            suspicion = listener.suspicion(None) => {
-                suspicion?;
-                return self.insist(query, None).await;
+            answer = self.read_with_retries(query, Some(block)) => answer?,
+            reason_to_read = subscription.reason_to_read(None) => {
+                reason_to_read?;
+                return self.read_with_retries(query, None).await;
             }
         };
         if answer.index().max(1) < block.index {
-            pulse.doubt();
+            leader_probe.report_rewind();
         }
         Ok(answer)
     }
 
-    /// Tries again, here or on another server, for as long as a failure may pass.
-    async fn insist(&self, query: &Query, block: Option<Block>) -> Result<Answer, Error> {
+    /// Reads, and retries on this server or another for as long as the failure may be temporary.
+    async fn read_with_retries(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+    ) -> Result<ReadResponse, Error> {
         let remote = query.datacenter().filter(|name| *name != self.caller.datacenter);
-        let mut link = self.link();
+        let mut selection = self.selection();
         let (mut block, mut failures) = (block, 0);
         let mut spent = Duration::ZERO;
         loop {
-            self.brake.pass(query.datacenter()).await?;
-            let (connection, led) = usable(&mut link).await?;
-            if !led {
-                // It would sleep through changes that it no longer hears of.
+            self.rate_limit.wait(query.datacenter()).await?;
+            let (connection, has_leader) = wait_for_connection(&mut selection).await?;
+            if !has_leader {
+                // A server without a leader hears of no changes, so a blocking read would miss
+                // them.
                 block = None;
             }
             let (started, blocking) = (Instant::now(), block.is_some());
             let outcome = tokio::select! {
                 outcome = self.read_from(&connection, query, &mut block) => outcome,
-                Ok(()) = link.changed() => {
+                Ok(()) = selection.changed() => {
                     if connection.is_open() {
                         continue;
                     }
-                    Err(call::broken("it is closed"))
+                    Err(call::disconnected("it is closed"))
                 }
             };
             let error = match outcome {
@@ -135,45 +141,48 @@ impl Rpc {
                 Err(error) => error,
             };
             if let Error::RateLimited(cause) = &error {
-                self.brake.apply(query.datacenter(), cause, None);
+                self.rate_limit.record(query.datacenter(), cause, None);
             }
-            if !call::may_pass(&error) {
+            if !call::is_retryable(&error) {
                 return Err(error);
             }
-            // Another datacenter's trouble says nothing against the server that passed it on.
+            // A failure in another datacenter is not the fault of the server that forwarded the
+            // call.
             if remote.is_none() && (failures > 0 || !matches!(error, Error::Unavailable(_))) {
-                connection.shun();
+                connection.request_switch();
             }
-            // Time spent blocked, as asked, was no trouble.
+            // The time that a blocking read waits does not count towards the limit.
             if !blocking {
                 spent += started.elapsed();
             }
-            if spent >= PATIENCE {
+            if spent >= RETRY_TIME_LIMIT {
                 return Err(error);
             }
             if matches!(error, Error::Timeout(_)) {
                 block = None;
             }
             let pause = BACKOFF.pause(failures);
-            let _ = timeout(pause, link.changed()).await;
+            let _ = timeout(pause, selection.changed()).await;
             spent += pause;
             failures += 1;
         }
     }
 
-    /// Only a blocking read may be answered by a follower: its index says what would be a step
-    /// back. `block` is cleared once that answer has proved too old.
+    /// Reads from one server. Only a blocking read may be answered by a follower, because only then
+    /// is there an index that shows whether the follower lags.
+    ///
+    /// If the follower's reply is too old, this clears `block` and asks the leader.
     async fn read_from(
         &self,
         connection: &Connection,
         query: &Query,
         block: &mut Option<Block>,
-    ) -> Result<Answer, Error> {
+    ) -> Result<ReadResponse, Error> {
         let follower = !self.max_stale.is_zero();
         let ask = async |block| {
             let request = records::read(&self.caller, query, block, follower);
             let reply = connection.call(request, time_limit(block)).await?;
-            decode(self.caller.body(reply, || query.needs())?, call::parse::<Answer>).await
+            decode(self.caller.body(reply, || query.needs())?, call::parse::<ReadResponse>).await
         };
         if let Some(Block { index, .. }) = *block {
             let answer = ask(*block).await?;
@@ -190,28 +199,28 @@ impl Rpc {
 
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
         let request = records::transaction(&self.caller, operations);
-        let needs = || Operation::all_need(operations);
+        let needs = || Operation::permissions_for(operations);
         match records::rollback(&self.call_once(request, needs).await?)? {
             Some(cause) => Err(Error::rolled_back(self.caller.excerpt(&cause), needs())),
             None => Ok(()),
         }
     }
 
-    /// The body of the reply.
+    /// Makes a call without retries, and returns the body of the reply.
     async fn call_once(
         &self,
         request: Vec<u8>,
         needs: impl FnOnce() -> String,
     ) -> Result<Vec<u8>, Error> {
-        let (connection, _) = usable(&mut self.link()).await?;
+        let (connection, _) = wait_for_connection(&mut self.selection()).await?;
         self.caller.body(connection.call(request, time_limit(None)).await?, needs)
     }
 
-    fn link(&self) -> watch::Receiver<Link> {
-        if let Some(keeper) = lock(&self.keeper).take() {
-            tokio::spawn(keeper.run());
+    fn selection(&self) -> watch::Receiver<Selection> {
+        if let Some(selector) = lock(&self.selector).take() {
+            tokio::spawn(selector.run());
         }
-        self.link.clone()
+        self.selection.clone()
     }
 }
 
@@ -221,16 +230,22 @@ impl fmt::Display for Rpc {
     }
 }
 
-/// Waits out a search. Gives the connection, and whether its server follows a leader.
-async fn usable(link: &mut watch::Receiver<Link>) -> Result<(Arc<Connection>, bool), Error> {
+/// Waits until the selector has a server. Returns the connection, and whether its server has a
+/// leader.
+async fn wait_for_connection(
+    selection: &mut watch::Receiver<Selection>,
+) -> Result<(Arc<Connection>, bool), Error> {
     loop {
-        match &*link.borrow_and_update() {
-            Link::Up { connection, led } if connection.is_open() => {
-                return Ok((connection.clone(), *led));
+        match &*selection.borrow_and_update() {
+            Selection::Up { connection, has_leader } if connection.is_open() => {
+                return Ok((connection.clone(), *has_leader));
             }
-            Link::Down(cause) => return Err(Error::NoServer(cause.clone())),
-            Link::Up { .. } | Link::Searching => {}
+            Selection::Down(cause) => return Err(Error::NoServer(cause.clone())),
+            Selection::Up { .. } | Selection::Searching => {}
         }
-        link.changed().await.map_err(|_| Error::Disconnected("the client has stopped".into()))?;
+        selection
+            .changed()
+            .await
+            .map_err(|_| Error::Disconnected("the client has stopped".into()))?;
     }
 }

@@ -1,14 +1,14 @@
-//! Reading a token, and keeping it out of messages.
+//! Reads a token, and keeps it out of messages.
 
 use std::fs;
 use std::path::Path;
 
 use crate::ConfigError;
 
-/// How much of Consul's words goes into a message.
+/// At most this much of Consul's error text goes into a message.
 const EXCERPT_CHARS: usize = 200;
 
-/// The token in a file, if one is named and it is not empty.
+/// Returns the token in a file, if a file is named and it is not empty.
 pub(crate) fn read_token(
     variable: &'static str,
     path: Option<&Path>,
@@ -19,16 +19,16 @@ pub(crate) fn read_token(
         path: path.to_owned(),
         problem: error.to_string(),
     })?;
-    Ok(tidy(&text))
+    Ok(clean_token(&text))
 }
 
-/// A token without what an editor leaves around it. None if nothing remains.
-pub(crate) fn tidy(text: &str) -> Option<String> {
+/// Removes what an editor leaves around a token. Returns `None` if nothing remains.
+pub(crate) fn clean_token(text: &str) -> Option<String> {
     let token = text.trim_start_matches('\u{feff}').trim();
     (!token.is_empty()).then(|| token.to_owned())
 }
 
-/// One short line for a log. An error may echo the request's credentials.
+/// Shortens error text to one line for a log, and hides any credentials that it echoes.
 pub(crate) fn excerpt(text: &str, secrets: &[String]) -> String {
     let text =
         secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "<hidden>"));

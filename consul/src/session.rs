@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-/// The shortest that Consul allows by default. It may wait twice this long before it ends one.
+/// This is the shortest TTL that Consul allows by default. Consul may wait twice as long before it
+/// ends a session.
 const TTL: Duration = Duration::from_secs(10);
 
 /// A lease. When it ends, Consul deletes the keys that it has locked.
@@ -12,10 +13,11 @@ const TTL: Duration = Duration::from_secs(10);
 pub struct Session(pub(crate) String);
 
 impl Session {
-    /// How often to renew one, so that it outlives a renewal that is lost.
+    /// How often to renew a session, so that it survives one lost renewal.
     pub const RENEW_EVERY: Duration = Duration::from_secs(4);
 
-    /// With no checks: only silence ends it, and its locks are free at once.
+    /// Returns the definition of a new session. It has no health checks, so it ends only when it is
+    /// closed or not renewed.
     pub(crate) fn describe(name: &str) -> Value {
         let ttl = format!("{}s", TTL.as_secs());
         json!({"Name": name, "TTL": ttl, "Behavior": "delete", "Checks": [], "NodeChecks": []})

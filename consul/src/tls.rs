@@ -1,4 +1,4 @@
-//! TLS files and checks, for every transport.
+//! Reads TLS files and verifies certificates, for every transport.
 
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
@@ -17,19 +17,19 @@ use tokio_rustls::TlsConnector;
 
 use crate::ConfigError;
 
-/// A path if one is set, and the name of the setting, for messages.
-pub(crate) type Setting = (&'static str, Option<PathBuf>);
+/// The name of a setting, for error messages, and the path if one is set.
+pub(crate) type PathSetting = (&'static str, Option<PathBuf>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Files {
-    pub(crate) ca_file: Setting,
-    pub(crate) ca_folder: Setting,
-    pub(crate) cert: Setting,
-    pub(crate) key: Setting,
+    pub(crate) ca_file: PathSetting,
+    pub(crate) ca_folder: PathSetting,
+    pub(crate) cert: PathSetting,
+    pub(crate) key: PathSetting,
 }
 
-/// What a server's certificate must show.
-pub(crate) enum Check {
+/// What is verified in a server's certificate.
+pub(crate) enum Verification {
     IssuerAndName(RootCertStore),
     Issuer(RootCertStore),
     Nothing,
@@ -40,15 +40,16 @@ impl Files {
         [&self.ca_file, &self.ca_folder, &self.cert, &self.key].iter().any(|it| it.1.is_some())
     }
 
-    /// Something that differs whenever what they hold does.
+    /// Returns a value whose hash changes whenever the contents of the files do.
     pub(crate) fn contents(&self) -> impl Hash {
         let (setting, folder) = &self.ca_folder;
         let folder = folder.as_ref().and_then(|folder| certificates_under(setting, folder).ok());
-        let read = |(_, path): &Setting| fs::read(path.as_ref()?).ok();
+        let read = |(_, path): &PathSetting| fs::read(path.as_ref()?).ok();
         ([&self.ca_file, &self.cert, &self.key].map(read), folder)
     }
 
-    /// The CA file's certificates, else the folder's. None if neither is set.
+    /// Returns the certificates in the CA file, or else in the CA folder. Returns `None` if neither
+    /// is set.
     pub(crate) fn roots(&self) -> Result<Option<RootCertStore>, ConfigError> {
         let (setting, path, found) = match (&self.ca_file, &self.ca_folder) {
             ((setting, Some(file)), _) => (setting, file, certificates(setting, file)?),
@@ -62,7 +63,7 @@ impl Files {
         roots.map(Some).ok_or_else(|| bad_file(setting, path, "it holds no usable CA certificate"))
     }
 
-    /// The client certificate and its key, if they are set.
+    /// Returns the client certificate and its key, if they are set.
     pub(crate) fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, ConfigError> {
         match (&self.cert, &self.key) {
             ((_, None), (_, None)) => Ok(None),
@@ -87,7 +88,7 @@ impl Files {
 }
 
 pub(crate) fn connector(
-    check: Check,
+    check: Verification,
     identity: Option<Arc<CertifiedKey>>,
 ) -> Result<TlsConnector, ConfigError> {
     let provider = provider();
@@ -97,11 +98,13 @@ pub(crate) fn connector(
         .with_safe_default_protocol_versions()
         .map_err(|error| ConfigError::Tls(error.to_string()))?;
     let builder = match check {
-        Check::IssuerAndName(roots) => builder.with_root_certificates(roots),
-        Check::Issuer(roots) => {
+        Verification::IssuerAndName(roots) => builder.with_root_certificates(roots),
+        Verification::Issuer(roots) => {
             builder.dangerous().with_custom_certificate_verifier(any_name(Some(roots)))
         }
-        Check::Nothing => builder.dangerous().with_custom_certificate_verifier(any_name(None)),
+        Verification::Nothing => {
+            builder.dangerous().with_custom_certificate_verifier(any_name(None))
+        }
     };
     let client = match identity {
         Some(identity) => {
@@ -112,20 +115,20 @@ pub(crate) fn connector(
     Ok(Arc::new(client).into())
 }
 
-/// ring lacks post-quantum key exchange, for which rustls deprecates it, but is light to build.
+/// rustls deprecates ring because it lacks post-quantum key exchange, but ring is quick to build.
 #[allow(deprecated)]
 pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
-/// None if no certificate is usable.
+/// Returns `None` if no certificate is usable.
 pub(crate) fn root_store(found: Vec<CertificateDer<'static>>) -> Option<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found);
     (!roots.is_empty()).then_some(roots)
 }
 
-/// Such folders also hold keys and notes, so a file with no certificate is passed over.
+/// A CA folder may also hold keys and notes, so a file with no certificate is skipped.
 fn certificates_under(
     setting: &'static str,
     folder: &Path,
@@ -168,7 +171,7 @@ fn bad_file(variable: &'static str, path: &Path, problem: impl fmt::Display) -> 
     ConfigError::File { variable, path: path.to_owned(), problem: problem.to_string() }
 }
 
-/// Trusts a server of any name that holds its certificate's key. Without roots, of any issuer too.
+/// Accepts a certificate for any name. With no `roots`, it also accepts any issuer.
 #[derive(Debug)]
 struct AnyName {
     roots: Option<RootCertStore>,

@@ -1,28 +1,28 @@
-//! The one place that picks a transport.
+//! Passes each call to the HTTP transport or the RPC transport.
 
 use std::fmt;
 
 use tokio::sync::watch;
 
+use crate::acl::{AuthorizeState, Permission};
 use crate::client::Data;
 use crate::http::Http;
 use crate::query::{Block, Query, Reply};
-use crate::rights::{Permission, Prober};
 use crate::rotation::Files;
 use crate::rpc::Rpc;
 use crate::session::{Session, SessionCall};
 use crate::{ConfigError, Error, HttpConfig, Operation, RpcConfig, Server};
 
-/// All that it takes to build a transport, again and again.
+/// The settings from which a transport is built, at start and whenever the credentials change.
 pub(crate) enum Settings {
     Http(HttpConfig),
     Rpc(RpcConfig, watch::Receiver<Vec<Server>>),
 }
 
-/// A way to Consul with one set of credentials.
+/// The connections to Consul that use one set of credentials.
 pub(crate) struct Transport {
     kind: Kind,
-    pub(crate) prober: Prober,
+    pub(crate) authorize_state: AuthorizeState,
 }
 
 enum Kind {
@@ -46,7 +46,7 @@ impl Settings {
                 Kind::Rpc(Box::new(Rpc::new(config.clone(), servers.clone())?))
             }
         };
-        Ok(Transport { kind, prober: Prober::default() })
+        Ok(Transport { kind, authorize_state: AuthorizeState::default() })
     }
 }
 
@@ -69,7 +69,7 @@ impl Transport {
         }
     }
 
-    /// Gives the session, if it lives afterwards.
+    /// Returns the session, if it exists after the call.
     pub(crate) async fn session(&self, call: SessionCall<'_>) -> Result<Option<Session>, Error> {
         match &self.kind {
             Kind::Http(http) => http.session(call).await,
@@ -77,7 +77,7 @@ impl Transport {
         }
     }
 
-    /// Empty if there is none.
+    /// Returns the leader's address, which is empty if there is no leader.
     pub(crate) async fn leader(&self) -> Result<String, Error> {
         match &self.kind {
             Kind::Http(http) => http.leader().await,
@@ -85,15 +85,16 @@ impl Transport {
         }
     }
 
-    /// Whether the token has each permission. None if ACLs are off, or Consul will not say.
-    pub(crate) async fn allows(
+    /// Returns whether the token has each permission, or `None` if ACLs are off or Consul does not
+    /// say.
+    pub(crate) async fn authorize(
         &self,
         permissions: &[Permission],
         datacenter: Option<&str>,
     ) -> Result<Option<Vec<bool>>, Error> {
         let allowed = match &self.kind {
-            Kind::Http(http) => http.allows(permissions, datacenter).await?,
-            Kind::Rpc(rpc) => rpc.allows(permissions, datacenter).await?,
+            Kind::Http(http) => http.authorize(permissions, datacenter).await?,
+            Kind::Rpc(rpc) => rpc.authorize(permissions, datacenter).await?,
         };
         Ok(allowed.filter(|allowed| allowed.len() == permissions.len()))
     }

@@ -1,13 +1,13 @@
 //! Turns blocking queries into a sequence of changes.
 //!
-//! `cursor` has the rules of one query. `pulse` notices what a blocked query sleeps through.
-//! Over HTTP, `crowd` decides which watches block, and `feed` tells the rest when to read.
+//! `cursor` has the rules for repeating one query. Over HTTP, `budget` decides which watches get a
+//! connection to block on, and `changes` tells the others when to read.
 
-mod crowd;
+mod budget;
+mod catalog_digest;
+mod changes;
 mod cursor;
-mod feed;
-mod outline;
-mod pulse;
+mod leader_probe;
 mod source;
 
 use std::fmt;
@@ -17,47 +17,48 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
 
-pub(crate) use self::crowd::Crowd;
-use self::crowd::Site;
+pub(crate) use self::budget::ConnectionBudget;
+use self::budget::DatacenterShare;
+use self::changes::Subscription;
 use self::cursor::Cursor;
-use self::feed::Subscription;
-use self::pulse::Listener;
-pub(crate) use self::pulse::Pulse;
+pub(crate) use self::leader_probe::LeaderProbe;
+use self::leader_probe::ProbeSubscription;
 use self::source::{Reading, Source};
 use crate::backoff::RETRY;
 use crate::client::Data;
 use crate::query::{Block, LONG_WAIT, MAX_HTTP_WAIT, Query};
 use crate::{Client, Error};
 
-/// The least time between checks of a blocked call while the catalog changes around it.
-const AUDIT_SPACING: Duration = Duration::from_secs(3);
+/// The least time between cross-checks of a blocked call while other parts of the catalog change.
+const CROSS_CHECK_SPACING: Duration = Duration::from_secs(3);
 
-/// How long a blocked call gets to bring what an audit found. Consul counts an abandoned call
-/// against the limit of connections until its wait runs out.
-const AUDIT_GRACE: Duration = Duration::from_millis(250);
+/// How long a blocked call gets to return a change that a cross-check found. Abandoning the call is
+/// costly, because Consul counts it against the connection limit until its wait runs out.
+const CROSS_CHECK_GRACE: Duration = Duration::from_millis(250);
 
 /// Follows one query. It reads only while [`Watch::next`] is awaited, though the watches of
 /// a client share a few requests that run in the background.
 pub struct Watch<T> {
     source: Source<T>,
     cursor: Cursor,
-    /// A deadline, so that a cancelled call neither skips nor restarts a pause.
+    /// This is a deadline, so that a cancelled call neither skips nor restarts a pause.
     paused_until: Option<Instant>,
-    /// Over HTTP, from the first call on: a watch may be made outside a runtime.
-    place: Option<Place>,
+    /// Only HTTP needs this. The first call sets it, because a watch may be created outside a
+    /// runtime.
+    schedule: Option<Schedule>,
 }
 
-struct Place {
-    site: Arc<Site>,
-    pulse: Listener,
-    role: Role,
+struct Schedule {
+    share: Arc<DatacenterShare>,
+    leader_probe: ProbeSubscription,
+    mode: Mode,
 }
 
-enum Role {
-    /// Blocks on a connection of its own.
-    Seated { _seat: Option<OwnedSemaphorePermit> },
-    /// Reads on a shared connection when the feeds say so.
-    Standing(Subscription),
+enum Mode {
+    /// The watch blocks on a connection of its own.
+    Blocking { _permit: Option<OwnedSemaphorePermit> },
+    /// The watch reads on a shared connection when it is notified of a change.
+    Polling(Subscription),
 }
 
 impl<T> Watch<T> {
@@ -69,7 +70,7 @@ impl<T> Watch<T> {
             cursor: cursor(&client, query.wait()),
             source: Source::new(client, query),
             paused_until: None,
-            place: None,
+            schedule: None,
         }
     }
 
@@ -90,26 +91,26 @@ impl<T> Watch<T> {
         }
     }
 
-    /// One reading, and whether it is news.
+    /// Reads once, and returns the reading and whether its data has changed.
     async fn step(&mut self) -> Result<(Reading<T>, bool), Error> {
         if let Some(deadline) = self.paused_until {
             sleep_until(deadline).await;
         }
-        self.take_place();
+        self.choose_mode();
         let started = Instant::now();
         let outcome = match self.read().await {
             Ok(reading) => {
-                if let Some(place) = &self.place
+                if let Some(schedule) = &self.schedule
                     && self.cursor.is_rewound_by(reading.index)
                 {
-                    place.site.pulse.doubt();
+                    schedule.share.leader_probe.report_rewind();
                 }
                 let (index, digest) = (reading.index, reading.digest);
-                let news = match reading.blocked {
+                let changed = match reading.blocked {
                     true => self.cursor.handle_reply(index, digest, started.elapsed()),
-                    false => self.cursor.handle_fresh(index, digest),
+                    false => self.cursor.handle_plain_read(index, digest),
                 };
-                Ok((reading, news))
+                Ok((reading, changed))
             }
             Err(error) => {
                 self.cursor.handle_error();
@@ -120,107 +121,109 @@ impl<T> Watch<T> {
         outcome
     }
 
-    /// Takes a seat if one is free, also one that another watch has left.
-    fn take_place(&mut self) {
+    /// Chooses between blocking and polling. A polling watch starts to block once a permit is free.
+    fn choose_mode(&mut self) {
         let Source { client, query, .. } = &self.source;
-        let Some(crowd) = &client.crowd else { return };
-        match &mut self.place {
-            Some(Place { role: Role::Seated { .. }, .. }) => {}
-            Some(Place { site, role, .. }) => {
-                if let Some(seat) = site.seat() {
-                    *role = Role::Seated { _seat: Some(seat) };
+        let Some(budget) = &client.budget else { return };
+        match &mut self.schedule {
+            Some(Schedule { mode: Mode::Blocking { .. }, .. }) => {}
+            Some(Schedule { share, mode, .. }) => {
+                if let Some(permit) = share.blocking_permit() {
+                    *mode = Mode::Blocking { _permit: Some(permit) };
                     self.cursor.unblock();
                 }
             }
             None => {
-                let site = crowd.site(client, query.datacenter());
-                let role = match query {
-                    Query::Service { .. } => match site.seat() {
-                        None => Role::Standing(site.feeds(client).subscribe()),
-                        seat => Role::Seated { _seat: seat },
+                let share = budget.share(client, query.datacenter());
+                let mode = match query {
+                    Query::Service { .. } => match share.blocking_permit() {
+                        None => Mode::Polling(share.notifier(client).subscribe()),
+                        permit => Mode::Blocking { _permit: permit },
                     },
-                    _ => Role::Seated { _seat: None },
+                    _ => Mode::Blocking { _permit: None },
                 };
-                self.place = Some(Place { pulse: site.pulse.listen(), site, role });
+                self.schedule =
+                    Some(Schedule { leader_probe: share.leader_probe.subscribe(), share, mode });
             }
         }
     }
 
     async fn read(&mut self) -> Result<Reading<T>, Error> {
         let (source, block) = (&self.source, self.cursor.block());
-        let Some(Place { site, pulse, role }) = &mut self.place else {
+        let Some(Schedule { share, leader_probe, mode }) = &mut self.schedule else {
             return source.read(block).await;
         };
-        match (role, block) {
-            (Role::Seated { .. }, None) => {
-                pulse.catch_up();
+        match (mode, block) {
+            (Mode::Blocking { .. }, None) => {
+                leader_probe.mark_seen();
                 source.read(None).await
             }
-            (Role::Seated { .. }, Some(block)) => tokio::select! {
+            (Mode::Blocking { .. }, Some(block)) => tokio::select! {
                 biased;
                 outcome = source.read(Some(block)) => outcome,
-                outcome = audit(source, &self.cursor, block, site, pulse) => outcome,
+                outcome = cross_check(source, &self.cursor, block, share, leader_probe) => outcome,
             },
-            (Role::Standing(subscription), _) => {
-                let turn = async {
+            (Mode::Polling(subscription), _) => {
+                let poll = async {
                     if block.is_some() {
                         subscription.due(source.query.wait()).await;
                     }
-                    let _reader = site.reader().await;
-                    subscription.catch_up();
+                    let _permit = share.read_permit().await;
+                    subscription.mark_seen();
                     let reading = source.read(None).await?;
-                    subscription.note(reading.index, source.instances(&reading.data));
+                    subscription.record_read(reading.index, source.instances(&reading.data));
                     Ok(reading)
                 };
-                // Queued behind calls that time out, it would report an outage minutes late.
+                // The read may be queued behind calls that time out. Without the probe, the watch
+                // would report an outage minutes late.
                 tokio::select! {
                     biased;
-                    error = pulse.down() => Err(error),
-                    outcome = turn => outcome.inspect(|_| self.cursor.forgive()),
+                    error = leader_probe.down() => Err(error),
+                    outcome = poll => outcome.inspect(|_| self.cursor.reset_failures()),
                 }
             }
         }
     }
 }
 
-/// Only HTTP's waits are cut short. RPC's one connection is never silent, as it carries probes too.
+/// Only HTTP has a limit on the wait. The RPC connection also carries probes, so it is never idle.
 fn cursor(client: &Client, wait: Duration) -> Cursor {
-    let over_http = client.crowd.is_some();
+    let over_http = client.budget.is_some();
     Cursor::new(if over_http { wait.min(MAX_HTTP_WAIT) } else { wait }, fastrand::Rng::new())
 }
 
-/// Reads beside a blocked call whenever the pulse gives a reason. Returns only if that call has
-/// missed something, or cannot be answered.
-async fn audit<T>(
+/// Makes a plain read next to a blocked call whenever the probe gives a reason. It returns only if
+/// the blocked call has missed a change or cannot be answered.
+async fn cross_check<T>(
     source: &Source<T>,
     cursor: &Cursor,
     block: Block,
-    site: &Site,
-    pulse: &mut Listener,
+    share: &DatacenterShare,
+    leader_probe: &mut ProbeSubscription,
 ) -> Result<Reading<T>, Error> {
-    // The pulse follows the catalog. Keys have a short wait instead.
-    let spacing = (!matches!(source.query, Query::Keys { .. })).then_some(AUDIT_SPACING);
+    // The probe reads only the catalog's indexes. Watches of keys use a short wait instead.
+    let spacing = (!matches!(source.query, Query::Keys { .. })).then_some(CROSS_CHECK_SPACING);
     loop {
-        let beat = pulse.suspicion(spacing).await?;
+        let state = leader_probe.reason_to_read(spacing).await?;
         let check = async {
-            let _reader = site.reader().await;
+            let _permit = share.read_permit().await;
             source.read(None).await
         };
         let outcome = tokio::select! {
             outcome = check => outcome,
-            error = pulse.outage() => return Err(error),
+            error = leader_probe.outage() => return Err(error),
         };
         match outcome {
             Ok(reading) if cursor.has(reading.digest) && reading.index.max(1) >= block.index => {
-                pulse.settle(beat);
+                leader_probe.mark_seen_up_to(state);
             }
             Ok(reading) => {
-                sleep(AUDIT_GRACE).await;
-                pulse.settle(beat);
+                sleep(CROSS_CHECK_GRACE).await;
+                leader_probe.mark_seen_up_to(state);
                 return Ok(reading);
             }
             Err(error @ (Error::Denied { .. } | Error::RateLimited(_))) => return Err(error),
-            // One failure is no reason to give up a call that may be sound.
+            // One failed read is no reason to abandon a blocked call that may still work.
             Err(_) => sleep(RETRY.pause(u32::MAX)).await,
         }
     }

@@ -1,4 +1,5 @@
-//! Consul's records as every transport carries them. Any field may be missing or null.
+//! Decodes Consul's records, which are the same on every transport. Any field may be missing or
+//! null.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +59,7 @@ struct Check {
 pub(crate) struct Services(Option<BTreeMap<String, Tags>>);
 
 impl ServiceNode {
-    /// The instance, or why it cannot be one.
+    /// Returns the instance, or the reason why the record is unusable.
     fn into_registration(self) -> Result<Registration, String> {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let node = self.node.unwrap_or_default();
@@ -135,7 +136,7 @@ impl Services {
     }
 }
 
-/// The usable instances in a fixed order. An odd one is logged and harms only itself.
+/// Returns the usable instances in a fixed order. An unusable one is logged and skipped.
 pub(crate) fn registrations(
     decoded: impl Iterator<Item = Result<ServiceNode, String>>,
 ) -> Vec<Registration> {
@@ -174,7 +175,7 @@ mod tests {
     use super::*;
     use crate::msgpack;
 
-    /// Through both encodings.
+    /// Decodes the record from both JSON and msgpack, and checks that they agree.
     fn read(record: &Value) -> Result<Registration, String> {
         let mut bytes = Vec::new();
         msgpack::encode(record, &mut bytes);

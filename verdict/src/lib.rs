@@ -1,31 +1,32 @@
-//! Judges a canary against its baseline, from what filters have counted. No I/O and no clock.
+//! Judges a canary against its baseline, from what filters have counted. It has no I/O and no
+//! clock.
 //!
-//! One user's requests are alike, so the units of the test are buckets of users, not requests.
-//! The verdict may be asked for as often as one likes. `docs/rollouts.md` explains the test.
+//! One user's requests are alike, so the test compares buckets of users and not single requests.
+//! The verdict stays valid however often it is asked for. `docs/rollouts.md` explains the test.
 
-mod contrast;
+mod comparison;
 mod sample;
 
 use serde::{Deserialize, Serialize};
 
-use contrast::Contrast;
+use comparison::Comparison;
 pub use sample::{Figures, Sample};
 
-/// A step needs users in this many buckets on both sides, or their spread says nothing.
+/// A step needs users in this many buckets on both sides, or the variance cannot be estimated.
 const MIN_BUCKETS: usize = 8;
 
-/// Requests count as few below this many times the least that a step needs.
-const FEW: f64 = 5.0;
+/// A step has few requests while it has less than this many times `min_requests`.
+const FEW_REQUESTS_FACTOR: f64 = 5.0;
 
-/// Both sides over one time, in which their shares of the traffic did not change.
+/// The requests of both sides during a time in which their shares of the traffic did not change.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Period {
-    /// The version on trial.
+    /// The requests of the version that is being tested.
     pub canary: Sample,
-    /// Those that it is to replace.
+    /// The requests of the versions that the canary is to replace.
     pub baseline: Sample,
-    /// Whether the baseline is that of an earlier time, as when the canary has all traffic.
-    /// Load differs between times, so twice as much is tolerated.
+    /// Whether the baseline comes from an earlier period, as it does when the canary has all the
+    /// traffic. Load differs between periods, so the tolerances are doubled.
     #[serde(skip)]
     pub borrowed: bool,
 }
@@ -34,9 +35,10 @@ pub struct Period {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tolerances {
-    /// The part of its requests, from 0 to 1, that may fail beyond the baseline's.
+    /// The fraction of the canary's requests, from 0 to 1, that may fail in addition to the
+    /// baseline's.
     pub errors: f64,
-    /// By what part it may be slower.
+    /// The fraction by which the canary may be slower. For example, 0.25 allows 25 % more latency.
     pub latency: f64,
     /// The requests that each side needs in a period.
     pub min_requests: u64,
@@ -61,37 +63,40 @@ pub enum Measure {
 /// What the traffic so far says of the canary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It is worse than tolerated, beyond reasonable doubt.
+    /// The canary is worse than tolerated, and the difference is statistically significant.
     Worse(Measure),
-    /// It looks worse, but that may be chance.
+    /// The canary looks worse, but that may be chance.
     InDoubt(Measure),
-    /// There are too few requests or users to call it healthy.
+    /// There are too few requests or users to call the canary healthy.
     TooLittleTraffic,
-    /// There is enough traffic, and no sign that it is worse.
+    /// There is enough traffic, and no sign that the canary is worse.
     Healthy,
 }
 
-/// Judges the last period by itself, and all of them together.
+/// Judges the last period by itself, and all the periods together.
 ///
-/// The first finds a canary that fails only under load; the second, one that is a little worse.
+/// The first test finds a canary that fails only under load. The second finds one that is slightly
+/// worse throughout.
 pub fn judge(periods: &[Period], tolerances: &Tolerances) -> Verdict {
     let Some(last) = periods.last() else { return Verdict::TooLittleTraffic };
     let tests =
         [(Measure::Errors, tolerances.errors), (Measure::Latency, tolerances.latency.ln_1p())];
-    let contrasts = tests.into_iter().flat_map(|(measure, tolerance)| {
+    let comparisons = tests.into_iter().flat_map(|(measure, tolerance)| {
         [std::slice::from_ref(last), periods]
-            .map(|periods| (measure, Contrast::of(periods, measure, tolerance)))
+            .map(|periods| (measure, Comparison::of(periods, measure, tolerance)))
     });
-    let contrasts =
-        Vec::from_iter(contrasts.filter_map(|(measure, contrast)| Some((measure, contrast?))));
-    let first = |test: &dyn Fn(&Contrast) -> bool| {
-        contrasts.iter().find(|(_, it)| test(it)).map(|(measure, _)| *measure)
+    let comparisons = Vec::from_iter(
+        comparisons.filter_map(|(measure, comparison)| Some((measure, comparison?))),
+    );
+    let first = |test: &dyn Fn(&Comparison) -> bool| {
+        comparisons.iter().find(|(_, it)| test(it)).map(|(measure, _)| *measure)
     };
 
     let requests = last.canary.figures().requests.min(last.baseline.figures().requests);
-    // A borrowed baseline gets no more requests, so waiting for them would have no end.
-    let few = if last.borrowed { 0.0 } else { FEW * tolerances.min_requests as f64 };
-    if let Some(measure) = first(&Contrast::is_proof) {
+    // A baseline from an earlier period gets no more requests, so waiting for more would never end.
+    let few =
+        if last.borrowed { 0.0 } else { FEW_REQUESTS_FACTOR * tolerances.min_requests as f64 };
+    if let Some(measure) = first(&Comparison::is_significant) {
         Verdict::Worse(measure)
     } else if requests < tolerances.min_requests
         || last.canary.shared_buckets(&last.baseline) < MIN_BUCKETS

@@ -1,4 +1,4 @@
-//! One side's requests, by bucket of users.
+//! Sums up one side's requests, by bucket of users.
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
@@ -6,16 +6,17 @@ use serin_routemap::feed::{Counts, LATENCY_BOUNDS_MICROS};
 
 use crate::Measure;
 
-/// Added to each latency before its logarithm is taken, so that a millisecond more is no failure.
-const CUSHION_MILLIS: f64 = 5.0;
+/// This is added to each latency before its logarithm is taken, so that going from 1 ms to 2 ms
+/// does not count as twice as slow.
+const LATENCY_OFFSET_MILLIS: f64 = 5.0;
 
-/// Requests, summed up as far as the test allows.
+/// The totals of one side's requests, for each bucket of users.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sample([Cell; USER_BUCKETS]);
+pub struct Sample([Totals; USER_BUCKETS]);
 
 /// Requests, failures, and the sums of the logarithms of latency and of their squares.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Cell(u64, u64, f64, f64);
+struct Totals(u64, u64, f64, f64);
 
 /// The count of some values, their sum, and the sum of their squares.
 #[derive(Clone, Copy, Default)]
@@ -25,46 +26,46 @@ pub(crate) struct Moments {
     pub(crate) squares: f64,
 }
 
-/// A sample, for people.
+/// A summary of a sample, for display.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {
-    /// All of them.
+    /// The number of requests.
     pub requests: u64,
-    /// Those that failed, or met a failed connection.
+    /// The number of requests that failed or had a failed connection.
     pub failures: u64,
-    /// The typical latency: near the geometric mean.
+    /// The typical latency, which is close to the geometric mean.
     pub latency_millis: f64,
 }
 
 impl Sample {
     /// Adds what a filter has counted in one bucket since its last report.
     pub fn record(&mut self, bucket: usize, counts: &Counts) {
-        // A request that met three dead instances failed once.
+        // A request that tried three dead instances counts as one failure.
         let failures = counts.errors.max(counts.connect_failures.min(counts.requests));
-        let mut more = Cell(counts.requests, failures, 0.0, 0.0);
+        let mut more = Totals(counts.requests, failures, 0.0, 0.0);
         for (at, count) in counts.latency.iter().enumerate().filter(|(_, count)| **count > 0) {
             let bound =
                 |at: usize| LATENCY_BOUNDS_MICROS[at.min(LATENCY_BOUNDS_MICROS.len() - 1)] as f64;
             let millis = (bound(at.saturating_sub(1)) * bound(at)).sqrt() / 1e3;
-            let (log, count) = ((millis / CUSHION_MILLIS).ln_1p(), *count as f64);
+            let (log, count) = ((millis / LATENCY_OFFSET_MILLIS).ln_1p(), *count as f64);
             (more.2, more.3) = (more.2 + count * log, more.3 + count * log * log);
         }
-        if let Some(cell) = self.0.get_mut(bucket) {
-            *cell = cell.plus(&more);
+        if let Some(totals) = self.0.get_mut(bucket) {
+            *totals = totals.plus(&more);
         }
     }
 
-    /// Adds another version's, or another sidecar's.
+    /// Adds the sample of another version or another sidecar.
     pub fn add(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(own, more)| *own = own.plus(more));
     }
 
-    /// Over all buckets.
+    /// Returns the totals over all buckets.
     pub fn figures(&self) -> Figures {
-        let Cell(requests, failures, logs, _) =
-            self.0.iter().fold(Cell::default(), |sum, cell| sum.plus(cell));
-        let latency_millis = (logs / requests.max(1) as f64).exp_m1() * CUSHION_MILLIS;
+        let Totals(requests, failures, logs, _) =
+            self.0.iter().fold(Totals::default(), |sum, totals| sum.plus(totals));
+        let latency_millis = (logs / requests.max(1) as f64).exp_m1() * LATENCY_OFFSET_MILLIS;
         Figures { requests, failures: failures.min(requests), latency_millis }
     }
 
@@ -73,7 +74,7 @@ impl Sample {
     }
 
     pub(crate) fn moments(&self, measure: Measure) -> [Moments; USER_BUCKETS] {
-        self.0.map(|Cell(requests, failures, logs, squares)| {
+        self.0.map(|Totals(requests, failures, logs, squares)| {
             let (count, failures) = (requests as f64, failures.min(requests) as f64);
             match measure {
                 Measure::Errors => Moments { count, sum: failures, squares: failures },
@@ -83,7 +84,7 @@ impl Sample {
     }
 }
 
-impl Cell {
+impl Totals {
     fn plus(&self, more: &Self) -> Self {
         Self(
             self.0.saturating_add(more.0),

@@ -4,7 +4,8 @@ use serin_routemap::feed::Counts;
 
 use super::*;
 
-/// In each of the first `buckets`, so many requests of so many milliseconds, of which some fail.
+/// Returns a sample whose first `buckets` each have `requests` that took `millis`, of which
+/// `errors` failed.
 fn sample(buckets: usize, requests: u64, errors: u64, millis: u64) -> Sample {
     let (mut sample, mut counts) = (Sample::default(), Counts::default());
     (0..requests)

@@ -1,4 +1,4 @@
-//! Finding and reading an agent's files.
+//! Finds and reads an agent's files.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::AgentConfigError as Error;
 use crate::Key;
 
-/// The paths and texts, in the order of merging. A folder gives its `.hcl` and `.json` files by
-/// name, and not those of its subfolders.
+/// Returns the paths and texts in the order in which they are merged. A folder contributes its
+/// `.hcl` and `.json` files, sorted by name, and not those in its subfolders.
 pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(PathBuf, String)>, Error> {
     let mut files = Vec::new();
     for path in paths {
@@ -39,12 +39,12 @@ fn text(path: &Path) -> Result<String, Error> {
     String::from_utf8(bytes).map_err(|_| unusable(path, "it is not UTF-8 text; save it as UTF-8"))
 }
 
-/// The ID that an agent keeps in its data folder.
+/// Returns the ID that an agent keeps in its data folder.
 pub(super) fn node_id(data_dir: &Path) -> Result<Option<String>, Error> {
     stored(&data_dir.join("node-id"), "it does not hold a UUID", super::parse_node_id)
 }
 
-/// The keys that an agent keeps in its data folder, the primary one first.
+/// Returns the keys that an agent keeps in its data folder, the primary one first.
 pub(super) fn keyring(data_dir: &Path) -> Result<Option<Vec<Key>>, Error> {
     stored(&data_dir.join("serf/local.keyring"), "it is not a JSON array of gossip keys", |text| {
         let keys: Vec<String> = serde_json::from_str(text).ok()?;

@@ -1,4 +1,4 @@
-//! The parser of an agent's files, as the fuzz target calls it.
+//! The fuzz target's entry point to the parser of an agent's files.
 
 use super::syntax;
 
@@ -11,7 +11,7 @@ pub fn agent_config(text: &str) {
             Ok(entries) => {
                 Ok(Vec::from_iter(entries.into_iter().map(|it| (it.line, it.key, it.text))))
             }
-            Err(mistake) => Err(mistake.line),
+            Err(error) => Err(error.line),
         };
         let outcome = read(&text);
         assert_eq!(outcome, read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));

@@ -1,4 +1,4 @@
-//! This machine's addresses, and the classes that go-sockaddr sorts them into.
+//! Lists this machine's addresses, and classifies them as go-sockaddr does.
 
 use std::net::IpAddr;
 use std::{fs, io};
@@ -40,7 +40,7 @@ fn default_route(table: &str) -> Option<&str> {
 }
 
 impl Interface {
-    /// `None` if `network` is not in CIDR form.
+    /// Returns `None` if `network` is not in CIDR form.
     pub(super) fn is_in(&self, network: &str) -> Option<bool> {
         let (base, prefix) = network.trim().split_once('/')?;
         let prefix: u32 = prefix.parse().ok()?;
@@ -55,7 +55,7 @@ impl Interface {
         })
     }
 
-    /// `None` for an RFC that is not known here.
+    /// Returns `None` for an RFC that is not listed here.
     pub(super) fn is_in_rfc(&self, number: &str) -> Option<bool> {
         let networks = match number {
             "1918" => "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16",
@@ -79,7 +79,7 @@ impl Interface {
         self.is_in_any("169.254.0.0/16 fe80::/10")
     }
 
-    /// As RFC 6890 has it.
+    /// Returns whether RFC 6890 allows routers to forward packets to the address.
     pub(super) fn is_forwardable(&self) -> bool {
         let local = "0.0.0.0/8 127.0.0.0/8 192.0.0.0/24 192.0.2.0/24 198.51.100.0/24 \
                      203.0.113.0/24 240.0.0.0/4 ::/127 ::ffff:0:0/96 2001:db8::/32 2001:10::/28";

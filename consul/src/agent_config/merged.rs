@@ -1,5 +1,5 @@
-//! The keys of several files, merged as Consul merges them: a later value replaces an earlier one,
-//! lists are joined, and blocks are merged key by key.
+//! Merges the keys of several files as Consul does: a later value replaces an earlier one, lists
+//! are joined, and blocks are merged key by key.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -47,19 +47,20 @@ impl<'a> Merged<'a> {
         let mut files = Vec::new();
         for (path, text) in texts {
             let is_json = path.extension().is_some_and(|extension| extension == "json");
-            let entries = syntax::parse(text, is_json).map_err(|mistake| Error::Invalid {
-                place: Place { path: path.clone(), line: mistake.line },
-                problem: mistake.problem,
+            let entries = syntax::parse(text, is_json).map_err(|error| Error::Invalid {
+                place: Place { path: path.clone(), line: error.line },
+                problem: error.problem,
             })?;
             files.push((path.as_path(), entries));
         }
         Ok(Self { files, asked: Vec::new() })
     }
 
-    /// A single value. Within one file the first of its `spellings` wins. Empty text unsets it.
-    pub(super) fn one(&mut self, spellings: &[&'static str]) -> Result<Option<Setting>, Error> {
+    /// Returns a single value. Within one file, the first of the `aliases` wins. Empty text unsets
+    /// the value.
+    pub(super) fn one(&mut self, aliases: &[&'static str]) -> Result<Option<Setting>, Error> {
         let mut found = Vec::new();
-        for (rank, key) in spellings.iter().enumerate() {
+        for (rank, key) in aliases.iter().enumerate() {
             let settings = self.find(key, false)?.into_iter();
             found.extend(settings.map(|(file, setting)| ((file, Reverse(rank)), setting)));
         }
@@ -67,12 +68,12 @@ impl<'a> Merged<'a> {
         Ok(last.map(|(_, setting)| setting).filter(|setting| !setting.text.is_empty()))
     }
 
-    pub(super) fn text(&mut self, spellings: &[&'static str]) -> Result<Option<String>, Error> {
-        Ok(self.one(spellings)?.map(|setting| setting.text))
+    pub(super) fn text(&mut self, aliases: &[&'static str]) -> Result<Option<String>, Error> {
+        Ok(self.one(aliases)?.map(|setting| setting.text))
     }
 
-    pub(super) fn switch(&mut self, spellings: &[&'static str]) -> Result<Option<bool>, Error> {
-        self.one(spellings)?.map(|setting| setting.is_on()).transpose()
+    pub(super) fn boolean(&mut self, aliases: &[&'static str]) -> Result<Option<bool>, Error> {
+        self.one(aliases)?.map(|setting| setting.is_on()).transpose()
     }
 
     pub(super) fn parsed<T, E: Display>(
@@ -88,7 +89,7 @@ impl<'a> Merged<'a> {
         Ok(settings.filter(|setting| !setting.text.is_empty()).collect())
     }
 
-    /// Where something is first set in one of these blocks.
+    /// Returns the first place that sets a key in one of these blocks.
     pub(super) fn first_in(&self, blocks: &[&str]) -> Option<Place> {
         self.files.iter().find_map(|(path, entries)| {
             let is_inside = |entry: &&Entry| blocks.iter().any(|it| is_within(&entry.key, it));
@@ -96,7 +97,7 @@ impl<'a> Merged<'a> {
         })
     }
 
-    /// The keys that nobody asked for. A block of nothing else is named as a whole.
+    /// Returns the keys that were never read. A block with only such keys is named as a whole.
     pub(super) fn unused(&self) -> Vec<String> {
         let is_unused =
             |name: &&str| !self.asked.iter().any(|asked| asked == name || is_within(asked, name));
@@ -108,7 +109,7 @@ impl<'a> Merged<'a> {
         names.collect::<BTreeSet<_>>().iter().map(|name| name.escape_debug().to_string()).collect()
     }
 
-    /// Each value of a key, with the number of its file.
+    /// Returns each value of a key, with the position of its file.
     fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<(usize, Setting)>, Error> {
         self.asked.push(key);
         let mut found = Vec::new();

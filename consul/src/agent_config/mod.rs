@@ -1,4 +1,4 @@
-//! A Consul client agent's own configuration, read and merged as Consul does it.
+//! Reads and merges a Consul client agent's configuration as Consul does.
 
 mod files;
 #[cfg(fuzzing)]
@@ -18,7 +18,7 @@ use crate::{JoinTarget, Key, RpcConfig};
 use interfaces::Interface;
 use merged::{Merged, Setting};
 
-/// What an agent's files say. `None` is a key that they do not set.
+/// The settings in an agent's files. A key that the files do not set is `None`.
 #[derive(Default)]
 pub struct AgentConfig {
     /// `datacenter`.
@@ -29,9 +29,10 @@ pub struct AgentConfig {
     pub node_id: Option<String>,
     /// `data_dir`.
     pub data_dir: Option<PathBuf>,
-    /// `serf_lan` or `bind_addr`. A template that fails here matters only if it is not overridden.
+    /// `serf_lan` or `bind_addr`. A failed template is kept as an error, because the caller may
+    /// override the address.
     pub bind: Option<Result<IpAddr, AgentConfigError>>,
-    /// `advertise_addr`, likewise.
+    /// `advertise_addr`. A failed template is kept as in `bind`.
     pub advertise: Option<Result<IpAddr, AgentConfigError>>,
     /// `ports.serf_lan`.
     pub port: Option<u16>,
@@ -51,7 +52,7 @@ pub struct AgentConfig {
     pub server: Option<Place>,
     /// Where the first service or check is defined.
     pub services: Option<Place>,
-    /// The other keys, sorted.
+    /// The keys that this client does not use, sorted.
     pub unused: Vec<String>,
     disable_keyring_file: bool,
 }
@@ -69,29 +70,29 @@ impl fmt::Display for Place {
     }
 }
 
-/// Why an agent's files cannot be used. It shows no secret.
+/// The reason why an agent's files cannot be used. Its message contains no secret.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AgentConfigError {
     /// A file or folder cannot be read.
     #[error("cannot read {}: {problem}", path.display())]
     File {
-        /// Which one.
+        /// The file or folder.
         path: PathBuf,
-        /// Why not.
+        /// The reason why it cannot be read.
         problem: String,
     },
     /// A line is malformed, or holds a bad value.
     #[error("{place}: {problem}")]
     Invalid {
-        /// Which one.
+        /// The line.
         place: Place,
         /// What is wrong with it.
         problem: String,
     },
 }
 
-/// Called only for a template, since a sandbox may forbid listing interfaces.
+/// This is called only for a template, because a sandbox may forbid listing interfaces.
 type ListInterfaces<'a> = &'a dyn Fn() -> io::Result<Vec<Interface>>;
 
 impl AgentConfig {
@@ -100,12 +101,12 @@ impl AgentConfig {
         Self::from_texts(&files::read(paths)?, &interfaces::of_this_machine)
     }
 
-    /// The name of an agent that is given none.
+    /// Returns the name that an agent uses when none is configured.
     pub fn host_name() -> String {
         rustix::system::uname().nodename().to_string_lossy().trim().to_owned()
     }
 
-    /// A datacenter's name as Consul has it, in lower case.
+    /// Validates a datacenter's name, and converts it to lower case as Consul does.
     pub fn parse_datacenter(text: &str) -> Result<String, &'static str> {
         let name = text.trim().to_ascii_lowercase();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
@@ -113,12 +114,12 @@ impl AgentConfig {
         is_valid.then_some(name).ok_or("expected letters, digits, - and _")
     }
 
-    /// The ID that the agent has left in its data folder.
+    /// Returns the ID that the agent stored in its data folder.
     pub fn stored_node_id(&self) -> Result<Option<String>, AgentConfigError> {
         self.data_dir.as_deref().map_or(Ok(None), files::node_id)
     }
 
-    /// The keys that the agent has left in its data folder, the primary one first.
+    /// Returns the keys that the agent stored in its data folder, the primary one first.
     pub fn stored_keys(&self) -> Result<Option<Vec<Key>>, AgentConfigError> {
         let folder = self.data_dir.as_deref().filter(|_| !self.disable_keyring_file);
         folder.map_or(Ok(None), files::keyring)
@@ -154,10 +155,10 @@ impl AgentConfig {
             key: keys.parsed("encrypt", str::parse)?,
             join: join_targets(keys, interfaces)?,
             rpc: rpc(keys)?,
-            leave_on_terminate: keys.switch(&["leave_on_terminate"])?,
-            skip_leave_on_interrupt: keys.switch(&["skip_leave_on_interrupt"])?,
-            rejoin_after_leave: keys.switch(&["rejoin_after_leave"])?,
-            disable_keyring_file: keys.switch(&["disable_keyring_file"])?.unwrap_or(false),
+            leave_on_terminate: keys.boolean(&["leave_on_terminate"])?,
+            skip_leave_on_interrupt: keys.boolean(&["skip_leave_on_interrupt"])?,
+            rejoin_after_leave: keys.boolean(&["rejoin_after_leave"])?,
+            disable_keyring_file: keys.boolean(&["disable_keyring_file"])?.unwrap_or(false),
             server: match keys.one(&["server"])? {
                 Some(server) if server.is_on()? => Some(server.place),
                 _ => None,
@@ -168,7 +169,8 @@ impl AgentConfig {
     }
 }
 
-/// To pass over these would be to join the wrong pool, or to join without its secrets.
+/// Rejects unsupported settings. Ignoring them would join the wrong pool, or join without its
+/// secrets.
 fn refuse_other_pools(keys: &mut Merged<'_>) -> Result<(), AgentConfigError> {
     let partition = keys.one(&["partition"])?.filter(|partition| partition.text != "default");
     if let Some(setting) = partition.or(keys.one(&["segment"])?) {
@@ -183,7 +185,8 @@ fn refuse_other_pools(keys: &mut Merged<'_>) -> Result<(), AgentConfigError> {
 }
 
 fn rpc(keys: &mut Merged<'_>) -> Result<RpcConfig, AgentConfigError> {
-    // `tls.internal_rpc` beats `tls.defaults` from any file. The old keys spell the defaults.
+    // `tls.internal_rpc` overrides `tls.defaults` from any file. The old top-level keys are aliases
+    // of the defaults.
     macro_rules! tls {
         ($read:ident, $key:literal) => {{
             let default = keys.$read(&[concat!("tls.defaults.", $key), $key])?;
@@ -191,8 +194,8 @@ fn rpc(keys: &mut Merged<'_>) -> Result<RpcConfig, AgentConfigError> {
         }};
     }
     let verify_server_hostname = keys
-        .switch(&["tls.internal_rpc.verify_server_hostname", "verify_server_hostname"])?
-        .or(keys.switch(&["tls.defaults.verify_server_hostname"])?)
+        .boolean(&["tls.internal_rpc.verify_server_hostname", "verify_server_hostname"])?
+        .or(keys.boolean(&["tls.defaults.verify_server_hostname"])?)
         .unwrap_or(false);
     Ok(RpcConfig {
         domain: keys.text(&["domain"])?.map(|domain| domain.trim_matches('.').to_owned()),
@@ -202,9 +205,10 @@ fn rpc(keys: &mut Merged<'_>) -> Result<RpcConfig, AgentConfigError> {
         ca_path: tls!(text, "ca_path").map(PathBuf::from),
         cert_file: tls!(text, "cert_file").map(PathBuf::from),
         key_file: tls!(text, "key_file").map(PathBuf::from),
-        verify_outgoing: tls!(switch, "verify_outgoing").unwrap_or(false) || verify_server_hostname,
+        verify_outgoing: tls!(boolean, "verify_outgoing").unwrap_or(false)
+            || verify_server_hostname,
         verify_server_hostname,
-        auto_encrypt: keys.switch(&["auto_encrypt.tls"])?.unwrap_or(false),
+        auto_encrypt: keys.boolean(&["auto_encrypt.tls"])?.unwrap_or(false),
         ..RpcConfig::default()
     })
 }

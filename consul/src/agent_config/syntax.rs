@@ -1,6 +1,7 @@
-//! HCL 1, as Consul reads it, and so JSON too.
+//! Parses HCL 1 as Consul reads it, which includes JSON.
 //!
-//! Crates for HCL read version 2, which forbids quoted keys, repeated keys and commas between keys.
+//! The crates for HCL read version 2, which forbids quoted keys, repeated keys and commas between
+//! keys.
 
 use serde::de::IgnoredAny;
 
@@ -10,23 +11,23 @@ const MAX_DEPTH: usize = 64;
 
 /// A value that is not a block. Each item of a list is an entry of its own.
 pub(super) struct Entry {
-    /// The names of the blocks round it and its own, in lower case, with dots between.
+    /// The names of the enclosing blocks and of the key, in lower case and joined by dots.
     pub(super) key: String,
     pub(super) line: usize,
     pub(super) listed: bool,
-    /// Consul converts between text, numbers and booleans. `None` if an escape cannot be read,
-    /// which matters only in a key that is used.
+    /// The value as text, since Consul converts between text, numbers and booleans. It is `None` if
+    /// an escape cannot be read, which is an error only if the key is used.
     pub(super) text: Option<String>,
 }
 
-/// It never quotes the file, which holds secrets.
+/// A syntax error. It never quotes the file, which contains secrets.
 #[derive(Debug)]
-pub(super) struct Mistake {
+pub(super) struct SyntaxError {
     pub(super) line: usize,
     pub(super) problem: String,
 }
 
-pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, Mistake> {
+pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, SyntaxError> {
     // Otherwise, where lines end in a bare CR, the first comment would hide the whole file.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let rest = text.trim_start_matches('\u{feff}');
@@ -36,7 +37,10 @@ pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, Mistake> {
         serde_json::from_str::<IgnoredAny>(rest).map_err(|error| {
             let JsonMistake { line, column, cause, is_comment } = JsonMistake::new(rest, &error);
             let hint = if is_comment { ", or use a .hcl file" } else { "" };
-            Mistake { line, problem: format!("not valid JSON at column {column}: {cause}{hint}") }
+            SyntaxError {
+                line,
+                problem: format!("not valid JSON at column {column}: {cause}{hint}"),
+            }
         })?;
     }
     if parser.eat("{") {
@@ -46,7 +50,7 @@ pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, Mistake> {
     }
     parser.skip_blanks()?;
     if !parser.rest.is_empty() {
-        return Err(parser.mistake("expected the end of the file"));
+        return Err(parser.error("expected the end of the file"));
     }
     Ok(parser.entries)
 }
@@ -59,7 +63,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn members(&mut self, parent: &str, depth: usize) -> Result<(), Mistake> {
+    fn members(&mut self, parent: &str, depth: usize) -> Result<(), SyntaxError> {
         self.skip_blanks()?;
         while !self.rest.is_empty() && !self.rest.starts_with('}') {
             let mut key = self.name(parent)?;
@@ -69,7 +73,7 @@ impl<'a> Parser<'a> {
                 // `tls "defaults" {` is a block in a block.
                 while !self.rest.starts_with('{') {
                     let problem = "expected = or { after the key".into();
-                    key = self.name(&key).map_err(|_| Mistake { line, problem })?;
+                    key = self.name(&key).map_err(|_| SyntaxError { line, problem })?;
                     self.skip_blanks()?;
                 }
             }
@@ -81,30 +85,32 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn block(&mut self, key: &str, depth: usize) -> Result<(), Mistake> {
+    fn block(&mut self, key: &str, depth: usize) -> Result<(), SyntaxError> {
         let line = self.line;
         self.members(key, depth)?;
-        self.eat("}").then_some(()).ok_or(Mistake { line, problem: "a { is never closed".into() })
+        self.eat("}")
+            .then_some(())
+            .ok_or(SyntaxError { line, problem: "a { is never closed".into() })
     }
 
-    fn list(&mut self, key: &str, depth: usize) -> Result<(), Mistake> {
+    fn list(&mut self, key: &str, depth: usize) -> Result<(), SyntaxError> {
         self.skip_blanks()?;
         while !self.eat("]") {
             self.value(key, true, depth)?;
             self.skip_blanks()?;
             if !self.eat(",") && !self.rest.starts_with(']') {
-                return Err(self.mistake("expected , or ] in the list"));
+                return Err(self.error("expected , or ] in the list"));
             }
             self.skip_blanks()?;
         }
         Ok(())
     }
 
-    fn value(&mut self, key: &str, listed: bool, depth: usize) -> Result<(), Mistake> {
+    fn value(&mut self, key: &str, listed: bool, depth: usize) -> Result<(), SyntaxError> {
         self.skip_blanks()?;
         let line = self.line;
         let text = if depth > MAX_DEPTH {
-            return Err(self.mistake("blocks and lists are nested too deeply"));
+            return Err(self.error("blocks and lists are nested too deeply"));
         } else if self.eat("{") {
             return self.block(key, depth + 1);
         } else if self.eat("[") {
@@ -120,20 +126,20 @@ impl<'a> Parser<'a> {
                 "null" => return Ok(()),
                 "true" | "false" => Some(word),
                 _ if is_number => Some(word),
-                _ => return Err(self.mistake("expected a value; text needs double quotes")),
+                _ => return Err(self.error("expected a value; text needs double quotes")),
             }
         };
         self.entries.push(Entry { key: key.to_owned(), line, listed, text });
         Ok(())
     }
 
-    fn name(&mut self, parent: &str) -> Result<String, Mistake> {
+    fn name(&mut self, parent: &str) -> Result<String, SyntaxError> {
         let name = if self.rest.starts_with('"') {
             self.quoted()?
         } else {
             Some(self.word().to_owned()).filter(|word| !word.is_empty())
         };
-        let name = name.ok_or_else(|| self.mistake("expected a key"))?.trim().to_lowercase();
+        let name = name.ok_or_else(|| self.error("expected a key"))?.trim().to_lowercase();
         Ok(if parent.is_empty() { name } else { format!("{parent}.{name}") })
     }
 
@@ -142,13 +148,13 @@ impl<'a> Parser<'a> {
         self.take(end.unwrap_or(self.rest.len()))
     }
 
-    fn quoted(&mut self) -> Result<Option<String>, Mistake> {
+    fn quoted(&mut self) -> Result<Option<String>, SyntaxError> {
         let bytes = self.rest.as_bytes();
         // In HCL a quote inside ${ } does not end the text.
         let (mut at, mut braces) = (1, 0_usize);
         loop {
             match (bytes.get(at), braces) {
-                (None, _) | (Some(b'\n'), 0) => return Err(self.mistake("a \" is never closed")),
+                (None, _) | (Some(b'\n'), 0) => return Err(self.error("a \" is never closed")),
                 (Some(b'"'), 0) => break,
                 (Some(b'\\'), _) => at += 1,
                 (Some(b'{'), 0) if !self.is_json && bytes[at - 1] == b'$' => braces = 1,
@@ -161,8 +167,8 @@ impl<'a> Parser<'a> {
         Ok(serde_json::from_str(&self.take(at + 1).replace('\t', "\\t")).ok())
     }
 
-    fn heredoc(&mut self) -> Result<String, Mistake> {
-        let unclosed = self.mistake("a << text is never closed");
+    fn heredoc(&mut self) -> Result<String, SyntaxError> {
+        let unclosed = self.error("a << text is never closed");
         let marker = self.take_line().trim().trim_start_matches('-');
         let mut text = String::new();
         while !self.rest.is_empty() {
@@ -174,14 +180,13 @@ impl<'a> Parser<'a> {
         Err(unclosed)
     }
 
-    fn skip_blanks(&mut self) -> Result<(), Mistake> {
+    fn skip_blanks(&mut self) -> Result<(), SyntaxError> {
         loop {
             self.take(self.rest.len() - self.rest.trim_start().len());
             if self.eat("#") || self.eat("//") {
                 self.take_line();
             } else if self.eat("/*") {
-                let end =
-                    self.rest.find("*/").ok_or_else(|| self.mistake("a /* is never closed"))?;
+                let end = self.rest.find("*/").ok_or_else(|| self.error("a /* is never closed"))?;
                 self.take(end + 2);
             } else {
                 return Ok(());
@@ -204,7 +209,7 @@ impl<'a> Parser<'a> {
         taken
     }
 
-    fn mistake(&self, problem: &str) -> Mistake {
-        Mistake { line: self.line, problem: problem.into() }
+    fn error(&self, problem: &str) -> SyntaxError {
+        SyntaxError { line: self.line, problem: problem.into() }
     }
 }

@@ -1,4 +1,4 @@
-//! The common go-sockaddr templates, such as `{{ GetInterfaceIP "eth0" }}`.
+//! Evaluates the common go-sockaddr templates, such as `{{ GetInterfaceIP "eth0" }}`.
 
 use std::cmp::Ordering;
 
@@ -42,7 +42,7 @@ pub(super) fn expand(mut text: &str, all: &[Interface]) -> Result<String, Error>
     Ok(expanded + text)
 }
 
-/// The words of each command.
+/// Splits a pipeline into commands, and each command into words.
 fn commands(action: &str) -> Result<Vec<Vec<String>>, Error> {
     let (mut commands, mut words) = (Vec::new(), Vec::new());
     let mut rest = action.trim();
@@ -148,7 +148,7 @@ fn matches(it: &Interface, by: &str, wanted: &str) -> Option<bool> {
             "ipv6" => Some(it.ip.is_ipv6()),
             _ => None,
         }),
-        // Unlike the others, flags must all hold.
+        // All the flags must match, whereas for the other selectors one match is enough.
         "flag" | "flags" => any(&|flag| has_flag(it, flag).map(|has| !has)).map(|lacks| !lacks),
         _ => None,
     }

@@ -1,4 +1,4 @@
-//! Why a join target is refused, or finds nobody. No message holds a secret.
+//! The errors of parsing a join target and of looking it up. No message contains a secret.
 
 use std::io;
 use std::path::PathBuf;
@@ -14,12 +14,12 @@ pub enum JoinTargetError {
     /// It is not a list of `key=value`.
     #[error("setting {position} of the join target {problem}")]
     Syntax {
-        /// Counted from 1.
+        /// The position of the setting, counted from 1.
         position: usize,
         /// What is wrong with it.
         problem: &'static str,
     },
-    /// The provider is not one of ours.
+    /// The provider is not supported.
     #[error("provider {0:?} is not supported; use aws or k8s, or join by address or DNS name")]
     Provider(String),
     /// The provider's cargo feature is off.
@@ -28,9 +28,9 @@ pub enum JoinTargetError {
     /// The provider has no such setting.
     #[error("the provider has no setting {key:?}; it takes {known}")]
     Unknown {
-        /// As written.
+        /// The setting's name, as it was written.
         key: String,
-        /// The settings that it has.
+        /// The settings that the provider has.
         known: String,
     },
     /// A setting is missing or has an unusable value.
@@ -72,7 +72,7 @@ pub enum DiscoverError {
     /// No complete reply came.
     #[error("cannot reach {service} at {address}: {cause}")]
     Unreachable {
-        /// Who was asked.
+        /// The service that was asked.
         service: &'static str,
         /// Its host and port.
         address: String,
@@ -82,9 +82,9 @@ pub enum DiscoverError {
     /// The reply is an error.
     #[error("{service} refused the request ({message})")]
     Refused {
-        /// Who was asked.
+        /// The service that was asked.
         service: &'static str,
-        /// The status, and the service's own words.
+        /// The status, and the service's error message.
         message: String,
     },
     /// The reply is not one that this service gives.

@@ -1,4 +1,4 @@
-//! One HTTP request to a provider, on a connection of its own.
+//! Sends one HTTP request to a provider, on a connection of its own.
 
 use std::error::Error;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 use super::DiscoverError;
 use crate::http::COMPONENT;
 use crate::secret::excerpt;
-use crate::tls::{self, Check};
+use crate::tls::{self, Verification};
 
 pub(super) const URL_RULE: &str = "must be an http or https URL with no user name in it";
 
@@ -30,7 +30,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 pub(super) struct Url(Uri);
 
 impl Url {
-    /// With no scheme it is `https`, as for the AWS and Kubernetes libraries.
+    /// A URL with no scheme uses `https`, as it does in the AWS and Kubernetes libraries.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("https", text.trim()));
         let uri: Uri = format!("{}://{rest}", scheme.to_ascii_lowercase()).parse().ok()?;
@@ -69,28 +69,28 @@ pub(super) fn encode(text: &str) -> String {
     utf8_percent_encode(text, COMPONENT).to_string()
 }
 
-/// A query string or a form's body.
+/// Encodes a query string or a form's body.
 pub(super) fn form(fields: &[(&str, &str)]) -> String {
     let fields = fields.iter().filter(|(_, value)| !value.is_empty());
     fields.map(|(name, value)| format!("{name}={}", encode(value))).collect::<Vec<_>>().join("&")
 }
 
-pub(super) fn system_check() -> Result<Check, DiscoverError> {
+pub(super) fn system_verification() -> Result<Verification, DiscoverError> {
     let roots = tls::root_store(rustls_native_certs::load_native_certs().certs);
     let none = "this system has no CA certificates; install them or set SSL_CERT_FILE";
-    roots.map(Check::IssuerAndName).ok_or_else(|| DiscoverError::Setup(none.to_owned()))
+    roots.map(Verification::IssuerAndName).ok_or_else(|| DiscoverError::Setup(none.to_owned()))
 }
 
 pub(super) struct Call {
-    /// Who is asked, for messages.
+    /// The name of the service, for error messages.
     pub(super) service: &'static str,
     pub(super) method: Method,
     pub(super) url: Url,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: String,
-    /// What an error's body may echo and a log must not.
+    /// The secrets to hide if an error's body echoes them.
     pub(super) secrets: Vec<String>,
-    /// The default trusts the system's CAs.
+    /// With `None`, the system's CAs are trusted.
     pub(super) tls: Option<TlsConnector>,
     pub(super) server_name: Option<String>,
     pub(super) time_limit: Duration,
@@ -130,7 +130,8 @@ impl Call {
         serde_json::from_str(&self.text().await?).map_err(|_| unexpected)
     }
 
-    /// The body of a 200 reply. Redirects are not followed, as they would carry credentials along.
+    /// Returns the body of a 200 reply. Redirects are not followed, because they would pass the
+    /// credentials on.
     pub(super) async fn text(self) -> Result<String, DiscoverError> {
         let service = self.service;
         let (status, body) = tokio::time::timeout(self.time_limit, self.send())
@@ -163,7 +164,7 @@ impl Call {
         }
         let connector = match &self.tls {
             Some(connector) => connector.clone(),
-            None => tls::connector(system_check()?, None)?,
+            None => tls::connector(system_verification()?, None)?,
         };
         let name = ServerName::try_from(self.server_name.as_deref().unwrap_or(self.url.host()))?;
         self.exchange(connector.connect(name.to_owned(), stream).await?).await
@@ -181,7 +182,7 @@ impl Call {
             .header("host", self.url.authority())
             .header("user-agent", concat!("serin/", env!("CARGO_PKG_VERSION")));
         if self.method != Method::GET {
-            // hyper leaves it out of an empty PUT, which some servers refuse.
+            // hyper leaves this header out of an empty PUT, and some servers refuse that.
             request = request.header("content-length", self.body.len());
         }
         for (name, value) in &self.headers {

@@ -1,4 +1,4 @@
-//! A member named by its address or by DNS.
+//! A join target that is an IP address or a DNS name.
 
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -13,7 +13,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// Every A and AAAA record.
+    /// Returns the address of every A and AAAA record.
     pub(super) async fn find(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
         let found = tokio::net::lookup_host((self.name.as_str(), self.port)).await;
         Ok(found.map_err(DiscoverError::Dns)?.collect())
@@ -48,7 +48,7 @@ fn ip(text: &str) -> Option<IpAddr> {
     text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text).parse().ok()
 }
 
-/// The resolver would read a mistyped `10.0.1` as 10.0.0.1, so digits alone are no name.
+/// The resolver would read a mistyped `10.0.1` as 10.0.0.1, so a name must contain a letter.
 fn is_dns_name(text: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))

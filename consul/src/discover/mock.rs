@@ -56,7 +56,7 @@ pub(super) fn environment(variables: &[(&str, &str)]) -> Environment {
     Environment(variables.iter().map(|&(name, value)| (name.into(), value.into())).collect())
 }
 
-/// The addresses that were found, or the error.
+/// Returns the addresses that were found, or the error, as text.
 pub(super) fn outcome(result: Result<Vec<SocketAddr>, super::DiscoverError>) -> String {
     result.map_or_else(|error| error.to_string(), |found| format!("{found:?}"))
 }

@@ -1,6 +1,6 @@
-//! Finding members to join: by address, by DNS name, or by asking a provider.
+//! Finds members to join: by address, by DNS name, or by asking a provider.
 
-// A build that lacks a provider leaves some of what the providers share unused.
+// A build without one of the providers leaves some of their shared code unused.
 #![cfg_attr(not(all(feature = "aws", feature = "k8s")), allow(dead_code))]
 
 #[cfg(feature = "aws")]
@@ -27,20 +27,20 @@ use self::settings::Settings;
 /// Consul's LAN gossip port.
 const DEFAULT_PORT: u16 = 8301;
 
-/// For one whole lookup, with its credentials and all its pages.
+/// This covers one whole lookup, including its credentials and all its pages.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// One entry of Consul's `retry_join`: `HOST[:PORT]`, or `provider=NAME key=value...`.
 ///
-/// It is shown without its secrets.
+/// `Display` and `Debug` hide its secrets.
 #[derive(Clone)]
 pub struct JoinTarget {
     shown: String,
-    source: Source,
+    lookup: Lookup,
 }
 
 #[derive(Clone)]
-enum Source {
+enum Lookup {
     Host(Host),
     #[cfg(feature = "aws")]
     Aws(Box<aws::Search>),
@@ -49,9 +49,9 @@ enum Source {
 }
 
 impl JoinTarget {
-    /// Looks the target up afresh. It gives at least one address, and none twice.
+    /// Looks the target up, with no cache. Returns at least one address, and no duplicates.
     pub async fn resolve(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
-        let mut found = tokio::time::timeout(TIME_LIMIT, Box::pin(self.source.find()))
+        let mut found = tokio::time::timeout(TIME_LIMIT, Box::pin(self.lookup.find()))
             .await
             .map_err(|_| DiscoverError::Timeout(TIME_LIMIT))??;
         found.sort_unstable();
@@ -60,7 +60,7 @@ impl JoinTarget {
     }
 }
 
-impl Source {
+impl Lookup {
     fn provider(mut settings: Settings) -> Result<Self, JoinTargetError> {
         match settings.require("provider")?.to_ascii_lowercase().as_str() {
             #[cfg(feature = "aws")]
@@ -93,9 +93,9 @@ impl FromStr for JoinTarget {
         let text = environment::tidy(text);
         if text.contains('=') {
             let settings: Settings = text.parse()?;
-            Ok(Self { shown: settings.to_string(), source: Source::provider(settings)? })
+            Ok(Self { shown: settings.to_string(), lookup: Lookup::provider(settings)? })
         } else {
-            Ok(Self { shown: text.to_owned(), source: Source::Host(text.parse()?) })
+            Ok(Self { shown: text.to_owned(), lookup: Lookup::Host(text.parse()?) })
         }
     }
 }

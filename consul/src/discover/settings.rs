@@ -1,4 +1,4 @@
-//! go-discover's syntax: `key=value key="a \"quoted\" value"`.
+//! Parses go-discover's syntax: `key=value key="a \"quoted\" value"`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +13,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// An empty value counts as none.
+    /// Returns a setting's value. An empty value counts as unset.
     pub(super) fn get(&mut self, key: &'static str) -> Option<String> {
         self.asked.push(key);
         let (_, value) = self.pairs.iter().find(|(name, _)| name == key)?;
@@ -24,7 +24,7 @@ impl Settings {
         self.get(key).ok_or(JoinTargetError::Setting { key, problem: "is missing" })
     }
 
-    /// `problem` explains a value that `read` does not take.
+    /// Parses a setting with `read`. If that fails, `problem` is the error message.
     pub(super) fn read<T>(
         &mut self,
         key: &'static str,
@@ -35,7 +35,7 @@ impl Settings {
         value.map(|value| read(&value).ok_or(JoinTargetError::Setting { key, problem })).transpose()
     }
 
-    /// Refuses a key that nobody asked for: a misspelt selector would match everything.
+    /// Rejects any key that was never read, because a misspelt selector would match everything.
     pub(super) fn finish(self) -> Result<(), JoinTargetError> {
         match self.pairs.into_iter().find(|(key, _)| !self.asked.contains(&key.as_str())) {
             Some((key, _)) => Err(JoinTargetError::Unknown { key, known: self.asked.join(", ") }),
@@ -77,7 +77,7 @@ fn pair(rest: &mut &str) -> Result<(String, String), &'static str> {
     Ok((key, value))
 }
 
-/// Takes a quoted string, or else all up to a character that `ends` it.
+/// Takes a quoted string, or else everything up to the first character for which `ends` is true.
 fn word(rest: &mut &str, ends: impl Fn(char) -> bool) -> Result<String, &'static str> {
     let Some(quoted) = rest.strip_prefix('"') else {
         let (word, after) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));

@@ -1,4 +1,4 @@
-//! What a member needs to be told.
+//! The settings of a gossip member.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,25 +9,27 @@ use crate::JoinTarget;
 /// The settings of a [`Gossip`](super::Gossip) member.
 #[derive(Clone, Debug)]
 pub struct GossipConfig {
-    /// Its name, which no other member may have.
+    /// The member's name, which no other member may have.
     pub node_name: String,
-    /// The datacenter that it expects to find.
+    /// The datacenter that the member expects to find.
     pub datacenter: String,
-    /// Its UUID, where none is stored. Without either, one is derived from the two names above.
+    /// The member's UUID, if none is stored. Without either, one is derived from the node name and
+    /// the datacenter.
     pub node_id: Option<String>,
-    /// Where it listens, on UDP and TCP. Port 0 picks a free one.
+    /// The address to listen on, for UDP and TCP. Port 0 picks a free port.
     pub bind: SocketAddr,
-    /// Where others reach it; port 0 stands for the bound one. By default the bound address, or
-    /// where that is unspecified, the one from which the cluster is reached.
+    /// The address at which others reach the member. Port 0 stands for the bound port. The default
+    /// is the bound address, or if that is unspecified, the local address from which the cluster is
+    /// reached.
     pub advertise: Option<SocketAddr>,
-    /// The primary key, where no keyring is stored. None for gossip in clear.
+    /// The primary key, if no keyring is stored. With `None`, gossip is not encrypted.
     pub key: Option<Key>,
-    /// The rest of that first keyring.
+    /// The other keys to start with, if no keyring is stored.
     pub more_keys: Vec<Key>,
-    /// Where it keeps its ID, keyring and peers.
+    /// The folder in which the member stores its ID, keyring and peers.
     pub data_dir: Option<PathBuf>,
-    /// Whether remembered peers are used even after it has left.
+    /// Whether stored peers are used even after the member has left.
     pub rejoin_after_leave: bool,
-    /// Where to find members. Any one is enough.
+    /// The places to look for members. Reaching any one member is enough.
     pub join: Vec<JoinTarget>,
 }

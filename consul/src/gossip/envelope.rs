@@ -1,6 +1,7 @@
-//! The layers round a gossip message: encryption, checksum and compression.
+//! The layers around a gossip message: encryption, checksum and compression.
 //!
-//! All three are taken off what arrives. Only encryption is put on, as no peer needs the others.
+//! All three are removed from incoming messages. Outgoing messages are only encrypted, because no
+//! peer needs the other two.
 
 use aes_gcm::aead::consts::U12;
 use aes_gcm::aead::{Aead, KeyInit, Payload};
@@ -49,7 +50,8 @@ fn malformed(cause: &str) -> Unreadable {
     Malformed(cause.to_owned()).into()
 }
 
-/// `None` only if the system has no random bytes to give.
+/// Encrypts a datagram if there is a keyring. Returns `None` only if the system has no random
+/// bytes.
 pub(super) fn seal_packet(keyring: Option<&Keyring>, message: Vec<u8>) -> Option<Vec<u8>> {
     match keyring {
         Some(keyring) => seal(keyring, &[], message),
@@ -81,7 +83,8 @@ pub(super) fn open_packet(keyring: Option<&Keyring>, packet: &[u8]) -> Result<Ve
 #[derive(Default)]
 pub(super) struct StreamReader {
     bytes: Vec<u8>,
-    /// For a message in clear: a scan of its msgpack values, and the bare bytes that follow them.
+    /// For a plaintext message: a scanner for its msgpack values, and the number of raw bytes that
+    /// follow them.
     extent: Option<(Scanner, usize)>,
 }
 
@@ -100,8 +103,8 @@ struct ErrorReply {
 }
 
 impl StreamReader {
-    /// The plain message, once it is whole.
-    pub(super) fn feed(
+    /// Adds bytes, and returns the decrypted and decompressed message once it is complete.
+    pub(super) fn push(
         &mut self,
         keyring: Option<&Keyring>,
         more: &[u8],
@@ -115,7 +118,7 @@ impl StreamReader {
             (Some(&ENCRYPTED), Some(keyring)) => self.sealed(keyring)?,
             (Some(&ENCRYPTED), None) => return Err(Unreadable::KeyNeeded),
             (Some(0..=ERROR), Some(_)) => return Err(Unreadable::NotEncrypted),
-            (Some(0..=ERROR), None) => self.clear()?,
+            (Some(0..=ERROR), None) => self.plaintext()?,
             (Some(_), _) => return Err(malformed("its type is unknown")),
         };
         let message = message.map(|message| inflate(message, MAX_STREAM_BYTES)).transpose()?;
@@ -138,12 +141,12 @@ impl StreamReader {
         rest.get(..length).map(|sealed| open(keyring, header, sealed)).transpose()
     }
 
-    fn clear(&mut self) -> Result<Option<Vec<u8>>, Unreadable> {
+    fn plaintext(&mut self) -> Result<Option<Vec<u8>>, Unreadable> {
         let (kind, body) = (self.bytes[0], &self.bytes[1..]);
         let (scanner, bare) = match &mut self.extent {
             Some(extent) => extent,
             None if matches!(kind, PUSH_PULL | USER) => {
-                // A real header is tiny, which keeps scanning it again and again cheap.
+                // A real header is tiny, so scanning it again after each read is cheap.
                 if Scanner::new(1).scan(&body[..body.len().min(256)])?.is_none() {
                     return if body.len() < 256 {
                         Ok(None)
@@ -193,39 +196,45 @@ fn inflate(message: Vec<u8>, limit: usize) -> Result<Vec<u8>, Unreadable> {
     Err(Unreadable::TooLarge(limit))
 }
 
-/// `header`, and then the sealed message, which vouches for `header` too.
+/// Returns `header` followed by the encrypted message, whose tag also authenticates `header`.
 fn seal(keyring: &Keyring, header: &[u8], message: Vec<u8>) -> Option<Vec<u8>> {
     let mut nonce = [0; NONCE_BYTES];
     SystemRandom::new().fill(&mut nonce).ok()?;
     let sealed =
-        crypt(keyring.primary(), Way::Seal, nonce, Payload { msg: &message, aad: header })?;
+        crypt(keyring.primary(), Direction::Seal, nonce, Payload { msg: &message, aad: header })?;
     Some([header, &[CIPHER_VERSION], &nonce, &sealed].concat())
 }
 
 fn open(keyring: &Keyring, header: &[u8], sealed: &[u8]) -> Result<Vec<u8>, Unreadable> {
     let rest = sealed.strip_prefix(&[CIPHER_VERSION]).ok_or(Unreadable::NotEncrypted)?;
     let (nonce, sealed) = rest.split_first_chunk().ok_or_else(|| malformed("it is cut short"))?;
-    let open = |key| crypt(key, Way::Open, *nonce, Payload { msg: sealed, aad: header });
+    let open = |key| crypt(key, Direction::Open, *nonce, Payload { msg: sealed, aad: header });
     keyring.keys().iter().find_map(open).ok_or(Unreadable::WrongKey)
 }
 
-enum Way {
+enum Direction {
     Seal,
     Open,
 }
 
-/// AES-GCM. Consul allows 24-byte keys, for which ring has no cipher.
-fn crypt(key: &Key, way: Way, nonce: [u8; NONCE_BYTES], payload: Payload) -> Option<Vec<u8>> {
+/// Encrypts or decrypts with AES-GCM. ring is not used, because it lacks the 24-byte keys that
+/// Consul allows.
+fn crypt(
+    key: &Key,
+    direction: Direction,
+    nonce: [u8; NONCE_BYTES],
+    payload: Payload,
+) -> Option<Vec<u8>> {
     fn with<C: KeyInit + Aead<NonceSize = U12>>(
         key: &[u8],
-        way: Way,
+        direction: Direction,
         nonce: [u8; NONCE_BYTES],
         payload: Payload,
     ) -> Option<Vec<u8>> {
         let cipher = C::new_from_slice(key).ok()?;
-        match way {
-            Way::Seal => cipher.encrypt(&nonce.into(), payload).ok(),
-            Way::Open => cipher.decrypt(&nonce.into(), payload).ok(),
+        match direction {
+            Direction::Seal => cipher.encrypt(&nonce.into(), payload).ok(),
+            Direction::Open => cipher.decrypt(&nonce.into(), payload).ok(),
         }
     }
     let with = match key.bytes().len() {
@@ -233,7 +242,7 @@ fn crypt(key: &Key, way: Way, nonce: [u8; NONCE_BYTES], payload: Payload) -> Opt
         24 => with::<AesGcm<aes::Aes192, U12>>,
         _ => with::<Aes256Gcm>,
     };
-    with(key.bytes(), way, nonce, payload)
+    with(key.bytes(), direction, nonce, payload)
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! Finding the cluster, and checking that joining it can do no harm.
+//! Finds the cluster, and checks that joining it can do no harm.
 //!
 //! A refused join looks like a successful one, and a duplicate ID is not even refused. So the
-//! member list is read first, by a push/pull that lists nobody, and again afterwards to confirm.
+//! member list is read before the join, by a push/pull that lists nobody, and again afterwards to
+//! confirm it.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +17,7 @@ use super::stream::{StreamError, exchange};
 use super::view::{is_live, is_live_server, tag};
 use crate::JoinTarget;
 
-/// So that a few dead addresses do not hold up a live one.
+/// Several addresses are tried at once, so that a few dead ones do not delay a live one.
 const PARALLEL_DIALS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +46,8 @@ pub(super) enum JoinError {
 }
 
 impl JoinError {
-    /// Whether the cluster was reached, and somebody has to change a setting.
-    pub(super) fn is_refusal(&self) -> bool {
+    /// Returns whether the cluster was reached, and somebody has to change a setting.
+    pub(super) fn needs_new_settings(&self) -> bool {
         match self {
             Self::Stream(_, StreamError::Unreadable(cause)) => cause.is_about_the_key(),
             Self::LookUp { .. } | Self::Nobody | Self::Stream(..) | Self::NoServer(_) => false,
@@ -58,8 +59,8 @@ impl JoinError {
     }
 }
 
-/// A member that answered, and what it knows.
-pub(super) struct Contact {
+/// A member that answered, and its list of members.
+pub(super) struct PeerReply {
     pub(super) peer: SocketAddr,
     pub(super) members: Vec<Member>,
     reached_from: IpAddr,
@@ -84,9 +85,9 @@ impl Joiner {
         }
     }
 
-    /// Tries the targets, looked up afresh, and then the remembered peers. Of all that goes
-    /// wrong, a refusal is the most worth telling.
-    pub(super) async fn find(&self, shared: &Shared) -> Result<Contact, JoinError> {
+    /// Looks up and tries the targets, and then the stored peers. If all fail, it prefers to report
+    /// an error that needs a change of settings.
+    pub(super) async fn find(&self, shared: &Shared) -> Result<PeerReply, JoinError> {
         let mut errors = Vec::new();
         let mut addresses = Vec::new();
         let found =
@@ -109,19 +110,22 @@ impl Joiner {
                 .buffer_unordered(PARALLEL_DIALS);
             while let Some(answer) = answers.next().await {
                 match answer {
-                    Ok(contact) => return Ok(contact),
+                    Ok(peer_reply) => return Ok(peer_reply),
                     Err(error) => errors.push(error),
                 }
             }
         }
-        Err(errors.into_iter().min_by_key(|error| !error.is_refusal()).unwrap_or(JoinError::Nobody))
+        Err(errors
+            .into_iter()
+            .min_by_key(|error| !error.needs_new_settings())
+            .unwrap_or(JoinError::Nobody))
     }
 
     pub(super) async fn ask(
         &self,
         shared: &Shared,
         peer: SocketAddr,
-    ) -> Result<Contact, JoinError> {
+    ) -> Result<PeerReply, JoinError> {
         let failed = |error| JoinError::Stream(peer, error);
         let keyring = shared.store.keyring();
         let (reply, reached_from) =
@@ -137,13 +141,13 @@ impl Joiner {
                 ours: self.datacenter.clone(),
             });
         }
-        Ok(Contact { peer, members, reached_from })
+        Ok(PeerReply { peer, members, reached_from })
     }
 
-    /// This member as the pool is to know it.
-    pub(super) fn local(&self, bound: SocketAddr, contact: &Contact) -> Local {
+    /// Returns the record that this member announces to the pool.
+    pub(super) fn local(&self, bound: SocketAddr, peer_reply: &PeerReply) -> Local {
         let wanted = self.advertise.unwrap_or(bound);
-        let ip = if wanted.ip().is_unspecified() { contact.reached_from } else { wanted.ip() };
+        let ip = if wanted.ip().is_unspecified() { peer_reply.reached_from } else { wanted.ip() };
         let port = if wanted.port() == 0 { bound.port() } else { wanted.port() };
         let tags = [
             ("role", "node"),
@@ -156,7 +160,8 @@ impl Joiner {
             ("vsn_min", "2"),
             ("vsn_max", "3"),
         ];
-        // Above any that an earlier run used, so that the pool takes this run as news.
+        // The time is higher than any incarnation of an earlier run, so the pool accepts this
+        // record as newer.
         let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         Local {
             name: self.name.clone(),
@@ -166,9 +171,13 @@ impl Joiner {
         }
     }
 
-    /// Whether a live member has our name or our ID.
-    pub(super) fn check_free(&self, contact: &Contact, ours: SocketAddr) -> Result<(), JoinError> {
-        for member in contact.members.iter().filter(|member| is_live(member)) {
+    /// Fails if another live member has our name or our ID.
+    pub(super) fn check_free(
+        &self,
+        peer_reply: &PeerReply,
+        ours: SocketAddr,
+    ) -> Result<(), JoinError> {
+        for member in peer_reply.members.iter().filter(|member| is_live(member)) {
             // The catalog ignores case in names, though gossip does not.
             if member.name.eq_ignore_ascii_case(&self.name) {
                 if !is_at(member, ours) {
@@ -186,13 +195,13 @@ impl Joiner {
 
     pub(super) fn check_admitted(
         &self,
-        contact: &Contact,
+        peer_reply: &PeerReply,
         ours: SocketAddr,
     ) -> Result<(), JoinError> {
-        match contact.members.iter().find(|member| *member.name == *self.name) {
+        match peer_reply.members.iter().find(|member| *member.name == *self.name) {
             Some(member) if !is_at(member, ours) => Err(self.name_taken(member)),
             Some(member) if member.status == Status::Alive => Ok(()),
-            _ => Err(JoinError::NotAdmitted(contact.peer)),
+            _ => Err(JoinError::NotAdmitted(peer_reply.peer)),
         }
     }
 

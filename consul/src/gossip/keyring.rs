@@ -5,24 +5,24 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// A gossip key. It parses from base64, as `encrypt` has it, and never shows itself.
+/// A gossip key. It parses from base64, like Consul's `encrypt` setting. `Debug` hides it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Key(Vec<u8>);
 
-/// Why a key cannot be used, or a keyring changed.
+/// The reason why a key cannot be used, or a keyring cannot be changed.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
     /// The text is not base64.
     #[error("a gossip key must be base64, as `consul keygen` prints it")]
     NotBase64,
-    /// It has this many bytes.
+    /// The key has the wrong length, which is given in bytes.
     #[error("a gossip key must have 16, 24 or 32 bytes, not {0}")]
     Length(usize),
     /// A key must be installed before it is used.
     #[error("the key is not in the keyring")]
     Unknown,
-    /// The key in use must stay.
+    /// The primary key cannot be removed.
     #[error("the primary key cannot be removed")]
     Primary,
 }
@@ -59,7 +59,7 @@ impl fmt::Debug for Key {
     }
 }
 
-/// Never empty. The first key is the primary one, which seals what is sent.
+/// A keyring is never empty. The first key is the primary one, which encrypts outgoing messages.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Keyring(Vec<Key>);
 

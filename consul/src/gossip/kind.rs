@@ -1,4 +1,4 @@
-//! memberlist's type bytes. Each message, and each layer round one, starts with one.
+//! memberlist's type bytes. Each message, and each layer around a message, starts with one.
 
 pub(super) const PING: u8 = 0;
 pub(super) const INDIRECT_PING: u8 = 1;

@@ -1,7 +1,8 @@
-//! Being a member of a datacenter's LAN gossip pool.
+//! A member of a datacenter's LAN gossip pool.
 //!
-//! `machine` is the protocol, with no sockets or clock. `node` runs it, `envelope` and `stream`
-//! carry its messages, `join` finds and checks the cluster, and `store` remembers.
+//! `machine` is the protocol, with no sockets or clock, and `node` runs it. `envelope` and `stream`
+//! carry its messages, `join` finds and checks the cluster, and `store` keeps state across
+//! restarts.
 
 mod config;
 mod envelope;
@@ -32,14 +33,14 @@ use node::{Shared, Sockets};
 pub use pool::{Peer, PeerStatus, Pool};
 use store::Store;
 
-/// Why gossip cannot start. Trouble after that is logged, and tried again.
+/// The reason why gossip cannot start. Later failures are logged and retried.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum GossipError {
-    /// The gossip port cannot be had.
+    /// The gossip port cannot be bound.
     #[error("cannot bind the gossip address {0}: {1}; beside a Consul agent, choose another port")]
     Bind(std::net::SocketAddr, io::Error),
-    /// There is no join target and no remembered peer.
+    /// There is no join target and no stored peer.
     #[error("there is nobody to join; name a member of the cluster with --join or retry_join")]
     NobodyToJoin,
     /// The cluster could not be read, for this reason.
@@ -57,7 +58,8 @@ struct Running {
 }
 
 impl Gossip {
-    /// Binds the gossip port. It then joins in the background, and again whenever it is left alone.
+    /// Binds the gossip port. The member then joins in the background, and again whenever it loses
+    /// the servers.
     pub async fn start(config: GossipConfig) -> Result<Self, GossipError> {
         let (shared, joiner) = prepare(&config)?;
         let sockets = Sockets::bind(config.bind).await;
@@ -76,24 +78,26 @@ impl Gossip {
         Ok(Self(Arc::new(Running { shared, task: None })))
     }
 
-    /// The datacenter's live servers; while none is known to live, the last that were.
+    /// Returns the datacenter's live servers. While none is alive, the list keeps the last that
+    /// were.
     pub fn servers(&self) -> watch::Receiver<Vec<Server>> {
         self.0.shared.view.servers.subscribe()
     }
 
-    /// The nodes that have failed or left. It is empty while this member is itself cut off.
+    /// Returns the nodes that have failed or left. The set is empty while this member is itself cut
+    /// off.
     ///
-    /// The catalog may spell a name in another case, so compare them without case.
+    /// The catalog may spell a name in another case, so ignore case when comparing names.
     pub fn lost_nodes(&self) -> watch::Receiver<BTreeSet<String>> {
         self.0.shared.view.lost.subscribe()
     }
 
-    /// The other members, as of now.
+    /// Returns the current state of the other members.
     pub fn pool(&self) -> Pool {
         self.0.shared.pool()
     }
 
-    /// Tells the pool that this member is going, which takes a few seconds at most.
+    /// Tells the pool that this member is leaving, which takes a few seconds at most.
     pub async fn leave(&self) {
         if self.0.task.is_some() {
             self.0.shared.leave().await;

@@ -1,4 +1,4 @@
-//! The pool, as people are shown it.
+//! The members of the pool, for display.
 
 use std::net::SocketAddr;
 
@@ -13,15 +13,15 @@ use super::view::tag;
 pub struct Peer {
     /// Its node name.
     pub name: String,
-    /// Where it gossips.
+    /// The address on which it gossips.
     pub address: SocketAddr,
-    /// As last heard.
+    /// Its last known status.
     pub status: PeerStatus,
     /// Whether it is a Consul server.
     pub server: bool,
 }
 
-/// How a member fares, from the worst.
+/// The status of a member, ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -30,7 +30,7 @@ pub enum PeerStatus {
     Failed,
     /// It has missed a probe.
     Suspect,
-    /// It said that it was going.
+    /// It announced that it was leaving.
     Left,
     /// It answers.
     Alive,
@@ -40,9 +40,9 @@ pub enum PeerStatus {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pool {
-    /// Whether it has yet to join, is alone, or gets no answers.
+    /// Whether this member has not joined yet, is alone, or gets no answers.
     pub cut_off: bool,
-    /// In no order.
+    /// The other members, in no particular order.
     pub peers: Vec<Peer>,
 }
 

@@ -1,4 +1,4 @@
-//! What a member remembers across restarts, in `gossip.json`.
+//! Stores a member's state across restarts, in `gossip.json`.
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ struct Record {
     datacenter: String,
     node_name: String,
     node_id: String,
-    /// In base64, the primary first.
+    /// The keys in base64, the primary one first.
     keys: Vec<String>,
     peers: Vec<SocketAddr>,
     left: bool,
@@ -33,7 +33,7 @@ struct Record {
 pub(super) struct Store {
     path: Option<PathBuf>,
     record: Mutex<Record>,
-    /// Held while the file is written.
+    /// This lock is held while the file is written.
     written: Mutex<Written>,
 }
 
@@ -44,7 +44,8 @@ struct Written {
 }
 
 impl Store {
-    /// Writes nothing yet. An unusable file counts as none, and is set aside by the first save.
+    /// Reads the file, and writes nothing yet. An unusable file is ignored, and the first save
+    /// renames it.
     pub(super) fn open(config: &GossipConfig) -> Self {
         let path = config.data_dir.as_ref().map(|folder| folder.join(FILE));
         let stored = path.as_deref().and_then(|path| {
@@ -52,7 +53,8 @@ impl Store {
         });
         let mut record =
             stored.filter(|stored| stored.datacenter == config.datacenter).unwrap_or_default();
-        // A copied folder must not give two names one ID, which would keep real agents out.
+        // A copied folder must not give two names the same ID, which would stop real agents from
+        // joining.
         if record.node_name != config.node_name || record.node_id.is_empty() {
             let name = format!("{}/{}", config.datacenter, config.node_name);
             let derived = || Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
@@ -95,7 +97,7 @@ impl Store {
         lock(&self.record).keys = keyring.keys().iter().map(Key::to_base64).collect();
     }
 
-    /// Returns whether they differ from the last.
+    /// Stores the peers unless the list is empty, and returns whether they changed.
     pub(super) fn set_peers(&self, peers: Vec<SocketAddr>) -> bool {
         let mut record = lock(&self.record);
         !peers.is_empty() && std::mem::replace(&mut record.peers, peers) != record.peers
@@ -105,7 +107,8 @@ impl Store {
         lock(&self.record).left = true;
     }
 
-    /// Blocks until the record is on disk. Failing to store it is no reason to stop gossiping.
+    /// Blocks until the record is on disk. A failure is only logged, because gossip works without
+    /// the file.
     pub(super) fn save(&self) {
         let Some(path) = &self.path else { return };
         let mut written = lock(&self.written);
@@ -152,7 +155,7 @@ fn write(path: &Path, record: &Record) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    // It may hold the only copy of a key.
+    // An unusable file is kept, because it may hold the only copy of a key.
     if read(path).is_err() {
         fs::rename(path, path.with_added_extension("unusable"))?;
     }

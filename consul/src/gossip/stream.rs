@@ -1,4 +1,4 @@
-//! Gossip over TCP: one request and one reply to a connection.
+//! Gossip over TCP, with one request and one reply on each connection.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -13,7 +13,7 @@ use super::keyring::Keyring;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// As in memberlist.
+/// memberlist has the same timeout.
 pub(super) const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub(super) enum StreamError {
     Unreadable(#[from] Unreadable),
 }
 
-/// The plain reply, and the address from which the peer was reached.
+/// Returns the decrypted reply, and the local address from which the peer was reached.
 pub(super) async fn exchange(
     peer: SocketAddr,
     keyring: Option<&Keyring>,
@@ -52,7 +52,7 @@ pub(super) async fn read(
         if length == 0 {
             return Err(StreamError::Closed);
         }
-        if let Some(message) = reader.feed(keyring, &chunk[..length])? {
+        if let Some(message) = reader.push(keyring, &chunk[..length])? {
             return Ok(message);
         }
     }

@@ -1,4 +1,4 @@
-//! What the member list means to the rest of the program.
+//! Derives the live servers and the lost nodes from the member list.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::machine::{Member, Status};
 use crate::Server;
 
-/// Enough that some will still be there after a long stop.
+/// This many peers are stored, so that some still exist after a long stop.
 const REMEMBERED_PEERS: usize = 16;
 
 pub(super) struct View {
@@ -39,7 +39,7 @@ impl View {
         }
     }
 
-    /// Returns the peers worth remembering, the servers first.
+    /// Publishes the servers and the lost nodes. Returns the peers to store, the servers first.
     pub(super) fn update<'m>(
         &self,
         members: impl Iterator<Item = &'m Member>,
@@ -53,7 +53,7 @@ impl View {
             .filter_map(|member| self.server(member))
             .collect();
 
-        // With no server and few others in reach, the trouble is more likely on our side.
+        // If no server and few other members are reachable, the fault is probably on our side.
         let failed = gone.iter().filter(|member| member.status == Status::Failed).count();
         let in_doubt = cut_off || (servers.is_empty() && failed > live.len());
         let name = |member: &&'m Member| member.name.as_str();
@@ -77,8 +77,8 @@ impl View {
     }
 }
 
-/// Gossip tells `Web1` from `web1`, but the catalog has one node for both. That node is not lost
-/// while either is live.
+/// Gossip treats `Web1` and `web1` as two members, but the catalog has one node for both. That node
+/// is not lost while either member is live.
 fn lost_nodes<'n>(
     gone: impl Iterator<Item = &'n str>,
     live: impl Iterator<Item = &'n str>,

@@ -1,4 +1,4 @@
-//! Where the HTTP API is, in the spellings that the Consul CLI takes.
+//! Parses the address of the HTTP API, in every form that the Consul CLI accepts.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,12 +11,12 @@ use crate::ConfigError;
 pub(crate) enum Address {
     Tcp {
         tls: bool,
-        /// Without the brackets of an IPv6 address.
+        /// The host, without the brackets of an IPv6 address.
         host: String,
         port: u16,
-        /// As written, for the `Host` header.
+        /// The host and port as written, for the `Host` header.
         authority: String,
-        /// Empty, or with a leading and no trailing slash.
+        /// This is empty, or has a leading slash and no trailing slash.
         path_prefix: String,
     },
     Unix {
@@ -69,7 +69,7 @@ impl Address {
         })
     }
 
-    /// The name that the server's certificate must have by default; none without TLS.
+    /// Returns the name that the server's certificate must have by default, or `None` without TLS.
     pub(super) fn tls_host(&self) -> Option<&str> {
         match self {
             Self::Tcp { tls, host, .. } => tls.then_some(host),

@@ -1,4 +1,4 @@
-//! The Consul CLI's `CONSUL_*` variables.
+//! Reads the Consul CLI's `CONSUL_*` variables.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -85,7 +85,7 @@ impl HttpConfig {
         rotation::Files { token, tls: self.tls.files.clone() }
     }
 
-    /// The headers of every request, and the secrets in them. Reads the token file.
+    /// Reads the token file, and returns the headers of every request and the secrets in them.
     pub(super) fn headers(&self) -> Result<(HeaderMap, Vec<String>), ConfigError> {
         let host = HeaderValue::from_str(self.address.authority())
             .map_err(|_| ConfigError::Address("is malformed"))?;
@@ -105,7 +105,7 @@ impl HttpConfig {
         Ok((headers, secrets))
     }
 
-    /// The token, and the variable that led to it.
+    /// Returns the name of the variable that gave the token, and the token.
     fn token(&self) -> Result<Option<(&'static str, String)>, ConfigError> {
         let from_file = secret::read_token(TOKEN_FILE, self.token_file.as_deref())?;
         let from_file = from_file.map(|token| (TOKEN_FILE, token));

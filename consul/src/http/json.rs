@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use crate::records::Catalog;
 use crate::{Error, Instance, KvEntry, Registration, wire};
 
-/// The data of a reply. Its default is what "nothing there" looks like.
+/// Data that can be decoded from a JSON reply. Its default value stands for an empty reply.
 pub(crate) trait FromJson: Default {
     fn from_json(body: &[u8]) -> Result<Self, Error>;
 }
@@ -25,7 +25,7 @@ impl FromJson for Vec<KvEntry> {
         let mut entries = Vec::new();
         for entry in parse::<Option<Vec<Option<Entry>>>>(body)?.into_iter().flatten().flatten() {
             let Some(key) = entry.key else { continue };
-            // Skipping the key would pass for its deletion, so the whole reply fails.
+            // A skipped key would look like a deleted one, so the whole reply fails.
             let value = BASE64_STANDARD
                 .decode(entry.value.unwrap_or_default())
                 .map_err(|_| Error::Unexpected(format!("the value of {key:?} is not base64")))?;
@@ -99,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn an_odd_instance_harms_only_itself() {
+    fn a_malformed_instance_is_skipped() {
         let found = instances(
             r#"[{"Service":{"Port":70000}},{"Service":{"Port":-1}},{"Service":{"Tags":3}},null,{},
                 {"Service":{"ID":"b"}},{"Service":{"ID":"a"}}]"#,

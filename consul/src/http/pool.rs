@@ -19,42 +19,42 @@ use super::tls;
 use crate::query::MAX_REPLY_BYTES;
 use crate::{Error, lock};
 
-/// For the name lookup, TCP and TLS together.
+/// This covers the name lookup, the TCP handshake and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Idle connections count against Consul's limit of 200 per address.
 const MAX_IDLE: usize = 32;
 
-/// A firewall may forget an idle connection silently, and using it would cost a time-out.
+/// A firewall may silently drop an idle connection, and using it would then cost a timeout.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 
 type Connection = http1::SendRequest<Full<Bytes>>;
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     address: Address,
     tls: Option<tls::Connector>,
     idle: Mutex<Vec<(Connection, Instant)>>,
 }
 
 pub(super) enum Failure {
-    /// No response began, so another connection may do better.
+    /// The connection broke before a response began, so another connection may work.
     Unanswered(hyper::Error),
-    /// No response began in this time.
-    Silent(Duration),
+    /// No response began within this time.
+    TimedOut(Duration),
     Body(Error),
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Unanswered(error) => broken(error),
-            Failure::Silent(patience) => Error::Timeout(patience),
+            Failure::Unanswered(error) => disconnected(error),
+            Failure::TimedOut(head_timeout) => Error::Timeout(head_timeout),
             Failure::Body(error) => error,
         }
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     pub(super) fn new(address: Address, tls: Option<tls::Connector>) -> Self {
         Self { address, tls, idle: Mutex::default() }
     }
@@ -82,7 +82,7 @@ impl Pool {
                 }
             }
         };
-        // Boxed, or every watch would carry room for a TLS handshake.
+        // The future is boxed, or every watch would hold the memory that a TLS handshake needs.
         timeout(CONNECT_TIMEOUT, Box::pin(open))
             .await
             .map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
@@ -96,11 +96,13 @@ impl Pool {
         self.send_within(Duration::MAX, connection, request).await
     }
 
-    /// `patience` is for the start of the response. Keeps the connection only after the whole of
-    /// it. A cancelled call closes it.
+    /// Sends a request, and waits at most `head_timeout` for the response to begin.
+    ///
+    /// The connection returns to the pool only after the whole response. Cancelling the call closes
+    /// it.
     pub(super) async fn send_within(
         &self,
-        patience: Duration,
+        head_timeout: Duration,
         mut connection: Connection,
         request: Request<Full<Bytes>>,
     ) -> Result<Response<Vec<u8>>, Failure> {
@@ -108,7 +110,8 @@ impl Pool {
             connection.ready().await?;
             connection.send_request(request).await
         };
-        let response = timeout(patience, head).await.map_err(|_| Failure::Silent(patience))?;
+        let response =
+            timeout(head_timeout, head).await.map_err(|_| Failure::TimedOut(head_timeout))?;
         let response = response.map_err(Failure::Unanswered)?;
         let (head, body) = response.into_parts();
         let body = collect(body).await.map_err(Failure::Body)?;
@@ -141,8 +144,9 @@ impl Pool {
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<Connection, Error> {
-    let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-    // Ends with the connection. Its errors reach whoever is sending.
+    let (connection, driver) =
+        http1::handshake(TokioIo::new(stream)).await.map_err(disconnected)?;
+    // The task ends with the connection. Its errors reach the caller that is sending a request.
     tokio::spawn(driver);
     Ok(connection)
 }
@@ -153,7 +157,7 @@ async fn collect(mut body: Incoming) -> Result<Vec<u8>, Error> {
     }
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
-        if let Some(data) = frame.map_err(broken)?.data_ref() {
+        if let Some(data) = frame.map_err(disconnected)?.data_ref() {
             if bytes.len() + data.len() > MAX_REPLY_BYTES {
                 return Err(Error::TooLarge(MAX_REPLY_BYTES));
             }
@@ -163,8 +167,8 @@ async fn collect(mut body: Incoming) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
-/// hyper's own message leaves out the cause, such as a TLS alert.
-fn broken(error: hyper::Error) -> Error {
+/// Converts hyper's error, and adds the cause that its message leaves out, such as a TLS alert.
+fn disconnected(error: hyper::Error) -> Error {
     Error::Disconnected(match std::error::Error::source(&error) {
         Some(cause) => format!("{error}: {cause}"),
         None => error.to_string(),

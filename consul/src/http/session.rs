@@ -9,7 +9,7 @@ use crate::Error;
 use crate::session::{Session, SessionCall};
 
 impl Http {
-    /// Gives the session, if it lives afterwards.
+    /// Returns the session, if it exists after the call.
     pub(crate) async fn session(&self, call: SessionCall<'_>) -> Result<Option<Session>, Error> {
         let (path, body) = match call {
             SessionCall::Open { name } => {
@@ -29,13 +29,14 @@ impl Http {
             (StatusCode::OK, SessionCall::Renew(session)) => Ok(Some(session.clone())),
             (StatusCode::OK, SessionCall::Close(_)) => Ok(None),
             (StatusCode::NOT_FOUND, SessionCall::Renew(_)) => Ok(None),
-            _ => Err(self.refusal(Session::needs(), &response)),
+            _ => Err(self.error_from(Session::needs(), &response)),
         }
     }
 
     pub(crate) async fn leader(&self) -> Result<String, Error> {
         let url = self.url("status/leader", Vec::new());
         let response = self.call(Method::GET, url, Bytes::new()).await?;
-        serde_json::from_slice(response.body()).map_err(|_| self.refusal(String::new(), &response))
+        serde_json::from_slice(response.body())
+            .map_err(|_| self.error_from(String::new(), &response))
     }
 }

@@ -1,4 +1,4 @@
-//! The whole client against a scripted server on loopback.
+//! Tests the whole client against a scripted server on loopback.
 
 use std::fs;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert_ne!(self.0.read_line(&mut head).await.unwrap(), 0);
-            // ACLs are off. The question's body is a flat list.
+            // This server has ACLs off. The request's body is a JSON list with no list inside it.
             if head.starts_with("POST /v1/internal/acl/") {
                 self.0.read_until(b']', &mut Vec::new()).await.unwrap();
                 self.0.write_all(b"HTTP/1.1 401 X\r\nContent-Length: 0\r\n\r\n").await.unwrap();
@@ -86,7 +86,7 @@ async fn a_dropped_connection_is_retried_on_a_fresh_one() {
 }
 
 #[tokio::test]
-async fn an_answer_that_lags_or_has_no_leader_is_not_believed() {
+async fn a_reply_that_lags_or_has_no_leader_is_rejected() {
     let (listener, address) = listen().await;
     let mut watch = client(&address, &[]).unwrap().watch_keys("k");
     let second = tokio::spawn(async move { watch.next().await.and(watch.next().await) });

@@ -8,7 +8,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::ConfigError;
-use crate::tls::{self, Check, Files};
+use crate::tls::{self, Files, Verification};
 
 #[derive(Clone, Debug)]
 pub(super) struct TlsConfig {
@@ -37,10 +37,12 @@ impl Connector {
 
         let check = if config.verify {
             let system = || tls::root_store(rustls_native_certs::load_native_certs().certs);
-            Check::IssuerAndName(config.files.roots()?.or_else(system).ok_or(ConfigError::NoRoots)?)
+            Verification::IssuerAndName(
+                config.files.roots()?.or_else(system).ok_or(ConfigError::NoRoots)?,
+            )
         } else {
             tracing::warn!("CONSUL_HTTP_SSL_VERIFY is false: Consul's certificate is not checked");
-            Check::Nothing
+            Verification::Nothing
         };
         Ok(Self { inner: tls::connector(check, config.files.identity()?)?, name })
     }

@@ -12,8 +12,9 @@ use crate::{Error, Operation};
 impl Http {
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
         let body = operations.iter().map(encode).collect::<Value>().to_string();
-        let request = self.form(Method::PUT, self.url("txn", Vec::new()), body.into())?;
-        // On a new connection: if an idle one broke, nobody could tell whether to send it again.
+        let request = self.build_request(Method::PUT, self.url("txn", Vec::new()), body.into())?;
+        // This uses a new connection. If an idle one broke, we could not tell whether Consul had
+        // applied the transaction.
         let send =
             async { Ok::<_, Error>(self.pool.send(self.pool.connect().await?, request).await?) };
         let limit = time_limit(None);
@@ -21,14 +22,14 @@ impl Http {
             tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
 
         let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        let needs = Operation::all_need(operations);
+        let needs = Operation::permissions_for(operations);
         match (response.status(), reply["Errors"][0]["What"].as_str()) {
             (StatusCode::OK, _) if reply.get("Results").is_some() => Ok(()),
             (StatusCode::OK, _) => Err(Error::Unexpected("no results of the transaction".into())),
             (StatusCode::CONFLICT, Some(cause)) => {
                 Err(Error::rolled_back(self.excerpt(cause.as_bytes()), needs))
             }
-            _ => Err(self.refusal(needs, &response)),
+            _ => Err(self.error_from(needs, &response)),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::call::{self, Caller};
 use super::dial::Socket;
 use crate::{Error, secret, tls};
 
-/// The server puts the cluster's own in its place.
+/// The server replaces this with the cluster's own trust domain.
 const TRUST_DOMAIN: &str = "11111111-2222-3333-4444-555555555555.consul";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -26,10 +26,10 @@ const MAX_REPLY_BYTES: usize = 4 << 20;
 /// Go counts seconds from the year 1.
 pub(super) const UNIX_EPOCH_IN_GO: u64 = 62_135_596_800;
 
-/// For a certificate whose end is unreadable, or past by this machine's clock.
-const BLIND_RENEWAL: Duration = Duration::from_secs(600);
+/// The time until renewal if a certificate's expiry is unreadable, or past by this machine's clock.
+const FALLBACK_RENEWAL: Duration = Duration::from_secs(600);
 
-pub(super) struct Applicant {
+pub(super) struct CertificateRequester {
     caller: Caller,
     node: String,
 }
@@ -72,21 +72,21 @@ struct Root {
     root_cert: Option<String>,
 }
 
-impl Applicant {
+impl CertificateRequester {
     pub(super) fn new(config: &RpcConfig, caller: &Caller) -> Self {
-        let token = config.agent_token.as_deref().and_then(secret::tidy);
+        let token = config.agent_token.as_deref().and_then(secret::clean_token);
         let token = token.or_else(|| caller.token.clone());
         Self { caller: Caller { token, ..caller.clone() }, node: config.node_name.clone() }
     }
 
-    pub(super) async fn apply(&self, mut socket: Socket) -> Result<Issued, Error> {
+    pub(super) async fn request(&self, mut socket: Socket) -> Result<Issued, Error> {
         let (key, csr) = self.signing_request().map_err(unusable)?;
         let request = self.caller.request("AutoEncrypt.Sign", json!({"CSR": csr}));
         let reply = call::exchange(&mut socket, request, MAX_REPLY_BYTES, || ()).await.map_err(
             |error| match error {
-                Error::Disconnected(cause) => {
-                    call::broken(format!("{cause} (do the servers set auto_encrypt.allow_tls?)"))
-                }
+                Error::Disconnected(cause) => call::disconnected(format!(
+                    "{cause} (do the servers set auto_encrypt.allow_tls?)"
+                )),
                 error => error,
             },
         )?;
@@ -116,7 +116,7 @@ impl Applicant {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(rcgen::DnType::CommonName, "serin");
         params.subject_alt_names = vec![SanType::URI(id.try_into()?)];
-        // The kind that Consul's agents use, so every CA provider takes it.
+        // Consul's agents use this kind of key, so every CA provider accepts it.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let csr = params.serialize_request(&key)?.pem()?;
         Ok((key, csr))
@@ -124,10 +124,11 @@ impl Applicant {
 }
 
 impl Issued {
-    /// After half to three quarters of its life, at random, so that a fleet does not ask at once.
+    /// Returns when to renew: after half to three quarters of the remaining life. The time is
+    /// random, so that many clients do not renew together.
     pub(super) fn renew_in(&self, now: SystemTime) -> Duration {
         let left = self.expires.and_then(|expires| expires.duration_since(now).ok());
-        left.map_or(BLIND_RENEWAL, |left| left.mul_f64(0.5 + fastrand::f64() / 4.0))
+        left.map_or(FALLBACK_RENEWAL, |left| left.mul_f64(0.5 + fastrand::f64() / 4.0))
             .max(Duration::from_secs(1))
     }
 }
@@ -136,7 +137,8 @@ fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok).collect()
 }
 
-/// A version byte, then the seconds. The fraction and the zone that follow do not matter here.
+/// Decodes Go's binary time: a version byte, and then the seconds. The fraction and the zone that
+/// follow do not matter here.
 fn go_time(bytes: &[u8]) -> Option<SystemTime> {
     let seconds = u64::from_be_bytes(bytes.get(1..9)?.try_into().ok()?);
     UNIX_EPOCH.checked_add(Duration::from_secs(seconds.checked_sub(UNIX_EPOCH_IN_GO)?))

@@ -1,4 +1,5 @@
-//! One call's bytes: a header and a body each way, with no length prefix.
+//! Encodes and decodes one call. A request and a reply are each a header and a body, with no length
+//! prefix.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::msgpack::{self, Scanner};
 use crate::{Error, secret};
 
-/// What every request states.
+/// The fields that every request contains.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Caller {
@@ -34,7 +35,7 @@ impl Caller {
         request(method, &Body { caller: self, arguments })
     }
 
-    /// A reply's body, or the error in its header.
+    /// Returns a reply's body, or the error in its header.
     pub(super) fn body(
         &self,
         mut reply: Vec<u8>,
@@ -66,13 +67,13 @@ impl Caller {
 
 pub(super) fn request(method: &str, body: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    // A stream carries one call, so the number tells nothing apart.
+    // Each stream carries one call, so the sequence number can always be the same.
     msgpack::encode(&json!({"ServiceMethod": method, "Seq": 1}), &mut bytes);
     msgpack::encode(body, &mut bytes);
     bytes
 }
 
-/// A reply's error, which is empty on success, and its body.
+/// Returns a reply's error text, which is empty on success, and its body.
 pub(super) fn split(mut reply: &[u8]) -> Result<(String, &[u8]), Error> {
     let header: Header = msgpack::decode(&mut reply).map_err(not_rpc)?;
     Ok((header.error.unwrap_or_default(), reply))
@@ -83,7 +84,7 @@ pub(super) fn parse<T: DeserializeOwned>(mut body: &[u8]) -> Result<T, Error> {
 }
 
 /// Whether another server, or this one in a moment, may do better.
-pub(super) fn may_pass(error: &Error) -> bool {
+pub(super) fn is_retryable(error: &Error) -> bool {
     match error {
         // The other limit is the leader's, which every server shares.
         Error::RateLimited(message) => message.contains("different server"),
@@ -92,20 +93,21 @@ pub(super) fn may_pass(error: &Error) -> bool {
     }
 }
 
-/// Sends a request and reads its reply, of at most `limit` bytes. Calls `progress` as they come.
+/// Sends a request and reads its reply, of at most `limit` bytes. Calls `progress` whenever bytes
+/// arrive.
 pub(super) async fn exchange(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     request: Vec<u8>,
     limit: usize,
     progress: impl Fn(),
 ) -> Result<Vec<u8>, Error> {
-    stream.write_all(&request).await.map_err(broken)?;
-    stream.flush().await.map_err(broken)?;
+    stream.write_all(&request).await.map_err(disconnected)?;
+    stream.flush().await.map_err(disconnected)?;
     drop(request);
     let (mut reply, mut scanner) = (Vec::new(), Scanner::new(2));
     while scanner.scan(&reply).map_err(not_rpc)?.is_none() {
-        if stream.read_buf(&mut reply).await.map_err(broken)? == 0 {
-            return Err(broken("the server closed it"));
+        if stream.read_buf(&mut reply).await.map_err(disconnected)? == 0 {
+            return Err(disconnected("the server closed it"));
         }
         if reply.len() > limit {
             return Err(Error::TooLarge(limit));
@@ -115,11 +117,11 @@ pub(super) async fn exchange(
     Ok(reply)
 }
 
-pub(super) fn broken(cause: impl ToString) -> Error {
+pub(super) fn disconnected(cause: impl ToString) -> Error {
     Error::Disconnected(cause.to_string())
 }
 
-/// The decoder's own message quotes the data, which may be secret.
+/// The decoder's own message is dropped, because it quotes the data, which may be secret.
 fn not_rpc(_: msgpack::Malformed) -> Error {
     Error::Unexpected("not Consul's msgpack".into())
 }

@@ -1,4 +1,4 @@
-//! Which servers there are, and how to talk to them.
+//! The servers, and the settings for calling them.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ pub struct Server {
 pub struct RpcConfig {
     /// The servers' datacenter.
     pub datacenter: String,
-    /// This member's name, for which `auto_encrypt` asks a certificate.
+    /// This member's name, for which `auto_encrypt` requests a certificate.
     pub node_name: String,
     /// The cluster's domain. Default: `consul`.
     pub domain: Option<String>,
@@ -47,7 +47,8 @@ pub struct RpcConfig {
     pub verify_server_hostname: bool,
     /// Get the client certificate from the servers, and renew it. Implies `verify_outgoing`.
     pub auto_encrypt: bool,
-    /// How long a follower may have been without its leader and still be believed. Default: 5 s.
+    /// How long a follower may have been without its leader before its replies are rejected.
+    /// Default: 5 s.
     pub max_stale: Option<Duration>,
 }
 

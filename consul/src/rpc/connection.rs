@@ -1,4 +1,5 @@
-//! One yamux connection to a server: a stream for each call, and a probe that keeps it honest.
+//! One yamux connection to a server. Each call has its own stream, and a health check finds a dead
+//! server.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -14,32 +15,32 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
 use super::Server;
-use super::call::{self, broken};
+use super::call::{self, disconnected};
 use super::dial::Socket;
 use crate::Error;
 use crate::query::MAX_REPLY_BYTES;
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A server that sends nothing for this long, with a probe outstanding, is dead.
-pub(super) const SILENCE: Duration = Duration::from_secs(3);
+/// A server that sends nothing for this long during a health check counts as dead.
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Reaching it ends the connection, so it is far above any number of watches.
+/// yamux ends the connection at this limit, so it is far above any number of watches.
 const MAX_STREAMS: usize = 1 << 20;
 
-/// Closes when it is dropped.
+/// The connection closes when it is dropped.
 pub(super) struct Connection {
     pub(super) server: Server,
     calls: mpsc::UnboundedSender<Call>,
-    health: watch::Receiver<Health>,
-    shunned: Notify,
+    server_state: watch::Receiver<ServerState>,
+    switch_requested: Notify,
     task: AbortHandle,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Health {
+pub(super) enum ServerState {
     Unknown,
-    Led,
+    HasLeader,
     Leaderless { since: Instant },
     Closed(String),
 }
@@ -51,31 +52,39 @@ struct Call {
 }
 
 impl Connection {
-    /// Returns once the server has answered. Only that shows that it took the client certificate.
+    /// Returns once the server has answered a call, since only that shows that it accepted the
+    /// client certificate.
     pub(super) async fn open(server: Server, socket: Socket) -> Result<Self, Error> {
         let (calls, queue) = mpsc::unbounded_channel();
-        let (report, mut health) = watch::channel(Health::Unknown);
-        let probes = calls.clone();
+        let (report, mut server_state) = watch::channel(ServerState::Unknown);
+        let health_checks = calls.clone();
         let task = tokio::spawn(async move {
             let heard = Arc::new(AtomicBool::new(false));
             let cause = tokio::select! {
                 biased;
                 cause = drive(socket, queue, &heard) => cause,
-                cause = probe(&probes, &report, &heard) => cause,
+                cause = check_health(&health_checks, &report, &heard) => cause,
             };
-            report.send_replace(Health::Closed(cause));
+            report.send_replace(ServerState::Closed(cause));
         });
         let task = task.abort_handle();
-        let connection =
-            Self { server, calls, health: health.clone(), shunned: Notify::new(), task };
-        let _ = health.changed().await;
-        match &*health.borrow() {
-            Health::Closed(cause) => Err(broken(format!("{}: {cause}", connection.server.address))),
+        let connection = Self {
+            server,
+            calls,
+            server_state: server_state.clone(),
+            switch_requested: Notify::new(),
+            task,
+        };
+        let _ = server_state.changed().await;
+        match &*server_state.borrow() {
+            ServerState::Closed(cause) => {
+                Err(disconnected(format!("{}: {cause}", connection.server.address)))
+            }
             _ => Ok(connection),
         }
     }
 
-    /// The whole reply. Cancelling this leaves the stream to finish alone.
+    /// Returns the whole reply. If this is cancelled, the stream still runs to its end.
     pub(super) async fn call(&self, request: Vec<u8>, limit: Duration) -> Result<Vec<u8>, Error> {
         submit(&self.calls, request, limit).await
     }
@@ -84,21 +93,21 @@ impl Connection {
         !self.calls.is_closed()
     }
 
-    pub(super) fn is_led(&self) -> bool {
-        *self.health.borrow() == Health::Led
+    pub(super) fn has_leader(&self) -> bool {
+        *self.server_state.borrow() == ServerState::HasLeader
     }
 
-    pub(super) fn health(&self) -> watch::Receiver<Health> {
-        self.health.clone()
+    pub(super) fn server_state(&self) -> watch::Receiver<ServerState> {
+        self.server_state.clone()
     }
 
-    /// Asks for another server, if there is one.
-    pub(super) fn shun(&self) {
-        self.shunned.notify_one();
+    /// Asks the selector to switch to another server, if there is one.
+    pub(super) fn request_switch(&self) {
+        self.switch_requested.notify_one();
     }
 
-    pub(super) async fn shunned(&self) {
-        self.shunned.notified().await;
+    pub(super) async fn switch_requested(&self) {
+        self.switch_requested.notified().await;
     }
 }
 
@@ -116,7 +125,7 @@ async fn submit(
     let (reply, outcome) = oneshot::channel();
     let _ = calls.send(Call { request, limit, reply });
     let outcome = timeout(limit, outcome).await.map_err(|_| Error::Timeout(limit))?;
-    outcome.unwrap_or_else(|_| Err(broken("it is closed")))
+    outcome.unwrap_or_else(|_| Err(disconnected("it is closed")))
 }
 
 /// Moves frames and opens streams until the connection ends. Returns why it did.
@@ -149,7 +158,9 @@ async fn drive(
                 continue;
             }
             match session.poll_new_outbound(context) {
-                Poll::Ready(Ok(stream)) => drop(tokio::spawn(carry(stream, call, heard.clone()))),
+                Poll::Ready(Ok(stream)) => {
+                    drop(tokio::spawn(run_call(stream, call, heard.clone())))
+                }
                 Poll::Ready(Err(error)) => return Poll::Ready(error.to_string()),
                 Poll::Pending => {
                     next = Some(call);
@@ -161,9 +172,10 @@ async fn drive(
     .await
 }
 
-/// Sees a call through even if nobody waits for it. A server cannot cancel a blocked query, would
-/// stall on a reply that is not read, logs a reset, and hangs up on a stream with no request.
-async fn carry(stream: yamux::Stream, call: Call, heard: Arc<AtomicBool>) {
+/// Completes a call even if nobody waits for it any more. A server cannot cancel a blocked query.
+/// It also stalls on a reply that is not read, logs a reset stream, and closes the connection if a
+/// stream has no request.
+async fn run_call(stream: yamux::Stream, call: Call, heard: Arc<AtomicBool>) {
     let mut stream = stream.compat();
     let progress = || heard.store(true, Ordering::Relaxed);
     let exchange = call::exchange(&mut stream, call.request, MAX_REPLY_BYTES, progress);
@@ -175,23 +187,25 @@ async fn carry(stream: yamux::Stream, call: Call, heard: Arc<AtomicBool>) {
     }
 }
 
-/// Asks who leads, over and over: that shows both a dead server and one that is cut off from
-/// the others. Returns why the server counts as dead.
-async fn probe(
+/// Asks the server for its leader again and again, which finds both a dead server and one that is
+/// cut off from the others. Returns why the server counts as dead.
+async fn check_health(
     calls: &mpsc::UnboundedSender<Call>,
-    report: &watch::Sender<Health>,
+    report: &watch::Sender<ServerState>,
     heard: &AtomicBool,
 ) -> String {
     loop {
         let request = call::request("Status.Leader", &json!({}));
-        let mut reply = std::pin::pin!(submit(calls, request, 20 * SILENCE));
+        let mut reply = std::pin::pin!(submit(calls, request, 20 * SILENCE_TIMEOUT));
         let reply = loop {
             heard.store(false, Ordering::Relaxed);
-            match timeout(SILENCE, &mut reply).await {
+            match timeout(SILENCE_TIMEOUT, &mut reply).await {
                 Ok(reply) => break reply,
                 // The answer may be queued behind large replies.
                 Err(_) if heard.load(Ordering::Relaxed) => {}
-                Err(_) => return format!("the server was silent for {} s", SILENCE.as_secs()),
+                Err(_) => {
+                    return format!("the server was silent for {} s", SILENCE_TIMEOUT.as_secs());
+                }
             }
         };
         let leader = match reply {
@@ -199,16 +213,16 @@ async fn probe(
             Err(Error::Disconnected(cause)) => return cause,
             Err(error) => return error.to_string(),
         };
-        report.send_if_modified(|health| {
-            // A refusal, such as a rate limit, says nothing against the leader.
-            *health = match (&*health, leader.is_ok_and(|leader| leader.is_empty())) {
-                (Health::Led, false) => return false,
-                (_, false) => Health::Led,
-                (&Health::Leaderless { since }, true) => Health::Leaderless { since },
-                (_, true) => Health::Leaderless { since: Instant::now() },
+        report.send_if_modified(|server_state| {
+            // An error, such as a rate limit, does not mean that there is no leader.
+            *server_state = match (&*server_state, leader.is_ok_and(|leader| leader.is_empty())) {
+                (ServerState::HasLeader, false) => return false,
+                (_, false) => ServerState::HasLeader,
+                (&ServerState::Leaderless { since }, true) => ServerState::Leaderless { since },
+                (_, true) => ServerState::Leaderless { since: Instant::now() },
             };
             true
         });
-        sleep(PROBE_INTERVAL).await;
+        sleep(HEALTH_CHECK_INTERVAL).await;
     }
 }

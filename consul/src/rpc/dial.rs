@@ -12,12 +12,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::auto_encrypt::{Applicant, Issued};
-use super::call::{Caller, broken};
-use super::connection::{Connection, SILENCE};
+use super::auto_encrypt::{CertificateRequester, Issued};
+use super::call::{Caller, disconnected};
+use super::connection::{Connection, SILENCE_TIMEOUT};
 use super::{RpcConfig, Server};
 use crate::query::time_limit;
-use crate::tls::{self, Check};
+use crate::tls::{self, Verification};
 use crate::{ConfigError, Error, lock};
 
 // A connection's first byte says what follows.
@@ -32,18 +32,18 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 pub(super) type Socket = Box<dyn Duplex>;
 
 pub(super) struct Dialer {
-    /// None without a CA.
+    /// This is `None` if no CA is configured.
     tls: Option<Tls>,
-    applicant: Option<Applicant>,
+    requester: Option<CertificateRequester>,
 }
 
 struct Tls {
     roots: RootCertStore,
-    /// From the files. One that `auto_encrypt` issued wins.
+    /// The client certificate from the files. One that `auto_encrypt` issued takes precedence.
     identity: Option<Arc<CertifiedKey>>,
     name: ServerName<'static>,
     verify_name: bool,
-    /// Even with a server that does not advertise it.
+    /// Whether TLS is used even with a server that does not advertise it.
     always: bool,
     issued: Mutex<Option<Issued>>,
 }
@@ -57,7 +57,7 @@ impl Dialer {
                 let problem = "must name Consul's CA, for verify_outgoing, verify_server_hostname or auto_encrypt";
                 return Err(ConfigError::Variable { variable: files.ca_file.0, problem });
             }
-            return Ok(Self { tls: None, applicant: None });
+            return Ok(Self { tls: None, requester: None });
         };
         let domain = config.domain.as_deref().unwrap_or("consul").trim_matches('.');
         let name = format!("server.{}.{domain}", caller.datacenter);
@@ -68,29 +68,30 @@ impl Dialer {
         let (identity, issued) = (files.identity()?, Mutex::default());
         Ok(Self {
             tls: Some(Tls { roots, identity, name, verify_name, always, issued }),
-            applicant: config.auto_encrypt.then(|| Applicant::new(config, caller)),
+            requester: config.auto_encrypt.then(|| CertificateRequester::new(config, caller)),
         })
     }
 
     pub(super) fn needs_certificate(&self) -> bool {
-        self.applicant.is_some()
+        self.requester.is_some()
     }
 
     pub(super) async fn connect(&self, server: Server) -> Result<Connection, Error> {
         let mut socket = self.open(&server, TLS).await?;
-        socket.write_all(&[YAMUX]).await.map_err(broken)?;
+        socket.write_all(&[YAMUX]).await.map_err(disconnected)?;
         Connection::open(server, socket).await
     }
 
-    /// Has `server` sign a certificate for the connections to come. Returns when to renew it.
-    pub(super) async fn certify(&self, server: &Server) -> Result<Duration, Error> {
-        let (Some(tls), Some(applicant)) = (&self.tls, &self.applicant) else {
+    /// Asks `server` to sign a certificate for later connections. Returns when to renew it.
+    pub(super) async fn request_certificate(&self, server: &Server) -> Result<Duration, Error> {
+        let (Some(tls), Some(requester)) = (&self.tls, &self.requester) else {
             return Ok(Duration::MAX);
         };
         let socket = self.open(server, TLS_FOR_SIGNING).await?;
         let limit = time_limit(None);
-        let issued =
-            timeout(limit, applicant.apply(socket)).await.map_err(|_| Error::Timeout(limit))??;
+        let issued = timeout(limit, requester.request(socket))
+            .await
+            .map_err(|_| Error::Timeout(limit))??;
         let renew_in = issued.renew_in(SystemTime::now());
         tracing::info!(
             server = server.name,
@@ -101,8 +102,8 @@ impl Dialer {
         Ok(renew_in)
     }
 
-    /// `selector` announces TLS, if that is used.
-    async fn open(&self, server: &Server, selector: u8) -> Result<Socket, Error> {
+    /// Opens a socket. If it uses TLS, the byte `protocol` is sent first to announce that.
+    async fn open(&self, server: &Server, protocol: u8) -> Result<Socket, Error> {
         let unreachable = |cause| Error::Connect { address: server.address.to_string(), cause };
         let open = async {
             let mut stream = TcpStream::connect(server.address).await.map_err(unreachable)?;
@@ -110,13 +111,15 @@ impl Dialer {
             let Some(tls) = self.tls.as_ref().filter(|tls| tls.always || server.offers_tls) else {
                 return Ok(Box::new(stream) as Socket);
             };
-            stream.write_all(&[selector]).await.map_err(unreachable)?;
+            stream.write_all(&[protocol]).await.map_err(unreachable)?;
             let connector =
-                tls.connector(selector == TLS).map_err(io::Error::other).map_err(Error::Tls)?;
+                tls.connector(protocol == TLS).map_err(io::Error::other).map_err(Error::Tls)?;
             let handshake = connector.connect(tls.name.clone(), stream);
             Ok(Box::new(handshake.await.map_err(Error::Tls)?))
         };
-        timeout(SILENCE, open).await.map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
+        timeout(SILENCE_TIMEOUT, open)
+            .await
+            .map_err(|_| unreachable(io::ErrorKind::TimedOut.into()))?
     }
 }
 
@@ -129,7 +132,8 @@ impl Tls {
             verify_name |= issued.verify_server_hostname;
             identity = Some(issued.identity.clone());
         }
-        // An expired certificate would spoil the request for its successor.
+        // A request for a new certificate presents none, because an expired one would fail the
+        // handshake.
         tls::connector(check(roots, verify_name), identity.filter(|_| identify))
     }
 
@@ -138,6 +142,6 @@ impl Tls {
     }
 }
 
-fn check(roots: RootCertStore, verify_name: bool) -> Check {
-    if verify_name { Check::IssuerAndName(roots) } else { Check::Issuer(roots) }
+fn check(roots: RootCertStore, verify_name: bool) -> Verification {
+    if verify_name { Verification::IssuerAndName(roots) } else { Verification::Issuer(roots) }
 }

@@ -1,10 +1,10 @@
-//! The RPC parsers, as the fuzz target calls them.
+//! The fuzz target's entry point to the RPC parsers.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::call::{self, Caller};
-use super::records::{self, Answer, FromRpc};
+use super::records::{self, FromRpc, ReadResponse};
 use crate::msgpack::Scanner;
 use crate::records::Catalog;
 use crate::{Instance, KvEntry};
@@ -20,7 +20,7 @@ pub fn rpc(bytes: &[u8]) {
         Err(error) => return assert!(!error.to_string().contains(TOKEN), "{error}"),
     };
     let _ = records::rollback(&body);
-    let answer = || call::parse::<Answer>(&body).ok();
+    let answer = || call::parse::<ReadResponse>(&body).ok();
     if let Some(entries) = answer().map(Vec::<KvEntry>::from_rpc) {
         assert!(entries.is_sorted_by_key(|entry| &entry.key));
     }
@@ -33,7 +33,7 @@ pub fn rpc(bytes: &[u8]) {
     }
 }
 
-/// The scanner finds the end that the decoder finds, however the bytes arrive.
+/// Checks that the scanner finds the same end as the decoder, however the bytes arrive.
 fn check_scanner(bytes: &[u8]) {
     let whole = Scanner::new(1).scan(bytes);
     let mut scanner = Scanner::new(1);

@@ -8,11 +8,12 @@ use serde_bytes::{ByteBuf, Bytes};
 use serde_json::{Value, json};
 
 use super::call::{self, Caller};
-use crate::query::{Block, NOBODY, Query, Table};
+use crate::query::{Block, Query, Table, UNUSED_NAME};
 use crate::records::Catalog;
 use crate::{Error, Instance, KvEntry, Operation, Registration, wire};
 
-/// With no `block`, the leader answers, after making sure that it still leads.
+/// Encodes a read. With no `block`, the leader answers, after confirming that it is still the
+/// leader.
 pub(super) fn read(
     caller: &Caller,
     query: &Query,
@@ -28,9 +29,9 @@ pub(super) fn read(
             Table::Nodes => ("Catalog.ListNodes", json!({})),
             Table::Checks => ("Health.ChecksInState", json!({"State": "any"})),
             Table::ServicesIndex => {
-                ("Catalog.ListServices", json!({"NodeMetaFilters": {NOBODY: NOBODY}}))
+                ("Catalog.ListServices", json!({"NodeMetaFilters": {UNUSED_NAME: UNUSED_NAME}}))
             }
-            Table::ChecksIndex => ("Health.NodeChecks", json!({"Node": NOBODY})),
+            Table::ChecksIndex => ("Health.NodeChecks", json!({"Node": UNUSED_NAME})),
         },
     };
     match block {
@@ -52,8 +53,8 @@ pub(super) fn read(
 /// The reply to any read.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Answer {
-    /// Required, so that some other map is not taken for "nothing there".
+pub(crate) struct ReadResponse {
+    /// This field is required, so that an unrelated map is not mistaken for an empty reply.
     index: u64,
     known_leader: Option<bool>,
     /// Nanoseconds since the server heard from the leader.
@@ -73,15 +74,15 @@ struct Entry {
     modify_index: Option<u64>,
 }
 
-/// An odd instance must not fail the whole reply.
+/// An entry in a list of instances. One that is malformed must not fail the whole reply.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Listed {
     Instance(Box<wire::ServiceNode>),
-    Odd(IgnoredAny),
+    Malformed(IgnoredAny),
 }
 
-impl Answer {
+impl ReadResponse {
     pub(super) fn index(&self) -> u64 {
         self.index
     }
@@ -94,20 +95,21 @@ impl Answer {
         self.known_leader == Some(false)
     }
 
-    /// Whether a follower may be believed by a watch that has seen the index `seen`.
+    /// Returns whether a follower's reply is recent enough for a watch that has seen the index
+    /// `seen`.
     pub(super) fn is_current(&self, seen: u64, max_stale: Duration) -> bool {
         let age = Duration::from_nanos(self.last_contact.unwrap_or(0).try_into().unwrap_or(0));
         self.known_leader == Some(true) && age <= max_stale && self.index.max(1) >= seen
     }
 }
 
-/// The data of a reply.
+/// Data that can be taken from an RPC reply.
 pub(crate) trait FromRpc {
-    fn from_rpc(answer: Answer) -> Self;
+    fn from_rpc(answer: ReadResponse) -> Self;
 }
 
 impl FromRpc for Vec<KvEntry> {
-    fn from_rpc(answer: Answer) -> Self {
+    fn from_rpc(answer: ReadResponse) -> Self {
         let convert = |entry: Entry| {
             Some(KvEntry {
                 key: String::from_utf8_lossy(&entry.key?).into_owned(),
@@ -123,31 +125,33 @@ impl FromRpc for Vec<KvEntry> {
 }
 
 impl FromRpc for Vec<Instance> {
-    fn from_rpc(answer: Answer) -> Self {
+    fn from_rpc(answer: ReadResponse) -> Self {
         wire::instances(Vec::from_rpc(answer))
     }
 }
 
 impl FromRpc for Vec<Registration> {
-    fn from_rpc(answer: Answer) -> Self {
+    fn from_rpc(answer: ReadResponse) -> Self {
         wire::registrations(answer.nodes.unwrap_or_default().into_iter().map(
             |listed| match listed {
                 Listed::Instance(instance) => Ok(*instance),
-                Listed::Odd(_) => Err("a field has the wrong type or is not UTF-8".to_owned()),
+                Listed::Malformed(_) => {
+                    Err("a field has the wrong type or is not UTF-8".to_owned())
+                }
             },
         ))
     }
 }
 
 impl FromRpc for Catalog {
-    fn from_rpc(answer: Answer) -> Self {
+    fn from_rpc(answer: ReadResponse) -> Self {
         answer.services.map(wire::Services::into_catalog).unwrap_or_default()
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all_fields = "PascalCase")]
-enum Step<'o> {
+enum TxnOp<'o> {
     #[serde(rename = "KV")]
     Key {
         verb: &'static str,
@@ -178,8 +182,8 @@ impl<'o> NewEntry<'o> {
         Self { key, value: Bytes::new(value), modify_index: index.unwrap_or(0), session: "" }
     }
 
-    fn step(self, verb: &'static str) -> Step<'o> {
-        Step::Key { verb, dir_ent: self }
+    fn step(self, verb: &'static str) -> TxnOp<'o> {
+        TxnOp::Key { verb, dir_ent: self }
     }
 }
 
@@ -187,9 +191,9 @@ pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> 
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
     struct Arguments<'o> {
-        ops: Vec<Step<'o>>,
+        ops: Vec<TxnOp<'o>>,
     }
-    let on_node = |verb, node: &str, address: &str| Step::Node {
+    let on_node = |verb, node: &str, address: &str| TxnOp::Node {
         verb,
         node: json!({"Node": node, "Address": address, "Datacenter": caller.datacenter}),
     };
@@ -207,7 +211,7 @@ pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> 
         Operation::DeleteKeys { prefix } => NewEntry::new(prefix, &[], None).step("delete-tree"),
         Operation::SetNode { node, address } => on_node("set", node, address),
         Operation::DeleteNode { node } => on_node("delete", node, ""),
-        Operation::SetService { node, service, id, port } => Step::Service {
+        Operation::SetService { node, service, id, port } => TxnOp::Service {
             verb: "set",
             node,
             service: json!({"ID": id, "Service": service, "Port": port}),
@@ -216,7 +220,7 @@ pub(super) fn transaction(caller: &Caller, operations: &[Operation]) -> Vec<u8> 
     caller.request("Txn.Apply", Arguments { ops: steps.collect() })
 }
 
-/// Why a transaction was rolled back, if it was. The reply's header does not tell.
+/// Returns why a transaction was rolled back, if it was. The reply's header does not say.
 pub(super) fn rollback(body: &[u8]) -> Result<Option<String>, Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]

@@ -15,7 +15,7 @@ struct Renewed {
 }
 
 impl Rpc {
-    /// Gives the session, if it lives afterwards.
+    /// Returns the session, if it exists after the call.
     pub(crate) async fn session(&self, call: SessionCall<'_>) -> Result<Option<Session>, Error> {
         let ask = async |method, arguments| {
             self.call_once(self.caller.request(method, arguments), Session::needs).await

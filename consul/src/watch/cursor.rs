@@ -1,4 +1,5 @@
-//! The rules of blocking queries: which index to send, and when to pause. No I/O, no clock.
+//! The rules of blocking queries: which index to send, and when to pause. This has no I/O and no
+//! clock.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,33 +7,34 @@ use std::time::Duration;
 use crate::backoff::RETRY;
 use crate::query::Block;
 
-/// A call that lasted this long did block, so repeating it is no busy loop.
+/// A call that lasted this long did block, so repeating it is not a busy loop.
 const BLOCKED: Duration = Duration::from_secs(1);
 
-/// Unrelated writes can wake a watch without end. After `FREE_WAKEUPS` of those in a row,
-/// calls start this far apart, which is also the most that it can delay a real change.
+/// Unrelated writes can wake a watch again and again. After `FREE_WAKEUPS` of them in a row, calls
+/// start this far apart. That delays a real change by at most this long.
 const WAKEUP_SPACING: Duration = Duration::from_millis(20);
 const FREE_WAKEUPS: u32 = 8;
 
-/// A watch's place in Consul's history.
+/// A watch's position in Consul's history.
 pub(super) struct Cursor {
     wait: Duration,
     rng: fastrand::Rng,
-    /// The index to block on; none to read at once.
+    /// The index to block on, or `None` to read without blocking.
     index: Option<u64>,
-    /// The index of the last reply that was believed.
+    /// The index of the last reply that was accepted.
     latest: u64,
-    /// The indexes that the last rewind undid. A follower may go on serving them for a while.
+    /// The indexes that were undone when the index last fell, as it does after a snapshot is
+    /// restored. A follower may go on serving them for a while.
     undone: Range<u64>,
-    /// The digest of what the caller has.
+    /// The digest of the data that the caller has.
     digest: Option<u64>,
     pause: Option<Duration>,
-    /// Failures since a blocking call last worked. Plain reads do not clear it, or a
-    /// server that fails only blocking calls would never be backed off from.
+    /// The failures since a blocking call last worked. Plain reads do not reset this, or the watch
+    /// would never back off from a server that fails only blocking calls.
     failures: u32,
-    /// Early returns in a row that brought nothing, not even an index.
+    /// The calls in a row that returned early, with no new data and no new index.
     early_returns: u32,
-    /// Quick replies in a row that moved the index but not the data.
+    /// The quick replies in a row that changed the index but not the data.
     wakeups: u32,
 }
 
@@ -52,17 +54,17 @@ impl Cursor {
         }
     }
 
-    /// How the next call blocks, if it does.
+    /// Returns how the next call blocks, or `None` if it is a plain read.
     pub(super) fn block(&self) -> Option<Block> {
         self.index.map(|index| Block { index, wait: self.wait })
     }
 
-    /// How long to wait before the next call.
+    /// Returns how long to wait before the next call.
     pub(super) fn pause(&self) -> Option<Duration> {
         self.pause
     }
 
-    /// Whether the caller has this data.
+    /// Returns whether the caller already has the data with this digest.
     pub(super) fn has(&self, digest: u64) -> bool {
         self.digest == Some(digest)
     }
@@ -71,8 +73,8 @@ impl Cursor {
         index.max(1) < self.latest
     }
 
-    /// Ends a run of failures, for a watch that makes no blocking calls.
-    pub(super) fn forgive(&mut self) {
+    /// Resets the count of failures, for a watch that makes no blocking calls.
+    pub(super) fn reset_failures(&mut self) {
         self.failures = 0;
     }
 
@@ -81,22 +83,24 @@ impl Cursor {
         self.index = None;
     }
 
-    /// Takes the reply to a plain read, which is the leader's. True if its data is news.
-    pub(super) fn handle_fresh(&mut self, index: u64, digest: u64) -> bool {
-        // Index 0 would never block. A lower index is taken as it is: waiting for the old
-        // one would sleep through changes.
+    /// Handles the reply to a plain read, which comes from the leader. Returns whether the data
+    /// changed.
+    pub(super) fn handle_plain_read(&mut self, index: u64, digest: u64) -> bool {
+        // Index 0 would never block. A lower index is accepted, because waiting for the old one
+        // would miss changes.
         let index = index.max(1);
         if index < self.latest {
             self.undone = index + 1..self.latest.saturating_add(1).max(self.undone.end);
         } else if index > self.latest {
-            // The leader itself has moved on.
+            // The leader has reached a higher index, so the undone indexes may be in use again.
             self.undone = 0..0;
         }
         (self.index, self.latest, self.pause) = (Some(index), index, None);
         self.digest.replace(digest) != Some(digest)
     }
 
-    /// Takes the reply to the call that [`Self::block`] described. True if its data is news.
+    /// Handles the reply to the call that [`Self::block`] described. Returns whether the data
+    /// changed.
     pub(super) fn handle_reply(&mut self, index: u64, digest: u64, took: Duration) -> bool {
         let index = index.max(1);
         let sent = self.index;
@@ -104,7 +108,7 @@ impl Cursor {
             self.read_again();
             return false;
         }
-        let changed = self.handle_fresh(index, digest);
+        let changed = self.handle_plain_read(index, digest);
         let Some(sent) = sent else { return changed };
 
         self.failures = 0;
@@ -126,14 +130,16 @@ impl Cursor {
         changed
     }
 
-    /// Asks the leader: at once the first time, then ever more slowly.
+    /// Makes the next call a plain read from the leader: at once the first time, and then with
+    /// back-off.
     fn read_again(&mut self) {
         self.index = None;
         self.pause = self.early_returns.checked_sub(1).map(|n| RETRY.after(n, &mut self.rng));
         self.early_returns = self.early_returns.saturating_add(1);
     }
 
-    /// Starts over, since whoever answers next may have another history.
+    /// Forgets the index and the data, because the next server to answer may have a different
+    /// history.
     pub(super) fn handle_error(&mut self) {
         self.index = None;
         self.digest = None;
@@ -149,7 +155,7 @@ mod tests {
     const WAIT: Duration = Duration::from_secs(10);
     const QUICK: Duration = Duration::from_millis(1);
 
-    /// A cursor that has read data with digest 0 at `index`.
+    /// Returns a cursor that has read data with digest 0 at `index`.
     fn at(index: u64) -> Cursor {
         let mut cursor = Cursor::new(WAIT, fastrand::Rng::with_seed(1));
         assert_eq!(cursor.block(), None);
@@ -174,17 +180,17 @@ mod tests {
     }
 
     #[test]
-    fn what_a_restore_undid_returns_only_on_the_leaders_word() {
+    fn an_index_that_a_restore_undid_is_accepted_only_from_the_leader() {
         let mut cursor = at(59);
-        assert!(cursor.handle_fresh(21, 1));
+        assert!(cursor.handle_plain_read(21, 1));
         for _ in 0..10 {
             assert!(!cursor.handle_reply(59, 0, QUICK));
             assert_eq!(cursor.block(), None);
-            assert!(!cursor.handle_fresh(21, 1));
+            assert!(!cursor.handle_plain_read(21, 1));
         }
         assert!(!cursor.handle_reply(59, 0, QUICK));
         assert!(cursor.pause().unwrap() >= RETRY.max / 2);
-        assert!(cursor.handle_fresh(22, 2));
+        assert!(cursor.handle_plain_read(22, 2));
         assert!(cursor.handle_reply(23, 3, QUICK));
     }
 
@@ -228,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn errors_back_off_to_a_cap_and_recovery_is_news() {
+    fn errors_back_off_to_a_cap_and_recovery_counts_as_a_change() {
         let mut cursor = at(5);
         cursor.handle_error();
         assert!(cursor.pause().unwrap() <= RETRY.first);

@@ -1,4 +1,4 @@
-//! A query and the client to ask, with the decoding traits kept out of the public API.
+//! Holds a watch's query, and keeps the decoding traits out of the public API.
 
 use std::any::Any;
 use std::hash::{BuildHasher, RandomState};
@@ -14,7 +14,7 @@ type Read<'s, T> = BoxFuture<'s, Result<Reading<T>, Error>>;
 pub(super) struct Source<T> {
     pub(super) client: Client,
     pub(super) query: Query,
-    /// Keyed at random, so that nobody can write a change that hashes as none.
+    /// The key is random, so that nobody can craft a change that has the same hash as the old data.
     hasher: RandomState,
     read: fn(&Self, Option<Block>) -> Read<'_, T>,
     as_any: fn(&T) -> &dyn Any,
@@ -24,7 +24,7 @@ pub(super) struct Reading<T> {
     pub(super) data: T,
     pub(super) index: u64,
     pub(super) digest: u64,
-    /// Whether it answers a blocking call.
+    /// Whether this is the reply to a blocking call.
     pub(super) blocked: bool,
 }
 
@@ -47,7 +47,7 @@ impl<T> Source<T> {
         (self.read)(self, block)
     }
 
-    /// The instances in `data`, if it is a list of them.
+    /// Returns the instances in `data`, if it is a list of instances.
     pub(super) fn instances<'d>(&self, data: &'d T) -> impl Iterator<Item = &'d Instance> {
         let data = (self.as_any)(data);
         let plain = data.downcast_ref::<Vec<Instance>>().into_iter().flatten();

@@ -1,4 +1,4 @@
-//! AWS's query protocol: a signed form, answered in XML.
+//! AWS's query protocol, in which the request is a signed form and the reply is XML.
 
 use std::time::SystemTime;
 
@@ -91,14 +91,14 @@ pub(super) async fn read<T>(
     Document::parse(body.trim()).ok().and_then(|reply| read(reply.root_element())).ok_or(unexpected)
 }
 
-/// Every element at this path below `node`.
+/// Returns every element at this path below `node`.
 pub(super) fn descend<'a, 'x>(node: Node<'a, 'x>, path: &[&str]) -> Vec<Node<'a, 'x>> {
     path.iter().fold(vec![node], |nodes, name| {
         nodes.iter().flat_map(Node::children).filter(|child| child.has_tag_name(*name)).collect()
     })
 }
 
-/// The text of the first element of this name, at any depth.
+/// Returns the text of the first element with this name, at any depth.
 pub(super) fn text<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
     let text = node.descendants().find(|node| node.has_tag_name(name))?.text()?.trim();
     (!text.is_empty()).then_some(text)

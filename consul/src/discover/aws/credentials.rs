@@ -1,4 +1,4 @@
-//! The chain of places where AWS's libraries look for keys. The first that is set up decides.
+//! Looks for keys in the same places as AWS's libraries. The first place that is configured wins.
 
 use std::path::Path;
 
@@ -45,7 +45,8 @@ async fn of_profile(env: &Environment, region: &str) -> Result<Option<Credential
         let session = profile.get("role_session_name");
         return web_identity(env, region, file, role, session).await.map(Some);
     }
-    // Going on down the chain would search as someone else, perhaps in another account.
+    // Falling back to the next place would search with another identity, perhaps in another
+    // account.
     let unsupported = ["role_arn", "credential_process", "sso_session", "sso_start_url"];
     if let Some(key) = unsupported.into_iter().find(|key| profile.get(key).is_some()) {
         return Err(DiscoverError::Setup(format!(

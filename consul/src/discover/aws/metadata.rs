@@ -1,4 +1,4 @@
-//! What a container or an EC2 instance can ask about itself.
+//! Asks the metadata service of a container or an EC2 instance for its region and keys.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -19,7 +19,7 @@ const INSTANCE: &str = "the instance metadata service";
 const ECS_AGENT: &str = "169.254.170.2";
 const EKS_AGENTS: [&str; 2] = ["169.254.170.23", "fd00:ec2::23"];
 
-/// Outside EC2 nothing answers, and the error should not be long in coming.
+/// Outside EC2 nothing answers, so this is short to report the error soon.
 const INSTANCE_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn region(env: &Environment) -> Result<String, DiscoverError> {
@@ -31,7 +31,7 @@ pub(super) async fn region(env: &Environment) -> Result<String, DiscoverError> {
     region.map(str::to_owned).ok_or(DiscoverError::Unexpected(CONTAINER))
 }
 
-/// The keys of an ECS task's role or an EKS pod identity, if this is one.
+/// Returns the keys of an ECS task's role or an EKS pod identity, if the process has one.
 pub(super) async fn container_keys(
     env: &Environment,
 ) -> Result<Option<Credentials>, DiscoverError> {
@@ -58,7 +58,7 @@ fn container_url(env: &Environment) -> Result<Option<Url>, DiscoverError> {
     }
 }
 
-/// Whether keys may come from this host unencrypted.
+/// Returns whether keys may come from this host unencrypted.
 fn is_local(host: &str) -> bool {
     ["localhost", ECS_AGENT].contains(&host)
         || EKS_AGENTS.contains(&host)

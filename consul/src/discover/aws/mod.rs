@@ -1,4 +1,4 @@
-//! `provider=aws`: the running EC2 instances that have a tag.
+//! `provider=aws` finds the running EC2 instances that have a tag.
 
 mod api;
 mod credentials;
@@ -21,7 +21,7 @@ use super::{DEFAULT_PORT, DiscoverError, JoinTargetError};
 
 const REGION_RULE: &str = "must be a name such as eu-west-1";
 
-/// Where an instance's description has the addresses of one `addr_type`.
+/// The XML path to the addresses of one `addr_type` in an instance's description.
 type AddressPath = &'static [&'static str];
 
 const PRIVATE_V4: AddressPath = &["privateIpAddress"];
@@ -102,7 +102,7 @@ impl Search {
         }
     }
 
-    /// A page's addresses, and the token of the next page.
+    /// Returns a page's addresses, and the token of the next page.
     fn page(&self, reply: Node) -> Option<(Vec<IpAddr>, Option<String>)> {
         let addresses = descend(reply, &["reservationSet", "item", "instancesSet", "item"])
             .into_iter()
@@ -128,7 +128,7 @@ async fn find_region(env: &Environment) -> Result<String, DiscoverError> {
         .ok_or_else(|| DiscoverError::Setup(format!("the AWS region {REGION_RULE}")))
 }
 
-/// It becomes part of a host name.
+/// Validates a region's name, which becomes part of a host name.
 fn region_name(text: &str) -> Option<String> {
     let name = text.trim().to_ascii_lowercase();
     (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))

@@ -1,4 +1,4 @@
-//! A profile of `~/.aws/config` and `~/.aws/credentials`.
+//! Reads a profile from `~/.aws/config` and `~/.aws/credentials`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use crate::discover::environment::{Environment, read};
 
 pub(super) struct Profile {
     pub(super) name: String,
-    /// `None` until a file has the profile's section.
+    /// This is `None` until a file has the profile's section.
     values: Option<BTreeMap<String, String>>,
 }
 
@@ -63,7 +63,7 @@ impl Profile {
     }
 }
 
-/// A `#` or `;` inside a word belongs to the word.
+/// Removes a comment. A `#` or `;` inside a word does not start one.
 fn without_comment(line: &str) -> &str {
     let mut marks = line.match_indices(['#', ';']).map(|(at, _)| &line[..at]);
     marks.find(|before| before.is_empty() || before.ends_with(char::is_whitespace)).unwrap_or(line)

@@ -18,7 +18,8 @@ async fn find(answer: Answer, settings: &str, variables: &[(&str, &str)]) -> Str
     outcome(Search::new(settings).unwrap().find(&env).await)
 }
 
-/// Hands out keys named after their source. EC2 refuses, and says who asked.
+/// Returns keys that are named after their source. Its EC2 API refuses every call, and names the
+/// key that signed it.
 fn aws(request: &str) -> (u16, String) {
     let has = |part| request.contains(part);
     let keys =

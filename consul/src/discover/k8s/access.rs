@@ -1,4 +1,4 @@
-//! Where the API server is, and how to be let in.
+//! Finds the API server, and the credentials for it.
 
 use std::env::split_paths;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use tokio_rustls::TlsConnector;
 use super::kubeconfig;
 use crate::discover::DiscoverError;
 use crate::discover::environment::{Environment, read, read_token};
-use crate::discover::fetch::{Call, Url, system_check};
-use crate::tls::{self, Check};
+use crate::discover::fetch::{Call, Url, system_verification};
+use crate::tls::{self, Verification};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -87,11 +87,11 @@ impl Access {
     fn tls(&self) -> Result<TlsConnector, DiscoverError> {
         let bad = |problem: &str| DiscoverError::Setup(format!("for Kubernetes, {problem}"));
         let check = match &self.trust {
-            Trust::System => system_check()?,
+            Trust::System => system_verification()?,
             Trust::Pem(pem) => tls::root_store(certificates(pem))
-                .map(Check::IssuerAndName)
+                .map(Verification::IssuerAndName)
                 .ok_or_else(|| bad("the certificate authority holds no usable certificate"))?,
-            Trust::Anyone => Check::Nothing,
+            Trust::Anyone => Verification::Nothing,
         };
         let identity = self.identity.as_ref().map(|(certificate, key)| {
             // The parser's own message can quote the key.

@@ -1,4 +1,4 @@
-//! The current context of kubeconfig files. Of several files, the first to set a thing wins.
+//! Reads the current context of kubeconfig files. If several files set a value, the first one wins.
 
 use std::path::{Path, PathBuf};
 
@@ -64,7 +64,7 @@ impl<'a> Section<'a> {
         Ok(Self { file, value })
     }
 
-    /// The context, cluster or user that `key` names.
+    /// Returns the context, cluster or user that `key` names.
     fn follow(&self, key: &str, kind: &str, files: &[Self]) -> Result<Self, DiscoverError> {
         let name = self.text(key).ok_or_else(|| self.bad(format!("the context has no {key}")))?;
         let found = files.iter().find_map(|Self { file, value }| {
@@ -84,7 +84,7 @@ impl<'a> Section<'a> {
         Some(self.file.parent()?.join(self.text(key)?))
     }
 
-    /// From `KEY-data`, or else from the file at `KEY`.
+    /// Reads PEM from `KEY-data`, or else from the file that `KEY` names.
     fn pem(&self, key: &str) -> Result<Option<String>, DiscoverError> {
         let Some(data) = self.text(&format!("{key}-data")) else {
             return self.path(key).map(|path| read(&path)).transpose();

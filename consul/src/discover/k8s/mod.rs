@@ -1,4 +1,4 @@
-//! `provider=k8s`: the ready pods that match selectors.
+//! `provider=k8s` finds the ready pods that match selectors.
 
 mod access;
 mod kubeconfig;

@@ -1,4 +1,4 @@
-//! Where a pod gossips.
+//! Finds the address on which a pod gossips.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::discover::DEFAULT_PORT;
 
-/// Holds a port's number or name.
+/// This annotation holds a port's number or name.
 const PORT_ANNOTATION: &str = "consul.hashicorp.com/auto-join-port";
 
 #[derive(Default, Deserialize)]
@@ -63,7 +63,8 @@ struct Condition {
 }
 
 impl Pod {
-    /// None unless it runs and is ready. A pod that reports no readiness counts as ready.
+    /// Returns `None` unless the pod is running and ready. A pod that reports no readiness counts
+    /// as ready.
     pub(super) fn address(&self, host_network: bool) -> Option<SocketAddr> {
         let Status { phase, conditions, pod_ip, host_ip } = &self.status;
         let is_unready = |it: &Condition| it.r#type == "Ready" && it.status != "True";

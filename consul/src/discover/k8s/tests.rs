@@ -37,7 +37,7 @@ fn api(request: &str) -> (u16, String) {
     (200, json!({"metadata": {"continue": next}, "items": pods}).to_string())
 }
 
-/// An API server, and a folder like that of a service account.
+/// Starts an API server, and returns it with a folder like that of a service account.
 async fn cluster() -> (SocketAddr, TempDir) {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let tls = ServerConfig::builder_with_provider(crate::tls::provider())
@@ -52,7 +52,8 @@ async fn cluster() -> (SocketAddr, TempDir) {
     (serve(Some(tls), api).await, dir)
 }
 
-/// With the context in one file, and the rest in another that an editor on Windows has saved.
+/// Searches with the context in one file, and the rest in another that has a byte-order mark and
+/// CRLF.
 async fn find(settings: &str, cluster_keys: &str, user_keys: &str) -> String {
     let (address, dir) = cluster().await;
     let [first, second] = ["first", "second"].map(|name| dir.path().join(name));

@@ -14,7 +14,7 @@ fn ring(length: u8) -> Keyring {
 /// Feeds the bytes one at a time.
 fn read(keyring: Option<&Keyring>, bytes: &[u8]) -> Result<Option<Vec<u8>>, Unreadable> {
     let mut reader = StreamReader::default();
-    bytes.chunks(1).find_map(|byte| reader.feed(keyring, byte).transpose()).transpose()
+    bytes.chunks(1).find_map(|byte| reader.push(keyring, byte).transpose()).transpose()
 }
 
 fn compressed(plain: &[u8]) -> Vec<u8> {
@@ -54,7 +54,7 @@ fn what_is_sealed_opens_under_any_installed_key() {
 }
 
 #[test]
-fn a_push_pull_in_clear_ends_after_its_nodes_and_state() {
+fn a_plaintext_push_pull_ends_after_its_nodes_and_state() {
     let mut message = vec![PUSH_PULL];
     msgpack::encode(
         &serde_json::json!({"Nodes": 2, "UserStateLen": 3, "Join": false}),

@@ -1,4 +1,4 @@
-//! The envelope and the machine, as the fuzz target calls them. Nothing is sent anywhere.
+//! The fuzz target's entry point to the envelope and the machine. Nothing is sent anywhere.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,7 +9,8 @@ use super::{Effect, Local, Machine, read_members};
 use crate::gossip::envelope::{self, StreamReader};
 use crate::gossip::keyring::{Key, Keyring};
 
-// A step's first byte: its two lowest bits say how the rest arrives, and the others in what.
+// The two lowest bits of a step's first byte say how the message arrives. The others choose its
+// layers.
 const DATAGRAM: u8 = 0;
 const REQUEST: u8 = 1;
 const REPLY: u8 = 2;
@@ -20,7 +21,7 @@ const LEAVE: u8 = 32;
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// Plays steps to one member. The layers are put on here, so that any input gets past them.
+/// Feeds steps to one member. The layers are added here, so that any input gets past them.
 pub fn gossip<'s>(steps: impl Iterator<Item = &'s [u8]>) {
     let address = |host| SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), 8301));
     let keyring = Key::new(&[7; 16]).ok().map(Keyring::new);
@@ -76,19 +77,19 @@ fn by_datagram(keyring: Option<&Keyring>, mut packet: Vec<u8>, checksum: bool) -
     envelope::open_packet(keyring, &envelope::seal_packet(keyring, packet)?).ok()
 }
 
-/// How the bytes are cut into reads must make no difference.
+/// Sends a message through a stream, and checks that the size of the reads makes no difference.
 fn by_stream(keyring: Option<&Keyring>, message: Vec<u8>) -> Option<Vec<u8>> {
     let bytes = envelope::seal_stream(keyring, message)?;
     let read = |size| {
         let mut reader = StreamReader::default();
-        bytes.chunks(size).find_map(|chunk| reader.feed(keyring, chunk).transpose())
+        bytes.chunks(size).find_map(|chunk| reader.push(keyring, chunk).transpose())
     };
     let whole = read(usize::MAX);
     assert_eq!(whole, read(7));
     whole?.ok()
 }
 
-/// What we write, we can read.
+/// Checks that we can read a message that we wrote.
 fn check_stream(message: Vec<u8>) {
     if message[0] == kind::PUSH_PULL {
         assert!(read_members(&message).is_ok_and(|members| members[0].name == "m1"));

@@ -1,4 +1,4 @@
-//! The other members, as last heard of.
+//! The last known state of the other members.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -9,12 +9,13 @@ use fastrand::Rng;
 
 use super::wire::{self, Alive, NodeState, Raw, state};
 
-/// Three times the pool that Consul is meant for. Those that are gone make room first.
+/// This is three times the pool size that Consul is meant for. When it is reached, dead members are
+/// dropped first.
 pub(super) const MAX_MEMBERS: usize = 16_384;
 pub(super) const MAX_NAME: usize = 255;
 const MAX_META: usize = 512;
-/// How long memberlist remembers a dead member, gossips to it, and keeps its name for it.
-const MOURNING: Duration = Duration::from_secs(30);
+/// How long memberlist remembers a dead member, gossips to it, and reserves its name.
+const GOSSIP_TO_DEAD_TIME: Duration = Duration::from_secs(30);
 const TAGS_MARKER: u8 = 0xff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub(in crate::gossip) enum Status {
     Left,
 }
 
-/// Kept as they came, so that they are passed on byte for byte.
+/// A member's tags. They are kept encoded, so that they are passed on byte for byte.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::gossip) struct Tags(Arc<[u8]>);
 
@@ -47,32 +48,34 @@ impl Tags {
 #[derive(Clone, Debug)]
 pub(in crate::gossip) struct Member {
     pub(in crate::gossip) name: String,
-    /// Never IPv4-mapped.
+    /// This is never an IPv4-mapped IPv6 address.
     pub(in crate::gossip) address: SocketAddr,
     pub(in crate::gossip) tags: Tags,
     pub(in crate::gossip) status: Status,
-    /// In the member's own spelling, since peers compare addresses as bytes.
+    /// The IP address as the member encoded it, because peers compare addresses as bytes.
     pub(super) ip: Arc<[u8]>,
     pub(super) versions: [u8; 6],
     pub(super) incarnation: u32,
     pub(super) death: Option<Death>,
-    /// The Lamport time of its last intent.
+    /// The Lamport time of the member's last intent, which is Serf's message for joining or
+    /// leaving.
     pub(super) intent_time: u64,
     /// Whether that intent was to leave.
     pub(super) leaving: bool,
-    /// Not heard of since we were cut off for long, so not to be passed on.
+    /// Whether we have not heard of the member since we were cut off for long. A stale member is
+    /// not passed on.
     pub(super) stale: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Death {
     pub(super) at: Instant,
-    /// The member itself said so.
+    /// Whether the member announced its own death, as it does when it leaves.
     pub(super) voluntary: bool,
 }
 
 impl Member {
-    /// `None` for a record that peers would refuse.
+    /// Returns `None` for a record that peers would refuse.
     pub(super) fn new(alive: &Alive) -> Option<Self> {
         if !(1..=MAX_NAME).contains(&alive.node.len()) || alive.meta.0.len() > MAX_META {
             return None;
@@ -97,9 +100,10 @@ impl Member {
         self.death.is_none()
     }
 
-    /// Dead for so long that memberlist would no longer know it.
-    pub(super) fn is_buried(&self, now: Instant) -> bool {
-        self.death.is_some_and(|death| now > death.at + MOURNING)
+    /// Returns whether the member has been dead for so long that memberlist would have forgotten
+    /// it.
+    pub(super) fn is_long_dead(&self, now: Instant) -> bool {
+        self.death.is_some_and(|death| now > death.at + GOSSIP_TO_DEAD_TIME)
     }
 
     pub(super) fn is_server(&self) -> bool {
@@ -157,12 +161,12 @@ impl Members {
         self.list.get_mut(*self.positions.get(name)?)
     }
 
-    /// How many are alive or suspect.
+    /// Returns how many members are alive or suspect.
     pub(super) fn live(&self) -> usize {
         self.live
     }
 
-    /// Adds or replaces a live member. False if there is no room.
+    /// Adds or replaces a live member. Returns false if there is no room.
     pub(super) fn insert(&mut self, member: Member) -> bool {
         if let Some(known) = self.get_mut(&member.name) {
             let old = std::mem::replace(known, member);
@@ -184,8 +188,8 @@ impl Members {
         true
     }
 
-    /// False if the member is unknown, already dead, or of a later incarnation.
-    pub(super) fn kill(&mut self, name: &str, incarnation: u32, death: Death) -> bool {
+    /// Returns false if the member is unknown, already dead, or has a later incarnation.
+    pub(super) fn mark_dead(&mut self, name: &str, incarnation: u32, death: Death) -> bool {
         let member = self.get_mut(name).filter(|it| it.is_live() && it.incarnation <= incarnation);
         let Some(member) = member else { return false };
         member.incarnation = incarnation;
@@ -196,7 +200,7 @@ impl Members {
         true
     }
 
-    /// Whether any member was dropped.
+    /// Returns whether any member was dropped.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&Member) -> bool) -> bool {
         let (mut moved, mut places) = (Vec::with_capacity(self.list.len()), 0..);
         self.list.retain(|member| {
@@ -207,14 +211,15 @@ impl Members {
         if self.list.len() == moved.len() {
             return false;
         }
-        // Without hashing every name again, which a run of single removals would make slow.
+        // The map is updated in place. Hashing every name again would make a series of removals
+        // slow.
         self.positions.retain(|_, at| moved[*at].map(|to| *at = to).is_some());
         self.live = self.iter().filter(|member| member.is_live()).count();
         self.round.clear();
         true
     }
 
-    /// Each live member once a round, in a new order every round.
+    /// Returns each live member once in a round, in a new order every round.
     pub(super) fn next_to_probe(&mut self, rng: &mut Rng) -> Option<&Member> {
         while self.live > 0 {
             match self.round.pop() {
@@ -229,7 +234,7 @@ impl Members {
         None
     }
 
-    /// The addresses of up to `count` members that suit, at random.
+    /// Returns the addresses of up to `count` random members for which `suits` is true.
     pub(super) fn pick(
         &self,
         count: usize,

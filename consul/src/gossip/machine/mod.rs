@@ -1,16 +1,16 @@
-//! memberlist and Serf as a state machine: messages and the time go in, effects come out.
+//! memberlist and Serf as a state machine. It takes messages and the time, and returns effects.
 //!
-//! It is slower to condemn than memberlist. It suspects a member, and later declares it dead,
-//! only after a probe that the member missed and that another member answered.
+//! It is more cautious than memberlist. It suspects a member, and later declares it dead, only
+//! after a probe that the member missed and that another member answered.
 
-mod contact;
+mod claims;
 #[cfg(fuzzing)]
 pub(super) mod fuzzing;
+mod local_health;
 mod members;
 mod probe;
 mod query;
 mod queue;
-mod rumours;
 mod serf;
 mod sync;
 #[cfg(test)]
@@ -23,16 +23,16 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use self::contact::Contact;
+use self::claims::Suspicion;
+use self::local_health::LocalHealth;
 use self::members::Members;
 pub(super) use self::members::{Member, Status, Tags};
 use self::probe::Prober;
 use self::queue::Queue;
-use self::rumours::Suspicion;
 use self::serf::{Phase, Serf};
-use self::sync::Chores;
+use self::sync::PeriodicTasks;
 pub(super) use self::sync::{peek_request, read_members};
-use self::wire::{Answer, PushPull, UserHeader, decode, kind};
+use self::wire::{ProbeReply, PushPull, UserHeader, decode, kind};
 use super::keyring::Keyring;
 use crate::msgpack::{self, Malformed};
 
@@ -43,7 +43,7 @@ const MAX_NESTING: u8 = 2;
 /// Serf allows an event 9 KiB, and a query less.
 const MAX_SERF_MESSAGE: usize = 64 << 10;
 
-/// Who we are.
+/// The identity of this member.
 pub(super) struct Local {
     pub(super) name: String,
     pub(super) address: SocketAddr,
@@ -51,27 +51,27 @@ pub(super) struct Local {
     pub(super) incarnation: u32,
 }
 
-/// What the driver is to do. It must take them all after each call.
+/// An action for the caller to carry out. The caller must take all effects after each call.
 #[derive(Debug, PartialEq)]
 pub(super) enum Effect {
-    /// A datagram, with room left for encryption and a checksum.
+    /// Sends a datagram, which has room left for encryption and a checksum.
     Send {
         to: SocketAddr,
         message: Vec<u8>,
     },
-    /// A TCP exchange, whose reply goes to [`Machine::handle_reply`].
+    /// Makes a TCP exchange, whose reply goes to [`Machine::handle_reply`].
     Dial {
         to: SocketAddr,
         request: Vec<u8>,
     },
-    /// It comes before the `Send` that confirms the change.
+    /// Saves the keyring. This comes before the `Send` that confirms the change.
     KeyringChanged,
     MembersChanged,
     /// Another member claims our name.
     Conflict {
         address: SocketAddr,
     },
-    /// The pool has been told that we leave.
+    /// The pool has been told that we are leaving.
     Left,
 }
 
@@ -81,12 +81,12 @@ pub(super) struct Machine {
     suspicions: BTreeMap<String, Suspicion>,
     queue: Queue,
     prober: Prober,
-    contact: Contact,
+    local_health: LocalHealth,
     serf: Serf,
     phase: Phase,
-    chores: Chores,
+    periodic: PeriodicTasks,
     keyring: Option<Keyring>,
-    /// The last member that we asked knows our name at another address.
+    /// Whether the last member that we asked knows our name at another address.
     name_is_taken: bool,
     next_gossip: Instant,
     rng: Rng,
@@ -116,10 +116,10 @@ impl Machine {
             suspicions: BTreeMap::new(),
             queue: Queue::default(),
             prober: Prober::new(&mut rng, now),
-            contact: Contact::new(now),
+            local_health: LocalHealth::new(now),
             serf: Serf::default(),
             phase: Phase::Running,
-            chores: Chores::new(now),
+            periodic: PeriodicTasks::new(now),
             keyring,
             name_is_taken: false,
             next_gossip: now + GOSSIP_INTERVAL.mul_f64(rng.f64()),
@@ -129,14 +129,14 @@ impl Machine {
         }
     }
 
-    /// A datagram, with its encryption, checksum and compression removed.
+    /// Handles a datagram whose encryption, checksum and compression have been removed.
     pub(super) fn handle_packet(
         &mut self,
         from: SocketAddr,
         message: &[u8],
         now: Instant,
     ) -> Result<(), Malformed> {
-        self.review_contact(now);
+        self.update_local_health(now);
         self.dispatch(from, message, 0, now)
     }
 
@@ -151,8 +151,8 @@ impl Machine {
         match kind {
             kind::PING => self.on_ping(&decode(body)?, from),
             kind::INDIRECT_PING => self.on_indirect_ping(&decode(body)?, from, now),
-            kind::ACK => self.on_ack(decode::<Answer>(body)?.seq_no, now),
-            kind::NACK => self.on_nack(decode::<Answer>(body)?.seq_no, now),
+            kind::ACK => self.on_ack(decode::<ProbeReply>(body)?.seq_no, now),
+            kind::NACK => self.on_nack(decode::<ProbeReply>(body)?.seq_no, now),
             kind::ALIVE => self.on_alive(&decode(body)?, Some(message), now),
             kind::SUSPECT => self.on_suspect(&decode(body)?, Some(message), now),
             kind::DEAD => self.on_dead(&decode(body)?, Some(message), now),
@@ -170,13 +170,13 @@ impl Machine {
         Ok(())
     }
 
-    /// A whole inbound TCP message. Returns the reply, if it has one.
+    /// Handles a whole incoming TCP message. Returns the reply, if it has one.
     pub(super) fn handle_stream(
         &mut self,
         request: &[u8],
         now: Instant,
     ) -> Result<Option<Vec<u8>>, Malformed> {
-        self.review_contact(now);
+        self.update_local_health(now);
         match wire::split(request)? {
             (kind::PING, body) => Ok(self.ack_for(&decode(body)?)),
             (kind::USER, mut body) => {
@@ -194,28 +194,28 @@ impl Machine {
         }
     }
 
-    /// The reply to an [`Effect::Dial`] or to [`Self::join_request`].
+    /// Handles the reply to an [`Effect::Dial`] or to [`Self::join_request`].
     pub(super) fn handle_reply(&mut self, reply: &[u8], now: Instant) -> Result<(), Malformed> {
-        self.review_contact(now);
+        self.update_local_health(now);
         match wire::split(reply)? {
-            (kind::ACK, body) => self.on_ack(decode::<Answer>(body)?.seq_no, now),
+            (kind::ACK, body) => self.on_ack(decode::<ProbeReply>(body)?.seq_no, now),
             _ => self.on_pulled(&PushPull::decode(reply, members::MAX_MEMBERS)?, now),
         }
         Ok(())
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
-        self.review_contact(now);
+        self.update_local_health(now);
         self.run_probes(now);
         if now >= self.next_gossip {
             self.next_gossip = now + GOSSIP_INTERVAL;
             self.continue_leaving(now);
-            self.run_chores(now);
+            self.run_periodic_tasks(now);
             self.gossip(now);
         }
     }
 
-    /// When to call [`Self::handle_timeout`]. Any other call can bring it forward.
+    /// Returns when to call [`Self::handle_timeout`]. Any other call can make it sooner.
     pub(super) fn next_deadline(&self) -> Instant {
         self.next_gossip.min(self.prober.next_deadline())
     }
@@ -226,7 +226,7 @@ impl Machine {
             .or_else(|| std::mem::take(&mut self.members_changed).then_some(Effect::MembersChanged))
     }
 
-    /// Everyone but us.
+    /// Returns every member except this one.
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
         self.members.iter()
     }
@@ -243,8 +243,8 @@ impl Machine {
         if self.queue.is_empty() {
             return;
         }
-        // The newly failed are included, so that they can refute.
-        let listens = |member: &Member| member.status != Status::Left && !member.is_buried(now);
+        // Members that failed recently are included, so that they can refute their death.
+        let listens = |member: &Member| member.status != Status::Left && !member.is_long_dead(now);
         for to in self.members.pick(GOSSIP_FANOUT, &mut self.rng, listens) {
             self.send_with_gossip(to, Vec::new());
         }

@@ -1,4 +1,4 @@
-//! Failure detection: our own probes, and those that we make for others.
+//! Detects failed members, with our own probes and with those that we make for other members.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -6,42 +6,43 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::wire::{Answer, Claim, IndirectPing, Ping, Raw, encode, kind};
+use super::wire::{Claim, IndirectPing, Ping, ProbeReply, Raw, encode, kind};
 use super::{Effect, Machine, Member, Status};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const ACK_WAIT: Duration = Duration::from_millis(500);
-/// A helper waits [`ACK_WAIT`] before its nack, which then has to travel.
+/// A helper waits [`ACK_WAIT`] before it sends its nack, so this adds time for the nack to arrive.
 const HELP_WAIT: Duration = Duration::from_millis(750);
 const HELPERS: usize = 3;
-/// Pings under way for others. More are ignored, which the asker takes for loss.
-pub(super) const MAX_ERRANDS: usize = 256;
+/// The most pings in flight for other members. Further requests are ignored, as if they were lost.
+pub(super) const MAX_INDIRECT_PROBES: usize = 256;
 
 pub(super) struct Prober {
     sequence: u32,
     next_probe: Instant,
     probe: Option<Probe>,
-    /// Oldest first.
-    errands: VecDeque<Errand>,
-    /// The last member to ack. It can vouch for us even when most others are dead.
-    witness: Option<SocketAddr>,
+    /// The pings in flight for other members, the oldest first.
+    indirect_probes: VecDeque<IndirectProbe>,
+    /// The last member that acked. It is always asked to help, so we get a nack even when most
+    /// others are dead.
+    last_responder: Option<SocketAddr>,
 }
 
 struct Probe {
     seq_no: u32,
-    /// As it was when the probe began.
+    /// The target as it was when the probe began.
     target: Member,
-    /// Its suspicion has run out, and this is its last chance.
-    decisive: bool,
+    /// Whether the target's suspicion has timed out, so that missing this probe makes it dead.
+    is_final: bool,
     asked_for_help: bool,
     nacked: bool,
     deadline: Instant,
 }
 
-struct Errand {
+struct IndirectProbe {
     seq_no: u32,
     asker: SocketAddr,
-    answer: Answer,
+    answer: ProbeReply,
     wants_nack: bool,
     deadline: Instant,
 }
@@ -52,20 +53,20 @@ impl Prober {
             sequence: rng.u32(..1 << 30),
             next_probe: now + INTERVAL.mul_f64(rng.f64()),
             probe: None,
-            errands: VecDeque::new(),
-            witness: None,
+            indirect_probes: VecDeque::new(),
+            last_responder: None,
         }
     }
 
     pub(super) fn next_deadline(&self) -> Instant {
         let own = self.probe.as_ref().map_or(self.next_probe, |probe| probe.deadline);
-        self.errands.front().map_or(own, |errand| own.min(errand.deadline))
+        self.indirect_probes.front().map_or(own, |indirect| own.min(indirect.deadline))
     }
 
-    /// Drops what is under way, without a conclusion.
+    /// Drops the probes in flight, and concludes nothing from them.
     pub(super) fn abandon(&mut self, now: Instant) {
         self.probe = None;
-        self.errands.clear();
+        self.indirect_probes.clear();
         self.next_probe = now;
     }
 
@@ -78,7 +79,7 @@ impl Prober {
 impl Machine {
     pub(super) fn ack_for(&self, ping: &Ping) -> Option<Vec<u8>> {
         let is_for_us = ping.node.is_empty() || ping.node == self.me.name;
-        is_for_us.then(|| encode(&[kind::ACK], &Answer { seq_no: ping.seq_no }))
+        is_for_us.then(|| encode(&[kind::ACK], &ProbeReply { seq_no: ping.seq_no }))
     }
 
     pub(super) fn on_ping(&mut self, ping: &Ping, from: SocketAddr) {
@@ -90,14 +91,14 @@ impl Machine {
 
     pub(super) fn on_indirect_ping(&mut self, ask: &IndirectPing, from: SocketAddr, now: Instant) {
         let Some(target) = ask.target.with_port(ask.port) else { return };
-        if self.prober.errands.len() >= MAX_ERRANDS {
+        if self.prober.indirect_probes.len() >= MAX_INDIRECT_PROBES {
             return;
         }
         let seq_no = self.prober.next_seq_no();
-        self.prober.errands.push_back(Errand {
+        self.prober.indirect_probes.push_back(IndirectProbe {
             seq_no,
             asker: ask.source_addr.with_port(ask.source_port).unwrap_or(from),
-            answer: Answer { seq_no: ask.seq_no },
+            answer: ProbeReply { seq_no: ask.seq_no },
             wants_nack: ask.nack,
             deadline: now + ACK_WAIT,
         });
@@ -106,33 +107,36 @@ impl Machine {
 
     pub(super) fn on_ack(&mut self, seq_no: u32, now: Instant) {
         if let Some(probe) = self.prober.probe.take_if(|probe| probe.seq_no == seq_no) {
-            self.contact.reached(now);
-            self.contact.strain(-1);
-            self.prober.witness = Some(probe.target.address);
+            self.local_health.record_ack(now);
+            self.local_health.adjust_awareness(-1);
+            self.prober.last_responder = Some(probe.target.address);
             if let Some(member) = self.members.get_mut(&probe.target.name) {
                 member.stale = false;
             }
-            if probe.decisive {
-                self.acquit(&probe.target.name);
+            if probe.is_final {
+                self.clear_suspicion(&probe.target.name);
             }
-        } else if let Some(at) = self.prober.errands.iter().position(|it| it.seq_no == seq_no)
-            && let Some(errand) = self.prober.errands.remove(at)
+        } else if let Some(at) =
+            self.prober.indirect_probes.iter().position(|it| it.seq_no == seq_no)
+            && let Some(indirect) = self.prober.indirect_probes.remove(at)
         {
-            self.send(errand.asker, encode(&[kind::ACK], &errand.answer));
+            self.send(indirect.asker, encode(&[kind::ACK], &indirect.answer));
         }
     }
 
     pub(super) fn on_nack(&mut self, seq_no: u32, now: Instant) {
         if let Some(probe) = self.prober.probe.as_mut().filter(|probe| probe.seq_no == seq_no) {
             probe.nacked = true;
-            self.contact.answered(now);
+            self.local_health.record_answer(now);
         }
     }
 
     pub(super) fn run_probes(&mut self, now: Instant) {
-        while self.prober.errands.front().is_some_and(|errand| errand.deadline <= now) {
-            if let Some(errand) = self.prober.errands.pop_front().filter(|it| it.wants_nack) {
-                self.send(errand.asker, encode(&[kind::NACK], &errand.answer));
+        while self.prober.indirect_probes.front().is_some_and(|indirect| indirect.deadline <= now) {
+            if let Some(indirect) =
+                self.prober.indirect_probes.pop_front().filter(|it| it.wants_nack)
+            {
+                self.send(indirect.asker, encode(&[kind::NACK], &indirect.answer));
             }
         }
         match self.prober.probe.take_if(|probe| probe.deadline <= now) {
@@ -141,7 +145,7 @@ impl Machine {
             None => {}
         }
         if self.prober.probe.is_none() && now >= self.prober.next_probe {
-            self.prober.next_probe = now + INTERVAL * self.contact.slowdown();
+            self.prober.next_probe = now + INTERVAL * self.local_health.slowdown();
             self.start_probe(now);
         }
     }
@@ -151,13 +155,13 @@ impl Machine {
             return;
         }
         let overdue = self.overdue_suspect(now).cloned();
-        let decisive = overdue.is_some();
+        let is_final = overdue.is_some();
         let target = overdue.or_else(|| self.members.next_to_probe(&mut self.rng).cloned());
         let Some(target) = target else { return };
         let seq_no = self.prober.next_seq_no();
         let mut parts = vec![self.ping(seq_no, &target.name)];
         if target.status == Status::Suspect {
-            // Tell it first-hand, so that it can refute.
+            // The suspect is told directly, so that it can refute the suspicion.
             parts.push(encode(&[kind::SUSPECT], &claim(&target, &self.me.name)));
         }
         self.send_with_gossip(target.address, parts);
@@ -165,7 +169,7 @@ impl Machine {
         self.prober.probe = Some(Probe {
             seq_no,
             target,
-            decisive,
+            is_final,
             asked_for_help: false,
             nacked: false,
             deadline,
@@ -176,8 +180,8 @@ impl Machine {
         let Probe { seq_no, target, .. } = &probe;
         let can_help = |it: &Member| it.status == Status::Alive && it.name != target.name;
         let mut helpers = self.members.pick(HELPERS, &mut self.rng, can_help);
-        let witness = self.prober.witness;
-        helpers.extend(witness.filter(|it| *it != target.address && !helpers.contains(it)));
+        let last_responder = self.prober.last_responder;
+        helpers.extend(last_responder.filter(|it| *it != target.address && !helpers.contains(it)));
         let ask = IndirectPing {
             seq_no: *seq_no,
             target: Raw(&target.ip),
@@ -198,14 +202,14 @@ impl Machine {
         self.prober.probe = Some(Probe { asked_for_help: true, deadline, ..probe });
     }
 
-    /// The target has not answered by any route.
+    /// Ends a probe whose target has not answered directly, through a helper or over TCP.
     fn conclude(&mut self, probe: &Probe, now: Instant) {
-        if !probe.decisive {
-            self.contact.missed();
+        if !probe.is_final {
+            self.local_health.record_miss();
         }
         if !probe.nacked {
-            // Nor has anyone else, so the fault may well be ours.
-            return self.contact.met_silence();
+            // No helper answered either, so the fault may be ours.
+            return self.local_health.record_silence();
         }
         let name = &probe.target.name;
         let moved = self.members.get(name).is_none_or(|it| it.address != probe.target.address);
@@ -213,7 +217,7 @@ impl Machine {
             return;
         }
         let us = self.me.name.clone();
-        if probe.decisive && self.suspicions.contains_key(name) {
+        if probe.is_final && self.suspicions.contains_key(name) {
             self.on_dead(&claim(&probe.target, &us), None, now);
         } else {
             self.on_suspect(&claim(&probe.target, &us), None, now);

@@ -1,4 +1,4 @@
-//! Serf's queries. `consul keyring` fails unless every member answers them.
+//! Answers Serf's queries. `consul keyring` fails unless every member answers them.
 
 use std::net::SocketAddr;
 
@@ -23,7 +23,7 @@ const MAX_RELAYS: u8 = 5;
 const MAX_PATTERN_MEMORY: usize = 1 << 16;
 /// Consul sends three at most, and each may be a regex to compile.
 const MAX_FILTERS: usize = 16;
-/// Each costs a try on every datagram that no key opens.
+/// The keyring has a limit, because a datagram that cannot be decrypted is tried with every key.
 const MAX_KEYS: usize = 128;
 
 type KeyChange = fn(&mut Keyring, Key) -> Result<(), KeyError>;
@@ -61,7 +61,7 @@ impl Machine {
         self.respond(query, &self.key_response(query, answer));
     }
 
-    /// `None` for a filter that cannot be read.
+    /// Returns whether this member matches a filter, or `None` if the filter cannot be read.
     fn passes(&self, filter: &[u8]) -> Option<bool> {
         match wire::split(filter).ok()? {
             (FILTER_NAMES, body) => Some(decode::<Vec<&str>>(body).ok()?.contains(&&*self.me.name)),
@@ -100,7 +100,7 @@ impl Machine {
         Ok(KeyResponse { result: true, ..Default::default() })
     }
 
-    /// Lists as many keys as fit.
+    /// Encodes a response with as many keys as fit.
     fn key_response(&self, query: &Query, mut answer: KeyResponse) -> Vec<u8> {
         let total = answer.keys.len();
         loop {

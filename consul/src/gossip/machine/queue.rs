@@ -1,15 +1,16 @@
-//! What is waiting to be gossiped.
+//! The queue of messages that are waiting to be gossiped.
 
 use super::wire::MAX_PACKET;
 
 /// Beyond this the least urgent message is dropped. Push/pull makes up for it.
 pub(super) const MAX_QUEUED: usize = 1024;
-/// A compound's type and count.
+/// The bytes for a compound message's type and count.
 const HEADER: usize = 2;
-/// A part's length.
+/// The bytes for each part's length.
 const PER_PART: usize = 2;
 
-/// What a message is about, most urgent first. It replaces an older one on its topic.
+/// What a message is about, with the most urgent first. A message replaces an older one on the same
+/// topic.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Topic {
     OwnState,
@@ -62,11 +63,12 @@ impl Queue {
         self.0.iter().any(|entry| entry.topic == *topic)
     }
 
-    pub(super) fn drop_hearsay(&mut self) {
+    pub(super) fn drop_messages_about_others(&mut self) {
         self.0.retain(|entry| matches!(entry.topic, Topic::OwnState | Topic::OwnIntent));
     }
 
-    /// Adds to a packet's `parts` what fits, for a pool of `size` members.
+    /// Adds to a packet's `parts` the messages that fit. `size` is the number of members in the
+    /// pool.
     pub(super) fn fill(&mut self, parts: &mut Vec<Vec<u8>>, size: usize) {
         if self.is_empty() {
             return;

@@ -1,4 +1,5 @@
-//! Serf's clocks, and its intents, which tell leaving from failing.
+//! Serf's clocks, and its intents. An intent announces a join or a leave, so that a leave is not
+//! mistaken for a failure.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,7 +14,7 @@ use crate::msgpack::Malformed;
 
 /// How many events, and how many queries, are remembered. Anything older counts as seen.
 pub(super) const MAX_SEEN: usize = 1024;
-/// Intents that arrived before their member did.
+/// The most intents that are kept for members that we do not know yet.
 const MAX_EARLY_INTENTS: usize = 1024;
 const KEEP_EARLY_INTENTS: Duration = Duration::from_secs(300);
 /// The longest that each of the two steps of leaving may take.
@@ -22,8 +23,8 @@ const LEAVE_STEP: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
     Running,
-    SpreadingIntent { until: Instant },
-    SpreadingDeath { until: Instant },
+    BroadcastingIntent { until: Instant },
+    BroadcastingDeath { until: Instant },
     Left,
 }
 
@@ -32,7 +33,7 @@ pub(super) enum Phase {
 struct Clock(u64);
 
 impl Clock {
-    fn witness(&mut self, time: u64) {
+    fn observe(&mut self, time: u64) {
         self.0 = self.0.max(time.saturating_add(1));
     }
 
@@ -41,7 +42,7 @@ impl Clock {
     }
 }
 
-/// The events or the queries that came by.
+/// The events or the queries that this member has received.
 #[derive(Default)]
 pub(super) struct Seen {
     clock: Clock,
@@ -50,7 +51,7 @@ pub(super) struct Seen {
 
 impl Seen {
     pub(super) fn is_new(&mut self, time: u64, id: u64) -> bool {
-        self.clock.witness(time);
+        self.clock.observe(time);
         self.latest.insert((time, id))
             && (self.latest.len() <= MAX_SEEN || self.latest.pop_first() != Some((time, id)))
     }
@@ -84,7 +85,7 @@ impl Serf {
         }
     }
 
-    /// Its time, and whether it is to leave.
+    /// Returns the time of a member's early intent, and whether the intent is to leave.
     pub(super) fn take_early_intent(&mut self, name: &str) -> Option<(u64, bool)> {
         self.early_intents.remove(name).map(|intent| (intent.time, intent.leaving))
     }
@@ -93,24 +94,25 @@ impl Serf {
         self.early_intents.retain(|_, intent| now < intent.heard + KEEP_EARLY_INTENTS);
     }
 
-    /// Whether it is news. What cannot be remembered is not, or it would circle for ever.
+    /// Stores an intent, and returns whether to pass it on. One that cannot be stored is not passed
+    /// on, or it would circulate for ever.
     fn keep_early_intent(&mut self, intent: &Intent, leaving: bool, now: Instant) -> bool {
-        let is_news = match self.early_intents.get(intent.node) {
+        let is_newer = match self.early_intents.get(intent.node) {
             Some(known) => intent.l_time > known.time,
             None => self.early_intents.len() < MAX_EARLY_INTENTS && intent.node.len() <= MAX_NAME,
         };
-        if is_news {
+        if is_newer {
             let early = EarlyIntent { time: intent.l_time, leaving, heard: now };
             self.early_intents.insert(intent.node.into(), early);
         }
-        is_news
+        is_newer
     }
 }
 
 impl Machine {
-    /// Tells the pool that we mean to stay. Call it after the reply to a join.
+    /// Tells the pool that we have joined. Call it after the reply to a join.
     pub(in crate::gossip) fn announce(&mut self, _now: Instant) {
-        if self.speaks_for_itself() {
+        if self.may_announce() {
             self.queue.push(Topic::OwnState, &encode(&[kind::ALIVE], &self.me.record().as_alive()));
             self.declare(serf_kind::JOIN);
         }
@@ -122,24 +124,24 @@ impl Machine {
             return;
         }
         self.me.leaving = true;
-        // Under a taken name, we would be announcing the departure of its owner.
+        // If another member has our name, a leave would announce that member's departure.
         if self.members.live() == 0 || self.name_is_taken {
             return self.finish_leaving();
         }
         self.declare(serf_kind::LEAVE);
-        self.phase = Phase::SpreadingIntent { until: now + LEAVE_STEP };
+        self.phase = Phase::BroadcastingIntent { until: now + LEAVE_STEP };
     }
 
     pub(super) fn continue_leaving(&mut self, now: Instant) {
-        let is_spread = |topic, until| now >= until || !self.queue.holds(&topic);
+        let was_sent = |topic, until| now >= until || !self.queue.holds(&topic);
         match self.phase {
-            Phase::SpreadingIntent { until } if is_spread(Topic::OwnIntent, until) => {
+            Phase::BroadcastingIntent { until } if was_sent(Topic::OwnIntent, until) => {
                 self.me.death = Some(Death { at: now, voluntary: true });
                 let dead = encode(&[kind::DEAD], &claim(&self.me, &self.me.name));
                 self.queue.push(Topic::OwnState, &dead);
-                self.phase = Phase::SpreadingDeath { until: now + LEAVE_STEP };
+                self.phase = Phase::BroadcastingDeath { until: now + LEAVE_STEP };
             }
-            Phase::SpreadingDeath { until } if is_spread(Topic::OwnState, until) => {
+            Phase::BroadcastingDeath { until } if was_sent(Topic::OwnState, until) => {
                 self.finish_leaving();
             }
             _ => {}
@@ -153,13 +155,13 @@ impl Machine {
 
     fn declare(&mut self, intent_kind: u8) {
         let l_time = self.serf.clock.0.max(1);
-        self.serf.clock.witness(l_time);
+        self.serf.clock.observe(l_time);
         self.me.intent_time = l_time;
         let intent = Intent { l_time, node: &self.me.name, prune: false };
         self.queue.push(Topic::OwnIntent, &encode(&[kind::USER, intent_kind], &intent));
     }
 
-    /// `message` starts with memberlist's type byte.
+    /// Handles a Serf message, which starts with memberlist's type byte.
     pub(super) fn on_serf(&mut self, message: &[u8], now: Instant) -> Result<(), Malformed> {
         let (serf_kind, body) = wire::split(wire::split(message)?.1)?;
         match serf_kind {
@@ -179,19 +181,19 @@ impl Machine {
             }
             serf_kind::QUERY => self.on_query(&decode(body)?, message),
             serf_kind::RELAY => self.on_relay(body)?,
-            // We ask nothing, so it is for an earlier owner of this address.
+            // We send no queries, so the response is for an earlier owner of this address.
             serf_kind::RESPONSE => {}
             other => return Err(Malformed(format!("Serf message type {other} is unknown"))),
         }
         Ok(())
     }
 
-    /// Whether to pass it on.
+    /// Handles an intent, and returns whether to pass it on.
     fn on_intent(&mut self, intent: &Intent, leaving: bool, now: Instant) -> bool {
-        self.serf.clock.witness(intent.l_time);
+        self.serf.clock.observe(intent.l_time);
         if intent.node == self.me.name {
-            // `consul force-leave`, or the leave of an earlier run.
-            if leaving && intent.l_time > self.me.intent_time && self.speaks_for_itself() {
+            // A leave in our name comes from `consul force-leave`, or from an earlier run.
+            if leaving && intent.l_time > self.me.intent_time && self.may_announce() {
                 self.declare(serf_kind::JOIN);
             }
             return false;

@@ -10,9 +10,11 @@ use crate::msgpack::{self, Malformed};
 
 /// A datagram's 1,400 bytes, less what encryption and a checksum add.
 pub(super) const MAX_PACKET: usize = 1400 - 34;
-/// Far more than any pool lists. Even a record that is passed over takes time.
+/// This is far more than any pool lists. A limit is needed because even a skipped record takes
+/// time.
 pub(super) const MAX_RECORDS: usize = 1 << 16;
-/// Serf's part of a push/pull, which takes several times its size in memory once it is read.
+/// The limit on Serf's part of a push/pull, which takes several times its size in memory once it is
+/// decoded.
 pub(super) const MAX_SERF_STATE: usize = 4 << 20;
 /// The protocol versions that Consul states. A narrower range would lock other joiners out.
 pub(super) const VERSIONS: [u8; 6] = [1, 5, 2, 2, 5, 4];
@@ -48,7 +50,7 @@ impl Raw<'_> {
         v4.or_else(|_| <[u8; 16]>::try_from(self.0).map(IpAddr::from)).ok()
     }
 
-    /// `None` unless it is the address of one host.
+    /// Returns `None` unless this is the address of a single host.
     pub(super) fn with_port(self, port: u16) -> Option<SocketAddr> {
         let ip = self.ip()?.to_canonical();
         (port != 0 && !ip.is_unspecified() && !ip.is_multicast()).then_some((ip, port).into())
@@ -86,8 +88,8 @@ go_structs! {
         source_addr: Raw<'a>, source_port: u16, source_node: &'a str,
     }
     /// An ack or a nack.
-    Answer { seq_no: u32, }
-    /// That a member is suspect, or dead.
+    ProbeReply { seq_no: u32, }
+    /// A claim that a member is suspect or dead.
     Claim<'a> { incarnation: u32, node: &'a str, from: &'a str, }
     Alive<'a> { incarnation: u32, node: &'a str, addr: Raw<'a>, port: u16, meta: Raw<'a>, vsn: Raw<'a>, }
     PushPullHeader { nodes: usize, user_state_len: usize, join: bool, }
@@ -95,9 +97,9 @@ go_structs! {
         name: &'a str, addr: Raw<'a>, port: u16, meta: Raw<'a>, incarnation: u32, state: u8, vsn: Raw<'a>,
     }
     UserHeader { user_msg_len: usize, }
-    Refusal { error: String, }
+    ErrorReply { error: String, }
 
-    /// To join, or to leave.
+    /// An announcement that a member joins or leaves.
     Intent<'a> { l_time: u64, node: &'a str, prune: bool, }
     SerfState<'a> {
         l_time: u64,
@@ -137,7 +139,7 @@ pub(super) fn decode<'a, T: Deserialize<'a>>(mut body: &'a [u8]) -> Result<T, Ma
     msgpack::decode(&mut body)
 }
 
-/// A message's type and body.
+/// Returns a message's type and body.
 pub(super) fn split(message: &[u8]) -> Result<(u8, &[u8]), Malformed> {
     message.split_first().map(|(&kind, body)| (kind, body)).ok_or_else(cut_short)
 }
@@ -172,7 +174,7 @@ pub(super) fn compound(mut parts: Vec<Vec<u8>>) -> Vec<u8> {
     bytes
 }
 
-/// The messages in a compound's body.
+/// Returns the messages in a compound's body.
 pub(super) fn parts(body: &[u8]) -> Result<Vec<&[u8]>, Malformed> {
     let (count, rest) = split(body)?;
     let (lengths, mut rest) =
@@ -184,7 +186,7 @@ pub(super) fn parts(body: &[u8]) -> Result<Vec<&[u8]>, Malformed> {
     parts.collect()
 }
 
-/// All that one member knows.
+/// One member's full state, as it is exchanged over TCP.
 #[derive(Default)]
 pub(super) struct PushPull<'a> {
     pub(super) nodes: Vec<NodeState<'a>>,
@@ -211,7 +213,7 @@ impl<'a> PushPull<'a> {
         let mut rest = match split(message)? {
             (kind::PUSH_PULL, body) => body,
             (kind::ERROR, body) => {
-                let Refusal { error } = decode(body)?;
+                let ErrorReply { error } = decode(body)?;
                 return Err(Malformed(format!("the member answered {error:?}")));
             }
             (other, _) => return Err(unexpected(other)),

@@ -1,4 +1,4 @@
-//! Getting into the pool, and back in.
+//! Joins the pool, and joins it again after losing the servers.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::{Node, Phase, Shared, Sockets, sockets};
+use super::{Lifecycle, Node, Shared, Sockets, sockets};
 use crate::backoff::Backoff;
 use crate::gossip::join::{JoinError, Joiner};
 use crate::gossip::machine::Machine;
 use crate::gossip::view::is_live_server;
 
-/// Each try may call a cloud provider's API.
+/// The delay grows to 10 s, because each attempt may call a cloud provider's API.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// The pauses before each look at the list. A returning member first has to refute its own end.
+/// The delays before each check that the join worked. A returning member first has to refute its
+/// own death.
 const CONFIRM_AFTER_MILLIS: [u64; 6] = [10, 50, 200, 400, 800, 1600];
 
 pub(in crate::gossip) async fn run(shared: Arc<Shared>, sockets: Sockets, joiner: Joiner) {
@@ -33,14 +34,14 @@ pub(in crate::gossip) async fn run(shared: Arc<Shared>, sockets: Sockets, joiner
             );
         }
     };
-    let stay = async {
-        let mut phase = shared.phase.subscribe();
+    let stay_joined = async {
+        let mut lifecycle = shared.lifecycle.subscribe();
         tokio::select! {
-            _ = phase.wait_for(|phase| *phase != Phase::Staying) => {}
-            () = membership.stay() => {}
+            _ = lifecycle.wait_for(|lifecycle| *lifecycle != Lifecycle::Running) => {}
+            () = membership.stay_joined() => {}
         }
     };
-    tokio::join!(serve, stay);
+    tokio::join!(serve, stay_joined);
 }
 
 struct Membership<'m> {
@@ -51,37 +52,38 @@ struct Membership<'m> {
 }
 
 impl Membership<'_> {
-    async fn stay(&self) {
+    async fn stay_joined(&self) {
         loop {
-            let node = self.join_at_last().await;
-            while self.is_in_touch(&node).await {}
+            let node = self.join_with_retries().await;
+            while self.has_servers(&node).await {}
             tracing::warn!("out of touch with Consul's servers in gossip; joining again");
         }
     }
 
-    async fn is_in_touch(&self, node: &Arc<Node>) -> bool {
+    async fn has_servers(&self, node: &Arc<Node>) -> bool {
         sleep(CHECK_EVERY).await;
         self.shared.drive(node, |machine, now| {
-            // Being cut off is a matter of time, which no change of members announces.
+            // A member becomes cut off as time passes, with no change of members to trigger a
+            // refresh.
             self.shared.refresh_view(machine);
             !machine.is_cut_off(now) && machine.members().any(is_live_server)
         })
     }
 
-    async fn join_at_last(&self) -> Arc<Node> {
-        let (mut failures, mut told) = (0, String::new());
+    async fn join_with_retries(&self) -> Arc<Node> {
+        let (mut failures, mut last_logged) = (0, String::new());
         loop {
             let error = match self.join().await {
                 Ok(node) => return node,
                 Err(error) => error,
             };
             let text = error.to_string();
-            if text != told && error.is_refusal() {
+            if text != last_logged && error.needs_new_settings() {
                 tracing::error!("cannot join the cluster: {text}; still trying");
-            } else if text != told {
+            } else if text != last_logged {
                 tracing::warn!("cannot join the cluster yet: {text}");
             }
-            told = text;
+            last_logged = text;
             sleep(RETRY.after(failures, &mut fastrand::Rng::new())).await;
             failures = failures.saturating_add(1);
         }
@@ -89,12 +91,15 @@ impl Membership<'_> {
 
     async fn join(&self) -> Result<Arc<Node>, JoinError> {
         let Self { shared, joiner, .. } = self;
-        let contact = joiner.find(shared).await?;
-        // The servers are right even if our name is not, and routes should not wait for a name.
-        shared.view.update(contact.members.iter(), true);
-        let local = joiner.local(self.sockets.bound, &contact);
-        joiner
-            .check_free(&contact, shared.node.get().map_or(local.address, |node| node.address))?;
+        let peer_reply = joiner.find(shared).await?;
+        // The list of servers is valid even if our name is taken, so routing need not wait for the
+        // join.
+        shared.view.update(peer_reply.members.iter(), true);
+        let local = joiner.local(self.sockets.bound, &peer_reply);
+        joiner.check_free(
+            &peer_reply,
+            shared.node.get().map_or(local.address, |node| node.address),
+        )?;
 
         let node = shared.node.get_or_init(|| {
             self.created.notify_one();
@@ -105,23 +110,23 @@ impl Membership<'_> {
                 machine: Mutex::new(machine),
                 sockets: self.sockets.clone(),
                 address,
-                touched: Notify::new(),
+                deadline_changed: Notify::new(),
             })
         });
         let request = shared.call(node, |machine, _| machine.join_request());
         shared
-            .dial(node, contact.peer, request)
+            .dial(node, peer_reply.peer, request)
             .await
-            .map_err(|error| JoinError::Stream(contact.peer, error))?;
+            .map_err(|error| JoinError::Stream(peer_reply.peer, error))?;
         shared.call(node, Machine::announce);
 
-        let mut admitted = Err(JoinError::NotAdmitted(contact.peer));
+        let mut admitted = Err(JoinError::NotAdmitted(peer_reply.peer));
         for pause in CONFIRM_AFTER_MILLIS {
             sleep(Duration::from_millis(pause)).await;
             admitted =
-                joiner.check_admitted(&joiner.ask(shared, contact.peer).await?, node.address);
+                joiner.check_admitted(&joiner.ask(shared, peer_reply.peer).await?, node.address);
             if admitted.is_ok() {
-                tracing::info!(through = %contact.peer, address = %node.address, "joined the cluster");
+                tracing::info!(through = %peer_reply.peer, address = %node.address, "joined the cluster");
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! Runs the machine on real sockets and the real clock.
+//! Runs the state machine on real sockets and the real clock.
 
 mod membership;
 mod sockets;
@@ -19,18 +19,19 @@ pub(super) use sockets::Sockets;
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What exists before, and apart from, membership.
+/// The state that exists before the member has joined.
 pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) view: View,
-    /// Made only once the cluster has been checked, so that until then nothing speaks for us.
+    /// This is created only after the cluster has been checked, so that nothing is announced before
+    /// then.
     node: OnceLock<Arc<Node>>,
-    phase: watch::Sender<Phase>,
+    lifecycle: watch::Sender<Lifecycle>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    Staying,
+enum Lifecycle {
+    Running,
     Leaving,
     Left,
 }
@@ -39,8 +40,9 @@ struct Node {
     machine: Mutex<Machine>,
     sockets: Arc<Sockets>,
     address: SocketAddr,
-    /// Another task has called the machine, so its next deadline may be sooner.
-    touched: Notify,
+    /// This is notified when another task calls the machine, because its next deadline may then be
+    /// sooner.
+    deadline_changed: Notify,
 }
 
 impl Shared {
@@ -49,19 +51,22 @@ impl Shared {
             store,
             view: View::new(datacenter),
             node: OnceLock::new(),
-            phase: watch::Sender::new(Phase::Staying),
+            lifecycle: watch::Sender::new(Lifecycle::Running),
         }
     }
 
     pub(super) async fn leave(self: &Arc<Self>) {
-        self.phase.send_replace(Phase::Leaving);
+        self.lifecycle.send_replace(Lifecycle::Leaving);
         let Some(node) = self.node.get() else { return };
         self.store.set_left();
         self.store.save();
         self.call(node, Machine::leave);
-        let mut phase = self.phase.subscribe();
-        match tokio::time::timeout(LEAVE_TIMEOUT, phase.wait_for(|phase| *phase == Phase::Left))
-            .await
+        let mut lifecycle = self.lifecycle.subscribe();
+        match tokio::time::timeout(
+            LEAVE_TIMEOUT,
+            lifecycle.wait_for(|lifecycle| *lifecycle == Lifecycle::Left),
+        )
+        .await
         {
             Ok(_) => tracing::info!("left the cluster"),
             Err(_) => tracing::warn!(
@@ -77,13 +82,13 @@ impl Shared {
         Pool { cut_off: machine.is_cut_off(Instant::now()), peers }
     }
 
-    /// For tasks other than the one that keeps the machine's time.
+    /// Like `drive`, for tasks other than the one that runs the machine's timers.
     fn call<T>(
         self: &Arc<Self>,
         node: &Arc<Node>,
         call: impl FnOnce(&mut Machine, Instant) -> T,
     ) -> T {
-        node.touched.notify_one();
+        node.deadline_changed.notify_one();
         self.drive(node, call)
     }
 
@@ -111,7 +116,8 @@ impl Shared {
                         }
                     });
                 }
-                // On disk before the answer goes out, or a restart could lose a confirmed key.
+                // The key is saved before the response is sent, or a restart could lose a confirmed
+                // key.
                 Effect::KeyringChanged => {
                     machine.keyring().inspect(|keyring| self.store.set_keyring(keyring));
                     self.store.save();
@@ -122,7 +128,7 @@ impl Shared {
                     tracing::warn!(%address, "another member is trying to use this node's name");
                 }
                 Effect::Left => {
-                    self.phase.send_replace(Phase::Left);
+                    self.lifecycle.send_replace(Lifecycle::Left);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The gossip port: datagrams and timers in one loop, and connections in another.
+//! Serves the gossip port. One loop handles datagrams and timers, and another handles connections.
 
 use std::convert::Infallible;
 use std::io;
@@ -16,10 +16,10 @@ use crate::gossip::stream::{self, EXCHANGE_TIMEOUT, StreamError};
 
 const MAX_DATAGRAM_BYTES: usize = 1 << 16;
 
-/// Datagrams read before the timers get a turn.
+/// At most this many datagrams are read before the timers run.
 const BATCH: usize = 256;
 
-/// More wait in the kernel's queue. Each can hold a whole member list.
+/// Each connection can hold a whole member list in memory. Further ones wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 32;
 
 pub(in crate::gossip) struct Sockets {
@@ -47,7 +47,7 @@ impl Sockets {
         }
     }
 
-    /// A datagram that cannot be sent is one more that was lost, which the protocol allows for.
+    /// Sends a datagram. One that cannot be sent counts as lost, which the protocol allows for.
     pub(super) fn send(&self, packet: &[u8], to: SocketAddr) {
         if let Err(error) =
             self.udp.try_send_to(packet, SocketAddr::new(to.ip().to_canonical(), to.port()))
@@ -61,7 +61,8 @@ pub(super) async fn serve_packets(shared: &Arc<Shared>, node: &Arc<Node>) -> Inf
     let udp = &node.sockets.udp;
     let mut packet = Vec::with_capacity(MAX_DATAGRAM_BYTES);
     loop {
-        // Waiting acks come first, or a stall of our own would look like the death of others.
+        // Queued acks are read before the timers run, or our own stall would look like the failure
+        // of others.
         for _ in 0..BATCH {
             packet.clear();
             let Ok((_, from)) = udp.try_recv_buf_from(&mut packet) else { break };
@@ -79,22 +80,23 @@ pub(super) async fn serve_packets(shared: &Arc<Shared>, node: &Arc<Node>) -> Inf
             }
             machine.next_deadline()
         });
-        // A flood must leave the thread's other work its turn.
+        // A flood of datagrams must not starve the thread's other tasks.
         tokio::task::yield_now().await;
         tokio::select! {
             _ = udp.readable() => {}
-            () = node.touched.notified() => {}
+            () = node.deadline_changed.notified() => {}
             () = sleep_until(deadline.into()) => {}
         }
     }
 }
 
 pub(super) async fn serve_connections(shared: &Arc<Shared>, node: &Arc<Node>) -> Infallible {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let place = room.clone().acquire_owned().await;
+        let permit = permits.clone().acquire_owned().await;
         let Ok((stream, from)) = node.sockets.tcp.accept().await else {
-            // Out of file descriptors, most likely, so trying at once would fail too.
+            // The process is probably out of file descriptors, so an immediate retry would fail
+            // too.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
@@ -104,7 +106,7 @@ pub(super) async fn serve_connections(shared: &Arc<Shared>, node: &Arc<Node>) ->
             {
                 tracing::debug!(%from, %error, "ignoring a gossip connection");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! The whole client against scripted servers.
+//! Tests the whole client against scripted servers.
 
 mod server;
 mod tls;
@@ -16,7 +16,7 @@ use crate::{Client, Error, Instance, Operation, RpcConfig, msgpack};
 
 type Values = mpsc::UnboundedReceiver<Result<String, Error>>;
 
-/// Everything that a watch on one key returns.
+/// Returns a channel of everything that a watch on one key returns.
 fn follow(client: &Client) -> Values {
     let (sender, values) = mpsc::unbounded_channel();
     let mut watch = client.watch_keys("k");
@@ -33,7 +33,7 @@ fn key(index: u64, value: &str) -> Value {
     json!({"Index": index, "KnownLeader": true, "LastContact": 0, "Entries": [{"Key": "k", "Value": value}]})
 }
 
-/// A cluster, and a watch that has read its key at index 5.
+/// Returns a cluster, and a watch that has read its key at index 5.
 async fn watching(size: usize, config: RpcConfig) -> (Cluster, Values) {
     let mut cluster = Cluster::start(size, None).await;
     let mut values = follow(&cluster.client(config));
@@ -43,14 +43,14 @@ async fn watching(size: usize, config: RpcConfig) -> (Cluster, Values) {
 }
 
 #[tokio::test]
-async fn a_follower_is_believed_only_while_it_is_current() {
+async fn a_followers_reply_is_accepted_only_while_it_is_current() {
     let config = RpcConfig { max_stale: Some(Duration::from_secs(2)), ..RpcConfig::default() };
     let (mut cluster, mut values) = watching(1, config).await;
     for (index, field, value, believed) in [
         (6, "LastContact", json!(2_000_000_000_u64), true),
         (7, "LastContact", json!(2_000_000_001_u64), false),
         (8, "KnownLeader", json!(false), false),
-        // Only the leader may take the index back, as after a restore.
+        // A lower index, as after a restore, is accepted only from the leader.
         (3, "Index", json!(3), false),
     ] {
         let mut call = cluster.call().await;
@@ -111,7 +111,7 @@ async fn trouble_in_another_datacenter_is_not_held_against_the_server() {
         assert_eq!((call.server, &call.body["Datacenter"]), (server, &json!("dc2")));
     }
     call.reply("", json!({"Index": 1})).await;
-    // An empty answer makes it ask for its rights.
+    // After an empty reply, the client asks for its permissions.
     cluster.call().await.reply("ACL support disabled", json!({})).await;
     assert!(outcome.await.unwrap().unwrap().is_empty());
 }
@@ -182,7 +182,7 @@ async fn a_thousand_calls_block_at_once_and_cancelled_ones_end_cleanly() {
         calls.push(cluster.call().await);
     }
     tasks.shutdown().await;
-    // More than a stream's window, so it goes out only if the client reads on.
+    // This is larger than a stream's window, so it is sent only if the client keeps reading.
     calls[0].reply("", key(1, &"x".repeat(1 << 20))).await;
     assert_eq!(calls[0].stream.read(&mut [0]).await.unwrap(), 0);
     let mut values = follow(&client);
@@ -235,7 +235,7 @@ async fn an_endless_reply_is_cut_off() {
 }
 
 #[test]
-fn an_odd_instance_harms_only_itself_and_members_are_marked() {
+fn a_malformed_instance_is_skipped_and_members_are_marked() {
     let mut body = Vec::new();
     let member = json!({"Service": {"ID": "a"}, "Checks": [null, {"CheckID": "serfHealth"}]});
     let nodes = json!([null, {"Service": {"Tags": 3}}, member, {"Service": {"ID": "b"}}]);

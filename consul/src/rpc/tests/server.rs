@@ -24,7 +24,7 @@ pub(super) struct Cluster {
 
 pub(super) struct Node {
     pub(super) state: Arc<State>,
-    /// Aborting it kills the server.
+    /// Aborting this task kills the server.
     pub(super) task: JoinSet<()>,
 }
 
@@ -77,7 +77,7 @@ impl Cluster {
         Client::rpc(config, self.list.subscribe()).unwrap()
     }
 
-    /// The next call that is no probe.
+    /// Returns the next call that is not a health check or a leader probe.
     pub(super) async fn call(&mut self) -> Call {
         let limit = std::time::Duration::from_secs(60);
         tokio::time::timeout(limit, self.calls.recv()).await.expect("no call came").unwrap()
@@ -98,18 +98,18 @@ impl Call {
 }
 
 async fn serve(mut stream: TcpStream, state: Arc<State>) -> Option<()> {
-    let selector = stream.read_u8().await.ok()?;
+    let protocol = stream.read_u8().await.ok()?;
     let (socket, peer): (Socket, _) = if let Some(tls) = &state.tls {
-        assert!([TLS, TLS_FOR_SIGNING].contains(&selector));
+        assert!([TLS, TLS_FOR_SIGNING].contains(&protocol));
         let mut stream = tls.accept(stream).await.ok()?;
-        if selector == TLS_FOR_SIGNING {
+        if protocol == TLS_FOR_SIGNING {
             return receive(Box::new(stream), None, state).await;
         }
         assert_eq!(stream.read_u8().await.ok()?, YAMUX);
         let peer = stream.get_ref().1.peer_certificates().map(|chain| chain[0].to_vec());
         (Box::new(stream), peer)
     } else {
-        assert_eq!(selector, YAMUX);
+        assert_eq!(protocol, YAMUX);
         (Box::new(stream), None)
     };
     let mut config = yamux::Config::default();
@@ -133,7 +133,7 @@ async fn receive(mut stream: Socket, peer: Option<Vec<u8>>, state: Arc<State>) -
     let mut bytes = &request[..];
     let method =
         msgpack::decode::<Value>(&mut bytes).unwrap()["ServiceMethod"].as_str()?.to_owned();
-    // JSON has no place for a transaction's bytes.
+    // A transaction's bytes cannot be read as JSON, so its body becomes null.
     let body = msgpack::decode(&mut bytes).unwrap_or_default();
     let mut call = Call { server: state.number, method, body, peer, stream };
     if state.silent.load(Ordering::Relaxed) {

@@ -1,4 +1,4 @@
-//! TLS and auto_encrypt.
+//! Tests TLS and auto_encrypt.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -13,15 +13,15 @@ fn consuls_own_ping_and_ack_are_understood() {
         "0085a44e6f6465a473696465a55365714e6f02aa536f7572636541646472a47f000a01",
         "aa536f757263654e6f6465a26731aa536f75726365506f7274cd5209"
     ));
-    let mut bench = Bench::new(0);
-    bench.machine.me.name = "side".into();
-    bench.receive(&ping);
+    let mut harness = Harness::new(0);
+    harness.machine.me.name = "side".into();
+    harness.receive(&ping);
     assert_eq!(
-        bench.sent(&[]),
+        harness.sent(&[]),
         [("127.0.10.1:21001".parse().unwrap(), &b"\x02\x81\xa5SeqNo\x02"[..])]
     );
     let ack = hex("0282a75061796c6f6164c0a55365714e6f07");
-    assert_eq!(decode(&ack[1..]), Ok(Answer { seq_no: 7 }));
+    assert_eq!(decode(&ack[1..]), Ok(ProbeReply { seq_no: 7 }));
 }
 
 #[test]
@@ -52,33 +52,33 @@ fn bytes_come_as_text_as_binary_or_as_nil() {
 
 #[test]
 fn a_peek_learns_the_members_and_adds_none() {
-    let mut bench = Bench::new(2);
-    bench.claim(kind::DEAD, "m2", 5, "m1");
-    let reply = bench.machine.handle_stream(&peek_request(), bench.now).unwrap().unwrap();
+    let mut harness = Harness::new(2);
+    harness.claim(kind::DEAD, "m2", 5, "m1");
+    let reply = harness.machine.handle_stream(&peek_request(), harness.now).unwrap().unwrap();
     let members = read_members(&reply).unwrap();
     let statuses: Vec<_> = members.iter().map(|member| member.status).collect();
     assert_eq!(statuses, [Status::Alive, Status::Alive, Status::Failed]);
     assert_eq!((members[1].tags.get("role"), members[1].tags.get("port")), (Some("consul"), None));
-    assert_eq!(bench.machine.members().count(), 2);
+    assert_eq!(harness.machine.members().count(), 2);
 
-    let refusal = encode(&[kind::ERROR], &Refusal { error: "too busy".into() });
+    let refusal = encode(&[kind::ERROR], &ErrorReply { error: "too busy".into() });
     assert!(read_members(&refusal).unwrap_err().0.contains("too busy"));
 }
 
 #[test]
 fn a_bad_part_does_not_spoil_a_compound_and_nesting_is_limited() {
-    let mut bench = Bench::new(0);
+    let mut harness = Harness::new(0);
     let mixed = compound(vec![vec![99], alive(&member(1))]);
     let nested = (0..9).fold(alive(&member(2)), |inner, _| compound(vec![inner, vec![]]));
     for packet in [mixed, nested] {
-        assert!(bench.machine.handle_packet(address(1), &packet, bench.now).is_err());
+        assert!(harness.machine.handle_packet(address(1), &packet, harness.now).is_err());
     }
-    assert_eq!([bench.status("m1"), bench.status("m2")], [Some(Status::Alive), None]);
+    assert_eq!([harness.status("m1"), harness.status("m2")], [Some(Status::Alive), None]);
 }
 
 #[test]
 fn no_damaged_message_causes_a_panic() {
-    let mut bench = Bench::new(4);
+    let mut harness = Harness::new(4);
     let (l_time, incarnation) = (u64::MAX, u32::MAX);
     let times = Some([("m0", l_time), ("m1", l_time)].into());
     let state =
@@ -103,30 +103,30 @@ fn no_damaged_message_causes_a_panic() {
             message[at] = rng.u8(..);
         }
         message.truncate(rng.usize(..message.len() * 8));
-        let _ = bench.machine.handle_packet(address(1), &message, bench.now);
-        let _ = bench.machine.handle_stream(&message, bench.now);
-        let _ = bench.machine.handle_reply(&message, bench.now);
-        bench.run(0.01);
-        bench.effects.clear();
+        let _ = harness.machine.handle_packet(address(1), &message, harness.now);
+        let _ = harness.machine.handle_stream(&message, harness.now);
+        let _ = harness.machine.handle_reply(&message, harness.now);
+        harness.run(0.01);
+        harness.effects.clear();
     }
 }
 
 #[test]
 fn what_would_take_long_to_read_is_refused_unread() {
-    let mut bench = Bench::new(1);
+    let mut harness = Harness::new(1);
     let push_pull = |nodes, user_state_len| {
         let header = PushPullHeader { nodes, user_state_len, join: false };
         [encode(&[kind::PUSH_PULL], &header), vec![0; nodes + user_state_len]].concat()
     };
     assert!(
-        bench.machine.handle_stream(&push_pull(MAX_RECORDS, MAX_SERF_STATE), bench.now).is_ok()
+        harness.machine.handle_stream(&push_pull(MAX_RECORDS, MAX_SERF_STATE), harness.now).is_ok()
     );
     for request in [
         push_pull(MAX_RECORDS + 1, 0),
         push_pull(0, MAX_SERF_STATE + 1),
         encode(&[kind::USER], &UserHeader { user_msg_len: MAX_SERF_MESSAGE + 1 }),
     ] {
-        let refusal = bench.machine.handle_stream(&request, bench.now).unwrap_err();
+        let refusal = harness.machine.handle_stream(&request, harness.now).unwrap_err();
         assert!(refusal.0.contains("over the limit"), "{refusal}");
     }
 
@@ -134,7 +134,7 @@ fn what_would_take_long_to_read_is_refused_unread() {
     for count in [16, 17] {
         let filters = Some(vec![Raw(&any); count]);
         let query = Query { filters, flags: 1, ..serf::query("any", count as _) };
-        bench.tell(&[kind::USER, serf_kind::QUERY], &query);
-        assert_eq!(bench.sent(&[kind::USER, serf_kind::RESPONSE]).len(), 1);
+        harness.tell(&[kind::USER, serf_kind::QUERY], &query);
+        assert_eq!(harness.sent(&[kind::USER, serf_kind::RESPONSE]).len(), 1);
     }
 }

@@ -1,4 +1,4 @@
-//! One machine under scripted input, and whole pools on a simulated network.
+//! Tests one machine under scripted input, and whole pools on a simulated network.
 
 mod membership;
 mod messages;
@@ -24,7 +24,7 @@ fn address(id: usize) -> SocketAddr {
     (Ipv4Addr::from(FIRST_IP + id as u32), 8301).into()
 }
 
-/// Member `id`, named `m{id}`. The first three are servers.
+/// Returns member `id`, named `m{id}`. The first three are servers.
 fn machine(id: usize, seed: u64, now: Instant) -> Machine {
     let tags = [("dc", "dc1"), ("role", if id < 3 { "consul" } else { "node" })];
     let tags = tags.map(|(name, value)| (name.into(), value.into())).into();
@@ -49,17 +49,17 @@ fn unpack(packet: &[u8]) -> Vec<&[u8]> {
     if packet[0] == kind::COMPOUND { parts(&packet[1..]).unwrap() } else { vec![packet] }
 }
 
-/// `m0`, whose peers answer its probes and say nothing else.
-struct Bench {
+/// The member `m0`, whose peers answer its probes and say nothing else.
+struct Harness {
     machine: Machine,
     now: Instant,
     /// The peers that do not answer.
     down: Vec<usize>,
-    /// Everything but probes over UDP, with packets taken apart.
+    /// Every effect except probes over UDP. Compound packets are split into their parts.
     effects: Vec<Effect>,
 }
 
-impl Bench {
+impl Harness {
     fn new(peers: usize) -> Self {
         let now = Instant::now();
         let mut machine = machine(0, 1, now);
@@ -117,7 +117,7 @@ impl Bench {
                     }
                 };
                 if is_up {
-                    let answer = encode(&[answer], &decode::<Answer>(&part[1..]).unwrap());
+                    let answer = encode(&[answer], &decode::<ProbeReply>(&part[1..]).unwrap());
                     self.machine.handle_packet(to, &answer, self.now).unwrap();
                 }
             }
@@ -128,7 +128,7 @@ impl Bench {
         Some(self.machine.members.get(name)?.status)
     }
 
-    /// The messages sent that start with `prefix`.
+    /// Returns the messages sent that start with `prefix`.
     fn sent(&self, prefix: &[u8]) -> Vec<(SocketAddr, &[u8])> {
         let sent = self.effects.iter().filter_map(|effect| match effect {
             Effect::Send { to, message } if message.starts_with(prefix) => {

@@ -30,14 +30,14 @@ pub(super) struct Network {
     pub(super) loss: f64,
     start: Instant,
     pub(super) now: Instant,
-    /// What happens to whom, by the millisecond.
+    /// The scheduled inputs and their receivers, by the millisecond.
     agenda: BTreeMap<u64, Vec<(usize, Input)>>,
     obituaries: BTreeSet<Vec<u8>>,
     rng: Rng,
 }
 
 impl Network {
-    /// A pool whose members already know each other.
+    /// Returns a pool whose members already know each other.
     pub(super) fn settled(size: usize, seed: u64) -> Self {
         let now = Instant::now();
         let mut network = Self {
@@ -80,19 +80,19 @@ impl Network {
         self.nodes[id].machine.announce(self.now);
     }
 
-    /// Everyone whom any member has ever gossiped to be dead.
+    /// Returns the members that any member has ever declared dead.
     pub(super) fn declared_dead(&self) -> BTreeSet<&str> {
         self.obituaries.iter().map(|body| decode::<Claim>(body).unwrap().node).collect()
     }
 
-    /// Whether all who run see `id` in that status.
+    /// Returns whether every running member sees `id` in that status.
     pub(super) fn agrees(&self, id: usize, status: Status) -> bool {
         let name = format!("m{id}");
         let mut others = self.nodes.iter().filter(|it| it.running && it.machine.me.name != name);
         others.all(|node| node.machine.members.get(&name).is_some_and(|it| it.status == status))
     }
 
-    /// Whether all who run see just each other as live.
+    /// Returns whether the running members see each other, and nobody else, as live.
     pub(super) fn has_converged(&self) -> bool {
         let running = || self.nodes.iter().filter(|node| node.running);
         let count = running().count();

@@ -2,12 +2,12 @@ use super::network::Network;
 use super::*;
 
 #[test]
-fn a_thousand_members_converge_and_condemn_no_healthy_one_at_five_percent_loss() {
+fn a_thousand_members_converge_and_declare_no_healthy_one_dead_at_five_percent_loss() {
     let mut network = Network::settled(1000, 1);
     network.loss = 0.05;
     network.run(5.0);
 
-    // A crash, a leave, a join, one member cut off alone, and two cut off together.
+    // One member crashes, one leaves, one joins, one is cut off alone, and two together.
     network.nodes[10].running = false;
     network.nodes[11].machine.leave(network.now);
     network.join(1000);
@@ -28,7 +28,7 @@ fn a_thousand_members_converge_and_condemn_no_healthy_one_at_five_percent_loss()
 }
 
 #[test]
-fn no_healthy_member_is_condemned_in_five_minutes_of_heavy_loss() {
+fn no_healthy_member_is_declared_dead_in_five_minutes_of_heavy_loss() {
     let mut network = Network::settled(20, 2);
     network.loss = 0.2;
     network.run(300.0);
@@ -37,7 +37,7 @@ fn no_healthy_member_is_condemned_in_five_minutes_of_heavy_loss() {
 }
 
 #[test]
-fn a_pool_split_in_half_finds_together_again() {
+fn a_pool_split_in_half_merges_again() {
     for seed in 0..3 {
         let mut network = Network::settled(16, seed);
         network.loss = 0.05;

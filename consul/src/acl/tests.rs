@@ -1,4 +1,5 @@
-//! What only newer versions of Consul say, from a scripted server. Real Consul plays the rest.
+//! Tests the replies that only newer versions of Consul give, with a scripted server. The
+//! end-to-end tests cover the rest with a real Consul.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,27 +7,27 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::inquiry::{Inquiry, Verdict};
+use super::diagnosis::{Diagnosis, Finding};
 use crate::query::Query;
 use crate::{Client, HttpConfig};
 
-/// Always says that it hid results, as it does to a narrow token.
+/// A server that always says that it hid results, as Consul does for a token with few permissions.
 #[derive(Default)]
-struct Newer {
+struct NewerConsul {
     keys: Vec<&'static str>,
     denied: Vec<&'static str>,
-    has_no_rulings: bool,
+    cannot_authorize: bool,
     index: u64,
 }
 
-impl Newer {
+impl NewerConsul {
     fn answer(&mut self, head: &str, body: &[u8]) -> (u16, Value) {
         self.index += 1;
         let allowed = |name: &str| !self.denied.contains(&name);
         if head.starts_with("GET") {
             let visible = self.keys.iter().filter(|key| allowed(key));
             (200, visible.map(|key| json!({"Key": key})).collect())
-        } else if self.has_no_rulings {
+        } else if self.cannot_authorize {
             (405, Value::Null)
         } else {
             let asked: Vec<Value> = serde_json::from_slice(body).unwrap();
@@ -36,7 +37,7 @@ impl Newer {
     }
 }
 
-async fn serve(stream: TcpStream, consul: Arc<Mutex<Newer>>) -> Option<()> {
+async fn serve(stream: TcpStream, consul: Arc<Mutex<NewerConsul>>) -> Option<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let mut head = String::new();
@@ -61,7 +62,7 @@ async fn serve(stream: TcpStream, consul: Arc<Mutex<Newer>>) -> Option<()> {
 async fn a_filtered_answer_is_an_error_only_if_it_lost_known_data_to_acls() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let consul = Arc::<Mutex<Newer>>::default();
+    let consul = Arc::<Mutex<NewerConsul>>::default();
     let shared = consul.clone();
     tokio::spawn(async move {
         loop {
@@ -71,7 +72,7 @@ async fn a_filtered_answer_is_an_error_only_if_it_lost_known_data_to_acls() {
     let config = HttpConfig::from_variables(Some(&address), &|_| None).unwrap();
     let mut watch = Client::http(config).unwrap().watch_keys("p/");
     let all = ["p/a", "p/b", "p/c", "p/theirs"];
-    for (keys, also_denied, has_no_rulings, expected) in [
+    for (keys, also_denied, cannot_authorize, expected) in [
         (&all[..], "", false, Ok(3)),
         (&all[..], "p/b", false, Err(r#"key:read on "p/b""#)),
         (&all[..], "", false, Ok(3)),
@@ -83,7 +84,7 @@ async fn a_filtered_answer_is_an_error_only_if_it_lost_known_data_to_acls() {
         {
             let mut consul = consul.lock().unwrap();
             let (keys, denied) = (keys.to_vec(), vec!["p/", "p/theirs", also_denied]);
-            *consul = Newer { keys, denied, has_no_rulings, index: consul.index };
+            *consul = NewerConsul { keys, denied, cannot_authorize, index: consul.index };
         }
         match (watch.next().await, expected) {
             (Err(error), Err(needs)) => assert!(error.to_string().ends_with(needs), "{error}"),
@@ -95,28 +96,28 @@ async fn a_filtered_answer_is_an_error_only_if_it_lost_known_data_to_acls() {
 #[test]
 fn a_service_with_hidden_instances() {
     let web = Query::Service { name: "web".into(), datacenter: None };
-    let judge = |known: &[&str], names: &[&str], denied: &[&str]| {
+    let conclude = |known: &[&str], names: &[&str], denied: &[&str]| {
         let known = Vec::from_iter(known.iter().copied().map(Box::from));
-        let inquiry = Inquiry::open(&web, &known, names, true)?;
+        let diagnosis = Diagnosis::new(&web, &known, names, true)?;
         let allowed = |it: &super::Permission| !denied.contains(&&*it.to_string());
-        Some(inquiry.judge(&Vec::from_iter(inquiry.permissions().iter().map(allowed))))
+        Some(diagnosis.conclude(&Vec::from_iter(diagnosis.permissions().iter().map(allowed))))
     };
-    let lacks = |needs: &str| Some(Verdict::Lacks(needs.into()));
+    let lacks = |needs: &str| Some(Finding::Lacks(needs.into()));
     let (nodes, b, service) = ("node:read", r#"node:read on "b""#, r#"service:read on "web""#);
-    assert_eq!(judge(&["a"], &["a", "b"], &[nodes]), None);
-    assert_eq!(judge(&["a", "b"], &["a"], &[nodes]), Some(Verdict::Whole));
-    assert_eq!(judge(&["a", "b"], &[], &[nodes]), Some(Verdict::Whole));
-    assert_eq!(judge(&["a", "b"], &["a"], &[nodes, b]), lacks(b));
-    assert_eq!(judge(&["a"], &[], &[service]), lacks(service));
-    assert_eq!(judge(&[], &[], &[nodes]), lacks(r#"node:read on the nodes of "web""#));
+    assert_eq!(conclude(&["a"], &["a", "b"], &[nodes]), None);
+    assert_eq!(conclude(&["a", "b"], &["a"], &[nodes]), Some(Finding::Complete));
+    assert_eq!(conclude(&["a", "b"], &[], &[nodes]), Some(Finding::Complete));
+    assert_eq!(conclude(&["a", "b"], &["a"], &[nodes, b]), lacks(b));
+    assert_eq!(conclude(&["a"], &[], &[service]), lacks(service));
+    assert_eq!(conclude(&[], &[], &[nodes]), lacks(r#"node:read on the nodes of "web""#));
 }
 
 #[test]
-fn a_great_loss_fits_one_call() {
+fn many_lost_names_fit_one_call() {
     for count in [60, 61, 119, 10_000] {
         let known = Vec::from_iter((0..count).map(|n| Box::from(format!("{n:05}"))));
         let query = Query::Service { name: "web".into(), datacenter: None };
-        let asked = Inquiry::open(&query, &known, &[], false).unwrap().permissions().len();
+        let asked = Diagnosis::new(&query, &known, &[], false).unwrap().permissions().len();
         assert!((30..=64).contains(&asked), "{asked}");
     }
 }

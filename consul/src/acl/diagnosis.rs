@@ -1,35 +1,36 @@
-//! What to ask about a doubtful reply, and what the answers prove. No I/O, no clock.
+//! Decides which permissions to ask about when a reply may be incomplete, and what the answers
+//! show. This has no I/O and no clock.
 
 use super::Permission;
 use crate::query::Query;
 use crate::records::Catalog;
 
-/// Consul rules on at most 64 permissions in a call. Beyond this, lost names are sampled.
+/// Consul checks at most 64 permissions in one call. If more names are lost, a sample is checked.
 const MAX_LOST: usize = 60;
 
-/// Every cluster has this service, so no catalog is empty to a token that may read it.
+/// Every cluster has this service, so the catalog is never empty for a token that may read it.
 const SERVERS: &str = "consul";
 
-pub(super) struct Inquiry<'q> {
+pub(super) struct Diagnosis<'q> {
     query: &'q Query,
     empty: bool,
     filtered: bool,
-    /// How many of the permissions, at the end, are for names that the reply has lost.
+    /// How many of the permissions, at the end of the list, are for names that the reply has lost.
     lost: usize,
     permissions: Vec<Permission>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
-    Whole,
+pub(super) enum Finding {
+    Complete,
     Lacks(String),
     /// Hidden nodes cannot be asked about by name, but the catalog lists their services.
     AskCatalog,
 }
 
-impl<'q> Inquiry<'q> {
-    /// None if nothing casts doubt on the reply. Both lists are sorted.
-    pub(super) fn open(
+impl<'q> Diagnosis<'q> {
+    /// Returns `None` if there is no reason to doubt the reply. Both lists must be sorted.
+    pub(super) fn new(
         query: &'q Query,
         known: &[Box<str>],
         names: &[&str],
@@ -62,16 +63,18 @@ impl<'q> Inquiry<'q> {
         &self.permissions
     }
 
-    /// Only Consul's own flag is left to go by.
-    pub(super) fn without_rulings(&self) -> Option<String> {
+    /// Returns the missing permission when Consul does not answer questions about permissions. Only
+    /// the reply's own `filtered` flag can show it then.
+    pub(super) fn without_authorizations(&self) -> Option<String> {
         self.filtered.then(|| self.query.needs())
     }
 
-    /// `allowed` has a ruling for each of the permissions.
+    /// Draws a conclusion from `allowed`, which has one entry for each permission.
     ///
-    /// A token that may still read all that it lost is narrow, not at fault: that data is gone.
-    pub(super) fn judge(&self, allowed: &[bool]) -> Verdict {
-        let lacks = |permission: &Permission| Verdict::Lacks(permission.to_string());
+    /// If the token may still read every name that the reply has lost, that data was really
+    /// deleted.
+    pub(super) fn conclude(&self, allowed: &[bool]) -> Finding {
+        let lacks = |permission: &Permission| Finding::Lacks(permission.to_string());
         let (whole, first) = (allowed[0], self.lost == 0);
         let mut lost = self.permissions.iter().zip(allowed).skip(allowed.len() - self.lost);
         let denied = lost.find(|(_, allowed)| !**allowed).map(|(permission, _)| permission);
@@ -81,24 +84,28 @@ impl<'q> Inquiry<'q> {
             }
             (Query::Service { .. }, _) if !whole => lacks(&self.permissions[0]),
             (Query::Catalog, _) if self.empty && (whole || first) => {
-                Verdict::Lacks("service:read and node:read".to_owned())
+                Finding::Lacks("service:read and node:read".to_owned())
             }
             (_, Some(permission)) => lacks(permission),
             (Query::Service { name, .. }, _) if first && self.filtered => {
-                Verdict::Lacks(nodes_of(name))
+                Finding::Lacks(nodes_of(name))
             }
-            // Nodes may be hidden that were never seen; or an agent rules by a policy that it
-            // has cached, and the servers no longer do.
+            // ACLs may hide nodes that this watch has never seen. Or an agent may have answered
+            // from a cached policy that the servers no longer have.
             (Query::Service { datacenter: None, .. }, _) if self.empty && first != allowed[1] => {
-                Verdict::AskCatalog
+                Finding::AskCatalog
             }
-            _ if first && self.filtered => Verdict::Lacks(self.query.needs()),
-            _ => Verdict::Whole,
+            _ if first && self.filtered => Finding::Lacks(self.query.needs()),
+            _ => Finding::Complete,
         }
     }
 
-    /// What the token lacks, if the service has no instance to show and this is the catalog.
-    pub(super) fn judge_by_catalog(&self, allowed: &[bool], catalog: &Catalog) -> Option<String> {
+    /// Returns the missing permission, if any, for a service whose reply has no instances.
+    pub(super) fn conclude_from_catalog(
+        &self,
+        allowed: &[bool],
+        catalog: &Catalog,
+    ) -> Option<String> {
         let Query::Service { name, .. } = self.query else { return None };
         // The catalog spells a name as it was registered, but a query for it ignores case.
         let wanted = name.to_lowercase();

@@ -1,6 +1,7 @@
-//! What to make of word that a member is alive, suspect or dead.
+//! Handles the messages that say that a member is alive, suspect or dead.
 //!
-//! Each handler is given the message as it came, if it came as one, to pass on unchanged.
+//! Each handler also gets the original bytes, if there are any, so that it can pass them on
+//! unchanged.
 
 use std::time::{Duration, Instant};
 
@@ -12,35 +13,35 @@ use super::serf::Phase;
 use super::wire::{Alive, Claim, encode, kind};
 use super::{Effect, Machine, Member, Status};
 
-/// With so many accusers besides the first, a suspicion is at its shortest.
+/// A suspicion has its shortest timeout once this many other members have confirmed it.
 const CONFIRMATIONS: usize = 2;
-/// An unconfirmed suspicion lasts so many times longer.
+/// An unconfirmed suspicion lasts this many times longer.
 const UNCONFIRMED_FACTOR: f64 = 6.0;
 
 pub(super) struct Suspicion {
     since: Instant,
-    accusers: Vec<String>,
-    /// The number of accusers from which more make no difference.
+    reporters: Vec<String>,
+    /// The number of reporters above which more make no difference.
     enough: usize,
     shortest: Duration,
 }
 
 impl Suspicion {
-    fn new(accuser: &str, pool_size: usize, now: Instant) -> Self {
+    fn new(reporter: &str, pool_size: usize, now: Instant) -> Self {
         Self {
             since: now,
-            accusers: vec![accuser.into()],
+            reporters: vec![reporter.into()],
             enough: if pool_size < CONFIRMATIONS + 2 { 1 } else { CONFIRMATIONS + 1 },
             shortest: Duration::from_secs(4).mul_f64((pool_size as f64).log10().max(1.0)),
         }
     }
 
-    /// Whether it is news.
-    fn confirm(&mut self, accuser: &str) -> bool {
+    /// Adds a reporter, and returns whether that shortened the timeout.
+    fn confirm(&mut self, reporter: &str) -> bool {
         let counts =
-            self.accusers.len() < self.enough && self.accusers.iter().all(|it| it != accuser);
+            self.reporters.len() < self.enough && self.reporters.iter().all(|it| it != reporter);
         if counts {
-            self.accusers.push(accuser.into());
+            self.reporters.push(reporter.into());
         }
         counts
     }
@@ -49,15 +50,16 @@ impl Suspicion {
         self.since = now;
     }
 
-    /// Another member has already declared the suspect dead, so one probe can settle it.
-    pub(super) fn cut_short(&mut self) {
+    /// Ends the timeout now. Another member has already declared the suspect dead, so one probe can
+    /// decide.
+    pub(super) fn expire(&mut self) {
         self.shortest = Duration::ZERO;
     }
 
     fn deadline(&self) -> Instant {
         let certainty = match self.enough {
             1 => 1.0,
-            enough => (self.accusers.len() as f64).log(enough as f64),
+            enough => (self.reporters.len() as f64).log(enough as f64),
         };
         self.since
             + self.shortest.mul_f64(UNCONFIRMED_FACTOR - certainty * (UNCONFIRMED_FACTOR - 1.0))
@@ -72,14 +74,14 @@ impl Machine {
         let address = alive.addr.with_port(alive.port);
         let mut intent = None;
         if let Some(known) = self.members.get_mut(alive.node) {
-            let is_news = if known.stale || known.is_buried(now) {
+            let is_newer = if known.stale || known.is_long_dead(now) {
                 true
             } else if address == Some(known.address) {
                 alive.incarnation > known.incarnation
             } else {
                 known.death.is_some_and(|death| death.voluntary)
             };
-            if !is_news {
+            if !is_newer {
                 return;
             }
             intent = Some((known.intent_time, known.leaving && known.is_live()));
@@ -91,7 +93,7 @@ impl Machine {
         let is_repeat = self.members.get(alive.node).is_some_and(was_known);
         if self.members.insert(member) && !is_repeat {
             self.suspicions.remove(alive.node);
-            self.spread(alive.node, kind::ALIVE, alive, original);
+            self.broadcast(alive.node, kind::ALIVE, alive, original);
         }
     }
 
@@ -112,7 +114,7 @@ impl Machine {
 
     pub(super) fn on_suspect(&mut self, claim: &Claim, original: Option<&[u8]>, now: Instant) {
         if claim.node == self.me.name {
-            return self.on_accused(claim);
+            return self.on_claim_about_us(claim);
         }
         let pool_size = self.pool_size();
         let Some(member) = self.members.get_mut(claim.node) else { return };
@@ -132,42 +134,44 @@ impl Machine {
                     .insert(claim.node.into(), Suspicion::new(claim.from, pool_size, now));
             }
         }
-        self.spread(claim.node, kind::SUSPECT, claim, original);
+        self.broadcast(claim.node, kind::SUSPECT, claim, original);
     }
 
     pub(super) fn on_dead(&mut self, claim: &Claim, original: Option<&[u8]>, now: Instant) {
         if claim.node == self.me.name {
-            return self.on_accused(claim);
+            return self.on_claim_about_us(claim);
         }
         let death = Death { at: now, voluntary: claim.from == claim.node };
-        if self.members.kill(claim.node, claim.incarnation, death) {
+        if self.members.mark_dead(claim.node, claim.incarnation, death) {
             self.suspicions.remove(claim.node);
-            self.spread(claim.node, kind::DEAD, claim, original);
+            self.broadcast(claim.node, kind::DEAD, claim, original);
         }
     }
 
-    fn on_accused(&mut self, claim: &Claim) {
+    fn on_claim_about_us(&mut self, claim: &Claim) {
         if claim.incarnation >= self.me.incarnation {
-            self.contact.strain(1);
+            self.local_health.adjust_awareness(1);
             self.refute(claim.incarnation);
         }
     }
 
-    /// Outbids what was said of us at `incarnation`, unless that is already outdated.
+    /// Announces a higher incarnation to override a claim about us, unless that claim is already
+    /// outdated.
     pub(super) fn refute(&mut self, incarnation: u32) {
-        if incarnation >= self.me.incarnation && self.speaks_for_itself() {
+        if incarnation >= self.me.incarnation && self.may_announce() {
             self.me.incarnation = incarnation.saturating_add(1);
             self.queue.push(Topic::OwnState, &encode(&[kind::ALIVE], &self.me.record().as_alive()));
         }
     }
 
-    /// Not once we are leaving, and not while our name is somebody else's.
-    pub(super) fn speaks_for_itself(&self) -> bool {
+    /// Returns false once we are leaving, and while another member has our name.
+    pub(super) fn may_announce(&self) -> bool {
         self.phase == Phase::Running && !self.name_is_taken
     }
 
-    /// Drops a suspicion, quietly: only the suspect itself can clear its name with others.
-    pub(super) fn acquit(&mut self, name: &str) {
+    /// Drops a suspicion without gossiping that, because only the suspect itself can refute it to
+    /// others.
+    pub(super) fn clear_suspicion(&mut self, name: &str) {
         self.suspicions.remove(name);
         if let Some(member) = self.members.get_mut(name).filter(|it| it.status == Status::Suspect) {
             member.status = Status::Alive;
@@ -175,14 +179,14 @@ impl Machine {
         }
     }
 
-    /// The member whose suspicion ran out first.
+    /// Returns the member whose suspicion timed out first, if any has.
     pub(super) fn overdue_suspect(&self, now: Instant) -> Option<&Member> {
         let deadlines = self.suspicions.iter().map(|(name, it)| (it.deadline(), name));
         let (deadline, name) = deadlines.min()?;
         self.members.get(name).filter(|_| deadline <= now && !self.is_cut_off(now))
     }
 
-    fn spread(&mut self, name: &str, kind: u8, body: &impl Serialize, original: Option<&[u8]>) {
+    fn broadcast(&mut self, name: &str, kind: u8, body: &impl Serialize, original: Option<&[u8]>) {
         self.members_changed = true;
         let topic = Topic::State(name.into());
         match original {

@@ -1,4 +1,4 @@
-//! Asking Consul what the token may read.
+//! Asks Consul over HTTP what the token may read.
 
 use bytes::Bytes;
 use hyper::{Method, StatusCode};
@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{Http, PATH};
 use crate::Error;
-use crate::rights::{Permission, Ruling};
+use crate::acl::{Authorization, Permission};
 
 impl Http {
-    pub(crate) async fn allows(
+    pub(crate) async fn authorize(
         &self,
         permissions: &[Permission],
         datacenter: Option<&str>,
@@ -19,13 +19,17 @@ impl Http {
         let url = self.url("internal/acl/authorize", parameters);
         let body = Value::from_iter(permissions.iter().map(|it| self.scoped(it))).to_string();
         let response = self.call(Method::POST, url, body.into()).await?;
-        // With ACLs off it is a 401. A proxy in between may give anything.
-        let Ok(rulings) = serde_json::from_slice::<Vec<Ruling>>(response.body()) else {
+        // With ACLs off, the response is a 401. A proxy in front of Consul may respond with
+        // anything.
+        let Ok(authorizations) = serde_json::from_slice::<Vec<Authorization>>(response.body())
+        else {
             return Ok(None);
         };
-        let mut allowed = Vec::from_iter(rulings.iter().map(|ruling| ruling.allow));
+        let mut allowed =
+            Vec::from_iter(authorizations.iter().map(|authorization| authorization.allow));
 
-        // An agent rules by the policies that it has cached. Reading a key asks the servers.
+        // An agent answers from the policies that it has cached. Reading a key checks with the
+        // servers.
         let mut keys = permissions.iter().zip(&mut allowed).filter(|(_, allowed)| **allowed);
         if let Some((Permission::Prefix(key) | Permission::Key(key), allowed)) = keys.next_back() {
             let url = self.url(&format!("kv/{}", utf8_percent_encode(key, PATH)), Vec::new());

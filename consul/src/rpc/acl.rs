@@ -1,17 +1,17 @@
-//! Asking Consul what the token may read.
+//! Asks Consul over RPC what the token may read.
 
 use serde_json::{Value, json};
 
-use super::{Rpc, call, usable};
+use super::{Rpc, call, wait_for_connection};
 use crate::Error;
+use crate::acl::{Authorization, Permission};
 use crate::query::time_limit;
-use crate::rights::{Permission, Ruling};
 
 /// The refusals of a server that has no rulings to give.
 const NO_RULINGS: [&str; 3] = ["ACL support disabled", "legacy mode", "can't find"];
 
 impl Rpc {
-    pub(crate) async fn allows(
+    pub(crate) async fn authorize(
         &self,
         permissions: &[Permission],
         datacenter: Option<&str>,
@@ -22,14 +22,16 @@ impl Rpc {
         }
         let requests = Value::from_iter(permissions.iter().map(Permission::request));
         let request = caller.request("ACL.Authorize", json!({"Requests": requests}));
-        let (connection, _) = usable(&mut self.link()).await?;
+        let (connection, _) = wait_for_connection(&mut self.selection()).await?;
         let reply = connection.call(request, time_limit(None)).await?;
         let (refusal, _) = call::split(&reply)?;
         if NO_RULINGS.iter().any(|phrase| refusal.contains(phrase)) {
             return Ok(None);
         }
         let body = caller.body(reply, || "the right to read".to_owned())?;
-        let rulings = call::parse::<Vec<Ruling>>(&body).ok();
-        Ok(rulings.map(|rulings| rulings.iter().map(|ruling| ruling.allow).collect()))
+        let authorizations = call::parse::<Vec<Authorization>>(&body).ok();
+        Ok(authorizations.map(|authorizations| {
+            authorizations.iter().map(|authorization| authorization.allow).collect()
+        }))
     }
 }

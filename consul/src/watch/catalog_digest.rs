@@ -1,4 +1,4 @@
-//! A table of the catalog, cut down to what tells which services a change may touch.
+//! Reduces a table of the catalog to hashes that show which services a change may affect.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -7,17 +7,18 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::Error;
+use crate::acl::AclFiltered;
 use crate::http::FromJson;
-use crate::rights::Guarded;
-use crate::rpc::{Answer, FromRpc};
+use crate::rpc::{FromRpc, ReadResponse};
 
-/// Keyed at random, so that nobody can write a change that hashes as none.
+/// The key is random, so that nobody can craft a change that has the same hash as the old data.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// What a row is about: a node, or one instance on it.
+/// The node, or the instance on a node, that a row describes.
 ///
-/// Consul joins a check to an instance by node and service ID, ignoring case. A check's service
-/// name plays no part: a node's check may have one, and it is out of date after a rename.
+/// Consul matches a check to an instance by node and service ID, ignoring case. A check's service
+/// name is not used here, because a node's check may have one, and it is out of date after a
+/// rename.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Subject(u64);
 
@@ -34,7 +35,7 @@ impl Subject {
 
 /// A digest of each subject's rows. It leaves out the output of checks, which changes often.
 #[derive(Default, Hash)]
-pub(super) struct Outline(BTreeMap<Subject, u64>);
+pub(super) struct CatalogDigest(BTreeMap<Subject, u64>);
 
 /// A node or a check.
 #[derive(Deserialize, Hash)]
@@ -49,41 +50,41 @@ struct Row {
     service_id: Option<String>,
 }
 
-impl Outline {
+impl CatalogDigest {
     pub(super) fn differences(&self, other: &Self) -> HashSet<Subject> {
         let subjects = self.0.keys().chain(other.0.keys());
         subjects.filter(|subject| self.0.get(subject) != other.0.get(subject)).copied().collect()
     }
 }
 
-impl FromJson for Outline {
+impl FromJson for CatalogDigest {
     fn from_json(body: &[u8]) -> Result<Self, Error> {
-        let mut outline = Self::default();
-        // The list of services, which shows neither ports nor addresses.
+        let mut catalog_digest = Self::default();
+        // This is the list of services. It shows neither ports nor addresses, so it has no digest.
         if body.trim_ascii_start().starts_with(b"{") {
-            return Ok(outline);
+            return Ok(catalog_digest);
         }
         let rows: Option<Vec<Option<Row>>> = serde_json::from_slice(body)
             .map_err(|_| Error::Unexpected("not a list of nodes or checks".into()))?;
         for row in rows.into_iter().flatten().flatten() {
             let [node, id] = [&row.node, &row.service_id].map(|it| it.as_deref().unwrap_or(""));
-            let digest = outline.0.entry(Subject::instance(node, id)).or_default();
+            let digest = catalog_digest.0.entry(Subject::instance(node, id)).or_default();
             *digest = digest.wrapping_add(HASHER.hash_one(&row));
         }
-        Ok(outline)
+        Ok(catalog_digest)
     }
 }
 
-/// Each watch that an outline wakes checks its own rights.
-impl Guarded for Outline {
+/// A digest needs no ACL check, because each watch that it wakes makes its own.
+impl AclFiltered for CatalogDigest {
     fn names(&self) -> Vec<&str> {
         Vec::new()
     }
 }
 
 /// Over RPC every watch blocks, so only a table's index is ever wanted.
-impl FromRpc for Outline {
-    fn from_rpc(_: Answer) -> Self {
+impl FromRpc for CatalogDigest {
+    fn from_rpc(_: ReadResponse) -> Self {
         Self::default()
     }
 }
@@ -94,17 +95,17 @@ mod tests {
 
     #[test]
     fn a_check_touches_its_instance_or_else_its_node_and_its_output_nothing() {
-        let outline = |service: &str, node: &str, output: &str| {
+        let catalog_digest = |service: &str, node: &str, output: &str| {
             let json = format!(
                 r#"[{{"Node":"N","ServiceID":"V1","Status":"{service}","Output":"{output}"}},
                     {{"Node":"N","ServiceName":"web","Status":"{node}"}}, null]"#
             );
-            Outline::from_json(json.as_bytes()).unwrap()
+            CatalogDigest::from_json(json.as_bytes()).unwrap()
         };
-        let touched = |other| Vec::from_iter(outline("up", "up", "").differences(&other));
-        assert_eq!(touched(outline("up", "up", "200 OK")), []);
-        assert_eq!(touched(outline("down", "up", "")), [Subject::instance("n", "v1")]);
-        assert_eq!(touched(outline("up", "down", "")), [Subject::node("n")]);
-        assert_eq!(touched(Outline::default()).len(), 2);
+        let touched = |other| Vec::from_iter(catalog_digest("up", "up", "").differences(&other));
+        assert_eq!(touched(catalog_digest("up", "up", "200 OK")), []);
+        assert_eq!(touched(catalog_digest("down", "up", "")), [Subject::instance("n", "v1")]);
+        assert_eq!(touched(catalog_digest("up", "down", "")), [Subject::node("n")]);
+        assert_eq!(touched(CatalogDigest::default()).len(), 2);
     }
 }

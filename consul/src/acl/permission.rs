@@ -1,4 +1,4 @@
-//! The right to read one thing, and which things a reply holds.
+//! The ACL permission to read one thing, and the names that a reply contains.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub(crate) enum Permission {
 
 /// Consul's answer to a [`Permission::request`].
 #[derive(Deserialize)]
-pub(crate) struct Ruling {
+pub(crate) struct Authorization {
     #[serde(rename = "Allow")]
     pub(crate) allow: bool,
 }
@@ -49,25 +49,25 @@ impl fmt::Display for Permission {
     }
 }
 
-/// Data that Consul filters name by name.
-pub(crate) trait Guarded {
-    /// Those of its keys, nodes or services, sorted and each once.
+/// Data from which Consul removes the names that a token may not read.
+pub(crate) trait AclFiltered {
+    /// Returns the names of its keys, nodes or services, sorted and without duplicates.
     fn names(&self) -> Vec<&str>;
 }
 
-impl Guarded for Vec<KvEntry> {
+impl AclFiltered for Vec<KvEntry> {
     fn names(&self) -> Vec<&str> {
         self.iter().map(|entry| &*entry.key).collect()
     }
 }
 
-impl Guarded for Vec<Instance> {
+impl AclFiltered for Vec<Instance> {
     fn names(&self) -> Vec<&str> {
         nodes(self.iter())
     }
 }
 
-impl Guarded for Vec<Registration> {
+impl AclFiltered for Vec<Registration> {
     fn names(&self) -> Vec<&str> {
         nodes(self.iter().map(|registration| &registration.instance))
     }
@@ -80,7 +80,7 @@ fn nodes<'i>(instances: impl Iterator<Item = &'i Instance>) -> Vec<&'i str> {
     nodes
 }
 
-impl Guarded for Catalog {
+impl AclFiltered for Catalog {
     fn names(&self) -> Vec<&str> {
         self.keys().map(String::as_str).collect()
     }

@@ -1,0 +1,99 @@
+//! Limits the HTTP connections that watches use. Each datacenter has its own limits, so none can
+//! starve another.
+//!
+//! On top of these limits, a datacenter uses one connection for its leader probe and three for its
+//! change notifier. The total is 28 for the client's own datacenter, and 10 for each other.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+use super::LeaderProbe;
+use super::catalog_digest::CatalogDigest;
+use super::changes::ChangeNotifier;
+use crate::query::{Query, Table};
+use crate::{Client, lock};
+
+struct Limits {
+    /// How many watches of services may block on a connection of their own.
+    blocking: usize,
+    /// How many reads the polling watches and the cross-checks may make at once.
+    reads: usize,
+}
+
+const LOCAL: Limits = Limits { blocking: 16, reads: 8 };
+const REMOTE: Limits = Limits { blocking: 2, reads: 4 };
+
+/// The connections that the watches of one HTTP client may use.
+#[derive(Default)]
+pub(crate) struct ConnectionBudget {
+    shares: Mutex<HashMap<Option<String>, Weak<DatacenterShare>>>,
+}
+
+/// One datacenter's part of the budget. Its probe stops when its last watch is dropped.
+pub(super) struct DatacenterShare {
+    pub(super) leader_probe: LeaderProbe,
+    datacenter: Option<String>,
+    blocking: Arc<Semaphore>,
+    reads: Semaphore,
+    notifier: Mutex<Weak<ChangeNotifier>>,
+}
+
+impl ConnectionBudget {
+    pub(super) fn share(&self, client: &Client, datacenter: Option<&str>) -> Arc<DatacenterShare> {
+        let datacenter = datacenter.map(str::to_owned);
+        let mut shares = lock(&self.shares);
+        if let Some(share) = shares.get(&datacenter).and_then(Weak::upgrade) {
+            return share;
+        }
+        let share = Arc::new(DatacenterShare::start(client.clone(), datacenter.clone()));
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.insert(datacenter, Arc::downgrade(&share));
+        share
+    }
+}
+
+impl DatacenterShare {
+    fn start(client: Client, datacenter: Option<String>) -> Self {
+        let limits = if datacenter.is_none() { LOCAL } else { REMOTE };
+        let queries = [Table::ServicesIndex, Table::ChecksIndex]
+            .map(|table| Query::Table { table, datacenter: datacenter.clone() });
+        let leader_probe = LeaderProbe::start(move || {
+            let (client, queries) = (client.clone(), queries.clone());
+            async move {
+                let mut indexes = Vec::new();
+                for query in &queries {
+                    indexes.push(client.read::<CatalogDigest>(query, None).await?.index);
+                }
+                Ok(indexes)
+            }
+        });
+        Self {
+            leader_probe,
+            datacenter,
+            blocking: Arc::new(Semaphore::new(limits.blocking)),
+            reads: Semaphore::new(limits.reads),
+            notifier: Mutex::default(),
+        }
+    }
+
+    pub(super) fn blocking_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.blocking.clone().try_acquire_owned().ok()
+    }
+
+    /// Waits until another read may start.
+    pub(super) async fn read_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.reads.acquire().await.ok()
+    }
+
+    /// Returns the change notifier, which runs only while some watch is polling.
+    pub(super) fn notifier(&self, client: &Client) -> Arc<ChangeNotifier> {
+        let mut running = lock(&self.notifier);
+        running.upgrade().unwrap_or_else(|| {
+            let notifier = Arc::new(ChangeNotifier::start(client, self.datacenter.as_deref()));
+            *running = Arc::downgrade(&notifier);
+            notifier
+        })
+    }
+}
