@@ -5,29 +5,24 @@
 //! grants it.
 
 mod diagnosis;
-mod permission;
 #[cfg(test)]
 mod tests;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use self::diagnosis::{Diagnosis, Finding};
-pub(crate) use self::permission::{AclFiltered, Authorization, Permission};
-use crate::client::Data;
+use crate::error::Error;
+use crate::mutex::lock;
+use crate::permission::Permission;
 use crate::query::{Block, Query, Reply};
 use crate::records::Catalog;
-use crate::transport::Transport;
-use crate::{Error, lock};
+use crate::transport::{Data, Transport};
 
 /// The result of a check is reused for this long.
 const CACHE_TIME: Duration = Duration::from_secs(3);
-
-/// Each takes an HTTP connection, and every watch may want one at once.
-const MAX_AUTHORIZE_CALLS: usize = 4;
 
 /// Makes the reads of one watch, and rejects a reply that lacks data because of ACLs.
 pub(crate) struct AclCheck {
@@ -43,13 +38,6 @@ struct State {
     transport: Weak<Transport>,
     /// If the last reply was empty: when it was checked, and the missing permission, if any.
     empty: Option<(Instant, Option<String>)>,
-}
-
-/// What the watches on one transport share.
-pub(crate) struct AuthorizeState {
-    permits: Semaphore,
-    /// When Consul last gave no rulings, as with ACLs off.
-    unanswered_at: Mutex<Option<Instant>>,
 }
 
 impl AclCheck {
@@ -147,11 +135,5 @@ impl AclCheck {
         let allowed = transport.authorize(permissions, None).await?;
         *lock(unanswered_at) = allowed.is_none().then(Instant::now);
         Ok(allowed)
-    }
-}
-
-impl Default for AuthorizeState {
-    fn default() -> Self {
-        Self { permits: Semaphore::new(MAX_AUTHORIZE_CALLS), unanswered_at: Mutex::default() }
     }
 }

@@ -2,45 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::Hash;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::acl::{AclCheck, AclFiltered};
-use crate::http::FromJson;
-use crate::query::{Block, Query, Reply};
-use crate::rotation::Rotation;
-use crate::rpc::FromRpc;
+use crate::error::{ConfigError, Error};
+use crate::http::HttpConfig;
+use crate::operation::Operation;
+use crate::query::Query;
+use crate::records::{Instance, KvEntry, Registration};
+use crate::rotation::RotatingTransport;
+use crate::rpc::{RpcConfig, Server};
 use crate::session::{Session, SessionCall};
-use crate::transport::{Settings, Transport};
-use crate::watch::ConnectionBudget;
-use crate::{
-    ConfigError, Error, HttpConfig, Instance, KvEntry, Operation, Registration, RpcConfig, Server,
-    Watch, lock,
-};
-
-/// Data that every transport can decode.
-pub(crate) trait Data:
-    FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static
-{
-}
-
-impl<T: FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static> Data for T {}
+use crate::transport::{Data, Settings};
+use crate::watch::{ConnectionBudget, Reader, Watch};
 
 /// A Consul client. Clones share their connections. `Display` shows Consul's address.
 ///
 /// The client reloads its token and TLS files when they change.
 #[derive(Clone)]
 pub struct Client {
-    /// Replaced when the credentials are.
-    transport: watch::Receiver<Arc<Transport>>,
-    /// Until the first call starts it: a client may be made outside a runtime.
-    rotation: Arc<Mutex<Option<Rotation>>>,
-    /// Set in the clone that a watch has.
-    acl_check: Option<Arc<AclCheck>>,
-    /// Only HTTP needs a connection for each blocked query.
-    pub(crate) budget: Option<Arc<ConnectionBudget>>,
+    transport: RotatingTransport,
+    /// Only HTTP has a budget, because only HTTP needs a connection for each blocked query.
+    budget: Option<Arc<ConnectionBudget>>,
 }
 
 impl Client {
@@ -60,8 +44,7 @@ impl Client {
     }
 
     fn new(settings: Settings, budget: Option<Arc<ConnectionBudget>>) -> Result<Self, ConfigError> {
-        let (rotation, transport) = Rotation::new(settings)?;
-        Ok(Self { transport, rotation: Arc::new(Mutex::new(rotation)), acl_check: None, budget })
+        Ok(Self { transport: RotatingTransport::new(settings)?, budget })
     }
 
     /// Watches the keys that start with `prefix`, sorted by key. A leading `/` is ignored.
@@ -112,8 +95,8 @@ impl Client {
     }
 
     fn watch<T: Data>(&self, query: Query) -> Watch<T> {
-        let acl_check = Some(Arc::new(AclCheck::new(query.clone())));
-        Watch::new(Self { acl_check, ..self.clone() }, query)
+        let reader = Reader::new(self.transport.clone(), self.budget.clone(), query.clone());
+        Watch::new(reader, query)
     }
 
     /// Applies all the operations or none. Consul accepts at most 64 in one transaction.
@@ -121,69 +104,34 @@ impl Client {
     /// A transaction is never retried. After a timeout or a broken connection, it may or may not
     /// have taken effect.
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        self.transport().transact(operations).await
+        self.transport.current().transact(operations).await
     }
 
     /// Opens a session. Over HTTP it belongs to the agent's node, and over RPC to this member's.
     pub async fn open_session(&self, name: &str) -> Result<Session, Error> {
-        let session = self.transport().session(SessionCall::Open { name }).await?;
+        let session = self.transport.current().session(SessionCall::Open { name }).await?;
         session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
     }
 
     /// Renews a session, and returns whether it still exists.
     pub async fn renew_session(&self, session: &Session) -> Result<bool, Error> {
-        Ok(self.transport().session(SessionCall::Renew(session)).await?.is_some())
+        Ok(self.transport.current().session(SessionCall::Renew(session)).await?.is_some())
     }
 
     /// Ends the session now, which deletes the keys that it has locked.
     pub async fn close_session(&self, session: &Session) -> Result<(), Error> {
-        self.transport().session(SessionCall::Close(session)).await.map(drop)
+        self.transport.current().session(SessionCall::Close(session)).await.map(drop)
     }
 
     /// Returns the address of the servers' leader, if they have one.
     pub async fn leader(&self) -> Result<Option<String>, Error> {
-        Ok(Some(self.transport().leader().await?).filter(|address| !address.is_empty()))
-    }
-
-    /// Starts again, without blocking, when the credentials are replaced.
-    pub(crate) async fn read<T: Data>(
-        &self,
-        query: &Query,
-        block: Option<Block>,
-    ) -> Result<Reply<T>, Error> {
-        let acl_check = self.acl_check.as_ref().filter(|acl_check| acl_check.covers(query));
-        let (mut transports, mut block) = (self.transports(), block);
-        loop {
-            let transport = transports.borrow_and_update().clone();
-            let read = async {
-                match acl_check {
-                    Some(acl_check) => acl_check.read(&transport, block).await,
-                    None => transport.read(query, block).await,
-                }
-            };
-            tokio::select! {
-                outcome = read => return outcome,
-                Ok(()) = transports.changed() => {}
-            }
-            block = None;
-        }
-    }
-
-    fn transport(&self) -> Arc<Transport> {
-        self.transports().borrow().clone()
-    }
-
-    fn transports(&self) -> watch::Receiver<Arc<Transport>> {
-        if let Some(rotation) = lock(&self.rotation).take() {
-            tokio::spawn(rotation.run());
-        }
-        self.transport.clone()
+        Ok(Some(self.transport.current().leader().await?).filter(|address| !address.is_empty()))
     }
 }
 
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.transport.borrow().fmt(f)
+        self.transport.fmt(f)
     }
 }
 

@@ -24,10 +24,11 @@ pub use self::config::HttpConfig;
 pub(crate) use self::json::FromJson;
 use self::pool::{ConnectionPool, Failure};
 use crate::backoff::RateLimitBackoff;
+use crate::error::{ConfigError, Error};
 use crate::query::{
     Block, DEFAULT_MAX_STALE, Query, Reply, Table, UNUSED_NAME, decode, time_limit,
 };
-use crate::{ConfigError, Error, secret};
+use crate::secret;
 
 pub(crate) const COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -15,13 +15,24 @@
 //! # }
 //! ```
 //!
-//! A transport answers one query at a time. The records, the index rules and
-//! the back-off sit above it and do not know which transport it is.
+//! # Layers
+//!
+//! Each top-level module uses only those that come before it in this list. Code names an item by
+//! its module, as in `crate::error::Error`, so that the order can be checked. Only tests use the
+//! exports of this file.
+//!
+//! 1. Basics: `mutex`, `error`, `msgpack`, `json_mistake`, `secret`, `tls`, `credentials`
+//! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `wire`
+//! 3. Retries and outages: `backoff`, `leader_probe`
+//! 4. Transports, which answer one query at a time: `http`, `rpc`, `transport`
+//! 5. The client, on either transport: `rotation`, `acl`, `watch`, `client`
+//! 6. Joining a cluster: `discover`, `gossip`, `agent_config`, and last `fuzzing`
 
 mod acl;
 mod agent_config;
 mod backoff;
 mod client;
+mod credentials;
 mod discover;
 mod error;
 #[cfg(fuzzing)]
@@ -29,8 +40,11 @@ pub mod fuzzing;
 mod gossip;
 mod http;
 mod json_mistake;
+mod leader_probe;
 mod msgpack;
+mod mutex;
 mod operation;
+mod permission;
 mod query;
 mod records;
 mod rotation;
@@ -56,8 +70,3 @@ pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights}
 pub use rpc::{RpcConfig, Server};
 pub use session::Session;
 pub use watch::Watch;
-
-/// A lock is only ever held round steps that leave the data whole, so poison means nothing.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

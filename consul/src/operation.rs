@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::Session;
+use crate::session::Session;
 
 /// One step of a transaction.
 // This has no `Debug`, because a value may be a secret.
@@ -20,7 +20,7 @@ pub enum Operation {
     CheckKey {
         /// The whole key.
         key: String,
-        /// Its [`modify_index`](crate::KvEntry::modify_index); `None` for a key that must not exist.
+        /// Its [`modify_index`](crate::records::KvEntry::modify_index); `None` for a key that must not exist.
         index: Option<u64>,
     },
     /// Does [`CheckKey`](Self::CheckKey) and [`SetKey`](Self::SetKey) in one operation.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::Error;
 
 /// This is enough for about 100,000 instances of one service.
 pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;

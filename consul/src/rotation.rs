@@ -3,18 +3,22 @@
 //! New credentials are used only once Consul has accepted them, because there is no other way to
 //! tell a half-written token from a complete one.
 
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use crate::credentials::CredentialFiles;
+use crate::error::{ConfigError, Error};
+use crate::mutex::lock;
 use crate::query::Query;
-use crate::tls::{self, PathSetting};
+use crate::records::Instance;
+use crate::secret;
 use crate::transport::{Settings, Transport};
-use crate::{ConfigError, Error, Instance, secret};
 
 /// How often the files are read. Their contents are compared, so it does not matter how a file was
 /// replaced.
@@ -23,10 +27,36 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long Consul may take to accept new credentials.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The files that hold credentials.
-pub(crate) struct Files {
-    pub(crate) token: PathSetting,
-    pub(crate) tls: tls::Files,
+/// The transport with the newest credentials that Consul has accepted. Clones share it.
+#[derive(Clone)]
+pub(crate) struct RotatingTransport {
+    current: watch::Receiver<Arc<Transport>>,
+    /// The first call starts the rotation, because a client may be created outside a runtime.
+    rotation: Arc<Mutex<Option<Rotation>>>,
+}
+
+impl RotatingTransport {
+    pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
+        let (rotation, current) = Rotation::new(settings)?;
+        Ok(Self { current, rotation: Arc::new(Mutex::new(rotation)) })
+    }
+
+    pub(crate) fn current(&self) -> Arc<Transport> {
+        self.subscribe().borrow().clone()
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Transport>> {
+        if let Some(rotation) = lock(&self.rotation).take() {
+            tokio::spawn(rotation.run());
+        }
+        self.current.clone()
+    }
+}
+
+impl fmt::Display for RotatingTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.current.borrow().fmt(f)
+    }
 }
 
 /// A summary of the files' contents that holds no secret.
@@ -38,11 +68,11 @@ struct Contents {
 
 struct CredentialSource {
     settings: Settings,
-    files: Files,
+    files: CredentialFiles,
     hasher: RandomState,
 }
 
-pub(crate) struct Rotation {
+struct Rotation {
     source: Arc<CredentialSource>,
     in_use: Contents,
     transport: watch::Sender<Arc<Transport>>,
@@ -81,7 +111,7 @@ impl CredentialSource {
 
 impl Rotation {
     /// Builds the first transport. There is no rotation if no file is named.
-    pub(crate) fn new(
+    fn new(
         settings: Settings,
     ) -> Result<(Option<Self>, watch::Receiver<Arc<Transport>>), ConfigError> {
         let source =
@@ -94,7 +124,7 @@ impl Rotation {
     }
 
     /// Polls the files until the client is dropped.
-    pub(crate) async fn run(mut self) {
+    async fn run(mut self) {
         let transport = self.transport.clone();
         let work = async {
             let mut candidate = None;

@@ -33,8 +33,11 @@ use self::leader_probes::LeaderProbes;
 pub(crate) use self::records::{FromRpc, ReadResponse};
 use self::selector::{Selection, ServerSelector};
 use crate::backoff::{Backoff, RateLimitBackoff};
+use crate::error::{ConfigError, Error};
+use crate::mutex::lock;
+use crate::operation::Operation;
 use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
-use crate::{ConfigError, Error, Operation, lock, secret};
+use crate::secret;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::ConfigError;
+use crate::error::ConfigError;
 
 /// At most this much of Consul's error text goes into a message.
 const EXCERPT_CHARS: usize = 200;

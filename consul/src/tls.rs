@@ -15,7 +15,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
-use crate::ConfigError;
+use crate::error::ConfigError;
 
 /// The name of a setting, for error messages, and the path if one is set.
 pub(crate) type PathSetting = (&'static str, Option<PathBuf>);

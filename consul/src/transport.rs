@@ -1,17 +1,31 @@
 //! Passes each call to the HTTP transport or the RPC transport.
 
 use std::fmt;
+use std::hash::Hash;
+use std::sync::Mutex;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 
-use crate::acl::{AuthorizeState, Permission};
-use crate::client::Data;
-use crate::http::Http;
+use crate::credentials::CredentialFiles;
+use crate::error::{ConfigError, Error};
+use crate::http::{FromJson, Http, HttpConfig};
+use crate::operation::Operation;
+use crate::permission::{AclFiltered, Permission};
 use crate::query::{Block, Query, Reply};
-use crate::rotation::Files;
-use crate::rpc::Rpc;
+use crate::rpc::{FromRpc, Rpc, RpcConfig, Server};
 use crate::session::{Session, SessionCall};
-use crate::{ConfigError, Error, HttpConfig, Operation, RpcConfig, Server};
+
+/// Each call about permissions takes an HTTP connection, and every watch may make one at once.
+const MAX_AUTHORIZE_CALLS: usize = 4;
+
+/// Data that every transport can decode.
+pub(crate) trait Data:
+    FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static
+{
+}
+
+impl<T: FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static> Data for T {}
 
 /// The settings from which a transport is built, at start and whenever the credentials change.
 pub(crate) enum Settings {
@@ -25,13 +39,20 @@ pub(crate) struct Transport {
     pub(crate) authorize_state: AuthorizeState,
 }
 
+/// The state that the ACL checks of all watches share. New credentials start with a new one.
+pub(crate) struct AuthorizeState {
+    pub(crate) permits: Semaphore,
+    /// When Consul last declined to say which permissions the token has, as it does with ACLs off.
+    pub(crate) unanswered_at: Mutex<Option<Instant>>,
+}
+
 enum Kind {
     Http(Box<Http>),
     Rpc(Box<Rpc>),
 }
 
 impl Settings {
-    pub(crate) fn files(&self) -> Files {
+    pub(crate) fn files(&self) -> CredentialFiles {
         match self {
             Self::Http(config) => config.files(),
             Self::Rpc(config, _) => config.files(),
@@ -46,7 +67,11 @@ impl Settings {
                 Kind::Rpc(Box::new(Rpc::new(config.clone(), servers.clone())?))
             }
         };
-        Ok(Transport { kind, authorize_state: AuthorizeState::default() })
+        let authorize_state = AuthorizeState {
+            permits: Semaphore::new(MAX_AUTHORIZE_CALLS),
+            unanswered_at: Mutex::default(),
+        };
+        Ok(Transport { kind, authorize_state })
     }
 }
 

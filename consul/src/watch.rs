@@ -7,7 +7,7 @@ mod budget;
 mod catalog_digest;
 mod changes;
 mod cursor;
-mod leader_probe;
+mod reader;
 mod source;
 
 use std::fmt;
@@ -21,13 +21,13 @@ pub(crate) use self::budget::ConnectionBudget;
 use self::budget::DatacenterShare;
 use self::changes::Subscription;
 use self::cursor::Cursor;
-pub(crate) use self::leader_probe::LeaderProbe;
-use self::leader_probe::ProbeSubscription;
+pub(crate) use self::reader::Reader;
 use self::source::{Reading, Source};
 use crate::backoff::RETRY;
-use crate::client::Data;
+use crate::error::Error;
+use crate::leader_probe::ProbeSubscription;
 use crate::query::{Block, LONG_WAIT, MAX_HTTP_WAIT, Query};
-use crate::{Client, Error};
+use crate::transport::Data;
 
 /// The least time between cross-checks of a blocked call while other parts of the catalog change.
 const CROSS_CHECK_SPACING: Duration = Duration::from_secs(3);
@@ -62,20 +62,20 @@ enum Mode {
 }
 
 impl<T> Watch<T> {
-    pub(crate) fn new(client: Client, query: Query) -> Self
+    pub(crate) fn new(reader: Reader, query: Query) -> Self
     where
         T: Data,
     {
         Self {
-            cursor: cursor(&client, query.wait()),
-            source: Source::new(client, query),
+            cursor: cursor(&reader, query.wait()),
+            source: Source::new(reader, query),
             paused_until: None,
             schedule: None,
         }
     }
 
     pub(crate) fn with_long_waits(self) -> Self {
-        Self { cursor: cursor(&self.source.client, LONG_WAIT), ..self }
+        Self { cursor: cursor(&self.source.reader, LONG_WAIT), ..self }
     }
 
     /// Returns the data: at once on the first call, then when it differs from what was
@@ -123,8 +123,8 @@ impl<T> Watch<T> {
 
     /// Chooses between blocking and polling. A polling watch starts to block once a permit is free.
     fn choose_mode(&mut self) {
-        let Source { client, query, .. } = &self.source;
-        let Some(budget) = &client.budget else { return };
+        let Source { reader, query, .. } = &self.source;
+        let Some(budget) = &reader.budget else { return };
         match &mut self.schedule {
             Some(Schedule { mode: Mode::Blocking { .. }, .. }) => {}
             Some(Schedule { share, mode, .. }) => {
@@ -134,10 +134,10 @@ impl<T> Watch<T> {
                 }
             }
             None => {
-                let share = budget.share(client, query.datacenter());
+                let share = budget.share(reader, query.datacenter());
                 let mode = match query {
                     Query::Service { .. } => match share.blocking_permit() {
-                        None => Mode::Polling(share.notifier(client).subscribe()),
+                        None => Mode::Polling(share.notifier(reader).subscribe()),
                         permit => Mode::Blocking { _permit: permit },
                     },
                     _ => Mode::Blocking { _permit: None },
@@ -187,8 +187,8 @@ impl<T> Watch<T> {
 }
 
 /// Only HTTP has a limit on the wait. The RPC connection also carries probes, so it is never idle.
-fn cursor(client: &Client, wait: Duration) -> Cursor {
-    let over_http = client.budget.is_some();
+fn cursor(reader: &Reader, wait: Duration) -> Cursor {
+    let over_http = reader.budget.is_some();
     Cursor::new(if over_http { wait.min(MAX_HTTP_WAIT) } else { wait }, fastrand::Rng::new())
 }
 

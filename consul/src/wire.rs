@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::records::Catalog;
-use crate::{Health, Instance, Registration, ServiceKind, Weights};
+use crate::records::{Catalog, Health, Instance, Registration, ServiceKind, Weights};
 
 type Tags = Option<Vec<Option<String>>>;
 

@@ -1,7 +1,7 @@
 //! Decides which permissions to ask about when a reply may be incomplete, and what the answers
 //! show. This has no I/O and no clock.
 
-use super::Permission;
+use crate::permission::Permission;
 use crate::query::Query;
 use crate::records::Catalog;
 

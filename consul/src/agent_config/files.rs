@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::AgentConfigError as Error;
-use crate::Key;
+use crate::gossip::Key;
 
 /// Returns the paths and texts in the order in which they are merged. A folder contributes its
 /// `.hcl` and `.json` files, sorted by name, and not those in its subfolders.

@@ -14,7 +14,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::{JoinTarget, Key, RpcConfig};
+use crate::discover::JoinTarget;
+use crate::gossip::Key;
+use crate::rpc::RpcConfig;
 use interfaces::Interface;
 use merged::{Merged, Setting};
 

@@ -5,7 +5,7 @@
 
 use serde::de::IgnoredAny;
 
-use crate::JsonMistake;
+use crate::json_mistake::JsonMistake;
 
 const MAX_DEPTH: usize = 64;
 

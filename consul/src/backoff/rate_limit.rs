@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Backoff;
-use crate::{Error, lock};
+use crate::error::Error;
+use crate::mutex::lock;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(4) };
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::Key;
-use crate::JoinTarget;
+use crate::discover::JoinTarget;
 
 /// The settings of a [`Gossip`](super::Gossip) member.
 #[derive(Clone, Debug)]

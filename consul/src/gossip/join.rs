@@ -15,7 +15,7 @@ use super::machine::{self, Local, Member, Status};
 use super::node::Shared;
 use super::stream::{StreamError, exchange};
 use super::view::{is_live, is_live_server, tag};
-use crate::JoinTarget;
+use crate::discover::JoinTarget;
 
 /// Several addresses are tried at once, so that a few dead ones do not delay a live one.
 const PARALLEL_DIALS: usize = 4;

@@ -23,7 +23,7 @@ use std::{fmt, io};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use crate::Server;
+use crate::rpc::Server;
 pub use config::GossipConfig;
 use join::Joiner;
 pub use keyring::{Key, KeyError};

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::GossipConfig;
 use super::keyring::{Key, Keyring};
-use crate::lock;
+use crate::mutex::lock;
 
 const FILE: &str = "gossip.json";
 const FORMAT: u32 = 1;

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use tokio::sync::watch;
 
 use super::machine::{Member, Status};
-use crate::Server;
+use crate::rpc::Server;
 
 /// This many peers are stored, so that some still exist after a long stop.
 const REMEMBERED_PEERS: usize = 16;

@@ -6,8 +6,8 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 
 use super::{Http, PATH};
-use crate::Error;
-use crate::acl::{Authorization, Permission};
+use crate::error::Error;
+use crate::permission::{Authorization, Permission};
 
 impl Http {
     pub(crate) async fn authorize(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use hyper::Uri;
 
-use crate::ConfigError;
+use crate::error::ConfigError;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Address {

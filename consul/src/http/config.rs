@@ -10,8 +10,10 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 
 use super::address::Address;
 use super::tls::TlsConfig;
+use crate::credentials::CredentialFiles;
+use crate::error::ConfigError;
+use crate::secret;
 use crate::tls::Files;
-use crate::{ConfigError, rotation, secret};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
 const TOKEN: &str = "CONSUL_HTTP_TOKEN";
@@ -80,9 +82,9 @@ impl HttpConfig {
         })
     }
 
-    pub(crate) fn files(&self) -> rotation::Files {
+    pub(crate) fn files(&self) -> CredentialFiles {
         let token = (TOKEN_FILE, self.token_file.clone());
-        rotation::Files { token, tls: self.tls.files.clone() }
+        CredentialFiles { token, tls: self.tls.files.clone() }
     }
 
     /// Reads the token file, and returns the headers of every request and the secrets in them.

@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::records::Catalog;
-use crate::{Error, Instance, KvEntry, Registration, wire};
+use crate::error::Error;
+use crate::records::{Catalog, Instance, KvEntry, Registration};
+use crate::wire;
 
 /// Data that can be decoded from a JSON reply. Its default value stands for an empty reply.
 pub(crate) trait FromJson: Default {
@@ -68,7 +69,7 @@ fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Health, Weights};
+    use crate::records::{Health, Weights};
 
     fn instances(json: &str) -> Vec<Instance> {
         Vec::from_json(json.as_bytes()).unwrap()

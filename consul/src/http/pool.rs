@@ -16,8 +16,9 @@ use tokio::time::{Instant, timeout};
 
 use super::address::Address;
 use super::tls;
+use crate::error::Error;
+use crate::mutex::lock;
 use crate::query::MAX_REPLY_BYTES;
-use crate::{Error, lock};
 
 /// This covers the name lookup, the TCP handshake and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use hyper::{Method, StatusCode};
 use serde_json::Value;
 
 use super::Http;
-use crate::Error;
+use crate::error::Error;
 use crate::session::{Session, SessionCall};
 
 impl Http {

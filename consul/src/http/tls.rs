@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::ConfigError;
+use crate::error::ConfigError;
 use crate::tls::{self, Files, Verification};
 
 #[derive(Clone, Debug)]

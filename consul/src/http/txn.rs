@@ -6,8 +6,9 @@ use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::Http;
+use crate::error::Error;
+use crate::operation::Operation;
 use crate::query::time_limit;
-use crate::{Error, Operation};
 
 impl Http {
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {

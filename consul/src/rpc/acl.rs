@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Rpc, call, wait_for_connection};
-use crate::Error;
-use crate::acl::{Authorization, Permission};
+use crate::error::Error;
+use crate::permission::{Authorization, Permission};
 use crate::query::time_limit;
 
 /// The refusals of a server that has no rulings to give.

@@ -16,7 +16,9 @@ use tokio::io::AsyncWriteExt;
 use super::RpcConfig;
 use super::call::{self, Caller};
 use super::dial::Socket;
-use crate::{Error, secret, tls};
+use crate::error::Error;
+use crate::secret;
+use crate::tls;
 
 /// The server replaces this with the cluster's own trust domain.
 const TRUST_DOMAIN: &str = "11111111-2222-3333-4444-555555555555.consul";

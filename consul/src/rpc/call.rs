@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::error::Error;
 use crate::msgpack::{self, Scanner};
-use crate::{Error, secret};
+use crate::secret;
 
 /// The fields that every request contains.
 #[derive(Clone, Serialize)]

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{rotation, tls};
+use crate::credentials::CredentialFiles;
+use crate::tls;
 
 /// A Consul server, as gossip describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,14 +54,14 @@ pub struct RpcConfig {
 }
 
 impl RpcConfig {
-    pub(crate) fn files(&self) -> rotation::Files {
+    pub(crate) fn files(&self) -> CredentialFiles {
         let tls = tls::Files {
             ca_file: ("ca_file or CONSUL_CACERT", self.ca_file.clone()),
             ca_folder: ("ca_path or CONSUL_CAPATH", self.ca_path.clone()),
             cert: ("cert_file or CONSUL_CLIENT_CERT", self.cert_file.clone()),
             key: ("key_file or CONSUL_CLIENT_KEY", self.key_file.clone()),
         };
-        rotation::Files { token: ("the token file setting", self.token_file.clone()), tls }
+        CredentialFiles { token: ("the token file setting", self.token_file.clone()), tls }
     }
 }
 

@@ -17,7 +17,7 @@ use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use super::Server;
 use super::call::{self, disconnected};
 use super::dial::Socket;
-use crate::Error;
+use crate::error::Error;
 use crate::query::MAX_REPLY_BYTES;
 
 const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(2);

@@ -16,9 +16,10 @@ use super::auto_encrypt::{CertificateRequester, Issued};
 use super::call::{Caller, disconnected};
 use super::connection::{Connection, SILENCE_TIMEOUT};
 use super::{RpcConfig, Server};
+use crate::error::{ConfigError, Error};
+use crate::mutex::lock;
 use crate::query::time_limit;
 use crate::tls::{self, Verification};
-use crate::{ConfigError, Error, lock};
 
 // A connection's first byte says what follows.
 pub(super) const TLS: u8 = 3;

@@ -6,8 +6,7 @@ use serde::de::IgnoredAny;
 use super::call::{self, Caller};
 use super::records::{self, FromRpc, ReadResponse};
 use crate::msgpack::Scanner;
-use crate::records::Catalog;
-use crate::{Instance, KvEntry};
+use crate::records::{Catalog, Instance, KvEntry};
 
 const TOKEN: &str = "fuzz-token";
 

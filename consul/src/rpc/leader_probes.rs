@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use super::records::{self, ReadResponse};
 use super::{Rpc, call, wait_for_connection};
+use crate::error::Error;
+use crate::leader_probe::LeaderProbe;
+use crate::mutex::lock;
 use crate::query::{Query, Table, time_limit};
-use crate::watch::LeaderProbe;
-use crate::{Error, lock};
 
 pub(super) type LeaderProbes = Mutex<HashMap<Option<String>, Arc<LeaderProbe>>>;
 

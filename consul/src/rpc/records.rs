@@ -8,9 +8,11 @@ use serde_bytes::{ByteBuf, Bytes};
 use serde_json::{Value, json};
 
 use super::call::{self, Caller};
+use crate::error::Error;
+use crate::operation::Operation;
 use crate::query::{Block, Query, Table, UNUSED_NAME};
-use crate::records::Catalog;
-use crate::{Error, Instance, KvEntry, Operation, Registration, wire};
+use crate::records::{Catalog, Instance, KvEntry, Registration};
+use crate::wire;
 
 /// Encodes a read. With no `block`, the leader answers, after confirming that it is still the
 /// leader.

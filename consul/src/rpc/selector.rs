@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{Connection, ServerState};
 use super::dial::Dialer;
 use super::{BACKOFF, Server};
-use crate::Error;
+use crate::error::Error;
 
 /// How long to wait for one server before also trying the next.
 const NEXT_SERVER_DELAY: Duration = Duration::from_millis(250);

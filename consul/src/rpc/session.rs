@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{Rpc, call};
-use crate::Error;
+use crate::error::Error;
 use crate::session::{Session, SessionCall};
 
 #[derive(Deserialize)]

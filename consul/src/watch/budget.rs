@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::LeaderProbe;
+use super::Reader;
 use super::catalog_digest::CatalogDigest;
 use super::changes::ChangeNotifier;
+use crate::leader_probe::LeaderProbe;
+use crate::mutex::lock;
 use crate::query::{Query, Table};
-use crate::{Client, lock};
 
 struct Limits {
     /// How many watches of services may block on a connection of their own.
@@ -41,13 +42,13 @@ pub(super) struct DatacenterShare {
 }
 
 impl ConnectionBudget {
-    pub(super) fn share(&self, client: &Client, datacenter: Option<&str>) -> Arc<DatacenterShare> {
+    pub(super) fn share(&self, reader: &Reader, datacenter: Option<&str>) -> Arc<DatacenterShare> {
         let datacenter = datacenter.map(str::to_owned);
         let mut shares = lock(&self.shares);
         if let Some(share) = shares.get(&datacenter).and_then(Weak::upgrade) {
             return share;
         }
-        let share = Arc::new(DatacenterShare::start(client.clone(), datacenter.clone()));
+        let share = Arc::new(DatacenterShare::start(reader.clone(), datacenter.clone()));
         shares.retain(|_, share| share.strong_count() > 0);
         shares.insert(datacenter, Arc::downgrade(&share));
         share
@@ -55,16 +56,16 @@ impl ConnectionBudget {
 }
 
 impl DatacenterShare {
-    fn start(client: Client, datacenter: Option<String>) -> Self {
+    fn start(reader: Reader, datacenter: Option<String>) -> Self {
         let limits = if datacenter.is_none() { LOCAL } else { REMOTE };
         let queries = [Table::ServicesIndex, Table::ChecksIndex]
             .map(|table| Query::Table { table, datacenter: datacenter.clone() });
         let leader_probe = LeaderProbe::start(move || {
-            let (client, queries) = (client.clone(), queries.clone());
+            let (reader, queries) = (reader.clone(), queries.clone());
             async move {
                 let mut indexes = Vec::new();
                 for query in &queries {
-                    indexes.push(client.read::<CatalogDigest>(query, None).await?.index);
+                    indexes.push(reader.read::<CatalogDigest>(query, None).await?.index);
                 }
                 Ok(indexes)
             }
@@ -88,10 +89,10 @@ impl DatacenterShare {
     }
 
     /// Returns the change notifier, which runs only while some watch is polling.
-    pub(super) fn notifier(&self, client: &Client) -> Arc<ChangeNotifier> {
+    pub(super) fn notifier(&self, reader: &Reader) -> Arc<ChangeNotifier> {
         let mut running = lock(&self.notifier);
         running.upgrade().unwrap_or_else(|| {
-            let notifier = Arc::new(ChangeNotifier::start(client, self.datacenter.as_deref()));
+            let notifier = Arc::new(ChangeNotifier::start(reader, self.datacenter.as_deref()));
             *running = Arc::downgrade(&notifier);
             notifier
         })

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::Error;
-use crate::acl::AclFiltered;
+use crate::error::Error;
 use crate::http::FromJson;
+use crate::permission::AclFiltered;
 use crate::rpc::{FromRpc, ReadResponse};
 
 /// The key is random, so that nobody can craft a change that has the same hash as the old data.

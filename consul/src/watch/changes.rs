@@ -12,10 +12,10 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::Watch;
 use super::catalog_digest::{CatalogDigest, Subject};
+use super::{Reader, Watch};
 use crate::query::{Query, Table};
-use crate::{Client, Instance};
+use crate::records::Instance;
 
 /// The least time after a notification about some subjects, and after one about everything.
 const SPACING: Duration = Duration::from_millis(250);
@@ -40,12 +40,12 @@ enum Change {
 }
 
 impl ChangeNotifier {
-    pub(super) fn start(client: &Client, datacenter: Option<&str>) -> Self {
+    pub(super) fn start(reader: &Reader, datacenter: Option<&str>) -> Self {
         let changes = broadcast::Sender::new(BACKLOG);
         let mut tasks = JoinSet::new();
         for table in [Table::Services, Table::Nodes, Table::Checks] {
             let query = Query::Table { table, datacenter: datacenter.map(str::to_owned) };
-            tasks.spawn(follow(Watch::new(client.clone(), query), table, changes.clone()));
+            tasks.spawn(follow(Watch::new(reader.clone(), query), table, changes.clone()));
         }
         Self { changes, _tasks: tasks }
     }

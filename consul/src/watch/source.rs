@@ -5,14 +5,16 @@ use std::hash::{BuildHasher, RandomState};
 
 use futures_util::future::BoxFuture;
 
-use crate::client::Data;
+use super::Reader;
+use crate::error::Error;
 use crate::query::{Block, Query};
-use crate::{Client, Error, Instance, Registration};
+use crate::records::{Instance, Registration};
+use crate::transport::Data;
 
 type Read<'s, T> = BoxFuture<'s, Result<Reading<T>, Error>>;
 
 pub(super) struct Source<T> {
-    pub(super) client: Client,
+    pub(super) reader: Reader,
     pub(super) query: Query,
     /// The key is random, so that nobody can craft a change that has the same hash as the old data.
     hasher: RandomState,
@@ -29,13 +31,13 @@ pub(super) struct Reading<T> {
 }
 
 impl<T: Data> Source<T> {
-    pub(super) fn new(client: Client, query: Query) -> Self {
-        Self { client, query, hasher: RandomState::new(), read: Self::ask, as_any: |data| data }
+    pub(super) fn new(reader: Reader, query: Query) -> Self {
+        Self { reader, query, hasher: RandomState::new(), read: Self::ask, as_any: |data| data }
     }
 
     fn ask(&self, block: Option<Block>) -> Read<'_, T> {
         Box::pin(async move {
-            let reply = self.client.read::<T>(&self.query, block).await?;
+            let reply = self.reader.read::<T>(&self.query, block).await?;
             let digest = self.hasher.hash_one(&reply.data);
             Ok(Reading { data: reply.data, index: reply.index, digest, blocked: block.is_some() })
         })

@@ -13,7 +13,7 @@ use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
 use super::{Peer, Pool, envelope, stream};
-use crate::lock;
+use crate::mutex::lock;
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
 

@@ -11,8 +11,8 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::Error;
 use crate::backoff::Backoff;
+use crate::error::Error;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -132,12 +132,12 @@ pub(crate) struct ProbeSubscription {
 
 impl ProbeSubscription {
     /// Marks all events so far as seen, because a plain read is about to start.
-    pub(super) fn mark_seen(&mut self) {
+    pub(crate) fn mark_seen(&mut self) {
         self.seen = self.states.borrow().clone();
     }
 
     /// Marks the events up to `state` as seen.
-    pub(super) fn mark_seen_up_to(&mut self, state: ProbeState) {
+    pub(crate) fn mark_seen_up_to(&mut self, state: ProbeState) {
         self.seen = state;
     }
 
@@ -165,13 +165,13 @@ impl ProbeSubscription {
     }
 
     /// Waits for an outage that is not marked as seen.
-    pub(super) async fn outage(&mut self) -> Error {
+    pub(crate) async fn outage(&mut self) -> Error {
         let outages = self.seen.outages;
         cause(self.wait_for(|state| state.down.is_some() && state.outages != outages).await)
     }
 
     /// Waits for an outage, and returns at once during one.
-    pub(super) async fn down(&mut self) -> Error {
+    pub(crate) async fn down(&mut self) -> Error {
         cause(self.wait_for(|state| state.down.is_some()).await)
     }
 

@@ -5,8 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::records::Catalog;
-use crate::{Instance, KvEntry, Registration};
+use crate::records::{Catalog, Instance, KvEntry, Registration};
 
 /// An empty name stands for the rule that covers every name.
 #[derive(Clone, Debug, PartialEq)]
