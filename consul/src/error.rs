@@ -100,14 +100,3 @@ pub enum Error {
     #[error("unexpected reply ({0}); check that the address is that of Consul's API")]
     Unexpected(String),
 }
-
-impl Error {
-    /// Consul reports a missing right as one more reason to roll back.
-    pub(crate) fn rolled_back(message: String, needs: String) -> Self {
-        if message.contains("Permission denied") {
-            Self::Denied { message, needs }
-        } else {
-            Self::RolledBack(message)
-        }
-    }
-}

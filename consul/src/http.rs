@@ -28,6 +28,7 @@ use crate::error::{ConfigError, Error};
 use crate::query::{
     Block, DEFAULT_MAX_STALE, Query, Reply, Table, UNUSED_NAME, decode, time_limit,
 };
+use crate::refusal::Refusal;
 use crate::secret;
 
 pub(crate) const COMPONENT: &AsciiSet =
@@ -242,7 +243,7 @@ impl Http {
         match status.as_u16() {
             401 | 403 => Error::Denied { message, needs },
             429 => Error::RateLimited(message),
-            503 if message.contains("rate limit") => Error::RateLimited(message),
+            503 if Refusal::classify(&message).is_rate_limit() => Error::RateLimited(message),
             500.. => Error::Unavailable(message),
             _ => Error::Unexpected(message),
         }

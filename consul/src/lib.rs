@@ -21,7 +21,7 @@
 //! its module, as in `crate::error::Error`, so that the order can be checked. Only tests use the
 //! exports of this file.
 //!
-//! 1. Basics: `mutex`, `error`, `msgpack`, `json_mistake`, `secret`, `tls`, `credentials`
+//! 1. Basics: `mutex`, `error`, `refusal`, `msgpack`, `json_mistake`, `secret`, `tls`, `credentials`
 //! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `wire`
 //! 3. Retries and outages: `backoff`, `leader_probe`
 //! 4. Transports, which answer one query at a time: `http`, `rpc`, `transport`
@@ -47,6 +47,7 @@ mod operation;
 mod permission;
 mod query;
 mod records;
+mod refusal;
 mod rotation;
 mod rpc;
 mod secret;

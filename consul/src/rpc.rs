@@ -25,7 +25,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use self::call::Caller;
+use self::call::{CallError, Caller};
 pub use self::config::{RpcConfig, Server};
 use self::connection::Connection;
 use self::dial::Dialer;
@@ -37,6 +37,7 @@ use crate::error::{ConfigError, Error};
 use crate::mutex::lock;
 use crate::operation::Operation;
 use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
+use crate::refusal::rollback_error;
 use crate::secret;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
@@ -100,8 +101,8 @@ impl Rpc {
         let answer = tokio::select! {
             biased;
             answer = self.read_with_retries(query, Some(block)) => answer?,
-            reason_to_read = subscription.reason_to_read(None) => {
-                reason_to_read?;
+            reason = subscription.reason_to_read(None) => {
+                reason?;
                 return self.read_with_retries(query, None).await;
             }
         };
@@ -136,17 +137,17 @@ impl Rpc {
                     if connection.is_open() {
                         continue;
                     }
-                    Err(call::disconnected("it is closed"))
+                    Err(call::disconnected("it is closed").into())
                 }
             };
-            let error = match outcome {
+            let (is_retryable, error) = match outcome {
                 Ok(answer) => return Ok(answer),
-                Err(error) => error,
+                Err(failure) => (failure.is_retryable(), failure.error),
             };
             if let Error::RateLimited(cause) = &error {
                 self.rate_limit.record(query.datacenter(), cause, None);
             }
-            if !call::is_retryable(&error) {
+            if !is_retryable {
                 return Err(error);
             }
             // A failure in another datacenter is not the fault of the server that forwarded the
@@ -180,12 +181,13 @@ impl Rpc {
         connection: &Connection,
         query: &Query,
         block: &mut Option<Block>,
-    ) -> Result<ReadResponse, Error> {
+    ) -> Result<ReadResponse, CallError> {
         let follower = !self.max_stale.is_zero();
         let ask = async |block| {
             let request = records::read(&self.caller, query, block, follower);
             let reply = connection.call(request, time_limit(block)).await?;
-            decode(self.caller.body(reply, || query.needs())?, call::parse::<ReadResponse>).await
+            let body = self.caller.body(reply, || query.needs())?;
+            Ok::<_, CallError>(decode(body, call::parse::<ReadResponse>).await?)
         };
         if let Some(Block { index, .. }) = *block {
             let answer = ask(*block).await?;
@@ -195,7 +197,9 @@ impl Rpc {
             *block = None;
         }
         match ask(None).await? {
-            answer if answer.is_leaderless() => Err(Error::Unavailable("No cluster leader".into())),
+            answer if answer.is_leaderless() => {
+                Err(Error::Unavailable("No cluster leader".into()).into())
+            }
             answer => Ok(answer),
         }
     }
@@ -204,7 +208,7 @@ impl Rpc {
         let request = records::transaction(&self.caller, operations);
         let needs = || Operation::permissions_for(operations);
         match records::rollback(&self.call_once(request, needs).await?)? {
-            Some(cause) => Err(Error::rolled_back(self.caller.excerpt(&cause), needs())),
+            Some(cause) => Err(rollback_error(self.caller.excerpt(&cause), needs())),
             None => Ok(()),
         }
     }
@@ -216,7 +220,7 @@ impl Rpc {
         needs: impl FnOnce() -> String,
     ) -> Result<Vec<u8>, Error> {
         let (connection, _) = wait_for_connection(&mut self.selection()).await?;
-        self.caller.body(connection.call(request, time_limit(None)).await?, needs)
+        Ok(self.caller.body(connection.call(request, time_limit(None)).await?, needs)?)
     }
 
     fn selection(&self) -> watch::Receiver<Selection> {

@@ -15,7 +15,7 @@ use super::machine::{self, Local, Member, Status};
 use super::node::Shared;
 use super::stream::{StreamError, exchange};
 use super::view::{is_live, is_live_server, tag};
-use crate::discover::JoinTarget;
+use crate::discover::{DiscoverError, JoinTarget};
 
 /// Several addresses are tried at once, so that a few dead ones do not delay a live one.
 const PARALLEL_DIALS: usize = 4;
@@ -23,7 +23,7 @@ const PARALLEL_DIALS: usize = 4;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum JoinError {
     #[error("cannot look up {target}: {cause}")]
-    LookUp { target: String, cause: String },
+    LookUp { target: String, cause: DiscoverError },
     #[error("no member was found to join")]
     Nobody,
     #[error("cannot gossip with {0}: {1}")]
@@ -95,10 +95,7 @@ impl Joiner {
         for (target, found) in self.targets.iter().zip(found) {
             match found {
                 Ok(found) => addresses.extend(found),
-                Err(cause) => errors.push(JoinError::LookUp {
-                    target: target.to_string(),
-                    cause: cause.to_string(),
-                }),
+                Err(cause) => errors.push(JoinError::LookUp { target: target.to_string(), cause }),
             }
         }
         fastrand::shuffle(&mut addresses);

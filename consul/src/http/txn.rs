@@ -9,6 +9,7 @@ use super::Http;
 use crate::error::Error;
 use crate::operation::Operation;
 use crate::query::time_limit;
+use crate::refusal::rollback_error;
 
 impl Http {
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
@@ -28,7 +29,7 @@ impl Http {
             (StatusCode::OK, _) if reply.get("Results").is_some() => Ok(()),
             (StatusCode::OK, _) => Err(Error::Unexpected("no results of the transaction".into())),
             (StatusCode::CONFLICT, Some(cause)) => {
-                Err(Error::rolled_back(self.excerpt(cause.as_bytes()), needs))
+                Err(rollback_error(self.excerpt(cause.as_bytes()), needs))
             }
             _ => Err(self.error_from(needs, &response)),
         }

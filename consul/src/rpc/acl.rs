@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Rpc, call, wait_for_connection};
+use super::call::{self, CallError};
+use super::{Rpc, wait_for_connection};
 use crate::error::Error;
 use crate::permission::{Authorization, Permission};
 use crate::query::time_limit;
-
-/// The refusals of a server that has no rulings to give.
-const NO_RULINGS: [&str; 3] = ["ACL support disabled", "legacy mode", "can't find"];
+use crate::refusal::Refusal;
 
 impl Rpc {
     pub(crate) async fn authorize(
@@ -24,14 +23,14 @@ impl Rpc {
         let request = caller.request("ACL.Authorize", json!({"Requests": requests}));
         let (connection, _) = wait_for_connection(&mut self.selection()).await?;
         let reply = connection.call(request, time_limit(None)).await?;
-        let (refusal, _) = call::split(&reply)?;
-        if NO_RULINGS.iter().any(|phrase| refusal.contains(phrase)) {
-            return Ok(None);
-        }
-        let body = caller.body(reply, || "the right to read".to_owned())?;
+        let body = match caller.body(reply, || "the right to read".to_owned()) {
+            Err(CallError {
+                refusal: Some(Refusal::AclsDisabled | Refusal::UnknownMethod),
+                ..
+            }) => return Ok(None),
+            body => body?,
+        };
         let authorizations = call::parse::<Vec<Authorization>>(&body).ok();
-        Ok(authorizations.map(|authorizations| {
-            authorizations.iter().map(|authorization| authorization.allow).collect()
-        }))
+        Ok(authorizations.map(|list| list.iter().map(|it| it.allow).collect()))
     }
 }

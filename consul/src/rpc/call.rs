@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::error::Error;
 use crate::msgpack::{self, Scanner};
+use crate::refusal::Refusal;
 use crate::secret;
 
 /// The fields that every request contains.
@@ -22,6 +23,36 @@ pub(super) struct Caller {
 #[serde(rename_all = "PascalCase")]
 struct Header {
     error: Option<String>,
+}
+
+/// A failed call, with more detail about its cause than the public [`Error`] has.
+pub(super) struct CallError {
+    pub(super) error: Error,
+    /// This is set if the server replied with an error.
+    pub(super) refusal: Option<Refusal>,
+}
+
+impl CallError {
+    /// Returns whether the call may succeed on another server, or on this one a moment later.
+    pub(super) fn is_retryable(&self) -> bool {
+        self.refusal == Some(Refusal::ServerRateLimit)
+            || matches!(
+                self.error,
+                Error::Disconnected(_) | Error::Timeout(_) | Error::Unavailable(_)
+            )
+    }
+}
+
+impl From<Error> for CallError {
+    fn from(error: Error) -> Self {
+        Self { error, refusal: None }
+    }
+}
+
+impl From<CallError> for Error {
+    fn from(failure: CallError) -> Self {
+        failure.error
+    }
 }
 
 impl Caller {
@@ -41,24 +72,22 @@ impl Caller {
         &self,
         mut reply: Vec<u8>,
         needs: impl FnOnce() -> String,
-    ) -> Result<Vec<u8>, Error> {
-        let (refusal, body) = split(&reply)?;
-        if refusal.is_empty() {
+    ) -> Result<Vec<u8>, CallError> {
+        let (text, body) = split(&reply)?;
+        if text.is_empty() {
             reply.drain(..reply.len() - body.len());
             return Ok(reply);
         }
-        // A follower puts its own words before the leader's.
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| refusal.contains(phrase));
-        let message = self.excerpt(&refusal);
-        Err(if says(&["Permission denied", "ACL not found"]) {
-            Error::Denied { message, needs: needs() }
-        } else if says(&["rate limit exceeded"]) {
-            Error::RateLimited(message)
-        } else if says(&["No path to datacenter", "can't find"]) {
-            Error::Unexpected(message)
-        } else {
-            Error::Unavailable(message)
-        })
+        let (refusal, message) = (Refusal::classify(&text), self.excerpt(&text));
+        let error = match refusal {
+            Refusal::PermissionDenied | Refusal::UnknownToken => {
+                Error::Denied { message, needs: needs() }
+            }
+            Refusal::ServerRateLimit | Refusal::SharedRateLimit => Error::RateLimited(message),
+            Refusal::UnknownDatacenter | Refusal::UnknownMethod => Error::Unexpected(message),
+            Refusal::AclsDisabled | Refusal::Other => Error::Unavailable(message),
+        };
+        Err(CallError { error, refusal: Some(refusal) })
     }
 
     pub(super) fn excerpt(&self, text: &str) -> String {
@@ -82,16 +111,6 @@ pub(super) fn split(mut reply: &[u8]) -> Result<(String, &[u8]), Error> {
 
 pub(super) fn parse<T: DeserializeOwned>(mut body: &[u8]) -> Result<T, Error> {
     msgpack::decode(&mut body).map_err(not_rpc)
-}
-
-/// Whether another server, or this one in a moment, may do better.
-pub(super) fn is_retryable(error: &Error) -> bool {
-    match error {
-        // The other limit is the leader's, which every server shares.
-        Error::RateLimited(message) => message.contains("different server"),
-        Error::Disconnected(_) | Error::Timeout(_) | Error::Unavailable(_) => true,
-        _ => false,
-    }
 }
 
 /// Sends a request and reads its reply, of at most `limit` bytes. Calls `progress` whenever bytes

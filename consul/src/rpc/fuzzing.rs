@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::call::{self, Caller};
+use super::call::{self, CallError, Caller};
 use super::records::{self, FromRpc, ReadResponse};
 use crate::msgpack::Scanner;
 use crate::records::{Catalog, Instance, KvEntry};
@@ -16,7 +16,9 @@ pub fn rpc(bytes: &[u8]) {
     let caller = Caller { datacenter: "dc1".into(), token: Some(TOKEN.into()) };
     let body = match caller.body(bytes.to_vec(), String::new) {
         Ok(body) => body,
-        Err(error) => return assert!(!error.to_string().contains(TOKEN), "{error}"),
+        Err(CallError { error, .. }) => {
+            return assert!(!error.to_string().contains(TOKEN), "{error}");
+        }
     };
     let _ = records::rollback(&body);
     let answer = || call::parse::<ReadResponse>(&body).ok();

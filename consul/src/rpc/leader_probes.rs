@@ -37,8 +37,8 @@ impl Rpc {
                 let (connection, _) = wait_for_connection(&mut selection.clone()).await?;
                 let request = records::read(caller, query, None, false);
                 let reply = connection.call(request, time_limit(None)).await?;
-                let body = caller.body(reply, || query.needs()).inspect_err(|error| {
-                    if let Error::RateLimited(cause) = error {
+                let body = caller.body(reply, || query.needs()).inspect_err(|failure| {
+                    if let Error::RateLimited(cause) = &failure.error {
                         rate_limit.record(query.datacenter(), cause, None);
                     }
                 })?;
