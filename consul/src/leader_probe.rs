@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use serin_util::backoff::Backoff;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::backoff::Backoff;
 use crate::error::Error;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -118,7 +118,7 @@ async fn read_with_retries<F: Future<Output = Result<Vec<u64>, Error>>>(
             Ok(Err(error)) => cause = error,
             Err(_) => break,
         }
-        sleep_until(deadline.min(Instant::now() + RETRY.pause(failures))).await;
+        sleep_until(deadline.min(Instant::now() + RETRY.delay(failures))).await;
         failures += 1;
     }
     Err(cause)

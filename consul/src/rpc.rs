@@ -22,6 +22,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serin_util::backoff::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -32,7 +33,7 @@ use self::dial::Dialer;
 use self::leader_probes::LeaderProbes;
 pub(crate) use self::records::{FromRpc, ReadResponse};
 use self::selector::{Selection, ServerSelector};
-use crate::backoff::{Backoff, RateLimitBackoff};
+use crate::backoff::RateLimitBackoff;
 use crate::error::{ConfigError, Error};
 use crate::mutex::lock;
 use crate::operation::Operation;
@@ -165,7 +166,7 @@ impl Rpc {
             if matches!(error, Error::Timeout(_)) {
                 block = None;
             }
-            let pause = BACKOFF.pause(failures);
+            let pause = BACKOFF.delay(failures);
             let _ = timeout(pause, selection.changed()).await;
             spent += pause;
             failures += 1;

@@ -1,6 +1,5 @@
 //! Reads a token, and keeps it out of messages.
 
-use std::fs;
 use std::path::Path;
 
 use crate::error::ConfigError;
@@ -14,7 +13,7 @@ pub(crate) fn read_token(
     path: Option<&Path>,
 ) -> Result<Option<String>, ConfigError> {
     let Some(path) = path else { return Ok(None) };
-    let text = fs::read_to_string(path).map_err(|error| ConfigError::File {
+    let text = serin_util::text::read(path).map_err(|error| ConfigError::File {
         variable,
         path: path.to_owned(),
         problem: error.to_string(),
@@ -24,7 +23,7 @@ pub(crate) fn read_token(
 
 /// Removes what an editor leaves around a token. Returns `None` if nothing remains.
 pub(crate) fn clean_token(text: &str) -> Option<String> {
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = serin_util::text::trim(text);
     (!token.is_empty()).then(|| token.to_owned())
 }
 

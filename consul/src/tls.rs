@@ -163,8 +163,7 @@ fn private_key(variable: &'static str, path: &Path) -> Result<PrivateKeyDer<'sta
 }
 
 fn read_pem(variable: &'static str, path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let bytes = fs::read(path).map_err(|error| bad_file(variable, path, error))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    serin_util::text::read_bytes(path).map_err(|error| bad_file(variable, path, error))
 }
 
 fn bad_file(variable: &'static str, path: &Path, problem: impl fmt::Display) -> ConfigError {

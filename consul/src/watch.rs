@@ -224,7 +224,7 @@ async fn cross_check<T>(
             }
             Err(error @ (Error::Denied { .. } | Error::RateLimited(_))) => return Err(error),
             // One failed read is no reason to abandon a blocked call that may still work.
-            Err(_) => sleep(RETRY.pause(u32::MAX)).await,
+            Err(_) => sleep(RETRY.delay(u32::MAX)).await,
         }
     }
 }

@@ -35,8 +35,10 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn text(path: &Path) -> Result<String, Error> {
-    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
-    String::from_utf8(bytes).map_err(|_| unusable(path, "it is not UTF-8 text; save it as UTF-8"))
+    serin_util::text::read(path).map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => unusable(path, "it is not UTF-8 text; save it as UTF-8"),
+        _ => unusable(path, error),
+    })
 }
 
 /// Returns the ID that an agent keeps in its data folder.
@@ -57,7 +59,7 @@ fn stored<T>(
     problem: &str,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>, Error> {
-    match fs::read_to_string(path) {
+    match serin_util::text::read(path) {
         Ok(text) => parse(text.trim()).map(Some).ok_or_else(|| unusable(path, problem)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(unusable(path, error)),

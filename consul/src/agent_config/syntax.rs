@@ -30,7 +30,7 @@ pub(super) struct SyntaxError {
 pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, SyntaxError> {
     // Otherwise, where lines end in a bare CR, the first comment would hide the whole file.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let rest = text.trim_start_matches('\u{feff}');
+    let rest = serin_util::text::without_bom(&text);
     let mut parser = Parser { rest, line: 1, is_json, entries: Vec::new() };
     parser.skip_blanks()?;
     if is_json && !parser.rest.is_empty() {

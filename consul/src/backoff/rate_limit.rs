@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use serin_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
-use super::Backoff;
 use crate::error::Error;
 use crate::mutex::lock;
 
@@ -58,7 +58,7 @@ impl RateLimitBackoff {
         let pause = pauses.entry(datacenter.map(str::to_owned)).or_insert(fresh);
         // Calls that were in flight together count once.
         if pause.until <= now {
-            pause.until = now + BACKOFF.pause(pause.repeats);
+            pause.until = now + BACKOFF.delay(pause.repeats);
             pause.repeats = pause.repeats.saturating_add(1);
         }
         pause.until = pause.until.max(now + retry_after.unwrap_or_default().min(MAX_RETRY_AFTER));

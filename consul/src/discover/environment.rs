@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use super::DiscoverError;
 use super::fetch::{URL_RULE, Url};
@@ -35,13 +35,8 @@ impl Environment {
     }
 }
 
-pub(super) fn tidy(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
-}
-
 pub(super) fn read(path: &Path) -> Result<String, DiscoverError> {
-    let text = fs::read_to_string(path).map_err(|error| bad_file(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    serin_util::text::read(path).map_err(|error| bad_file(path, error))
 }
 
 pub(super) fn read_token(path: &Path) -> Result<String, DiscoverError> {

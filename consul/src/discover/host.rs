@@ -1,7 +1,9 @@
 //! A join target that is an IP address or a DNS name.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::str::FromStr;
+
+use serin_util::host_port;
 
 use super::{DEFAULT_PORT, DiscoverError, JoinTargetError};
 
@@ -28,24 +30,20 @@ impl FromStr for Host {
         if text.contains("://") {
             return Err(bad("is a URL, but gossip has a port of its own, usually 8301"));
         }
-        let (name, port) = match text.rsplit_once(':') {
-            Some((name, port)) if ip(text).is_none() => {
+        let (name, port) = match host_port::split(text) {
+            (name, Some(port)) => {
                 let port = port.parse().ok().filter(|port| *port != 0);
                 (name, port.ok_or(bad("has a port outside 1 to 65535"))?)
             }
-            _ => (text, DEFAULT_PORT),
+            (name, None) => (name, DEFAULT_PORT),
         };
-        let name = match ip(name) {
+        let name = match host_port::parse_ip(name) {
             Some(ip) => ip.to_string(),
             None if is_dns_name(name) => name.to_owned(),
             None => return Err(bad("is neither an IP address nor a host name")),
         };
         Ok(Self { name, port })
     }
-}
-
-fn ip(text: &str) -> Option<IpAddr> {
-    text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text).parse().ok()
 }
 
 /// The resolver would read a mistyped `10.0.1` as 10.0.0.1, so a name must contain a letter.

@@ -90,7 +90,7 @@ impl FromStr for JoinTarget {
     type Err = JoinTargetError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = environment::tidy(text);
+        let text = serin_util::text::trim(text);
         if text.contains('=') {
             let settings: Settings = text.parse()?;
             Ok(Self { shown: settings.to_string(), lookup: Lookup::provider(settings)? })

@@ -48,7 +48,7 @@ impl FromStr for Key {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = serin_util::text::trim(text);
         Self::new(&BASE64_STANDARD.decode(text).map_err(|_| KeyError::NotBase64)?)
     }
 }

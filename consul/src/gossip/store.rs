@@ -1,9 +1,8 @@
 //! Stores a member's state across restarts, in `gossip.json`.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs;
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -152,19 +151,12 @@ fn read(path: &Path) -> io::Result<Option<Record>> {
 }
 
 fn write(path: &Path, record: &Record) -> io::Result<()> {
-    if let Some(folder) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    }
     // An unusable file is kept, because it may hold the only copy of a key.
     if read(path).is_err() {
         fs::rename(path, path.with_added_extension("unusable"))?;
     }
-    let draft = path.with_added_extension("tmp");
-    let mut file =
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(record)?)?;
-    file.sync_all()?;
-    fs::rename(draft, path)
+    let json = serde_json::to_vec_pretty(record)?;
+    serin_util::replace::state_file(path, |file| file.write_all(&json))
 }
 
 #[cfg(test)]

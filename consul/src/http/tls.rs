@@ -26,9 +26,8 @@ impl Connector {
     pub(super) fn new(config: &TlsConfig, host: &str) -> Result<Self, ConfigError> {
         let name = config.server_name.as_deref().unwrap_or(host);
         // The Consul CLI ignores a port in the server name.
-        let without_port = name.rsplit_once(':').map_or(name, |(host, _)| host);
+        let (name, _) = serin_util::host_port::split(name);
         let name = ServerName::try_from(name)
-            .or_else(|_| ServerName::try_from(without_port))
             .map_err(|_| ConfigError::Variable {
                 variable: "CONSUL_TLS_SERVER_NAME",
                 problem: "must be the host name or IP address in Consul's certificate",

@@ -77,7 +77,7 @@ impl ServerSelector {
                 Ok(connection) => Arc::new(connection),
                 Err(error) => {
                     self.selection.send_replace(Selection::Down(Arc::new(error)));
-                    let _ = timeout(BACKOFF.pause(failures), server_list.changed()).await;
+                    let _ = timeout(BACKOFF.delay(failures), server_list.changed()).await;
                     failures = failures.saturating_add(1);
                     continue;
                 }
@@ -99,7 +99,7 @@ impl ServerSelector {
                 failures = 0;
             } else {
                 if failures > 0 {
-                    sleep(BACKOFF.pause(failures - 1)).await;
+                    sleep(BACKOFF.delay(failures - 1)).await;
                 }
                 failures = failures.saturating_add(1);
             }
@@ -142,7 +142,7 @@ impl ServerSelector {
                     Ok(()) = server_state.changed() => continue,
                     // The delay is random, because the server may have refused many clients at
                     // once.
-                    () = current.switch_requested() => sleep(BACKOFF.pause(1)).await,
+                    () = current.switch_requested() => sleep(BACKOFF.delay(1)).await,
                 }
             }
             let mut others = server_list.shuffled().await;
@@ -150,7 +150,7 @@ impl ServerSelector {
             match self.search(others).await {
                 Ok(other) if other.has_leader() => return other,
                 _ => drop(
-                    timeout(SWITCH_SPACING + 2 * BACKOFF.pause(searches), server_list.changed())
+                    timeout(SWITCH_SPACING + 2 * BACKOFF.delay(searches), server_list.changed())
                         .await,
                 ),
             }
@@ -209,10 +209,10 @@ impl ServerSelector {
             }
             if first {
                 self.selection.send_replace(Selection::Down(Arc::new(cause)));
-                sleep(BACKOFF.pause(failures)).await;
+                sleep(BACKOFF.delay(failures)).await;
             } else {
                 tracing::warn!(%cause, "cannot renew the auto_encrypt certificate; trying again");
-                sleep(BACKOFF.pause(failures) * failures.clamp(1, 15)).await;
+                sleep(BACKOFF.delay(failures) * failures.clamp(1, 15)).await;
             }
             failures = failures.saturating_add(1);
         }

@@ -134,7 +134,7 @@ impl Cursor {
     /// back-off.
     fn read_again(&mut self) {
         self.index = None;
-        self.pause = self.early_returns.checked_sub(1).map(|n| RETRY.after(n, &mut self.rng));
+        self.pause = self.early_returns.checked_sub(1).map(|n| RETRY.delay_with(n, &mut self.rng));
         self.early_returns = self.early_returns.saturating_add(1);
     }
 
@@ -143,7 +143,7 @@ impl Cursor {
     pub(super) fn handle_error(&mut self) {
         self.index = None;
         self.digest = None;
-        self.pause = Some(RETRY.after(self.failures, &mut self.rng));
+        self.pause = Some(RETRY.delay_with(self.failures, &mut self.rng));
         self.failures = self.failures.saturating_add(1);
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use serin_util::backoff::Backoff;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::{Lifecycle, Node, Shared, Sockets, sockets};
-use crate::backoff::Backoff;
 use crate::gossip::join::{JoinError, Joiner};
 use crate::gossip::machine::Machine;
 use crate::gossip::view::is_live_server;
@@ -84,7 +84,7 @@ impl Membership<'_> {
                 tracing::warn!("cannot join the cluster yet: {text}");
             }
             last_logged = text;
-            sleep(RETRY.after(failures, &mut fastrand::Rng::new())).await;
+            sleep(RETRY.delay(failures)).await;
             failures = failures.saturating_add(1);
         }
     }
