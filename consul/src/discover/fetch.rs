@@ -1,18 +1,20 @@
 //! Sends one HTTP request to a provider, on a connection of its own.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1;
 use hyper::{Method, Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
 use percent_encoding::utf8_percent_encode;
+use rustls::RootCertStore;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::DiscoverError;
@@ -140,10 +142,7 @@ impl Call {
             .map_err(|error| DiscoverError::Unreachable {
                 service,
                 address: self.url.authority().to_owned(),
-                cause: match error.source() {
-                    Some(cause) => format!("{error}: {cause}"),
-                    None => error.to_string(),
-                },
+                cause: root_cause(&*error),
             })?;
         let body = String::from_utf8_lossy(&body).into_owned();
         if status == StatusCode::OK {
@@ -157,28 +156,10 @@ impl Call {
     }
 
     async fn send(&self) -> Result<(StatusCode, Bytes), Failure> {
-        let port = self.url.0.port_u16().unwrap_or(if self.url.is_https() { 443 } else { 80 });
-        let stream = TcpStream::connect((self.url.host(), port)).await?;
-        if !self.url.is_https() {
-            return self.exchange(stream).await;
-        }
-        let connector = match &self.tls {
-            Some(connector) => connector.clone(),
-            None => tls::connector(system_verification()?, None)?,
-        };
-        let name = ServerName::try_from(self.server_name.as_deref().unwrap_or(self.url.host()))?;
-        self.exchange(connector.connect(name.to_owned(), stream).await?).await
-    }
-
-    async fn exchange(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> Result<(StatusCode, Bytes), Failure> {
-        let uri = &self.url.0;
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let mut request = Request::builder()
             .method(self.method.clone())
-            .uri(format!("{}{query}", uri.path()))
+            .uri(&self.url.0)
+            // hyper would leave out a default port, but AWS's signature covers the host as written.
             .header("host", self.url.authority())
             .header("user-agent", concat!("serin/", env!("CARGO_PKG_VERSION")));
         if self.method != Method::GET {
@@ -189,9 +170,53 @@ impl Call {
             request = request.header(name, value);
         }
         let request = request.body(Full::new(Bytes::from(self.body.clone())))?;
-        let (mut connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(driver);
-        let (head, body) = connection.send_request(request).await?.into_parts();
+        let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build(self.connector()?);
+        let (head, body) = client.request(request).await?.into_parts();
         Ok((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+    }
+
+    fn connector(&self) -> Result<HttpsConnector<HttpConnector>, Failure> {
+        let tls = match &self.tls {
+            Some(tls) => tls.clone(),
+            None if self.url.is_https() => tls::connector(system_verification()?, None)?,
+            // Plain HTTP must work on a system that has no CA certificates.
+            None => tls::connector(Verification::IssuerAndName(RootCertStore::empty()), None)?,
+        };
+        let name = self.server_name.as_deref().unwrap_or(self.url.host()).to_owned();
+        let server_name = Arc::new(move |_: &Uri| ServerName::try_from(name.clone()));
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        Ok(HttpsConnector::new(tcp, tls.config().clone(), false, server_name))
+    }
+}
+
+/// Returns the innermost error's message. The outer ones say only things like "client error".
+fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpSocket;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failed_connection_is_reported_with_its_cause() {
+        // A socket that is bound and does not listen refuses connections.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = socket.local_addr().unwrap();
+        let call = Call::get("EC2", Url::parse(&format!("http://{address}")).unwrap());
+        let error = call.text().await.unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("cannot reach EC2 at {address}: Connection refused")),
+            "{error}"
+        );
     }
 }

@@ -1,4 +1,7 @@
 //! Keep-alive HTTP/1.1 connections to one address.
+//!
+//! hyper-util's client is not used here, because its callers cannot demand a new connection, learn
+//! that a failed one was reused, or close the idle ones. Retries and transactions need all three.
 
 use std::io;
 use std::sync::{Mutex, MutexGuard};
