@@ -1,4 +1,4 @@
-//! The order of the modules. Each may use only those that come after it.
+//! The order of each crate's modules. Outside its tests, a module may use only those after it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,13 @@ const SIDECAR: &[&str] = &[
     "util",
 ];
 const ROUTING: &[&str] = &["edit", "compile", "routes", "rules", "rfc3339", "text"];
+#[rustfmt::skip]
+const CONSUL: &[&str] = &[
+    "fuzzing", "agent_config", "gossip", "discover", "client", "watch", "acl",
+    "rotation", "transport", "rpc", "http", "leader_probe", "backoff", "wire",
+    "permission", "query", "operation", "session", "records", "credentials", "tls",
+    "secret", "json_mistake", "msgpack", "refusal", "error", "mutex",
+];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -38,7 +45,7 @@ fn violations(package: &str, order: &[&str]) -> Vec<String> {
     for file in sources(&root) {
         let shown = file.strip_prefix(&root).unwrap_or(&file).to_string_lossy();
         let module = shown.split(['/', '.']).next().unwrap_or_default();
-        if ["lib", "main"].contains(&module) {
+        if ["lib", "main"].contains(&module) || shown.contains("tests") {
             continue;
         }
         let Some(own) = place(module) else {
@@ -59,6 +66,7 @@ fn violations(package: &str, order: &[&str]) -> Vec<String> {
 fn each_module_uses_only_those_below_it() {
     assert_eq!(violations("sidecar", SIDECAR), [""; 0]);
     assert_eq!(violations("routing", ROUTING), [""; 0]);
+    assert_eq!(violations("consul", CONSUL), [""; 0]);
 }
 
 #[test]
