@@ -1,12 +1,10 @@
-//! The file of `serin init envoy`, as a user would edit it or as an earlier release wrote it.
+//! The file of `serin init envoy`, as a user would edit it.
 
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde_json::json;
-
-use crate::{RunningProxy, Sidecar, Stack, World, filter};
+use crate::{RunningProxy, Sidecar, Stack, World};
 
 pub struct EnvoyConfig {
     path: PathBuf,
@@ -65,24 +63,5 @@ impl EnvoyConfig {
         let stack = Stack { proxies, sidecar: self.sidecar };
         stack.wait_until_live(|_| true);
         stack
-    }
-}
-
-impl RunningProxy {
-    /// Runs today's filter in the `envoy.yaml` that serin 0.1.0 wrote, which users still have.
-    /// `feed` is `IP:PORT`. Envoy may not have a map yet.
-    pub fn released_envoy(world: &World, feed: &str) -> Self {
-        let (dir, address) = (world.dir("envoy-config"), world.address());
-        let (module, config) = (dir.join("filter.wasm"), dir.join("envoy.yaml"));
-        let socket = |at: SocketAddr| {
-            json!({"socket_address": {"address": at.ip(), "port_value": at.port()}}).to_string()
-        };
-        let text = include_str!("envoy-0.1.0.yaml")
-            .replace("{{listen}}", &socket(address))
-            .replace("{{feed}}", &socket(feed.parse().unwrap()))
-            .replace("{{filter}}", &json!(module).to_string());
-        fs::write(module, filter()).unwrap();
-        fs::write(&config, text).unwrap();
-        Self::envoy(world, &config, address)
     }
 }

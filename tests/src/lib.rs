@@ -33,6 +33,7 @@ mod process;
 mod proxy;
 mod ran;
 mod relay;
+pub mod released;
 mod security;
 mod sidecar;
 pub mod simulation;

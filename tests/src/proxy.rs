@@ -11,7 +11,7 @@ use xtask::programs::Program;
 
 use crate::{Client, FileLimit, Process, Signal, World, process};
 
-const WORKERS: usize = 2;
+pub(crate) const WORKERS: usize = 2;
 
 /// Built from the current source, since the embedded one may be older.
 static FILTER: LazyLock<Result<Vec<u8>, String>> =
@@ -50,6 +50,8 @@ struct Options<'a> {
     feed_settings: &'a [(&'a str, &'a str)],
     trusted_proxies: Option<&'a str>,
     files: Option<FileLimit>,
+    /// The filter to run, if it is not the one built from the current source.
+    filter: Option<&'a [u8]>,
 }
 
 impl Proxy {
@@ -74,8 +76,19 @@ impl Proxy {
         self.launch(world, feed, Options { files, ..Options::default() })
     }
 
+    /// Starts the proxy with another filter than the one built from the current source.
+    pub(crate) fn start_with_filter(
+        self,
+        world: &World,
+        feed: &str,
+        filter: &[u8],
+    ) -> RunningProxy {
+        self.launch(world, feed, Options { filter: Some(filter), ..Options::default() })
+    }
+
     fn launch(self, world: &World, feed: &str, options: Options) -> RunningProxy {
-        let Options { feed_settings, trusted_proxies, files } = options;
+        let Options { feed_settings, trusted_proxies, files, filter } = options;
+        let filter = filter.unwrap_or_else(|| self::filter());
         let flags = |prefix: &str| -> Vec<_> {
             let feed =
                 feed_settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}"));
@@ -86,7 +99,7 @@ impl Proxy {
             let dir = world.dir(&format!("{proxy}-config"));
             command.args(["--listen", &address.to_string(), "--feed", feed, "--out"]).arg(&dir);
             output(command.args(flags("feed"))).unwrap();
-            fs::write(dir.join("filter.wasm"), filter()).unwrap();
+            fs::write(dir.join("filter.wasm"), filter).unwrap();
             dir
         };
         match self {
@@ -111,7 +124,7 @@ impl Proxy {
             }
             Self::BuiltIn => {
                 let module = world.dir("proxy").join("filter.wasm");
-                fs::write(&module, filter()).unwrap();
+                fs::write(&module, filter).unwrap();
                 let mut command = world.serin();
                 command
                     .args(["run", "--proxy", &address.to_string(), "--proxy-feed", feed])

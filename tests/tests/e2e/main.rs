@@ -28,6 +28,7 @@ mod large_map;
 mod listeners;
 mod nginx;
 mod operator;
+mod released;
 mod requests;
 mod rollouts;
 mod shipping;

@@ -9,7 +9,7 @@ use serin_tests::{
 use super::{Folder, WORKERS, open_files, pools};
 
 /// From `serin init nginx --grpc-listen`, with placeholders for addresses and paths.
-const CONFIGURATION: &str = include_str!("nginx-0.1.0.conf");
+const CONFIGURATION: &str = serin_tests::released::NGINX_CONF;
 
 #[test]
 fn it_routes_and_gains_the_fixes_of_the_module() {
