@@ -1,4 +1,4 @@
-//! `cargo xtask test`.
+//! `cargo xtask test` and `cargo xtask quick`.
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -11,49 +11,82 @@ use crate::command::{cargo, run};
 use crate::programs::Program;
 use crate::{filter, image, nginx, wasm};
 
-/// Marks the tests whose deadline needs the cores to themselves.
+/// A test with this in its name has a deadline that needs the cores to itself.
 const ALONE: &str = "::alone_";
 const THREADS: &str = "RUST_TEST_THREADS";
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
-/// Installs what is missing, lints, and runs the tests that `args` name, or all.
-pub fn all(args: &[&str]) -> Result<()> {
-    let image = args.is_empty().then(image::HeadStart::begin).transpose()?;
+/// The test targets that run no other program.
+const UNIT_TESTS: [&str; 5] = ["--lib", "--test", "routing", "--test", "hostile"];
+
+/// Checks the format, runs clippy and runs the unit tests. It installs nothing.
+pub fn quick() -> Result<()> {
+    check_format()?;
+    run(workspace("clippy").arg("--all-targets").args(DENY_WARNINGS))?;
+    run(workspace("test").args(["--quiet", "--no-fail-fast"]).args(UNIT_TESTS))
+}
+
+/// Runs only the tests that `args` select, and no lint.
+///
+/// Each test installs its programs, and builds the filter and the nginx module, on first use.
+pub fn selected(args: &[&str]) -> Result<()> {
+    if args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package")) {
+        return run(cargo().args(["test", "--locked", "--no-fail-fast"]).args(args));
+    }
+    run(in_parallel(workspace("test")).args(args))
+}
+
+/// Installs what is missing, and runs every lint and every test.
+pub fn all() -> Result<()> {
+    let image = image::HeadStart::begin()?;
     for program in Program::FOR_TESTS {
         program.path()?;
     }
     let nginx = nginx::Build::for_tests()?;
     lint_other_files()?;
     lint_rust(&nginx)?;
-    // Built here so that the compiler does not compete with the first tests.
+    // These are built here so that the compiler does not compete with the first tests.
     for package in [filter::PACKAGE, wasm::TEST_GUEST] {
         wasm::build(package)?;
     }
-
-    if args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package")) {
-        return run(cargo().args(["test", "--locked", "--no-fail-fast"]).args(args));
-    }
     nginx.dev(run)?;
-    let mut tests = nginx.workspace("test");
-    tests.arg("--no-fail-fast");
-    if env::var_os(THREADS).is_none() {
-        // End-to-end tests mostly wait, for elections and time-outs.
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        tests.env(THREADS, (cores * 3).min(cores.max(12)).to_string());
-    }
-    let Some(image) = image else { return run(tests.args(args)) };
-    let together = run(tests.args(["--", "--skip", ALONE]));
+
+    let together = run(in_parallel(nginx.workspace("test")).args(["--", "--skip", ALONE]));
     image.finish();
     run(nginx.workspace("test").args(["--test", "e2e", "--", "--test-threads=1", ALONE]))
         .and(together)
 }
 
+/// Returns a cargo subcommand for the workspace without the nginx module, which needs headers.
+///
+/// Selecting fewer packages would change the dependencies' features, and build wasmtime again.
+fn workspace(subcommand: &str) -> Command {
+    let mut cargo = cargo();
+    cargo.args([subcommand, "--locked", "--workspace"]);
+    cargo
+}
+
+/// Runs more tests at once than there are cores, since end-to-end tests mostly wait.
+fn in_parallel(mut tests: Command) -> Command {
+    tests.arg("--no-fail-fast");
+    if env::var_os(THREADS).is_none() {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        tests.env(THREADS, (cores * 3).min(cores.max(12)).to_string());
+    }
+    tests
+}
+
+fn check_format() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))
+}
+
 fn lint_rust(nginx: &nginx::Build) -> Result<()> {
-    const DENY: [&str; 3] = ["--", "-D", "warnings"];
-    run(cargo().args(["fmt", "--all", "--check"]))?;
-    run(nginx.workspace("clippy").arg("--all-targets").args(DENY))?;
-    run(cargo().args(["clippy", "--locked", "-p", "serin", "--no-default-features"]).args(DENY))?;
+    check_format()?;
+    run(nginx.workspace("clippy").arg("--all-targets").args(DENY_WARNINGS))?;
+    let without_features = ["clippy", "--locked", "-p", "serin", "--no-default-features"];
+    run(cargo().args(without_features).args(DENY_WARNINGS))?;
     for package in [filter::PACKAGE, wasm::TEST_GUEST] {
-        run(wasm::cargo("clippy", package)?.args(DENY))?;
+        run(wasm::cargo("clippy", package)?.args(DENY_WARNINGS))?;
     }
     Ok(())
 }

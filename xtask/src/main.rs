@@ -11,7 +11,9 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
 Commands:
-  test [ARGS]  Install missing programs, check format and lints, run `cargo test ARGS`
+  quick        Check the format, run clippy and the unit tests; installs nothing
+  test         Install missing programs, then run every lint and every test
+  test ARGS    Run `cargo test ARGS` with no lints; tests install only what they use
   bench [SECTIONS]
                Build for release, and measure serin beside its peers
   filter       Rebuild the checked-in filter in sidecar/filter/
@@ -28,7 +30,9 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let result = match args.as_slice() {
-        ["test", args @ ..] => checks::all(args),
+        ["quick"] => checks::quick(),
+        ["test"] => checks::all(),
+        ["test", args @ ..] => checks::selected(args),
         ["bench", sections @ ..] => bench(sections),
         ["filter"] => filter::update(),
         ["image"] => image::install(),
