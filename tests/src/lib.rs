@@ -124,3 +124,24 @@ macro_rules! on_every_proxy {
         }
     )+};
 }
+
+/// Like [`on_every_proxy!`], for a scenario that does not depend on how a proxy hosts the filter.
+/// It runs on the built-in proxy, which needs no other program.
+#[macro_export]
+macro_rules! on_one_proxy {
+    ($($scenario:ident $(+ $gossip:ident)?),+ $(,)?) => {$(
+        mod $scenario {
+            #[test]
+            fn built_in() {
+                super::$scenario($crate::Proxy::BuiltIn);
+            }
+
+            $(
+                #[test]
+                fn $gossip() {
+                    super::$scenario($crate::Proxy::EnvoyByGossip);
+                }
+            )?
+        }
+    )+};
+}

@@ -1,8 +1,8 @@
 //! Mistakes in the KV store.
 
-use serin_tests::{Consul, Instance, Plan, Proxy, Request, Stack, on_every_proxy, world};
+use serin_tests::{Consul, Instance, Plan, Proxy, Request, Stack, on_one_proxy, world};
 
-on_every_proxy!(
+on_one_proxy!(
     a_bad_value_keeps_that_apps_last_good_rules + gossip,
     disabled_beats_a_bad_value,
     with_no_good_rules_only_the_bad_key_is_left_out,

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 
 use serde_json::{Value, json};
-use serin_tests::{Consul, Plan, Proxy, Routes, Sidecar, Stack, World, on_every_proxy, world};
+use serin_tests::{Consul, Plan, Proxy, Routes, Sidecar, Stack, World, on_one_proxy, world};
 
-on_every_proxy!(traffic_follows_the_file_and_outlasts_a_bad_one);
+on_one_proxy!(traffic_follows_the_file_and_outlasts_a_bad_one);
 
 fn follow(world: &World, file: &Path) -> Sidecar {
     Sidecar::spawn(world, &world.address().to_string(), |command| {

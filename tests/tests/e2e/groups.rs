@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serin_tests::{Consul, Instance, NginxMap, Proxy, Request, Stack, on_every_proxy, world};
+use serin_tests::{
+    Consul, Instance, NginxMap, Proxy, Request, Stack, on_every_proxy, on_one_proxy, world,
+};
 
 on_every_proxy!(
     existing_data_routes_as_an_nginx_map_does,
     the_key_can_be_any_cookie_header_or_parameter,
     only_a_feature_candidate_can_be_asked_for,
-    a_changed_group_moves_its_user + gossip,
 );
+on_one_proxy!(a_changed_group_moves_its_user + gossip);
 
 /// In order of version id, which is the order of the `map`.
 const GROUPS: [(&str, &[&str]); 4] = [

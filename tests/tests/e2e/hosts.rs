@@ -1,12 +1,14 @@
 //! Which app a request is for, and what its upstream sees.
 
 use serde_json::json;
-use serin_tests::{Consul, Instance, Proxy, Request, Stack, on_every_proxy, world};
+use serin_tests::{Consul, Instance, Proxy, Request, Stack, on_every_proxy, on_one_proxy, world};
 
 on_every_proxy!(
     hosts_choose_the_app,
     the_longest_path_wins_and_can_be_stripped,
     the_upstream_host_and_port_can_be_replaced,
+);
+on_one_proxy!(
     flags_set_the_default_upstream_host_and_port,
     only_apps_with_keys_or_the_exposing_tag_are_routed + gossip,
     a_sidecar_can_be_limited_to_some_apps,

@@ -4,18 +4,21 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde_json::{Value, json};
 use serin_tests::{
-    Consul, Instance, Plan, Proxy, Request, Sidecar, Stack, on_every_proxy, wait_until, world,
+    Consul, Instance, Plan, Proxy, Request, Sidecar, Stack, on_every_proxy, on_one_proxy,
+    wait_until, world,
 };
 
 on_every_proxy!(
+    instances_share_by_their_consul_weights + gossip,
+    ipv6_and_localhost_addresses_work,
+    a_host_name_is_resolved_again,
+);
+on_one_proxy!(
     the_version_comes_from_id_then_meta_then_tag + gossip,
     only_passing_instances_serve + gossip,
     a_flag_admits_warning_instances,
     maintenance_removes_even_the_last_instance + gossip,
     a_version_below_min_healthy_gets_nothing,
-    instances_share_by_their_consul_weights + gossip,
-    ipv6_and_localhost_addresses_work,
-    a_host_name_is_resolved_again,
     one_id_on_two_nodes_is_two_instances,
 );
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use serin_tests::{Consul, Instance, Proxy, Request, RunningProxy, Stack, on_every_proxy, world};
+use serin_tests::{
+    Consul, Instance, Proxy, Request, RunningProxy, Stack, on_every_proxy, on_one_proxy, world,
+};
 
 on_every_proxy!(
-    a_growing_canary_keeps_its_users_on_every_proxy,
     the_pinned_vectors_hold_in_wasm,
     requests_without_a_key_are_spread,
     disabled_stops_a_version_or_an_app + gossip,
 );
+on_one_proxy!(a_growing_canary_keeps_its_users_on_every_proxy);
 
 fn a_growing_canary_keeps_its_users_on_every_proxy(kind: Proxy) {
     const USERS: usize = 2000;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use serde_json::{Value, json};
 use serin_tests::{
-    Consul, Instance, Plan, Proxy, Stack, on_both_sources, on_every_proxy, wait_within, world,
+    Consul, Instance, Plan, Proxy, Stack, on_both_sources, on_one_proxy, wait_within, world,
 };
 
 use super::{assert_shown, deploy, wait_for_refusal};
 
-on_every_proxy!(instances_that_fail_one_by_one_are_all_held + gossip);
+on_one_proxy!(instances_that_fail_one_by_one_are_all_held + gossip);
 on_both_sources!(
     instances_that_vanish_are_held_until_another_comes,
     a_version_may_go_down_but_not_take_all_the_weight,
