@@ -46,7 +46,7 @@ fn race((change, title): (Change, &str)) -> String {
     let rows = all.iter().zip(&times).map(|(contender, own)| {
         let p99 = if own.count() >= 100 { number(own.quantile(0.99)) } else { String::new() };
         let ahead = if contender.sidecar.is_some() {
-            best_peer.over(own).to_string()
+            best_peer.ratio_to(own).to_string()
         } else {
             String::new()
         };
@@ -55,7 +55,7 @@ fn race((change, title): (Change, &str)) -> String {
             own.count().to_string(),
             number(own.median()),
             p99,
-            own.over(&times[0]).to_string(),
+            own.ratio_to(&times[0]).to_string(),
             ahead,
         ]
     });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::contender::{Change, Contender, Witness};
+use crate::contender::{Change, Contender, Observer};
 use crate::cores::Core;
 use crate::figures::{Rounds, number, table};
 use crate::http::Connection;
@@ -20,7 +20,7 @@ const EVERY: Duration = Duration::from_millis(20);
 pub(crate) fn run() -> String {
     let world = rig::world();
     let (rig, wrk) = (Rig::new(&world), Wrk::new(&world));
-    Core::Load.take(&rig.backend);
+    Core::Load.pin(&rig.backend);
     let start = |host: Option<Host>| match host {
         Some(host) => Contender::serin(&rig, Change::Weights, host, Source::Gossip),
         None => Contender::reload(&rig, Change::Weights),
@@ -38,12 +38,12 @@ pub(crate) fn run() -> String {
     )
 }
 
-/// Consul shares the cores with the proxy, so its writing costs throughput whoever listens. A twin
-/// under load at the same time pays that too, and shows what the changes themselves cost.
+/// Consul shares the cores with the proxy, so its writes cost any proxy throughput. A second proxy
+/// that gets no changes pays that cost too, so the difference is what the changes themselves cost.
 fn row(rig: &Rig, wrk: &Wrk, twins: &[Contender; 2]) -> [String; 5] {
     let targets = twins.each_ref().map(|twin| {
-        let Witness::Proxy(address, host) = &twin.witness else { unreachable!() };
-        twin.processes.last().into_iter().for_each(|proxy| Core::Proxies.take(proxy));
+        let Observer::Proxy(address, host) = &twin.observer else { unreachable!() };
+        twin.processes.last().into_iter().for_each(|proxy| Core::Proxies.pin(proxy));
         (*address, host.as_str())
     });
     let (mut requests, mut failed, mut changes, mut seconds) = (0.0, 0.0, 0.0, 0.0);
@@ -61,12 +61,12 @@ fn row(rig: &Rig, wrk: &Wrk, twins: &[Contender; 2]) -> [String; 5] {
         twins[0].label.clone(),
         number(changes / seconds),
         format!("{failed} of {requests}"),
-        changing.over(&quiet).to_string(),
-        changing.over(&beside).to_string(),
+        changing.ratio_to(&quiet).to_string(),
+        changing.ratio_to(&beside).to_string(),
     ]
 }
 
-/// Also returns how many changes were made.
+/// The result includes how many changes were made.
 fn while_writing<T>(rig: &Rig, writes: &[Vec<Value>; 2], load: impl FnOnce() -> T) -> (T, u32) {
     let (done, address) = (AtomicBool::new(false), rig.consul().http);
     thread::scope(|scope| {

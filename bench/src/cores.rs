@@ -1,7 +1,7 @@
 //! Keeping the proxies on one core, and their clients and backends on another.
 //!
-//! Proxies that run at once on one core meet the same slow spells of a shared machine. Taken in
-//! turn, their ratios scatter several times as widely.
+//! When a shared machine slows down, proxies that run at once on one core slow down alike. If they
+//! are measured in turn, their ratios vary several times as much.
 
 use std::fs;
 use std::process::Command;
@@ -16,22 +16,22 @@ pub(crate) enum Core {
 }
 
 impl Core {
-    /// Moves a process here, with its threads and children.
-    pub(crate) fn take(self, process: &Process) {
+    /// Pins a process to this core, with its threads and children.
+    pub(crate) fn pin(self, process: &Process) {
         for id in process.family() {
             let mut taskset = Command::new("taskset");
             output(taskset.args(["--all-tasks", "-pc", &self.number(), &id.to_string()])).unwrap();
         }
     }
 
-    /// Runs here the program that is given as its first argument.
+    /// Returns a command that runs its first argument on this core.
     pub(crate) fn command(self) -> Command {
         let mut taskset = Command::new("taskset");
         taskset.args(["-c", &self.number()]);
         taskset
     }
 
-    /// The first or the last of the cores that this process may use.
+    /// Returns the first or the last of the cores that this process may use.
     fn number(self) -> String {
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));

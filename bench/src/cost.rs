@@ -22,7 +22,7 @@ pub(crate) fn run() -> String {
     rig.register(APP, &[]);
     rig.write(&rig::weights("apps", APP, [90, 10]));
     let sidecar = rig.sidecar(Source::Gossip, "apps");
-    Core::Load.take(&rig.backend);
+    Core::Load.pin(&rig.backend);
     let serin = |host: Host| (host.name(), host.start(&world, &sidecar));
     let families = [
         vec![
@@ -37,10 +37,10 @@ pub(crate) fn run() -> String {
     table(["Proxy", "CPU for a request, µs", "Times its peer"], rows)
 }
 
-/// Each with the first.
+/// Compares each proxy of a family with the first.
 fn compare(wrk: &Wrk, family: &[(&str, Proxy)]) -> Vec<[String; 3]> {
     for (label, proxy) in family {
-        Core::Proxies.take(&proxy.process);
+        Core::Proxies.pin(&proxy.process);
         wait_until(label, || wrk.run(proxy.address, APP).failed == 0.0);
     }
     let targets = Vec::from_iter(family.iter().map(|(_, proxy)| (proxy.address, APP)));
@@ -56,7 +56,7 @@ fn compare(wrk: &Wrk, family: &[(&str, Proxy)]) -> Vec<[String; 3]> {
         }
     }
     let rows = family.iter().zip(&micros).enumerate().map(|(at, ((label, _), own))| {
-        let ratio = if at == 0 { "1".to_owned() } else { own.over(&micros[0]).to_string() };
+        let ratio = if at == 0 { "1".to_owned() } else { own.ratio_to(&micros[0]).to_string() };
         [label.to_string(), number(own.median()), ratio]
     });
     rows.collect()
@@ -88,7 +88,7 @@ fn lua_balancer(rig: &Rig) -> Proxy {
     nginx_without_serin(rig, &modules.concat(), &balancer, "app")
 }
 
-/// What `serin init nginx` writes, with other routing, so that nothing else differs.
+/// Starts nginx as `serin init nginx` configures it, and replaces only the routing.
 fn nginx_without_serin(rig: &Rig, modules: &str, routing: &str, upstream: &str) -> Proxy {
     let address = rig.world.address();
     let dir = Host::Nginx.configure(rig.world, address, &rig.world.address().to_string());
@@ -106,7 +106,7 @@ fn nginx_without_serin(rig: &Rig, modules: &str, routing: &str, upstream: &str) 
     Proxy::listening(address, proxies::nginx(rig.world, &dir))
 }
 
-/// With the listener's settings and the retries of `serin init envoy`.
+/// This Envoy has the same listener settings and retries as that of `serin init envoy`.
 fn weighted_clusters(rig: &Rig) -> Proxy {
     let socket = |address: SocketAddr| json!({"socket_address": {"address": address.ip(), "port_value": address.port()}});
     let typed = |kind: &str| format!("type.googleapis.com/envoy.extensions.filters.{kind}");

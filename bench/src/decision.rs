@@ -16,12 +16,12 @@ const ROUNDS: usize = 15;
 const PASSES: usize = 20;
 const REQUESTS: usize = 10_000;
 
-struct Asked {
+struct SampleRequest {
     host: String,
     user: String,
 }
 
-impl Request for Asked {
+impl Request for SampleRequest {
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         Some(if name == ":authority" { &self.host } else { &self.user }.as_bytes().into())
     }
@@ -36,11 +36,11 @@ impl Request for Asked {
 }
 
 pub(crate) fn run() -> String {
-    // Apps, the exact groups of each, and how many of the apps get requests.
+    // Each size gives the apps, the exact groups of each app, and the apps that get requests.
     let sizes =
         [(10, 10, 10), (1000, 10, 10), (10_000, 10, 10), (10, 10_000, 10), (10_000, 10, 10_000)];
     let cases = sizes.map(|(apps, groups, busy)| {
-        let ask = |user| Asked {
+        let ask = |user| SampleRequest {
             host: format!("app-{:05}", fastrand::usize(..busy) * (apps / busy)),
             user: format!("user-{user}"),
         };
@@ -67,7 +67,7 @@ pub(crate) fn run() -> String {
             groups,
             busy,
             number(nanos[at].median()),
-            nanos[at].over(&nanos[0]).to_string(),
+            nanos[at].ratio_to(&nanos[0]).to_string(),
             allocations.to_string(),
         ]
     });

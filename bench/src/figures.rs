@@ -1,4 +1,4 @@
-//! Summing measurements up, and writing them down.
+//! Summarises measurements, and formats them.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Clone, Default)]
 pub(crate) struct Rounds(pub(crate) Vec<Vec<f64>>);
 
-/// A median, with the least and the most.
+/// A median, a minimum and a maximum.
 pub(crate) struct Spread([f64; 3]);
 
 pub(crate) fn quantile(values: &[f64], part: f64) -> f64 {
@@ -30,8 +30,8 @@ impl Rounds {
         self.0.iter().map(Vec::len).sum()
     }
 
-    /// Paired by round, so that a slow spell of the machine hits both alike.
-    pub(crate) fn over(&self, other: &Self) -> Spread {
+    /// Divides round by round, so that a slowdown of the machine affects both sides alike.
+    pub(crate) fn ratio_to(&self, other: &Self) -> Spread {
         let pairs = self.0.iter().zip(&other.0);
         Spread::of(&Vec::from_iter(
             pairs.map(|(one, other)| quantile(one, 0.5) / quantile(other, 0.5)),
@@ -52,13 +52,13 @@ impl fmt::Display for Spread {
     }
 }
 
-/// To about three digits.
+/// Formats a number with about three significant digits.
 pub(crate) fn number(value: f64) -> String {
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$}")
 }
 
-/// In Markdown.
+/// Formats a Markdown table.
 pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -67,7 +67,7 @@ pub(crate) fn table<const N: usize>(
     format!("| {} |\n|{}\n{rows}", headings.join(" | "), "---|".repeat(N))
 }
 
-/// Has `measure` take each of `count` things in each round, in ever new orders.
+/// Calls `measure` for each of `count` items in each round, in a new random order each time.
 pub(crate) fn interleave(
     count: usize,
     rounds: usize,

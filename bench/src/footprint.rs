@@ -32,7 +32,7 @@ fn beside_agent(world: &World, build: &str) -> String {
     let both = [&agent.process, &sidecar.process];
 
     let [mut cpu, mut memory, mut own] = <[[Rounds; 2]; 3]>::default();
-    // The first round is for their start.
+    // The first round is left out, since it includes the programs' start.
     sleep(ROUND);
     for _ in 0..ROUNDS {
         let before = both.map(Process::cpu_time);
@@ -48,7 +48,7 @@ fn beside_agent(world: &World, build: &str) -> String {
             label.to_owned(),
             number(agent.median()),
             number(sidecar.median()),
-            sidecar.over(&agent).to_string(),
+            sidecar.ratio_to(&agent).to_string(),
         ]
     };
     let rows = [

@@ -27,7 +27,7 @@ pub(crate) fn run() -> String {
         let mut serin =
             Contender::serin_under(&rig, Change::Weights, Host::Nginx, Source::Gossip, prefix)
                 .ready();
-        // Far enough apart that each also makes Consul send the whole prefix.
+        // The changes are far enough apart that each makes Consul send the whole prefix.
         (serin.turns, serin.rest) = (8, Duration::from_millis(400));
         serin
     };
@@ -37,7 +37,7 @@ pub(crate) fn run() -> String {
         let starts = [Source::Gossip, Source::Http]
             .map(|source| Spread::of(&[(); 5].map(|()| start(&rig, source))).to_string());
         let mut many = serin(PREFIX);
-        // Until the watches of all shards have begun.
+        // This waits until the watches of all shards have begun.
         std::thread::sleep(Duration::from_secs(2));
         let before = many.sidecar.as_ref().unwrap().process.cpu_time();
         let times =
@@ -49,7 +49,7 @@ pub(crate) fn run() -> String {
         [
             number(times[1].median()),
             number(times[1].quantile(1.0)),
-            times[1].over(&times[0]).to_string(),
+            times[1].ratio_to(&times[0]).to_string(),
             number(cpu),
             feed_bytes(&rig, sidecar).to_string(),
             number(mebibytes(sidecar.process.resident_with_files())),
@@ -76,7 +76,7 @@ pub(crate) fn run() -> String {
     )
 }
 
-/// Apps whose instances get no traffic, so their addresses are made up.
+/// These apps' instances get no traffic, so their addresses are made up.
 pub(crate) fn fill(rig: &Rig, apps: Range<usize>) {
     let node = |at| json!({"Node": {"Verb": "set", "Node": {"Node": format!("node-{at}"), "Address": format!("192.0.2.{at}")}}});
     let mut operations = Vec::from_iter((0..NODES).map(node));
@@ -101,7 +101,7 @@ fn instance(app: usize, at: usize, port: usize) -> Value {
     json!({"Service": {"Verb": "set", "Node": format!("node-{}", (app * INSTANCES + at) % NODES), "Service": service}})
 }
 
-/// Milliseconds from starting the process, with an empty data folder, until it is ready.
+/// Measures the milliseconds until a new sidecar with an empty data folder is ready.
 fn start(rig: &Rig, source: Source) -> f64 {
     let (node, started) = (format!("starter-{}", rig.world.address().port()), Instant::now());
     let mut sidecar = rig.spawn_sidecar(source, PREFIX, &node);
@@ -116,7 +116,7 @@ fn start(rig: &Rig, source: Source) -> f64 {
     took.as_secs_f64() * 1e3
 }
 
-/// What a filter is sent, HTTP's head included.
+/// Measures the bytes that a filter is sent, including HTTP headers.
 fn feed_bytes(rig: &Rig, sidecar: &Sidecar) -> usize {
     let mut feed = Connection::open(sidecar.feed.parse().unwrap()).unwrap();
     let mut poll = |applied| {

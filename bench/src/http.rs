@@ -20,7 +20,7 @@ impl Connection {
         Ok(Self(BufReader::new(stream)))
     }
 
-    /// `line` is such as `GET /`.
+    /// `line` is the method and the path, such as `GET /`.
     pub(crate) fn send(&mut self, line: &str, host: &str, body: &[u8]) -> io::Result<()> {
         let head =
             format!("{line} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {}\r\n\r\n", body.len());

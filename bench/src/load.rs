@@ -51,7 +51,7 @@ impl Wrk {
         Self(script)
     }
 
-    /// A second of load on all the proxies at once. Each is given with the host to ask it for.
+    /// Loads all the proxies at once for a second. Each proxy comes with the host to request.
     pub(crate) fn together(&self, proxies: &[(SocketAddr, &str)]) -> Vec<Outcome> {
         thread::scope(|scope| {
             let runs =

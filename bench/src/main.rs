@@ -1,6 +1,6 @@
 //! The benchmark, which `cargo xtask bench` builds and runs. `docs/performance.md` has its method.
 
-// A panic is how it reports that a program did not do what is being timed.
+// The benchmark panics if a program does not do what is being timed.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod change;

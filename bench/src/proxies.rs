@@ -34,7 +34,7 @@ impl Host {
         }
     }
 
-    /// As `serin init` configures it. Returns once it has the sidecar's map.
+    /// Starts the proxy as `serin init` configures it, and returns once it has the sidecar's map.
     pub(crate) fn start(self, world: &World, sidecar: &Sidecar) -> Proxy {
         let (address, before) =
             (world.address(), sidecar.status()["proxies"].as_array().unwrap().len());
@@ -67,7 +67,7 @@ impl Host {
         Proxy::listening(address, process)
     }
 
-    /// A folder with its configuration, and the filter as the source now is.
+    /// Returns a folder with the proxy's configuration and a filter built from the current source.
     pub(crate) fn configure(self, world: &World, address: SocketAddr, feed: &str) -> PathBuf {
         let (dir, mut init) = (world.dir("config"), world.serin());
         match self {
@@ -104,7 +104,7 @@ pub(crate) fn nginx(world: &World, dir: &Path) -> Process {
     )
 }
 
-/// With these directives at the top, and these in `http`.
+/// Starts nginx with the directives `main` at the top level, and `http` in its `http` block.
 pub(crate) fn plain_nginx(world: &World, main: &str, http: &str) -> Process {
     let dir = world.dir("config");
     let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]

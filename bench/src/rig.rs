@@ -1,4 +1,4 @@
-//! What every section stands on: a Consul server, and the backends of two versions.
+//! Every section of the benchmark uses a Consul server, and the backends of two versions.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,18 +12,18 @@ use crate::proxies;
 
 pub(crate) const VERSIONS: [&str; 2] = ["v1", "v2"];
 
-/// Of each version. With more than one, every request has a retry planned.
-const BACKENDS: usize = 3;
+/// Each version has this many backends. With more than one, every request has a retry planned.
+const BACKENDS_PER_VERSION: usize = 3;
 
 /// Consul's limit on a transaction.
-const OPERATIONS: usize = 64;
+const MAX_TXN_OPERATIONS: usize = 64;
 
 pub(crate) struct Rig<'w> {
     pub(crate) world: &'w World,
-    /// One server that writes to disk, as a real one does.
+    /// The cluster has one server, which writes to disk as in production.
     pub(crate) cluster: Cluster<'w>,
-    /// Each answers with the name of its version.
-    pub(crate) backends: [[SocketAddr; BACKENDS]; 2],
+    /// Each backend answers with the name of its version.
+    pub(crate) backends: [[SocketAddr; BACKENDS_PER_VERSION]; 2],
     pub(crate) backend: Process,
 }
 
@@ -33,24 +33,25 @@ pub(crate) enum Source {
     Http,
 }
 
-/// A file that was built along with this program.
+/// Returns the path of a file that was built along with this program.
 pub(crate) fn built(name: &str) -> PathBuf {
     env::current_exe().unwrap().with_file_name(name)
 }
 
-/// One whose `serin` is that of the image, which has no built-in proxy.
+/// Returns a world whose `serin` is that of the image, which has no built-in proxy.
 pub(crate) fn world() -> World {
     World::new(xtask::image::binary().to_str().unwrap())
 }
 
-/// One whose `serin` is what `cargo install` builds.
+/// Returns a world whose `serin` is what `cargo install` builds.
 pub(crate) fn world_with_proxy() -> World {
     World::new(built("serin").to_str().unwrap())
 }
 
 impl<'w> Rig<'w> {
     pub(crate) fn new(world: &'w World) -> Self {
-        let backends: [[_; BACKENDS]; 2] = array::from_fn(|_| array::from_fn(|_| world.address()));
+        let backends: [[_; BACKENDS_PER_VERSION]; 2] =
+            array::from_fn(|_| array::from_fn(|_| world.address()));
         let servers = VERSIONS.iter().zip(backends).map(|(version, addresses)| {
             let listen = addresses.map(|address| format!("listen {address};")).concat();
             format!("server {{ {listen} return 200 {version}; }}\n")
@@ -65,7 +66,7 @@ impl<'w> Rig<'w> {
 
     pub(crate) fn write(&self, operations: &[Value]) {
         operations
-            .chunks(OPERATIONS)
+            .chunks(MAX_TXN_OPERATIONS)
             .for_each(|batch| drop(self.consul().put("/v1/txn", batch.into())));
     }
 
@@ -81,7 +82,7 @@ impl<'w> Rig<'w> {
         self.write(&Vec::from_iter([node].into_iter().chain(instances)));
     }
 
-    /// What makes the instances of one version pass their checks, and the other's fail.
+    /// Returns the writes that make one version's instances pass their checks, and the other's fail.
     pub(crate) fn only_healthy(&self, service: &str, healthy: usize) -> Vec<Value> {
         let checks = self.instances().map(|(id, version, _)| {
             let status = if version == healthy { "passing" } else { "critical" };
@@ -99,7 +100,7 @@ impl<'w> Rig<'w> {
         })
     }
 
-    /// One that follows the keys under `name/`. It may not be ready yet.
+    /// Starts a sidecar that follows the keys under `name/`. It may not be ready yet.
     pub(crate) fn spawn_sidecar(&self, source: Source, name: &str, node: &str) -> Sidecar {
         Sidecar::spawn(self.world, &self.world.address().to_string(), |command| {
             match source {
@@ -122,7 +123,7 @@ pub(crate) fn set(key: &str, value: &str) -> Value {
     json!({"KV": {"Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value)}})
 }
 
-/// serin's keys for an app's two versions.
+/// Returns the writes that set the weights of an app's two versions.
 pub(crate) fn weights(prefix: &str, app: &str, weights: [usize; 2]) -> Vec<Value> {
     let weight = |(version, weight): (&&str, usize)| {
         set(&format!("{prefix}/{app}/versions/{version}/weight"), &weight.to_string())
@@ -130,7 +131,7 @@ pub(crate) fn weights(prefix: &str, app: &str, weights: [usize; 2]) -> Vec<Value
     VERSIONS.iter().zip(weights).map(weight).collect()
 }
 
-/// All for one version.
+/// Returns the weights that send all traffic to one version.
 pub(crate) fn all_to(version: usize) -> [usize; 2] {
     [1 - version, version]
 }

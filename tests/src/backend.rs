@@ -36,11 +36,11 @@ use crate::{Certificates, Flood, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
 
-/// Stops when dropped.
+/// The server stops when this is dropped.
 pub struct Backend {
     address: SocketAddr,
     task: JoinHandle<()>,
-    conduct: Arc<Conduct>,
+    behaviour: Arc<Behaviour>,
 }
 
 /// What a backend allows on each HTTP/2 connection. Each stream has a window of 64 KiB.
@@ -50,16 +50,16 @@ pub struct Http2Limits {
     pub connection_window: u32,
 }
 
-struct Conduct {
+struct Behaviour {
     name: HeaderValue,
     fails: bool,
     limits: Option<Http2Limits>,
     flood: Flood,
-    /// The first few that were posted to it.
+    /// The backend keeps the first few bodies that were posted to it.
     bodies: Mutex<Vec<Bytes>>,
 }
 
-impl Conduct {
+impl Behaviour {
     fn new(name: &str) -> Self {
         let name = name.parse().unwrap();
         Self { name, fails: false, limits: None, flood: Flood::default(), bodies: Mutex::default() }
@@ -68,43 +68,43 @@ impl Conduct {
 
 impl Backend {
     pub fn start(name: &str, address: SocketAddr) -> Self {
-        Self::with(Conduct::new(name), address, None)
+        Self::with(Behaviour::new(name), address, None)
     }
 
-    /// Answers 500.
+    /// Starts a backend that answers 500.
     pub fn failing(name: &str, address: SocketAddr) -> Self {
-        Self::with(Conduct { fails: true, ..Conduct::new(name) }, address, None)
+        Self::with(Behaviour { fails: true, ..Behaviour::new(name) }, address, None)
     }
 
     pub fn limited(name: &str, address: SocketAddr, limits: Http2Limits) -> Self {
-        Self::with(Conduct { limits: Some(limits), ..Conduct::new(name) }, address, None)
+        Self::with(Behaviour { limits: Some(limits), ..Behaviour::new(name) }, address, None)
     }
 
-    /// Speaks only TLS, with the server's certificate.
+    /// Starts a backend that accepts only TLS, with the server's certificate.
     pub fn secure(name: &str, address: SocketAddr, certificates: &Certificates) -> Self {
         let tls = Arc::new(certificates.open_server_config()).into();
-        Self::with(Conduct::new(name), address, Some(tls))
+        Self::with(Behaviour::new(name), address, Some(tls))
     }
 
-    /// The first few bodies that it was sent.
+    /// Returns the first few bodies that the backend was sent.
     pub fn bodies(&self) -> Vec<Bytes> {
-        self.conduct.bodies.lock().unwrap().clone()
+        self.behaviour.bodies.lock().unwrap().clone()
     }
 
-    /// What it has sent to calls with `x-flood`.
+    /// Returns what the backend has sent to calls with `x-flood`.
     pub fn flood(&self) -> &Flood {
-        &self.conduct.flood
+        &self.behaviour.flood
     }
 
-    fn with(conduct: Conduct, address: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
-        let conduct = Arc::new(conduct);
+    fn with(behaviour: Behaviour, address: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
+        let behaviour = Arc::new(behaviour);
         let listener = RUNTIME
             .block_on(TcpListener::bind(address))
             .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
         Self {
             address: listener.local_addr().unwrap(),
-            task: RUNTIME.spawn(serve(listener, tls, conduct.clone())),
-            conduct,
+            task: RUNTIME.spawn(serve(listener, tls, behaviour.clone())),
+            behaviour,
         }
     }
 
@@ -121,16 +121,16 @@ impl Drop for Backend {
     }
 }
 
-async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, conduct: Arc<Conduct>) {
+async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, behaviour: Arc<Behaviour>) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         let _ = stream.set_nodelay(true);
-        let (tls, conduct) = (tls.clone(), conduct.clone());
+        let (tls, behaviour) = (tls.clone(), behaviour.clone());
         connections.spawn(async move {
             match tls {
-                Some(tls) => converse(tls.accept(stream).await?, conduct).await,
-                None => converse(stream, conduct).await,
+                Some(tls) => converse(tls.accept(stream).await?, behaviour).await,
+                None => converse(stream, behaviour).await,
             }
             anyhow::Ok(())
         });
@@ -140,34 +140,34 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, conduct: Arc<Con
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    conduct: Arc<Conduct>,
+    behaviour: Arc<Behaviour>,
 ) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    if let Some(Http2Limits { streams, connection_window }) = conduct.limits {
+    if let Some(Http2Limits { streams, connection_window }) = behaviour.limits {
         builder
             .http2()
             .max_concurrent_streams(streams)
             .initial_stream_window_size(65_535)
             .initial_connection_window_size(connection_window);
     }
-    let service = service_fn(move |request| answer(request, conduct.clone()));
+    let service = service_fn(move |request| answer(request, behaviour.clone()));
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
-async fn answer(request: Request<Incoming>, conduct: Arc<Conduct>) -> Answer {
+async fn answer(request: Request<Incoming>, behaviour: Arc<Behaviour>) -> Answer {
     let headers = request.headers();
     let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
     } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
-        answer_grpc(request, &conduct)?
+        answer_grpc(request, &behaviour)?
     } else {
-        echo(request, &conduct).await?
+        echo(request, &behaviour).await?
     };
-    response.headers_mut().insert("x-backend", conduct.name.clone());
+    response.headers_mut().insert("x-backend", behaviour.name.clone());
     Ok(response)
 }
 
-async fn echo(request: Request<Incoming>, conduct: &Conduct) -> Answer {
+async fn echo(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
     let (head, body) = request.into_parts();
     let path = head.uri.path_and_query().map_or("", |path| path.as_str());
     let mut response = Response::builder().header("seen-path", path);
@@ -180,10 +180,10 @@ async fn echo(request: Request<Incoming>, conduct: &Conduct) -> Answer {
     if let Some(status) = head.headers.get("x-status") {
         response = response.status(status.as_bytes());
     }
-    if conduct.fails {
+    if behaviour.fails {
         response = response.status(500);
     }
-    let (body, mut bodies) = (body.collect().await?.to_bytes(), conduct.bodies.lock().unwrap());
+    let (body, mut bodies) = (body.collect().await?.to_bytes(), behaviour.bodies.lock().unwrap());
     if bodies.len() < 8 {
         bodies.push(body.clone());
     }
@@ -208,11 +208,11 @@ fn echo_websocket(request: Request<Incoming>) -> Answer {
         .body(BoxBody::default())?)
 }
 
-fn answer_grpc(request: Request<Incoming>, conduct: &Conduct) -> Answer {
+fn answer_grpc(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
     anyhow::ensure!(request.version() == Version::HTTP_2, "gRPC needs HTTP/2");
     let (head, incoming) = request.into_parts();
     let body = if let Some(bytes) = head.headers.get("x-flood") {
-        conduct.flood.body(bytes.to_str()?.parse()?)
+        behaviour.flood.body(bytes.to_str()?.parse()?)
     } else if head.headers.contains_key("x-unread") {
         // Dropping the request's body would discard what arrives for it.
         let silence = stream::poll_fn(move |_| {

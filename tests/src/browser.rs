@@ -53,7 +53,7 @@ impl Browser {
         browser
     }
 
-    /// The value of an expression in the page.
+    /// Returns the value of an expression in the page.
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
@@ -80,7 +80,7 @@ impl Browser {
         self.post(&format!("{}/click", self.element(selector)), json!({}));
     }
 
-    /// `light` or `dark`.
+    /// Sets the colour scheme to `light` or `dark`.
     pub fn prefer(&self, scheme: &str) {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.post(
@@ -89,7 +89,7 @@ impl Browser {
         );
     }
 
-    /// What the page has logged since the last call, such as errors and refused loads.
+    /// Returns what the page has logged since the last call, such as errors and refused loads.
     pub fn complaints(&self) -> Value {
         self.post("/se/log", json!({"type": "browser"}))
     }

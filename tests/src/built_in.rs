@@ -10,7 +10,7 @@ pub struct BuiltIn {
 }
 
 impl BuiltIn {
-    /// With one worker, so that all requests meet the same filter instances and the same pool.
+    /// Starts one worker, so that all requests use the same filter instances and the same pool.
     pub fn start(world: &World, consul: &Consul, args: &[&str]) -> Self {
         Self::with_workers(world, consul, 1, args)
     }

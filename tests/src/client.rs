@@ -13,13 +13,13 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use crate::wait::{PATIENCE, block_on};
+use crate::wait::{WAIT_LIMIT, block_on};
 
 #[derive(Clone, Debug)]
 pub struct Request(pub(crate) hyper::Request<Full<Bytes>>);
 
 impl Request {
-    /// `GET /` for a host.
+    /// Makes a `GET /` for a host.
     pub fn to(host: &str) -> Self {
         Self(hyper::Request::default()).header("host", host)
     }
@@ -64,7 +64,7 @@ impl Reply {
         }
     }
 
-    /// The name of the backend that answered 200.
+    /// Returns the name of the backend that answered 200.
     #[track_caller]
     pub fn backend(&self) -> &str {
         assert_eq!(self.status, 200, "{self:?}");
@@ -78,14 +78,14 @@ impl Reply {
         assert!(!self.header("x-serin-reason").is_empty());
     }
 
-    /// The JSON body of a 200.
+    /// Returns the JSON body, or an error unless the status is 200.
     pub fn json(&self) -> Result<Value> {
         ensure!(self.status == 200, "{}: {}", self.status, String::from_utf8_lossy(&self.body));
         Ok(serde_json::from_slice(&self.body)?)
     }
 }
 
-/// One connection, kept alive.
+/// A client keeps one connection alive.
 pub struct Client {
     address: SocketAddr,
     connection: Option<SendRequest<Full<Bytes>>>,
@@ -101,7 +101,7 @@ impl Client {
         self.try_send(request).unwrap()
     }
 
-    /// The name of the backend that serves a request.
+    /// Returns the name of the backend that serves a request.
     #[track_caller]
     pub fn backend(&mut self, request: Request) -> String {
         self.send(request).backend().to_owned()
@@ -138,7 +138,7 @@ pub struct RawRequest(std::net::TcpStream);
 impl RawRequest {
     pub fn send(address: SocketAddr, bytes: &[u8]) -> Self {
         let mut stream = std::net::TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.write_all(bytes).unwrap();
         Self(stream)
     }

@@ -16,10 +16,10 @@ use crate::{
 };
 
 pub struct Cluster<'a> {
-    /// Oldest first. Take out one that has stopped, as the first is asked and joined.
+    /// The oldest is first. Remove a server that has stopped, since the harness uses the first.
     pub servers: Vec<Consul>,
     pub certificates: Certificates,
-    /// What sidecars are given, if there are ACLs. At first it may only read.
+    /// Sidecars get this token if there are ACLs. The initial token may only read.
     pub token: Option<String>,
     world: &'a World,
     security: Security,
@@ -39,12 +39,12 @@ impl<'a> Cluster<'a> {
         Self::start_on(world, servers, security, Wiring::Direct)
     }
 
-    /// One server, with gossip and RPC on `::1`.
+    /// Starts one server, with gossip and RPC on `::1`.
     pub fn start_on_ipv6(world: &'a World, security: Security) -> Self {
         Self::start_on(world, 1, security, Wiring::Ipv6(Ports::claim_ipv6()))
     }
 
-    /// Servers that reach each other only through `network`.
+    /// Starts servers that reach each other only through `network`.
     pub fn start_in(world: &'a World, network: &'a Network, servers: usize) -> Self {
         Self::start_on(world, servers, Security::NONE, Wiring::Through(network))
     }
@@ -75,7 +75,7 @@ impl<'a> Cluster<'a> {
         &self.servers[0]
     }
 
-    /// A new address of the cluster's family.
+    /// Returns a new address of the cluster's IP version.
     pub fn address(&self) -> SocketAddr {
         match &self.wiring {
             Wiring::Ipv6(ports) => ports.next(),
@@ -117,7 +117,7 @@ impl<'a> Cluster<'a> {
         });
     }
 
-    /// A real client agent that reads `extra` last. Returns once the catalog has it.
+    /// Starts a client agent that reads `extra` last, and returns once the catalog has it.
     pub fn agent(&self, name: &str, mut extra: Value) -> Consul {
         extra["log_level"] = json!("info");
         let agent = self.spawn(name, extra);
@@ -126,7 +126,7 @@ impl<'a> Cluster<'a> {
         agent
     }
 
-    /// Returns once it listens, so that the next one's first join finds it.
+    /// Returns once the agent listens, so that the next agent's first join finds it.
     fn spawn(&self, name: &str, extra: Value) -> Consul {
         let mut layers = self.security.layers(&self.certificates);
         layers.push(json!({
@@ -156,12 +156,12 @@ impl<'a> Cluster<'a> {
         consul
     }
 
-    /// A sidecar that has joined and is ready.
+    /// Starts a sidecar, and returns once it has joined and is ready.
     pub fn sidecar(&self, name: &str) -> Sidecar {
         self.wait_until_joined(name, self.spawn_sidecar(name, |command| command))
     }
 
-    /// A sidecar with all that it needs to join, unless `change` spoils that. Does not wait.
+    /// Starts a sidecar with the settings to join, which `change` may alter. It does not wait.
     pub fn spawn_sidecar(
         &self,
         name: &str,

@@ -30,7 +30,7 @@ pub struct Consul {
     pub gossip: SocketAddr,
     pub process: Process,
     pub http: SocketAddr,
-    /// Set if sidecars are to follow it by gossip.
+    /// This is set if sidecars are to follow this server by gossip.
     pub(crate) joining: Option<Joining>,
     command: Command,
 }
@@ -40,7 +40,7 @@ impl Consul {
         Self::start_with(world, world.address(), json!({}))
     }
 
-    /// A server of the sort that the sidecar of `kind` follows.
+    /// Starts the sort of server that the sidecar of `kind` follows.
     pub fn start_for(world: &World, kind: Proxy) -> Self {
         if kind != Proxy::EnvoyByGossip {
             return Self::start(world);
@@ -50,7 +50,7 @@ impl Consul {
         Self { joining, ..cluster.servers.remove(0) }
     }
 
-    /// Denies all that a [`token`](Self::token) does not allow.
+    /// Starts a server that denies all that a [`token`](Self::token) does not allow.
     pub fn start_with_acls(world: &World) -> Self {
         let mut consul = Self::start_with(world, world.address(), Security::acl_settings());
         consul.wait_for_acls();
@@ -105,7 +105,7 @@ impl Consul {
         Self { name: name.to_owned(), gossip, process, http, joining: None, command }
     }
 
-    /// An agent that `folder` configures, but for its HTTP address. Does not wait.
+    /// Starts an agent that `folder` configures, except for its HTTP address. It does not wait.
     pub fn from_folder(world: &World, name: &str, gossip: SocketAddr, folder: &Path) -> Self {
         let http = world.address();
         let mut command = Self::command();
@@ -141,7 +141,7 @@ impl Consul {
         });
     }
 
-    /// Adds what makes `run` or `plan` follow it.
+    /// Adds the flags that make `run` or `plan` follow this Consul.
     pub(crate) fn as_source<'c>(&self, world: &World, command: &'c mut Command) -> &'c mut Command {
         match &self.joining {
             Some(joining) => joining.configure(command, "serin", world.address()),
@@ -167,7 +167,7 @@ impl Consul {
         self.write("PUT", path, &body)
     }
 
-    /// Outlasts an election, which a busy machine can cause at any time.
+    /// Retries during an election, which a busy machine can cause at any time.
     #[track_caller]
     fn write(&self, method: &str, path: &str, body: &Value) -> Value {
         let outcome = wait_for("a leader", || match call(self.http, method, path, body) {
@@ -213,7 +213,7 @@ impl Consul {
         self.put("/v1/catalog/register", body);
     }
 
-    /// Much faster than one by one.
+    /// Registers instances in transactions, which is much faster than one by one.
     pub fn register_all(&self, instances: &[Instance]) {
         for batch in instances.chunks(MAX_TXN_OPERATIONS / 2) {
             let operations = batch.iter().flat_map(|instance| {
@@ -278,7 +278,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// On a node of its own, whose address it uses.
+    /// Makes an instance that has its own node, and uses that node's address.
     pub fn new(app: &str, id: &str, address: SocketAddr) -> Self {
         Self {
             node: format!("node-{app}-{id}-{}", address.port()),

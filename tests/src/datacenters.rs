@@ -6,7 +6,7 @@ use crate::consul::call;
 use crate::security::Joining;
 use crate::{Consul, Proxy, World, wait_for};
 
-/// One server for each of `dc1`, `dc2` and so on. The first, which a sidecar of `kind` is to
+/// Starts one server for each of `dc1`, `dc2` and so on. The first, which a sidecar of `kind` is to
 /// follow, can read them all.
 pub fn start<const N: usize>(world: &World, kind: Proxy) -> [Consul; N] {
     let wan = [(); N].map(|()| world.address());

@@ -32,7 +32,7 @@ impl Dns {
         Self::serve(address, Arc::default())
     }
 
-    /// A second server of the same names.
+    /// Starts a second server that answers for the same names.
     pub(crate) fn also_at(&self, address: SocketAddr) -> Self {
         Self::serve(address, self.names.clone())
     }
@@ -86,7 +86,7 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
     };
 
     let code = if ip.is_some() { 0 } else { NXDOMAIN };
-    // The query's id; an authoritative, recursive response; the size of each section.
+    // The header has the query's id, flags for an authoritative answer, and each section's size.
     let mut reply = vec![query[0], query[1], 0x85, 0x80 | code];
     reply.extend([0, 1, 0, data.is_some().into(), 0, 0, 0, 0]);
     reply.extend(question);

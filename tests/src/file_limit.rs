@@ -8,9 +8,9 @@ use crate::process;
 
 #[derive(Clone, Copy)]
 pub enum FileLimit {
-    /// The program may raise it.
+    /// This sets only the soft limit, which the program may raise.
     Soft(u64),
-    /// Soft and hard.
+    /// This sets both the soft and the hard limit.
     Hard(u64),
 }
 
@@ -21,7 +21,7 @@ impl FileLimit {
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     }
 
-    /// The same command under this limit. It also calls [`raise_own`](Self::raise_own).
+    /// Returns the same command under this limit. It also calls [`raise_own`](Self::raise_own).
     pub fn around(self, command: &Command) -> Command {
         Self::raise_own();
         let ulimit = match self {

@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::{RUNTIME, World};
 
-/// Stops when dropped.
+/// The server stops when this is dropped.
 pub struct FixedFeed {
     pub address: String,
     task: JoinHandle<()>,

@@ -1,4 +1,4 @@
-//! Stands between a sidecar and Consul, and can misbehave.
+//! A relay between a sidecar and Consul, which can stall, redirect or refuse requests.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -30,11 +30,11 @@ struct Shared {
 
 struct State {
     target: SocketAddr,
-    /// Gets the blocking HTTP queries.
+    /// Blocking HTTP queries go to this server.
     follower: Option<SocketAddr>,
     retry_after: Option<u32>,
     accepted: usize,
-    /// The connections that came before this one pass nothing.
+    /// Connections with a lower number than this pass no data.
     stalled_below: usize,
     open: usize,
     most_open: usize,
@@ -42,7 +42,7 @@ struct State {
 }
 
 impl Gate {
-    /// A server, and the gate through which a sidecar of `kind` reads it.
+    /// Starts a server, and the gate through which a sidecar of `kind` reads it.
     pub fn start(world: &World, kind: Proxy) -> (Consul, Self) {
         let (address, hidden) = (world.address(), Ports::claim());
         let (http, gossip) = (world.address(), world.address());
@@ -77,7 +77,7 @@ impl Gate {
         self.address
     }
 
-    /// A sidecar that reads through the gate, and its proxy.
+    /// Starts a sidecar that reads through the gate, and its proxy.
     pub fn stack(&self, world: &World, consul: &Consul) -> Stack {
         if self.kind == Proxy::EnvoyByGossip {
             return Stack::start(world, consul, self.kind);
@@ -102,13 +102,13 @@ impl Gate {
         self.shared.state().follower = Some(follower.http);
     }
 
-    /// The open connections go silent for good. New ones work.
+    /// Stalls the open connections permanently. New connections work.
     pub fn stall_open(&self) {
         let mut state = self.shared.state();
         state.stalled_below = state.accepted;
     }
 
-    /// New connections are silent too, until [`stall_open`](Self::stall_open).
+    /// Stalls new connections too, until [`stall_open`](Self::stall_open).
     pub fn stall_all(&self) {
         self.shared.state().stalled_below = usize::MAX;
     }
@@ -171,7 +171,7 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-/// Takes an HTTP request to arrive in one piece, as a short one does on loopback.
+/// This assumes that an HTTP request arrives in one piece, as a short one does on loopback.
 async fn relay(mut client: TcpStream, number: usize, shared: &Shared) -> io::Result<()> {
     let mut target = shared.state().target;
     let mut server = connect(target).await?;
@@ -216,7 +216,7 @@ async fn relay(mut client: TcpStream, number: usize, shared: &Shared) -> io::Res
     }
 }
 
-/// For an HTTP request: where it goes, or the `Retry-After` that refuses it.
+/// Returns where an HTTP request goes, or the `Retry-After` that refuses it.
 fn route(bytes: &[u8], state: &mut State) -> Option<Result<SocketAddr, u32>> {
     let line = str::from_utf8(bytes.strip_prefix(b"GET ")?).ok()?.lines().next()?;
     state.requests.push(line.to_owned());

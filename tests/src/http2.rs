@@ -1,4 +1,4 @@
-//! One exchange over HTTP/2 in clear, with trailers both ways.
+//! One exchange over plaintext HTTP/2, with trailers in both directions.
 
 use std::net::SocketAddr;
 
@@ -13,7 +13,7 @@ use crate::wait::block_on;
 use crate::{Reply, Request};
 
 impl Request {
-    /// Gives the reply and its trailers.
+    /// Returns the reply and its trailers.
     #[track_caller]
     pub fn over_http2(self, address: SocketAddr, trailers: &[(&str, &str)]) -> (Reply, HeaderMap) {
         block_on(async {

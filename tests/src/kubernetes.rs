@@ -84,7 +84,7 @@ impl Kubernetes {
         }
     }
 
-    /// A running pod with the label `app`, which gossips at `address` on a named port.
+    /// Creates a running pod with the label `app`, which gossips at `address` on a named port.
     pub fn add_pod(&self, namespace: &str, name: &str, app: &str, address: SocketAddr) {
         let port = json!({"name": "serflan", "containerPort": address.port()});
         let pod = json!({
@@ -111,7 +111,7 @@ impl Kubernetes {
         Ok(self.send("POST", &pods, "application/yaml", yaml)?.parse()?)
     }
 
-    /// A kubeconfig's user, with inline data.
+    /// Returns a kubeconfig's user, with its certificate inline.
     pub fn client_certificate(&self) -> Value {
         let data = |file| BASE64_STANDARD.encode(fs::read(self.tls.path(file)).unwrap());
         json!({"client-certificate-data": data("client.pem"), "client-key-data": data("client.key")})

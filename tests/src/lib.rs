@@ -3,7 +3,7 @@
 //! A test makes a [`World`], fills a [`Consul`] and starts a [`Stack`]. Every call blocks, every
 //! failure panics, and all that was started stops when it is dropped.
 
-// A panic is how a harness reports.
+// The harness reports a failure by panicking.
 #![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
 
 mod backend;
@@ -34,13 +34,13 @@ mod proxy;
 mod ran;
 mod relay;
 pub mod released;
+mod request_blocker;
 mod security;
 mod sidecar;
 pub mod simulation;
 mod stack;
 mod streams;
 mod tls;
-mod turnstile;
 mod wait;
 mod wire;
 mod world;
@@ -71,13 +71,13 @@ pub use process::Process;
 pub use proxy::{Proxy, RunningProxy, filter, nginx_module};
 pub use ran::Ran;
 pub use relay::Relay;
+pub use request_blocker::RequestBlocker;
 pub use rustix::process::Signal;
 pub use security::{GOSSIP_KEY, READ_ONLY, Security, Tls};
 pub use sidecar::{Plan, Routes, Sidecar};
 pub use stack::Stack;
 pub use streams::{GrpcClient, GrpcStream, StalledCall, WebSocket};
 pub use tls::Certificates;
-pub use turnstile::Turnstile;
 pub use wait::{wait_for, wait_until, wait_within};
 pub use wire::{Scripted, Wire};
 pub use world::World;
@@ -86,7 +86,7 @@ pub use world::World;
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
 
-/// A [`World`]. Only an integration test's own code is told where the binary is, hence a macro.
+/// Makes a [`World`]. This is a macro because cargo tells only a test's own code where the binary is.
 #[macro_export]
 macro_rules! world {
     () => {

@@ -13,7 +13,7 @@ const CONNECTIONS: usize = 4;
 #[derive(Default)]
 struct State {
     stopped: bool,
-    careless: bool,
+    ignores_failures: bool,
     served: BTreeMap<String, usize>,
     failures: Vec<String>,
 }
@@ -30,20 +30,20 @@ impl Load {
         Self::paced(address, host, Duration::ZERO)
     }
 
-    /// At most 100 requests a second, which leaves the CPU to others during a long test.
+    /// Sends at most 100 requests a second, which leaves the CPU to others during a long test.
     pub fn light(address: SocketAddr, host: &'static str) -> Self {
         Self::paced(address, host, Duration::from_millis(10) * CONNECTIONS as u32)
     }
 
-    /// At most 20 requests a second, for a test that loads several proxies.
+    /// Sends at most 20 requests a second, for a test that loads several proxies.
     pub fn trickle(address: SocketAddr, host: &'static str) -> Self {
         Self::paced(address, host, Duration::from_millis(50) * CONNECTIONS as u32)
     }
 
-    /// At most 200 requests a second, which go on whatever the answers are.
+    /// Sends at most 200 requests a second, and ignores failures.
     pub fn careless(address: SocketAddr, host: &'static str) -> Self {
         let load = Self::paced(address, host, Duration::from_millis(5) * CONNECTIONS as u32);
-        load.state.lock().unwrap().careless = true;
+        load.state.lock().unwrap().ignores_failures = true;
         load
     }
 
@@ -109,7 +109,7 @@ fn drive(mut client: Client, host: &str, first: usize, pause: Duration, state: &
             Ok(reply) if reply.status == 200 && reply.body == body => {
                 *state.served.entry(reply.backend().to_owned()).or_default() += 1;
             }
-            _ if state.careless => {}
+            _ if state.ignores_failures => {}
             failure => {
                 state.failures.push(format!("{method}: {failure:?}"));
                 state.stopped = true;

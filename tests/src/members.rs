@@ -7,7 +7,7 @@ use crate::consul::call;
 use crate::security::MANAGEMENT_TOKEN;
 use crate::{Consul, Signal, World, wait_for, wait_until};
 
-/// Serf's numbers.
+/// The values are Serf's own numbers.
 #[derive(Clone, Copy, Debug)]
 pub enum Status {
     Alive = 1,
@@ -35,13 +35,13 @@ impl Consul {
         self.cli(&["snapshot", "restore", snapshot]);
     }
 
-    /// Makes it leave, and returns once it is gone and `witness` knows. This does without a
-    /// signal, on which Consul 1.7 now and then runs on.
+    /// Makes the agent leave, and returns once `observer` has seen that. It sends no
+    /// signal, since Consul 1.7 sometimes keeps running after one.
     #[track_caller]
-    pub fn leave(&mut self, witness: &Self) {
-        // It shuts down as it answers, so the witness has the last word.
+    pub fn leave(&mut self, observer: &Self) {
+        // The agent may shut down before it answers, so only the observer's view counts.
         let _ = call(self.http, "PUT", "/v1/agent/leave", &Value::Null);
-        witness.wait_for_member(&self.name, Status::Left);
+        observer.wait_for_member(&self.name, Status::Left);
         self.process.kill();
     }
 
@@ -67,7 +67,7 @@ impl Consul {
         }
     }
 
-    /// Its record of a member, whatever the status.
+    /// Returns this Consul's record of a member, whatever its status.
     pub fn member(&self, name: &str) -> Option<Value> {
         let members = self.get("/v1/agent/members");
         members.as_array().unwrap().iter().find(|member| member["Name"] == name).cloned()

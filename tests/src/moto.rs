@@ -59,7 +59,7 @@ impl Moto {
         ["AccessKeyId", "SecretAccessKey"].map(|name| element(&key, name))
     }
 
-    /// With region, endpoint and keys, so that no metadata address is asked.
+    /// The region, endpoint and keys are all given, so that no metadata address is asked.
     pub fn target(&self, role: &str, id: &str, secret: &str) -> String {
         format!(
             "provider=aws tag_key=role tag_value={role} region={REGION} endpoint=http://{} \
@@ -69,7 +69,7 @@ impl Moto {
     }
 }
 
-/// moto tells the service and the region from the signature's scope.
+/// moto reads the service and the region from the signature's scope.
 fn call(address: SocketAddr, service: &str, form: &str) -> Result<String> {
     let scope = format!("Credential=test/20260101/{REGION}/{service}/aws4_request");
     let request = Request::to(&address.to_string())

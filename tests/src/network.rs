@@ -18,7 +18,7 @@ use crate::ports::Ports;
 /// One end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
-    /// By its place in [`Cluster::servers`](crate::Cluster::servers).
+    /// A server is named by its index in [`Cluster::servers`](crate::Cluster::servers).
     Server(usize),
     GossipSidecar,
     HttpSidecar,
@@ -39,10 +39,10 @@ pub struct Member {
     pub advertised: Addresses,
 }
 
-/// Each cut link, both ways round.
+/// Each cut link is listed in both directions.
 type Cuts = BTreeSet<(Host, Host)>;
 
-/// Stops when dropped.
+/// The network stops when this is dropped.
 pub struct Network {
     switch: Arc<Switch>,
     _tasks: JoinSet<()>,
@@ -61,7 +61,7 @@ struct Socket {
 }
 
 impl Network {
-    /// With room for `servers` servers and one sidecar of each kind.
+    /// Starts a network for `servers` servers and one sidecar of each kind.
     pub fn start(servers: usize) -> Self {
         let mut claims = Vec::new();
         let mut claim = || {
@@ -127,7 +127,7 @@ impl Switch {
             let (length, source) = to.datagrams.recv_from(&mut buffer).await.unwrap();
             let Some(from) = self.bound_to(source.ip()) else { continue };
             if !self.cuts.borrow().contains(&(from.host, to.host)) {
-                // From the sender's advertised address, so that the answer comes this way too.
+                // It is sent from the sender's advertised address, so the answer passes here too.
                 let _ = from.datagrams.send_to(&buffer[..length], to.member.bound.gossip).await;
             }
         }
@@ -152,7 +152,7 @@ impl Switch {
 
 #[derive(Clone)]
 struct Link {
-    /// An unknown member may be any, so each cut between `to` and a member stops it.
+    /// An unknown caller may be any member, so any cut between `to` and a member stops the link.
     from: Option<Host>,
     to: Host,
     cuts: watch::Receiver<Cuts>,

@@ -35,7 +35,7 @@ impl NginxMap {
             );
         }
         let dir = world.dir("nginx-config");
-        // One process, so that killing it leaves no worker behind.
+        // nginx runs as one process, so that killing it leaves no worker behind.
         let main = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
         fs::write(dir.join("nginx.conf"), format!("{main}\nhttp {{\n{http}}}\n")).unwrap();
 

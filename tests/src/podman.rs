@@ -31,7 +31,7 @@ impl Podman {
         for folder in ["root", "runroot", "tmpdir"] {
             podman.arg(format!("--{folder}")).arg(self.dir.join(folder));
         }
-        // These need no mount, systemd or journal.
+        // These settings need no mount, systemd or journal.
         podman.args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none"]);
         podman.arg("--runtime").arg(Program::Runc.path().unwrap()).args(args);
         podman
@@ -43,7 +43,7 @@ impl Podman {
         podman.args(["--read-only", "--read-only-tmpfs=false", "--cap-drop=all"]);
         podman.args(["--security-opt=no-new-privileges", "--http-proxy=false"]);
         podman.args([&format!("--dns={}", self.nameserver), "--dns-search=."]);
-        // podman's own are above what a machine may allow.
+        // podman's default limits are above what a machine may allow.
         podman.args(["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]);
         podman.args(options).arg(xtask::image::NAME);
         podman

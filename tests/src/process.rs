@@ -15,7 +15,7 @@ use crate::{World, wait_for};
 
 const LOG_LINES_SHOWN: usize = 60;
 
-/// A command that the developer's own Consul and serin settings do not reach.
+/// Returns a command without the developer's own Consul and serin environment variables.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
@@ -29,7 +29,7 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Killed when dropped; shows the end of its log if the test is failing.
+/// Dropping this kills the process, and prints the end of its log if the test is failing.
 pub struct Process {
     name: &'static str,
     child: Child,
@@ -41,7 +41,7 @@ impl Process {
         Self::spawn_with(world, name, command, None)
     }
 
-    /// With `stderr`, its log has only standard output.
+    /// If `stderr` is given, the log has only standard output.
     pub(crate) fn spawn_with(
         world: &World,
         name: &'static str,
@@ -58,7 +58,7 @@ impl Process {
         Self { name, child, log }
     }
 
-    /// All that it has written to stdout and stderr.
+    /// Returns all that the process has written to stdout and stderr.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -79,7 +79,7 @@ impl Process {
     #[track_caller]
     pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
         wait_for(&format!("{} to {what}", self.name), || {
-            // Asked first, so that what it did just before it exited still counts.
+            // The exit is checked first, so that what the process did just before it still counts.
             match (self.child.try_wait()?, attempt()) {
                 (Some(status), Err(_)) => {
                     panic!("{} exited ({status}) before it could {what}", self.name)
@@ -101,13 +101,13 @@ impl Process {
         fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
     }
 
-    /// The bytes that it and its children have in memory, but for files, which the kernel may
-    /// page in and out as it likes.
+    /// Returns the resident bytes of the process and its children, without mapped files, which the
+    /// kernel may page in and out at any time.
     pub fn resident(&self) -> u64 {
         self.memory(&["RssAnon:", "RssShmem:"])
     }
 
-    /// What `ps` would show for it and its children.
+    /// Returns the resident bytes that `ps` would show for the process and its children.
     pub fn resident_with_files(&self) -> u64 {
         self.memory(&["VmRSS:"])
     }
@@ -148,7 +148,7 @@ impl Process {
     /// Sends SIGKILL, also to its children, and waits until the process is gone.
     pub fn kill(&mut self) {
         if let Ok(None) = self.child.try_wait() {
-            // Stopped, it neither replaces a child nor frees a child's id for another process.
+            // A stopped parent neither replaces a child nor frees a child's id for reuse.
             self.signal(Signal::STOP);
             while let Some(child) = self.children().pop_first().and_then(Pid::from_raw) {
                 if kill_process(child, Signal::KILL).is_err() {
@@ -156,7 +156,7 @@ impl Process {
                 }
             }
         }
-        // These fail only if it is gone already.
+        // These calls fail only if the process has already exited.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

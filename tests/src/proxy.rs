@@ -13,7 +13,7 @@ use crate::{Client, FileLimit, Process, Signal, World, process};
 
 pub(crate) const WORKERS: usize = 2;
 
-/// Built from the current source, since the embedded one may be older.
+/// The tests build the filter from the current source, since the embedded one may be older.
 static FILTER: LazyLock<Result<Vec<u8>, String>> =
     LazyLock::new(|| xtask::filter::build().map_err(|error| format!("{error:#}")));
 
@@ -55,7 +55,7 @@ struct Options<'a> {
 }
 
 impl Proxy {
-    /// Starts it as a user would, to follow `feed`. It may not have a map yet.
+    /// Starts the proxy as a user would, to follow `feed`. It may not have a map yet.
     pub fn start(self, world: &World, feed: &str) -> RunningProxy {
         self.start_with(world, feed, &[])
     }
@@ -65,12 +65,12 @@ impl Proxy {
         self.launch(world, feed, Options { feed_settings: settings, ..Options::default() })
     }
 
-    /// With `--trusted-proxies`, such as `127.0.0.0/8,10.0.0.0/8`.
+    /// Starts the proxy with `--trusted-proxies`, such as `127.0.0.0/8,10.0.0.0/8`.
     pub fn start_trusting(self, world: &World, feed: &str, networks: &str) -> RunningProxy {
         self.launch(world, feed, Options { trusted_proxies: Some(networks), ..Options::default() })
     }
 
-    /// Under a soft limit of open files. The test's own soft limit is raised to the hard one.
+    /// Starts the proxy under a soft limit of open files, and raises the test's own limit.
     pub fn start_with_file_limit(self, world: &World, feed: &str, soft: u64) -> RunningProxy {
         let files = Some(FileLimit::Soft(soft));
         self.launch(world, feed, Options { files, ..Options::default() })
@@ -146,7 +146,7 @@ fn spawn(world: &World, name: &'static str, command: Command, files: Option<File
 
 pub struct RunningProxy {
     pub address: SocketAddr,
-    /// Where it takes gRPC, for which nginx needs a port of its own.
+    /// The address for gRPC. Only nginx needs a separate port for it.
     pub grpc: SocketAddr,
     /// How many instances of the filter follow the feed.
     pub filters: usize,

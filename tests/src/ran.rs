@@ -41,7 +41,7 @@ impl Ran {
 }
 
 impl Consul {
-    /// `serin`, aimed at this Consul with every right.
+    /// Returns a `serin` command that uses this Consul with the management token.
     pub fn serin(&self, world: &World, args: &[&str]) -> Command {
         let mut command = world.serin();
         command

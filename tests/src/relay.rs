@@ -1,4 +1,4 @@
-//! Stands between filters and the feed, and can spoil the maps that pass.
+//! A relay between filters and the feed, which can corrupt the maps that pass.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,10 +17,10 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::{RUNTIME, World, client};
 
-/// Stops when dropped.
+/// The relay stops when this is dropped.
 pub struct Relay {
     pub feed: String,
-    spoiling: Arc<AtomicBool>,
+    corrupting: Arc<AtomicBool>,
     task: JoinHandle<()>,
 }
 
@@ -28,16 +28,16 @@ impl Relay {
     pub fn start(world: &World, feed: &str) -> Self {
         let (address, feed) = (world.address(), feed.parse().unwrap());
         let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
-        let spoiling = Arc::<AtomicBool>::default();
-        let shared = spoiling.clone();
+        let corrupting = Arc::<AtomicBool>::default();
+        let shared = corrupting.clone();
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let spoiling = shared.clone();
+                let corrupting = shared.clone();
                 connections.spawn(async move {
-                    // Kept open, since the sidecar lists a filter only while it is connected.
+                    // This stays open, since the sidecar lists only connected filters.
                     let feed = Mutex::new(client::connect(feed).await?);
-                    let service = service_fn(|request| pass(request, &feed, &spoiling));
+                    let service = service_fn(|request| pass(request, &feed, &corrupting));
                     anyhow::Ok(
                         http1::Builder::new()
                             .serve_connection(TokioIo::new(stream), service)
@@ -46,11 +46,11 @@ impl Relay {
                 });
             }
         });
-        Self { feed: address.to_string(), spoiling, task }
+        Self { feed: address.to_string(), corrupting, task }
     }
 
-    pub fn spoil(&self, spoiling: bool) {
-        self.spoiling.store(spoiling, Ordering::SeqCst);
+    pub fn corrupt(&self, corrupting: bool) {
+        self.corrupting.store(corrupting, Ordering::SeqCst);
     }
 }
 
@@ -63,7 +63,7 @@ impl Drop for Relay {
 async fn pass(
     request: Request<Incoming>,
     feed: &Mutex<SendRequest<Full<Bytes>>>,
-    spoiling: &AtomicBool,
+    corrupting: &AtomicBool,
 ) -> anyhow::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
     let request = Request::from_parts(head, Full::new(body.collect().await?.to_bytes()));
@@ -71,7 +71,7 @@ async fn pass(
     connection.ready().await?;
     let (head, body) = connection.send_request(request).await?.into_parts();
     let mut body = body.collect().await?.to_bytes();
-    if head.status == 200 && spoiling.load(Ordering::SeqCst) {
+    if head.status == 200 && corrupting.load(Ordering::SeqCst) {
         body = vec![0xff; body.len()].into();
     }
     Ok(Response::from_parts(head, Full::new(body)))

@@ -1,4 +1,4 @@
-//! How a cluster is locked, and what a sidecar needs to get in.
+//! A cluster's encryption, ACLs and TLS, and the settings that a sidecar needs for them.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -15,7 +15,7 @@ pub const READ_ONLY: &str = include_str!("../../configs/acl/serin.hcl");
 
 #[derive(Clone, Copy)]
 pub struct Security {
-    /// With [`GOSSIP_KEY`].
+    /// Whether gossip is encrypted with [`GOSSIP_KEY`].
     pub encrypted: bool,
     pub acls: bool,
     pub tls: Tls,
@@ -35,14 +35,14 @@ impl Security {
     pub const ENCRYPTED: Self = Self { encrypted: true, ..Self::NONE };
     pub const FULL: Self = Self { encrypted: true, acls: true, tls: Tls::Mutual };
 
-    /// What turns ACLs on in a Consul.
+    /// Returns the settings that turn ACLs on in a Consul.
     pub fn acl_settings() -> Value {
         let tokens = json!({"master": MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
         let acl = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
         json!({"primary_datacenter": "dc1", "acl": acl})
     }
 
-    /// The layers of configuration for a Consul of the cluster.
+    /// Returns the layers of configuration for a Consul of the cluster.
     pub(crate) fn layers(self, certificates: &Certificates) -> Vec<Value> {
         let tls = json!({
             "ca_file": certificates.path("ca.pem"),
@@ -64,7 +64,7 @@ impl Security {
         .collect()
     }
 
-    /// The variables for a sidecar.
+    /// Returns the environment variables for a sidecar.
     pub(crate) fn variables(
         self,
         certificates: &Certificates,

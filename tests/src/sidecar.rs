@@ -35,7 +35,7 @@ impl Sidecar {
         })
     }
 
-    /// Leaves the data folder to `configure` too.
+    /// Like [`spawn`](Self::spawn), but passes no `--data-dir`.
     pub fn spawn_without_data_dir(
         world: &World,
         feed: &str,
@@ -53,7 +53,7 @@ impl Sidecar {
         sidecar
     }
 
-    /// Kills it if it runs, and starts it with the same addresses and data folder.
+    /// Kills the sidecar if it runs, and starts it with the same addresses and data folder.
     pub fn restart(&mut self, world: &World) {
         self.respawn(world);
         self.wait_until_ready();
@@ -87,13 +87,13 @@ impl Sidecar {
         });
     }
 
-    /// The file of its saved routes.
+    /// Returns the path of the sidecar's saved routes.
     pub fn saved_routes(&self) -> PathBuf {
         let data_dir = self.command.get_args().skip_while(|arg| *arg != "--data-dir").nth(1);
         PathBuf::from(data_dir.unwrap()).join("routes.json")
     }
 
-    /// Kills it and deletes its saved routes, so that it will next be ready only by its source.
+    /// Kills the sidecar and deletes its saved routes, so that its next start needs its source.
     pub fn kill_and_forget_routes(&mut self) {
         self.process.kill();
         if self.saved_routes().exists() {
@@ -101,7 +101,7 @@ impl Sidecar {
         }
     }
 
-    /// Asks the admin server.
+    /// Sends the admin server a `GET`.
     pub fn get(&self, path: &str) -> Reply {
         get(self.admin, path).unwrap()
     }
@@ -130,7 +130,7 @@ impl Sidecar {
         });
     }
 
-    /// Why the routes are stale: a `subject`, `cause` and `since` for each thing that it cannot read.
+    /// Returns a `subject`, `cause` and `since` for each thing that the sidecar cannot read.
     pub fn stale(&self) -> Vec<Value> {
         self.status()["stale"].as_array().unwrap().clone()
     }
@@ -153,7 +153,7 @@ impl Sidecar {
         Client::new(self.admin).send(request)
     }
 
-    /// Waits until it reports stale a subject that holds `text`, with a cause.
+    /// Waits until the sidecar lists a stale subject that contains `text` and has a cause.
     #[track_caller]
     pub fn wait_until_stale(&self, text: &str) {
         wait_for(&format!("{text:?} to be stale"), || {
@@ -271,7 +271,7 @@ impl Routes {
     }
 }
 
-/// Cut short, as it may list thousands of instances.
+/// The output is cut short, since the routes may list thousands of instances.
 impl fmt::Debug for Routes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.4000}", self.0.to_string())

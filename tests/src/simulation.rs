@@ -67,7 +67,7 @@ pub struct Run {
 }
 
 struct User {
-    /// The canary has it from this share up.
+    /// This user goes to the canary once the canary's share reaches this value.
     place: f64,
     bucket: usize,
     error_rate: f64,
@@ -109,7 +109,7 @@ impl Traffic {
             let (errors, latency) =
                 if on_canary { (scenario.errors, scenario.latency) } else { (1.0, 1.0) };
             let error = rng.f64() < ERROR_RATE * errors + user.error_rate;
-            // Near enough log-normal, with a sigma of 0.5.
+            // The latency is roughly log-normal, with a sigma of 0.5.
             let spread = (rng.f64() + rng.f64() + rng.f64() - 1.5).exp();
             let seconds = MEDIAN_MILLIS / 1e3 * latency * user.slowness * strain * spread;
             counts[usize::from(on_canary)][user.bucket].record(
@@ -124,7 +124,7 @@ impl Traffic {
 }
 
 impl Scenario {
-    /// By serin's verdict, asked every second.
+    /// Runs a rollout that asks for serin's verdict every second.
     pub fn run(self, seed: u64) -> Run {
         let (mut traffic, mut periods, mut seconds) =
             (Traffic::new(self, seed), Vec::<Period>::new(), 0);
@@ -158,8 +158,8 @@ impl Scenario {
         Run { ending, seconds, failed: traffic.failed }
     }
 
-    /// By a look each minute, which fails a canary with over 1 % errors or a mean latency over 35 ms.
-    /// That is about half again what the baseline has without heavy users.
+    /// Runs a rollout that checks each minute for over 1 % errors or a mean latency over 35 ms.
+    /// That is about 1.5 times what the baseline has without heavy users.
     pub fn run_by_thresholds(self, seed: u64) -> Run {
         let mut traffic = Traffic::new(self, seed);
         for (minutes, share) in (1..).zip(STEPS) {

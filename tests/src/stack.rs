@@ -82,7 +82,7 @@ impl Stack {
         });
     }
 
-    /// Light traffic through the first proxy.
+    /// Starts light traffic through the first proxy.
     pub fn load(&self, host: &'static str) -> Load {
         Load::light(self.proxy().address, host)
     }
@@ -106,7 +106,7 @@ impl Stack {
         self.proxy().client()
     }
 
-    /// How many of `users` users each backend serves.
+    /// Counts how many of `users` users each backend serves.
     #[track_caller]
     pub fn tally(&self, host: &str, users: usize) -> BTreeMap<String, usize> {
         let mut client = self.client();
@@ -119,7 +119,7 @@ impl Stack {
         tally
     }
 
-    /// The sorted names of the backends that serve a host, among a few with like shares.
+    /// Returns the sorted names of the backends that serve a host. A very small share may be missed.
     #[track_caller]
     pub fn serving(&self, host: &str) -> Vec<String> {
         self.tally(host, 150).into_keys().collect()

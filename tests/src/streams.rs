@@ -13,14 +13,14 @@ use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use crate::Flood;
-use crate::wait::{PATIENCE, block_on};
+use crate::wait::{WAIT_LIMIT, block_on};
 
 pub struct WebSocket(tungstenite::WebSocket<TcpStream>);
 
 impl WebSocket {
     pub fn open(address: SocketAddr, host: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(tungstenite::client(format!("ws://{host}/"), stream).unwrap().0)
     }

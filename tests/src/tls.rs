@@ -24,7 +24,7 @@ impl Certificates {
         Self::for_name(world, &world.address().ip().to_string())
     }
 
-    /// For a server with this host name or IP address.
+    /// Makes certificates for a server with this host name or IP address.
     pub fn for_name(world: &World, host: &str) -> Self {
         let dir = world.dir("tls");
         let params = |name: &str| {
@@ -46,12 +46,12 @@ impl Certificates {
         Self(dir)
     }
 
-    /// The path of `ca.pem`, `server.pem`, `server.key`, `client.pem` or `client.key`.
+    /// Returns the path of `ca.pem`, `server.pem`, `server.key`, `client.pem` or `client.key`.
     pub fn path(&self, file: &str) -> String {
         self.0.join(file).to_str().unwrap().to_owned()
     }
 
-    /// What makes a Consul serve HTTPS at `address`, to clients with a certificate.
+    /// Returns the settings that make a Consul serve mutual TLS at `address`.
     pub fn https_settings(&self, address: SocketAddr) -> Value {
         json!({
             "ports": {"https": address.port()},

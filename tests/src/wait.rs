@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use crate::RUNTIME;
 
-/// Only turns a hang into a failure; no test depends on its length.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// This limit only turns a hang into a failure. No test depends on its length.
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// Polls until `attempt` succeeds. Its last error explains a failure.
 #[track_caller]
 pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
-    wait_within(PATIENCE, what, attempt)
+    wait_within(WAIT_LIMIT, what, attempt)
 }
 
 /// Like [`wait_for`], where the manual promises a deadline.
@@ -44,5 +44,5 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 pub(crate) fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, future).await? })
+    RUNTIME.block_on(async { tokio::time::timeout(WAIT_LIMIT, future).await? })
 }

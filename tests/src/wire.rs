@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use rustls::{ClientConnection, ServerConnection, StreamOwned};
 use tokio::net::TcpSocket;
 
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_LIMIT;
 use crate::{Certificates, RUNTIME, World, wait_for};
 
 trait Stream: Read + Write {}
@@ -20,7 +20,7 @@ impl Wire {
         Self(Box::new(patient(TcpStream::connect(address).unwrap())))
     }
 
-    /// Also gives the protocol that the server chose among `protocols`.
+    /// The result includes the protocol that the server chose among `protocols`.
     pub fn connect_tls(
         address: SocketAddr,
         trusted: &Certificates,
@@ -41,7 +41,7 @@ impl Wire {
         self
     }
 
-    /// Returns whether the peer still took it.
+    /// Returns whether the write succeeded.
     pub fn try_send(&mut self, text: &str) -> bool {
         self.0.write_all(text.as_bytes()).is_ok()
     }
@@ -84,7 +84,7 @@ impl Wire {
     }
 }
 
-/// An upstream whose part the test plays. Until then, connections to it meet silence.
+/// An upstream that the test drives by hand. A connection gets no answer until the test gives one.
 pub struct Scripted {
     pub address: SocketAddr,
     listener: TcpListener,
@@ -98,7 +98,7 @@ impl Scripted {
         Self { address, listener }
     }
 
-    /// With a full backlog, so that a further connection is neither accepted nor refused.
+    /// Fills the backlog, so that a further connection is neither accepted nor refused.
     pub fn jammed(world: &World) -> Self {
         let address = world.address();
         let _runtime = RUNTIME.enter();
@@ -132,7 +132,7 @@ impl Scripted {
 }
 
 fn patient(stream: TcpStream) -> TcpStream {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     stream.set_nodelay(true).unwrap();
     stream
 }

@@ -38,12 +38,12 @@ impl World {
         }
     }
 
-    /// A new address, which refuses connections until the test binds it.
+    /// Returns a new address, which refuses connections until the test binds it.
     pub fn address(&self) -> SocketAddr {
         self.ports.next()
     }
 
-    /// A new, empty folder.
+    /// Makes a new, empty folder.
     pub fn dir(&self, name: &str) -> PathBuf {
         let number = self.dirs.fetch_add(1, Ordering::Relaxed);
         let dir = self.root.path().join(format!("{number}-{name}"));
@@ -74,17 +74,17 @@ impl World {
         self.dns.silence(is_silent);
     }
 
-    /// The `serin` command, with no arguments yet.
+    /// Returns the `serin` command, with no arguments yet.
     pub fn serin(&self) -> Command {
-        self.at_home(process::command(&self.serin))
+        self.in_own_folder(process::command(&self.serin))
     }
 
-    /// Another program, with no arguments yet.
+    /// Returns another program's command, with no arguments yet.
     pub fn command(&self, program: Program) -> Command {
-        self.at_home(process::command(program.path().unwrap()))
+        self.in_own_folder(process::command(program.path().unwrap()))
     }
 
-    /// Bash, which finds `serin`, `consul`, `envoy` and `nginx`.
+    /// Returns a Bash command that has `serin`, `consul`, `envoy` and `nginx` on its `PATH`.
     pub fn shell(&self) -> Command {
         let bin = self.dir("bin");
         symlink(&self.serin, bin.join("serin")).unwrap();
@@ -95,12 +95,12 @@ impl World {
         }
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([bin].into_iter().chain(env::split_paths(&inherited)));
-        let mut bash = self.at_home(process::command("bash"));
+        let mut bash = self.in_own_folder(process::command("bash"));
         bash.env("PATH", path.unwrap());
         bash
     }
 
-    fn at_home(&self, mut command: Command) -> Command {
+    fn in_own_folder(&self, mut command: Command) -> Command {
         command.current_dir(self.root.path());
         command
     }

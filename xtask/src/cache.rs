@@ -21,8 +21,8 @@ pub(crate) fn conda(dir: &Path, packages: &[String]) -> Command {
 
 /// A folder of the cache that holds one program.
 ///
-/// A conda prefix cannot be renamed into place, so a marker beside the folder
-/// disowns it until its installation has finished.
+/// A conda prefix cannot be renamed into place, so a marker file beside the folder
+/// shows that its installation has not finished.
 pub(crate) struct Cached {
     pub(crate) dir: PathBuf,
     binary: PathBuf,
@@ -87,7 +87,7 @@ pub(crate) fn cache() -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// Excludes other threads and processes until the file is dropped.
+/// Locks a file against other threads and processes, until the result is dropped.
 pub(crate) fn lock(path: &Path) -> Result<File> {
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     file.lock()?;

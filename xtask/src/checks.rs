@@ -38,7 +38,7 @@ pub fn selected(args: &[&str]) -> Result<()> {
 
 /// Installs what is missing, and runs every lint and every test.
 pub fn all() -> Result<()> {
-    let image = image::HeadStart::begin()?;
+    let image = image::BackgroundBuild::start()?;
     for program in Program::FOR_TESTS {
         program.path()?;
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-/// The cargo that started this process, run in the workspace root.
+/// Returns a command for the cargo that started this process, in the workspace root.
 pub fn cargo() -> Command {
     cargo_at(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
@@ -28,7 +28,7 @@ pub(crate) fn cargo_at(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Where cargo builds.
+/// Returns the folder that cargo builds in.
 pub fn target_dir() -> PathBuf {
     crate::root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
@@ -51,7 +51,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// Looks on `PATH`, then in `/usr/sbin`, which only root has on it.
+/// Finds a program on `PATH` or in `/usr/sbin`, which usually only root has on its `PATH`.
 pub(crate) fn find(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin".into()])

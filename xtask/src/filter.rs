@@ -8,7 +8,7 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::{root, wasm};
 
-/// The SDK exports every callback, and each that a host finds costs every request a call.
+/// The SDK exports every callback, and a host calls each exported one for every request.
 const UNUSED_CALLBACKS: [&str; 5] =
     ["request_body", "request_trailers", "response_body", "done", "log"];
 
@@ -19,11 +19,11 @@ pub const MODULE: &str = "sidecar/filter/filter.wasm";
 const DIGEST: &str = "sidecar/filter/sources.digest";
 const CRATES: [&str; 2] = ["routemap", "wasm-filter"];
 
-/// The filter as the source now is.
+/// Builds the filter from the current source.
 pub fn build() -> Result<Vec<u8>> {
     let mut module = fs::read(wasm::build(PACKAGE)?)?;
     for callback in UNUSED_CALLBACKS {
-        // Renamed in place, which moves nothing. A name follows its length, and then comes its kind.
+        // Renaming in place keeps every offset. An export is encoded as length, name and kind.
         let name = format!("proxy_on_{callback}");
         let export = [&[name.len() as u8], name.as_bytes(), &[0]].concat();
         let places = module.windows(export.len()).enumerate().filter(|(_, bytes)| *bytes == export);
@@ -37,7 +37,7 @@ pub fn build() -> Result<Vec<u8>> {
 
 /// Rebuilds the checked-in module and its digest.
 pub fn update() -> Result<()> {
-    // Taken first, so that an edit during the build leaves the result stale.
+    // The digest is taken first, so that an edit during the build leaves the result stale.
     let digest = digest()?;
     let module = build()?;
     let text = String::from_utf8_lossy(&module);
@@ -64,7 +64,7 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// Covers the sources and not the module, whose bytes differ between compilers.
+/// Hashes the sources and not the module, whose bytes differ between compilers.
 fn digest() -> Result<String> {
     let mut files = Vec::new();
     for name in CRATES {
@@ -82,7 +82,7 @@ fn digest() -> Result<String> {
     Ok(format!("{:016x}", xxh64(parts.join("\0").as_bytes(), 0)))
 }
 
-/// The settings of the `filter` profile and of `release`, which it inherits.
+/// Returns the settings of the `filter` profile and of `release`, which it inherits.
 fn profile(manifest: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
     manifest.lines().map(str::trim).filter(move |line| {
@@ -111,7 +111,7 @@ fn list_files(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-/// Ignores line ends, which depend on git's settings.
+/// Reads a file with CRLF turned into LF, since line ends depend on git's settings.
 fn read(file: &Path) -> Result<String> {
     let bytes =
         fs::read(root().join(file)).with_context(|| format!("cannot read {}", file.display()))?;

@@ -9,25 +9,25 @@ use anyhow::{Context, Result, ensure};
 use crate::command::{self, find, output, run, target_dir};
 use crate::programs::Program;
 
-/// What `cargo xtask image` calls the image.
+/// The tag that `cargo xtask image` gives the image.
 pub const NAME: &str = "serin:dev";
 
-const MOST_BYTES: u64 = 15_000_000;
+const MAX_BYTES: u64 = 15_000_000;
 /// Where Debian and Fedora keep their CA roots.
 const BUNDLES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
-/// Apart from the other builds, so that it can run beside them.
+/// The image has its own target folder, so that it can build while other builds run.
 fn dir() -> PathBuf {
     target_dir().join("image")
 }
 
-/// Where [`compiler`] puts the image's `serin`.
+/// Returns the path at which [`compiler`] puts the image's `serin`.
 pub fn binary() -> PathBuf {
     dir().join("dist/serin")
 }
 
-/// Builds a static `serin` without the built-in proxy.
+/// Returns the command that builds a static `serin` without the built-in proxy.
 pub fn compiler() -> Command {
     let mut cargo = command::cargo();
     cargo.args(["rustc", "--locked", "--profile", "dist", "--package", "serin", "--bin", "serin"]);
@@ -36,27 +36,27 @@ pub fn compiler() -> Command {
     cargo
 }
 
-/// [`compiler`], running beside other work, in the time that it leaves. Dropping it stops it.
-pub(crate) struct HeadStart(Child);
+/// A run of [`compiler`] at low priority. Dropping this stops the build.
+pub(crate) struct BackgroundBuild(Child);
 
-impl HeadStart {
-    pub(crate) fn begin() -> Result<Self> {
+impl BackgroundBuild {
+    pub(crate) fn start() -> Result<Self> {
         let compiler = compiler();
         let mut nice = command::cargo_at("nice");
-        // Any nicer, and it starves until the rest is done, and then links on one core alone.
+        // At a lower priority it would wait for all other work, and then link on one core.
         nice.args(["-n", "5"]).arg(compiler.get_program()).arg("--quiet");
         Ok(Self(nice.args(compiler.get_args()).spawn().context("cannot run nice")?))
     }
 
-    /// A failure is left for [`files`] to meet and report.
+    /// Waits for the build. If it failed, [`files`] will run it again and report the error.
     pub(crate) fn finish(mut self) {
         let _ = self.0.wait();
     }
 }
 
-impl Drop for HeadStart {
+impl Drop for BackgroundBuild {
     fn drop(&mut self) {
-        // These fail only if it is gone already.
+        // These calls fail only if the process has already exited.
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
@@ -92,11 +92,11 @@ pub fn build(engine: impl Fn() -> Command) -> Result<u64> {
         .args([crate::root().join("Dockerfile"), files]))?;
     let size = output(engine().args(["image", "inspect", "--format", "{{.Size}}", NAME]))?;
     let size = size.trim().parse().with_context(|| format!("the size is given as {size:?}"))?;
-    ensure!(size <= MOST_BYTES, "the image has {size} bytes; the most is {MOST_BYTES}");
+    ensure!(size <= MAX_BYTES, "the image has {size} bytes; the most is {MAX_BYTES}");
     Ok(size)
 }
 
-/// `cargo xtask image`.
+/// Runs `cargo xtask image`.
 pub fn install() -> Result<()> {
     let engine = match working_docker() {
         Some(docker) => docker,
@@ -109,7 +109,7 @@ pub fn install() -> Result<()> {
     Ok(())
 }
 
-/// Many machines have only the client.
+/// Returns docker only if its daemon answers, since many machines have only the client.
 fn working_docker() -> Option<PathBuf> {
     let docker = find("docker")?;
     let works = |args: &[&str]| output(Command::new(&docker).args(args)).is_ok();

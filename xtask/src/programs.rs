@@ -35,7 +35,7 @@ pub enum Program {
     Envoy,
     Etcd,
     KubeApiserver,
-    /// Its modules are in the folder above that of the program.
+    /// moto's Python modules are in the folder above that of the program.
     Moto,
     Nginx,
     Nomad,
@@ -52,7 +52,7 @@ pub enum Program {
 }
 
 impl Program {
-    /// Those that the end-to-end tests run.
+    /// The programs that the end-to-end tests run.
     pub(crate) const FOR_TESTS: [Self; 15] = [
         Self::Chromedriver,
         Self::Compose,
@@ -71,7 +71,7 @@ impl Program {
         Self::TerraformConsul,
     ];
 
-    /// The absolute path of the binary, which is installed if it is missing.
+    /// Returns the absolute path of the binary, and installs it first if it is missing.
     pub fn path(self) -> Result<PathBuf> {
         let variable = format!("SERIN_TEST_{self:?}").to_uppercase();
         if let Some(path) = env::var_os(&variable) {
@@ -141,7 +141,7 @@ fn pip(dir: &Path, args: &[&str]) -> Command {
     pip
 }
 
-/// Only unpacked, since installing the package would start a Prometheus.
+/// The package is only unpacked, since installing it would start a Prometheus server.
 fn promtool() -> Result<PathBuf> {
     if let Some(path) = find("promtool") {
         return Ok(path);
@@ -158,7 +158,7 @@ fn promtool() -> Result<PathBuf> {
     })
 }
 
-/// The modules of a Lua balancer, in the order to load them. They are installed if they are missing.
+/// Returns the modules of a Lua balancer in load order, and installs them if they are missing.
 pub fn nginx_lua_modules() -> Result<[PathBuf; 2]> {
     let modules = ["ndk_http_module.so", "ngx_http_lua_module.so"]
         .map(|name| Path::new("/usr/lib/nginx/modules").join(name));

@@ -22,7 +22,7 @@ pub fn build(package: &str) -> Result<PathBuf> {
     Ok(target_dir().join(TARGET).join("filter").join(file))
 }
 
-/// A cargo subcommand for one package, with a toolchain that has the wasm target.
+/// Returns a cargo subcommand for one package, with a toolchain that has the wasm target.
 pub fn cargo(subcommand: &str, package: &str) -> Result<Command> {
     let mut cargo = match fallback_toolchain()? {
         None => command::cargo(),
@@ -36,7 +36,7 @@ pub fn cargo(subcommand: &str, package: &str) -> Result<Command> {
             cargo
         }
     };
-    // Unpacks the dependencies, whose folders must exist to be remapped.
+    // This unpacks the dependencies, whose folders must exist to be remapped.
     dependencies(package)?;
     let flags: Vec<_> = local_paths()
         .iter()
@@ -53,7 +53,7 @@ pub fn cargo(subcommand: &str, package: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// The name, locked version and features of all that a package is built from, sorted.
+/// Returns the name, locked version and features of each dependency of a package, sorted.
 pub(crate) fn dependencies(package: &str) -> Result<Vec<String>> {
     let tree = output(
         command::cargo()
@@ -69,7 +69,7 @@ pub(crate) fn dependencies(package: &str) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// Folders that panic messages would name, and what they say instead. The last match wins.
+/// Returns each folder that panic messages would name, with its replacement. The last match wins.
 pub(crate) fn local_paths() -> Vec<(PathBuf, &'static str)> {
     let mut paths = vec![(crate::root().to_owned(), "serin")];
     paths.extend(cache().map(|dir| (dir, "rust")));
@@ -88,7 +88,7 @@ pub(crate) fn local_paths() -> Vec<(PathBuf, &'static str)> {
     paths
 }
 
-/// Apart from the native build, which may hold its lock and use another compiler.
+/// Wasm has its own target folder, since the native build may hold its lock or use another compiler.
 fn target_dir() -> PathBuf {
     crate::root().join("target/wasm")
 }
@@ -98,7 +98,7 @@ fn sysroot() -> Result<PathBuf> {
     Ok(output(Command::new(rustc).args(["--print", "sysroot"]))?.trim().into())
 }
 
-/// The `bin` folder of a second toolchain, if the current one cannot have the target.
+/// Returns the `bin` folder of a second toolchain, if the current one cannot have the target.
 fn fallback_toolchain() -> Result<Option<PathBuf>> {
     let _lock = lock(&cache()?.join("wasm-target.lock"))?;
     let own = sysroot()?.join("lib/rustlib").join(TARGET);

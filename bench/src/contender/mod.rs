@@ -14,7 +14,7 @@ use crate::http::Connection;
 use crate::proxies::Host;
 use crate::rig::{self, Rig, Source, VERSIONS, all_to};
 
-/// Short beside any result, and long enough to leave the cores to those being timed.
+/// This pause is far shorter than any result, but leaves the cores to the programs being timed.
 const BETWEEN_REQUESTS: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,40 +31,40 @@ pub(crate) struct Contender {
     pub(crate) rest: Duration,
     /// The transaction that sends all traffic to each version.
     pub(crate) writes: [Vec<Value>; 2],
-    pub(crate) witness: Witness,
+    pub(crate) observer: Observer,
     version: usize,
     pub(crate) sidecar: Option<Sidecar>,
-    /// The proxy is the last.
+    /// The last of these processes is the proxy.
     pub(crate) processes: Vec<Process>,
-    /// Whether it wakes for everyone's changes, and so is frozen while others are timed.
-    is_nosy: bool,
+    /// Whether other contenders' changes wake it too. If so, it is stopped while they are timed.
+    wakes_on_any_change: bool,
 }
 
-pub(crate) enum Witness {
+pub(crate) enum Observer {
     /// The path of a blocking query.
     Query(String),
     /// A proxy, and the host to ask it for.
     Proxy(SocketAddr, String),
 }
 
-/// A name that nobody else has, for a service and a folder of keys.
+/// Returns an unused name for a service and a folder of keys.
 fn unique(rig: &Rig) -> String {
     format!("web-{}", rig.world.address().port())
 }
 
 impl Contender {
-    fn new(label: &str, turns: usize, writes: [Vec<Value>; 2], witness: Witness) -> Self {
+    fn new(label: &str, turns: usize, writes: [Vec<Value>; 2], observer: Observer) -> Self {
         let label = label.to_owned();
         Self {
             label,
             turns,
             rest: Duration::from_millis(20),
             writes,
-            witness,
+            observer,
             version: 0,
             sidecar: None,
             processes: Vec::new(),
-            is_nosy: false,
+            wakes_on_any_change: false,
         }
     }
 
@@ -85,7 +85,7 @@ impl Contender {
         writes
     }
 
-    /// Nobody can be quicker than a client that only waits for the news.
+    /// A bare blocking query gives the lower bound, since every contender must wait for one.
     pub(crate) fn floor(rig: &Rig, change: Change) -> Self {
         let name = unique(rig);
         let writes = Self::prepare(rig, change, &name, &[], |version| {
@@ -95,14 +95,14 @@ impl Contender {
             Change::Weights => format!("/v1/kv/{name}/?recurse"),
             Change::Health => format!("/v1/health/service/{name}?"),
         };
-        Self::new("A bare blocking query (the floor)", 40, writes, Witness::Query(path))
+        Self::new("A bare blocking query (the floor)", 40, writes, Observer::Query(path))
     }
 
     pub(crate) fn serin(rig: &Rig, change: Change, host: Host, source: Source) -> Self {
         Self::serin_under(rig, change, host, source, &unique(rig))
     }
 
-    /// Its app is one of those under a prefix.
+    /// Like [`Self::serin`], with the app's keys under a prefix that may hold other apps.
     pub(crate) fn serin_under(
         rig: &Rig,
         change: Change,
@@ -125,25 +125,25 @@ impl Contender {
         Self {
             sidecar: Some(sidecar),
             processes: vec![proxy.process],
-            ..Self::new(&label, 40, writes, Witness::Proxy(proxy.address, app))
+            ..Self::new(&label, 40, writes, Observer::Proxy(proxy.address, app))
         }
     }
 
     /// Waits until it routes as its first write says.
     pub(crate) fn ready(self) -> Self {
-        if let Witness::Proxy(address, host) = &self.witness {
+        if let Observer::Proxy(address, host) = &self.observer {
             wait_until(&self.label, || serves(&mut None, *address, host, 0));
         }
         self.signal(Signal::STOP);
         self
     }
 
-    /// The milliseconds that each of a round's changes takes. A first one, to warm up, is left out.
+    /// Returns the milliseconds that each change of a round takes, after one change to warm up.
     pub(crate) fn round(&mut self, rig: &Rig) -> Vec<f64> {
         self.signal(Signal::CONT);
-        let (mut consul, mut witness) = (Connection::open(rig.consul().http).unwrap(), None);
+        let (mut consul, mut observer) = (Connection::open(rig.consul().http).unwrap(), None);
         let times = Vec::from_iter(
-            (0..=self.turns).map(|_| self.time(rig, &mut consul, &mut witness)).skip(1),
+            (0..=self.turns).map(|_| self.time(rig, &mut consul, &mut observer)).skip(1),
         );
         self.signal(Signal::STOP);
         times
@@ -153,12 +153,13 @@ impl Contender {
         &mut self,
         rig: &Rig,
         consul: &mut Connection,
-        witness: &mut Option<Connection>,
+        observer: &mut Option<Connection>,
     ) -> f64 {
         self.version = 1 - self.version;
         let write = Value::from(&*self.writes[self.version]).to_string();
-        if let Witness::Query(path) = &self.witness {
-            let query = witness.get_or_insert_with(|| Connection::open(rig.consul().http).unwrap());
+        if let Observer::Query(path) = &self.observer {
+            let query =
+                observer.get_or_insert_with(|| Connection::open(rig.consul().http).unwrap());
             let now = query.ask(&format!("GET {path}"), "consul", b"").unwrap();
             query
                 .send(
@@ -168,17 +169,17 @@ impl Contender {
                 )
                 .unwrap();
         }
-        // At random, so as not to fall in step with anyone's timer.
+        // The pause is random, so that changes do not line up with a contender's timer.
         sleep(self.rest + Duration::from_micros(fastrand::u64(..30_000)));
 
         let start = Instant::now();
         consul.send("PUT /v1/txn", "consul", write.as_bytes()).unwrap();
-        match &self.witness {
-            Witness::Query(_) => {
-                assert_eq!(witness.as_mut().unwrap().receive().unwrap().status, 200)
+        match &self.observer {
+            Observer::Query(_) => {
+                assert_eq!(observer.as_mut().unwrap().receive().unwrap().status, 200)
             }
-            Witness::Proxy(address, host) => {
-                while !serves(witness, *address, host, self.version) {
+            Observer::Proxy(address, host) => {
+                while !serves(observer, *address, host, self.version) {
                     assert!(start.elapsed().as_secs() < 60, "{} never rerouted", self.label);
                     sleep(BETWEEN_REQUESTS);
                 }
@@ -190,7 +191,10 @@ impl Contender {
     }
 
     fn signal(&self, signal: Signal) {
-        self.processes.iter().filter(|_| self.is_nosy).for_each(|process| process.signal(signal));
+        self.processes
+            .iter()
+            .filter(|_| self.wakes_on_any_change)
+            .for_each(|process| process.signal(signal));
     }
 }
 

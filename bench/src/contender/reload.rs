@@ -5,7 +5,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serin_tests::{Consul, Process};
 
-use super::{Change, Contender, Witness, unique};
+use super::{Change, Contender, Observer, unique};
 use crate::proxies::{self, Proxy};
 use crate::rig::{Rig, VERSIONS, set};
 
@@ -38,7 +38,7 @@ impl Contender {
                 VERSIONS[1].into(),
             ),
         };
-        // Only the shell's own commands, so that rendering costs as little as it can.
+        // The script uses only shell built-ins, so that rendering costs as little as it can.
         let ([v1, v2], file, pid) = (upstreams, rendered.display(), nginx.id());
         let handler = format!(
             "read -r news; case $news in *'\"{sign_of_v2}\"'*) echo '{v2}';; *) echo '{v1}';; esac > {file}; kill -HUP {pid}"
@@ -51,7 +51,7 @@ impl Contender {
         let processes = vec![Process::spawn(rig.world, "watch", &mut command), nginx];
         Self {
             processes,
-            ..Self::new("Render and reload nginx", 8, writes, Witness::Proxy(address, name))
+            ..Self::new("Render and reload nginx", 8, writes, Observer::Proxy(address, name))
         }
     }
 }

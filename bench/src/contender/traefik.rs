@@ -1,11 +1,11 @@
 //! Traefik, with its providers for Consul's keys and catalog.
 
-use super::{Change, Contender, Witness, unique};
+use super::{Change, Contender, Observer, unique};
 use crate::proxies::{self, Proxy};
 use crate::rig::{Rig, VERSIONS, all_to, set};
 
 impl Contender {
-    /// `tuned` cuts its throttle from 2 s to 1 ms.
+    /// `tuned` cuts Traefik's throttle from 2 s to 1 ms.
     pub(crate) fn traefik(rig: &Rig, change: Change, tuned: bool) -> Self {
         let name = unique(rig);
         let tags = [
@@ -29,15 +29,15 @@ impl Contender {
             }
         };
         let (label, turns) = if tuned { ("Traefik, throttle 1 ms", 8) } else { ("Traefik", 1) };
-        let witness = Witness::Proxy(proxy.address, name);
+        let observer = Observer::Proxy(proxy.address, name);
         Self {
             processes: vec![proxy.process],
-            is_nosy: change == Change::Health,
-            ..Self::new(label, turns, writes, witness)
+            wakes_on_any_change: change == Change::Health,
+            ..Self::new(label, turns, writes, observer)
         }
     }
 
-    /// One that splits 90 to 10.
+    /// Starts a Traefik that splits traffic 90 to 10.
     pub(crate) fn steady_traefik(rig: &Rig) -> Proxy {
         let name = unique(rig);
         rig.write(&weights(&name, [90, 10]));

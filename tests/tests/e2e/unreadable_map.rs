@@ -15,7 +15,7 @@ fn the_last_map_stays_and_the_filter_says_so(kind: Proxy) {
     let mut stack = Stack { proxies: vec![kind.start(&world, &relay.feed)], sidecar };
     stack.wait_until_live(|_| true);
 
-    relay.spoil(true);
+    relay.corrupt(true);
     consul.set_weights("web", &[("v1", 0), ("v2", 1)]);
     let complaints = |stack: &Stack| stack.sidecar.status().to_string().matches(CAUSE).count();
     wait_until("every filter to complain", || complaints(&stack) >= stack.proxy().filters);
@@ -23,7 +23,7 @@ fn the_last_map_stays_and_the_filter_says_so(kind: Proxy) {
     stack.sidecar.process.wait_for_log(&[CAUSE]);
     assert_eq!(stack.serving("web"), ["v1"]);
 
-    relay.spoil(false);
+    relay.corrupt(false);
     stack.wait_until_live(|routes| routes.weight("web", "v2") == Some(1.0));
     assert_eq!(stack.serving("web"), ["v2"]);
     assert_eq!(complaints(&stack), 0);

@@ -8,14 +8,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::command::find;
 
-/// Enough for any nginx with `--with-compat`, whose structures do not depend on its modules.
+/// These flags suit any nginx with `--with-compat`, whose structures do not depend on its modules.
 pub(super) const COMPAT: [&str; 3] = ["--with-compat", "--with-http_ssl_module", "--with-debug"];
 
 pub(super) struct Binary {
     path: PathBuf,
     pub(super) version: String,
     arguments: Vec<String>,
-    /// Absent if the program is only a wrapper.
+    /// A wrapper script has no signature.
     signature: Option<String>,
 }
 
@@ -52,15 +52,15 @@ impl Binary {
         self.has("--prefix=/usr/share/nginx") && self.has("--modules-path=/usr/lib/nginx/modules")
     }
 
-    /// The arguments of `configure` that give a module this nginx's structures.
+    /// Returns the arguments of `configure` that give a module this nginx's structures.
     pub(super) fn flags(&self) -> Vec<&str> {
-        // One with a value names a dynamic module, or a path on the machine that built nginx.
-        let switches = self.arguments.iter().map(String::as_str).filter(|flag| !flag.contains('='));
+        // A flag with a value names a dynamic module, or a path on the machine that built nginx.
+        let flags = self.arguments.iter().map(String::as_str).filter(|flag| !flag.contains('='));
         if self.has("--with-compat") {
-            let removed = switches.filter(|flag| flag.starts_with("--without-"));
+            let removed = flags.filter(|flag| flag.starts_with("--without-"));
             COMPAT.into_iter().chain(removed).collect()
         } else {
-            switches.filter(|flag| flag.starts_with("--with")).collect()
+            flags.filter(|flag| flag.starts_with("--with")).collect()
         }
     }
 
@@ -98,13 +98,13 @@ impl Binary {
     }
 }
 
-/// Three sizes, then a digit for each option: `8,4,8,0011…`.
+/// A signature is three sizes and then a digit for each option: `8,4,8,0011…`.
 fn signature(string: &[u8]) -> Option<String> {
-    const FEWEST_OPTIONS: usize = 30;
+    const MIN_OPTIONS: usize = 30;
     let options = string.iter().rev().take_while(|byte| matches!(byte, b'0' | b'1')).count();
     let found = &string[string.len().checked_sub(options + "8,4,8,".len())?..];
-    let is_one = options >= FEWEST_OPTIONS && matches!(found, [_, b',', _, b',', _, b',', ..]);
-    is_one.then(|| String::from_utf8_lossy(found).into_owned())
+    let is_signature = options >= MIN_OPTIONS && matches!(found, [_, b',', _, b',', _, b',', ..]);
+    is_signature.then(|| String::from_utf8_lossy(found).into_owned())
 }
 
 #[cfg(test)]

@@ -12,10 +12,10 @@ use crate::cache::Cached;
 use crate::command::{output, run};
 use crate::programs::apt_install;
 
-/// Where Debian's nginx-dev puts them.
+/// Debian's nginx-dev puts the headers here.
 const PACKAGED: &str = "/usr/share/nginx/src";
 
-/// The distribution's headers, which are installed if they are missing.
+/// Returns the distribution's headers, and installs them first if they are missing.
 pub(super) fn packaged(nginx: &Binary) -> Result<&'static Path> {
     let source = Path::new(PACKAGED);
     if !source.is_dir() {
@@ -28,7 +28,7 @@ pub(super) fn packaged(nginx: &Binary) -> Result<&'static Path> {
     Ok(source)
 }
 
-/// The version of a source tree.
+/// Reads the version of an nginx source tree.
 pub(super) fn version(source: &Path) -> Result<String> {
     let file = source.join("src/core/nginx.h");
     let text = fs::read_to_string(&file).with_context(|| {
@@ -78,7 +78,7 @@ impl Headers {
         self.dir.join("objs")
     }
 
-    /// The signature that a module built with them has.
+    /// Returns the signature of a module that is built with these headers.
     pub(super) fn signature(&self) -> Result<String> {
         let folders = ["objs", "src/core", "src/event", "src/event/quic", "src/os/unix"];
         let mut cc = Command::new("cc");

@@ -14,7 +14,7 @@ use crate::programs::{Program, apt_install};
 use binary::Binary;
 use headers::Headers;
 
-/// What cargo calls the module.
+/// The file name that cargo gives the module.
 const LIBRARY: &str = "libngx_http_serin_module.so";
 const INSTALLED: &str = "target/nginx-module/ngx_http_serin_module.so";
 const FEATURE: [&str; 2] = ["--features", "serin-nginx/module"];
@@ -50,7 +50,7 @@ impl Options {
     }
 }
 
-/// `cargo xtask nginx-module`.
+/// Runs `cargo xtask nginx-module`.
 pub fn install(options: &Options) -> Result<()> {
     let mut nginx = match options.nginx.clone().or_else(|| find("nginx")) {
         Some(path) => Some(Binary::inspect(&path)?),
@@ -72,12 +72,12 @@ pub fn install(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Where [`Build::release`] puts the module.
+/// Returns the path at which [`Build::release`] puts the module.
 pub fn optimised() -> PathBuf {
     target_dir().join("module").join(LIBRARY)
 }
 
-/// By a rename, since writing into a library crashes an nginx that has it loaded.
+/// Replaces a file by renaming, since writing into a library crashes an nginx that has it loaded.
 fn replace(from: &Path, to: &Path) -> std::io::Result<()> {
     let draft = to.with_extension("tmp");
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -91,7 +91,7 @@ pub struct Build {
 }
 
 impl Build {
-    /// For the nginx that the tests run.
+    /// Prepares a build for the nginx that the tests run.
     pub fn for_tests() -> Result<Self> {
         let source = env::var_os("SERIN_TEST_NGINX_SOURCE").map(|dir| crate::root().join(dir));
         Self::prepare(Some(&Binary::inspect(&Program::Nginx.path()?)?), source.as_deref())
@@ -127,7 +127,7 @@ impl Build {
         cargo
     }
 
-    /// A cargo subcommand for the whole workspace, the module included.
+    /// Returns a cargo subcommand for the whole workspace, the module included.
     pub fn workspace(&self, subcommand: &str) -> Command {
         let mut cargo = self.cargo(subcommand);
         cargo.arg("--workspace").args(FEATURE);
@@ -142,7 +142,7 @@ impl Build {
 
     /// Like [`dev`](Self::dev), without the tests' feature that loads machine code from a folder.
     fn unoptimised(&self) -> Result<PathBuf> {
-        // That drops only its dev-dependencies, since the benchmark depends on the package too.
+        // Excluding the tests drops only their dev-dependencies, since the benchmark uses them too.
         run(self.debug_build().args(["--exclude", "serin-tests"]))?;
         Ok(target_dir().join("debug").join(LIBRARY))
     }
@@ -164,7 +164,7 @@ impl Build {
     }
 }
 
-/// Looks where Debian and Ubuntu keep it.
+/// Looks for libclang where Debian and Ubuntu keep it.
 fn has_libclang() -> bool {
     let mut folders = fs::read_dir("/usr/lib").into_iter().flatten().flatten();
     env::var_os("LIBCLANG_PATH").is_some()

@@ -93,16 +93,16 @@ fn an_edit_between_its_read_and_its_write_is_never_overwritten() {
     for (key, value) in
         [("versions/v2/weight", "7"), ("versions/v3/weight", "0.0"), ("versions/v3/groups", "x")]
     {
-        let turnstile = serin_tests::Turnstile::before(&world, &consul, "/v1/txn");
+        let blocker = serin_tests::RequestBlocker::before(&world, &consul, "/v1/txn");
         thread::scope(|scope| {
-            let args = ["set", "web", "v1=1", "v2=2", "--consul-addr", &turnstile.url];
+            let args = ["set", "web", "v1=1", "v2=2", "--consul-addr", &blocker.url];
             let mut command = world.serin();
             command.args(args);
             let running = scope.spawn(move || Ran::of(&mut command));
-            turnstile.wait_for_request();
+            blocker.wait_for_request();
             consul.set("web", &[(key, value)]);
             let theirs = keys(&consul);
-            turnstile.open();
+            blocker.open();
             running.join().unwrap().says(1, &["somebody else has just changed"]);
             assert_eq!(keys(&consul), theirs);
         });

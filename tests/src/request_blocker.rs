@@ -1,4 +1,4 @@
-//! Stands before Consul, and keeps one kind of request waiting.
+//! A relay to Consul that blocks requests for one path until the test releases them.
 
 use std::sync::Arc;
 
@@ -11,23 +11,23 @@ use crate::{Consul, RUNTIME, World, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    Shut,
+    Closed,
     Reached,
     Open,
 }
 
-/// It looks at the first request of each connection.
-pub struct Turnstile {
+/// The relay looks only at the first request of each connection.
+pub struct RequestBlocker {
     pub url: String,
     state: Arc<watch::Sender<State>>,
     task: JoinHandle<()>,
 }
 
-impl Turnstile {
+impl RequestBlocker {
     pub fn before(world: &World, consul: &Consul, path: &'static str) -> Self {
         let (address, target) = (world.address(), consul.http);
         let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
-        let state = Arc::new(watch::Sender::new(State::Shut));
+        let state = Arc::new(watch::Sender::new(State::Closed));
         let shared = state.clone();
         let task = RUNTIME.spawn(async move {
             while let Ok((mut client, _)) = listener.accept().await {
@@ -57,7 +57,7 @@ impl Turnstile {
     }
 }
 
-impl Drop for Turnstile {
+impl Drop for RequestBlocker {
     fn drop(&mut self) {
         self.task.abort();
     }
