@@ -96,6 +96,8 @@ pub struct Config {
     pub configuration: Vec<u8>,
     /// The names that it may make HTTP calls to.
     pub upstreams: Vec<String>,
+    /// The properties that are the same in every context, each as its path and its value.
+    pub properties: Vec<(Vec<u8>, Vec<u8>)>,
     /// What each instance may use.
     pub limits: Limits,
     /// Its shared data.
@@ -113,6 +115,7 @@ impl Config {
             name: name.into(),
             configuration: Vec::new(),
             upstreams: Vec::new(),
+            properties: Vec::new(),
             limits: Limits::default(),
             shared_data: Arc::new(LocalSharedData::default()),
             log: Arc::new(|_, _| {}),

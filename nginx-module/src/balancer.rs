@@ -103,10 +103,7 @@ unsafe extern "C" fn init_request(
     // The request has been written by now.
     decision.restore_target();
     // A clone begins at the content phase, so its request was written with the client's path.
-    if decision.is_inherited()
-        && decision.choice.target.get().is_some()
-        && !decision.rewrite_request()
-    {
+    if decision.is_inherited() && decision.target.get().is_some() && !decision.rewrite_request() {
         return ERROR;
     }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, Merge, MergeConfigError};
 use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
+use serin_routemap::host::Plan;
 
 use crate::balancer::{self, Block};
 use crate::module::Serin;
@@ -122,6 +123,7 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
         config.configuration.extend(format!(" token={}", read_token(file)?).bytes());
     }
     config.upstreams = vec!["serin_feed".into()];
+    config.properties = vec![Plan::version_property()];
     config.shared_data = Arc::new(
         Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(Mistake::Nginx)?,
     );

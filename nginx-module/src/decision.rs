@@ -11,6 +11,7 @@ use std::time::Duration;
 use ngx::ffi::*;
 use ngx::http::HttpModuleLocationConf;
 use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
+use serin_routemap::host::Plan;
 
 use crate::interim::Replaced;
 use crate::module::Serin;
@@ -30,23 +31,15 @@ pub(crate) enum Verdict {
     Refused(u16),
 }
 
-/// What the filter has set. The texts are in the request's pool.
-#[derive(Clone, Default)]
-pub(crate) struct Choice {
-    pub(crate) app: Cell<ngx_str_t>,
-    pub(crate) version: Cell<ngx_str_t>,
-    pub(crate) addresses: Cell<ngx_str_t>,
-    pub(crate) hosts: Cell<ngx_str_t>,
-    pub(crate) rewrite_host: Cell<bool>,
-    pub(crate) target: Cell<Option<ngx_str_t>>,
-}
-
 pub(crate) struct Decision {
     pub(crate) request: Request,
     pub(crate) route_app: ngx_str_t,
     /// The path and query that it was made for.
     uri: [ngx_str_t; 2],
-    pub(crate) choice: Choice,
+    /// Its texts are in the request's pool, so [`Self::plan`] lends them for no longer than that.
+    plan: Cell<Plan<'static>>,
+    /// The path and query to send upstream, if the filter has changed them.
+    pub(crate) target: Cell<Option<ngx_str_t>>,
     pub(crate) replaced: Replaced,
     /// `None` if the filter never saw the request.
     stream: Cell<Option<StreamId>>,
@@ -81,7 +74,8 @@ impl Decision {
         let original = Self::at(request.cloned_from()?.context())
             .filter(|original| original.verdict() == Verdict::Routed)?;
         let place = Self::attach(Self {
-            choice: original.choice.clone(),
+            plan: original.plan.clone(),
+            target: original.target.clone(),
             verdict: Cell::new(Verdict::Routed),
             attempt: Cell::new((original.attempt.get().0, false)),
             ..Self::new(request, original.route_app)
@@ -110,7 +104,8 @@ impl Decision {
             request,
             route_app,
             uri: request.uri(),
-            choice: Choice::default(),
+            plan: Cell::default(),
+            target: Cell::new(None),
             replaced: Replaced::default(),
             stream: Cell::new(None),
             verdict: Cell::new(Verdict::Waiting),
@@ -218,7 +213,7 @@ impl Decision {
 
     /// Has `proxy_pass` send the filter's path, until [`Self::restore_target`].
     pub(crate) fn apply_target(&self) {
-        if let (Some(target), None) = (self.choice.target.get(), self.original_target.get()) {
+        if let (Some(target), None) = (self.target.get(), self.original_target.get()) {
             self.request.cache_request_uri();
             self.original_target.set(Some(self.request.swap_target((target, true))));
         }
@@ -232,29 +227,41 @@ impl Decision {
         self.request.swap_target((original, valid && still_valid));
     }
 
-    /// How many addresses are left to try.
+    pub(crate) fn plan(&self) -> Plan<'_> {
+        self.plan.get()
+    }
+
+    /// Takes in a property that the filter has set.
+    pub(crate) fn set_property(&self, path: &[u8], value: &[u8]) {
+        let copy = self.keep(value);
+        // SAFETY: the copy is in the request's pool, which outlives every decision that has the plan.
+        let value = unsafe { &*std::ptr::from_ref(copy.as_bytes()) };
+        let mut plan = self.plan.get();
+        plan.set_property(path, value);
+        self.plan.set(plan);
+    }
+
+    /// Returns how many addresses are left to try.
     pub(crate) fn tries(&self) -> usize {
-        (self.attempt.get().0..)
-            .take_while(|&index| item(self.choice.addresses.get(), index).is_some())
-            .count()
+        self.plan().addresses.len().saturating_sub(self.attempt.get().0)
     }
 
-    pub(crate) fn address(&self) -> ngx_str_t {
-        item(self.choice.addresses.get(), self.attempt.get().0).unwrap_or_default()
+    pub(crate) fn address(&self) -> &str {
+        self.plan().addresses.get(self.attempt.get().0).copied().unwrap_or_default()
     }
 
-    pub(crate) fn host(&self) -> ngx_str_t {
-        item(self.choice.hosts.get(), self.attempt.get().0).unwrap_or_default()
+    pub(crate) fn host(&self) -> &str {
+        self.plan().hosts.get(self.attempt.get().0).copied().unwrap_or_default()
     }
 
     /// The address to try now.
     pub(crate) fn begin_attempt(&self) -> Option<NonNull<ngx_addr_t>> {
         if let (index, true) = self.attempt.get() {
-            item(self.choice.addresses.get(), index + 1)?;
+            self.plan().addresses.get(index + 1)?;
             let last_host = self.host();
             self.attempt.set((index + 1, false));
             // nginx writes a request once, and this one names the instance that failed.
-            if self.choice.rewrite_host.get() && self.host() != last_host {
+            if self.plan().rewrite_host && self.host() != last_host {
                 self.rewrite_request().then_some(())?;
             }
         }
@@ -294,13 +301,6 @@ impl Decision {
             worker::with_vm(|vm| vm.on_headers(stream, Direction::Response, ends));
         }
     }
-}
-
-/// One of a comma-separated list.
-fn item(list: ngx_str_t, index: usize) -> Option<ngx_str_t> {
-    let item =
-        list.as_bytes().split(|&byte| byte == b',').nth(index).filter(|item| !item.is_empty())?;
-    Some(ngx_str_t { len: item.len(), data: item.as_ptr().cast_mut() })
 }
 
 unsafe extern "C" fn end(data: *mut c_void) {

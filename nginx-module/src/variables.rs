@@ -5,16 +5,17 @@ use ngx::ffi::*;
 use crate::decision::Decision;
 use crate::nginx::{ERROR, OK, Request};
 
+/// The text must be static or in the request's pool, because nginx keeps a pointer to it.
 type Read = fn(&Decision) -> ngx_str_t;
 
 const VARIABLES: [(&str, Read); 6] = [
-    ("serin_app", |decision| decision.choice.app.get()),
-    ("serin_version", |decision| decision.choice.version.get()),
-    ("serin_address", Decision::address),
-    ("serin_host", Decision::host),
+    ("serin_app", |decision| borrowed(decision.plan().app)),
+    ("serin_version", |decision| borrowed(decision.plan().version)),
+    ("serin_address", |decision| borrowed(decision.address())),
+    ("serin_host", |decision| borrowed(decision.host())),
     ("serin_upstream_host", |decision| {
-        if decision.choice.rewrite_host.get() {
-            decision.host()
+        if decision.plan().rewrite_host {
+            borrowed(decision.host())
         } else {
             decision.request.authority()
         }
@@ -22,9 +23,13 @@ const VARIABLES: [(&str, Read); 6] = [
     ("serin_reason", Decision::reason),
 ];
 
+fn borrowed(text: &str) -> ngx_str_t {
+    ngx_str_t { len: text.len(), data: text.as_ptr().cast_mut() }
+}
+
 pub(crate) unsafe extern "C" fn register(conf: *mut ngx_conf_t) -> ngx_int_t {
     for (index, (name, _)) in VARIABLES.iter().enumerate() {
-        let mut name = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
+        let mut name = borrowed(name);
         // Not cached, since a retry or an internal redirect changes them.
         let flags = NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t;
         // SAFETY: nginx's argument; it copies the name, and the variable that it gives is ours to fill.

@@ -5,12 +5,10 @@ use std::ptr::NonNull;
 
 use ngx::ffi::{ngx_list_t, ngx_str_t};
 use serin_host::{Direction, Headers, Stream};
+use serin_routemap::host::property;
 
 use crate::decision::Decision;
 use crate::nginx::fields;
-
-/// Envoy's response flag for a failed connection.
-const CONNECT_FAILURE: u64 = 32;
 
 pub(crate) struct View {
     decision: NonNull<Decision>,
@@ -125,7 +123,7 @@ impl Headers for View {
     fn add(&mut self, name: &[u8], value: &[u8]) {
         if self.map == Map::Request && name == b":path" {
             self.first_line = self.decision().keep(value);
-            self.decision().choice.target.set(Some(self.first_line));
+            self.decision().target.set(Some(self.first_line));
         }
     }
 
@@ -150,10 +148,10 @@ impl Stream for View {
         let number = |number: u64| Some(number.to_le_bytes().to_vec().into());
         match path {
             // Even an empty value would cost a call to the guest's allocator.
-            b"serin.route_app" => {
+            property::ROUTE_APP => {
                 Some(decision.route_app.as_bytes().into()).filter(|app: &Cow<_>| !app.is_empty())
             }
-            b"source\0address" => {
+            property::SOURCE_ADDRESS => {
                 let ip = decision.request.client();
                 Some(
                     if ip.contains(&b':') {
@@ -164,29 +162,20 @@ impl Stream for View {
                     .into(),
                 )
             }
-            b"serin.only_logged" => (!decision.is_binding()).then_some(b"true".into()),
-            b"upstream\0request_attempt_count" => number(decision.attempts() as u64),
-            b"response\0flags" => {
+            property::ONLY_LOGGED => (!decision.is_binding()).then_some(b"true".into()),
+            property::UPSTREAM_ATTEMPTS => number(decision.attempts() as u64),
+            property::RESPONSE_FLAGS => {
                 let unsent = decision
                     .request
                     .upstream_state()
                     .is_some_and(|state| state.bytes_sent == 0 && state.bytes_received == 0);
-                number(if unsent { CONNECT_FAILURE } else { 0 })
+                number(if unsent { property::CONNECT_FAILURE_FLAG } else { 0 })
             }
             _ => None,
         }
     }
 
     fn set_property(&mut self, path: &[u8], value: &[u8]) {
-        let decision = self.decision();
-        let choice = &decision.choice;
-        match path {
-            b"serin.app" => choice.app.set(decision.keep(value)),
-            b"serin.version" => choice.version.set(decision.keep(value)),
-            b"serin.addresses" => choice.addresses.set(decision.keep(value)),
-            b"serin.hosts" => choice.hosts.set(decision.keep(value)),
-            b"serin.rewrite_host" => choice.rewrite_host.set(value == b"true"),
-            _ => {}
-        }
+        self.decision().set_property(path, value);
     }
 }

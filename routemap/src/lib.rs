@@ -1,8 +1,9 @@
 //! serin's route map, its feed encoding and the routing decision.
 //!
 //! The sidecar describes each app as an [`App`] and sends the [differences](feed::AppChange).
-//! A filter applies them to a [`Router`], which decides requests. Nothing here does I/O or reads
-//! a clock, so the same code runs natively and in wasm.
+//! A filter applies them to a [`Router`], which decides requests, and hands each [`host::Plan`] to
+//! its proxy. Nothing here does I/O or reads a clock,
+//! so the same code runs natively and in wasm.
 
 mod app;
 mod decide;
@@ -10,6 +11,7 @@ pub mod feed;
 mod folded;
 mod groups;
 mod hash;
+pub mod host;
 mod mounts;
 mod path;
 mod pool;

@@ -1,6 +1,6 @@
 //! Steering Envoy, whose `ORIGINAL_DST` cluster connects to the address in the filter state.
 //!
-//! The listener's filter sets the first address and leaves a [`Plan`]. This module runs again as
+//! The listener's filter sets the first address and leaves a [`AttemptPlan`]. This module runs again as
 //! the cluster's upstream filter, once per attempt and after that attempt's host is chosen, and
 //! sets the address for the next. It also makes the header changes, because made earlier they
 //! would have Envoy match its routes anew. No header carries an address, so no client can.
@@ -14,11 +14,9 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action;
 use serin_routemap::Endpoint;
+use serin_routemap::host::property::envoy::{ATTEMPT_PLAN, DESTINATION};
 
 use crate::{host, raw};
-
-const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
-const PLAN: &str = "serin.plan";
 
 thread_local! {
     /// The attempts at each request in flight, by its ticket. The two stages mostly share an
@@ -61,7 +59,7 @@ struct FilterState {
 
 /// What is left to do for a request. Each attempt takes the next of each list.
 #[derive(Message)]
-struct Plan {
+struct AttemptPlan {
     #[prost(string, repeated, tag = "1")]
     next_addresses: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -80,7 +78,7 @@ pub(crate) fn steer(
     ticket: &Ticket,
 ) -> bool {
     let tries = || tries.iter().flatten();
-    let plan = Plan {
+    let plan = AttemptPlan {
         next_addresses: tries().skip(1).map(|endpoint| endpoint.address.clone()).collect(),
         authorities: tries()
             .filter(|_| rewrite_host)
@@ -89,7 +87,7 @@ pub(crate) fn steer(
         target,
         ticket: Some(ticket.0),
     };
-    raw::set_property(PLAN, &plan.encode_to_vec());
+    raw::set_property(ATTEMPT_PLAN, &plan.encode_to_vec());
     tries().next().is_some_and(|first| set_destination(first.address.clone()))
 }
 
@@ -105,7 +103,9 @@ impl Context for Attempt {}
 
 impl HttpContext for Attempt {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
-        let Some(mut plan) = raw::property(PLAN).and_then(|plan| Plan::decode(&*plan).ok()) else {
+        let Some(mut plan) =
+            raw::property(ATTEMPT_PLAN).and_then(|plan| AttemptPlan::decode(&*plan).ok())
+        else {
             return Action::Continue;
         };
         if let Some(target) = &plan.target {
@@ -126,7 +126,7 @@ impl HttpContext for Attempt {
         if earlier.is_none() {
             plan.next_addresses.remove(0);
             plan.authorities.drain(..plan.authorities.len().min(1));
-            raw::set_property(PLAN, &plan.encode_to_vec());
+            raw::set_property(ATTEMPT_PLAN, &plan.encode_to_vec());
         }
         Action::Continue
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
+use serin_routemap::host::property;
 
 use crate::config::Steer;
 use crate::envoy::Ticket;
@@ -12,9 +13,6 @@ use crate::refusals::Refused;
 use crate::tally::Slot;
 use crate::worker::{Flight, Worker, refuse_without_map};
 use crate::{host, raw};
-
-/// Envoy's response flag for a failed connection, which the other hosts use too.
-const CONNECT_FAILURE: u64 = 32;
 
 enum Stage {
     /// Not begun, or with nothing more to count.
@@ -56,7 +54,7 @@ impl Exchange {
         let worker = &mut *self.worker.borrow_mut();
         // nginx may ask for a decision only to log it, and then the client is not refused.
         let only_logged = worker.config.steer == Steer::Properties
-            && raw::property("serin.only_logged").is_some();
+            && raw::property(property::ONLY_LOGGED).is_some();
         if !only_logged {
             worker.refusals.count(refused);
         }
@@ -66,16 +64,15 @@ impl Exchange {
     fn count(&self, flight: &Flight, error: bool) -> bool {
         let latency = host::now().saturating_sub(flight.started);
         let attempts = flight.ticket.as_ref().and_then(Ticket::attempts);
-        let attempts = attempts
-            .or_else(|| host::number_property("upstream\0request_attempt_count"))
-            .unwrap_or(1);
+        let attempts =
+            attempts.or_else(|| host::number_property(property::UPSTREAM_ATTEMPTS)).unwrap_or(1);
         // The request went to no instance: it was only logged, or answered from a cache.
         if attempts == 0 {
             return false;
         }
         let last_failed = error
-            && host::number_property("response\0flags")
-                .is_some_and(|flags| flags & CONNECT_FAILURE != 0);
+            && host::number_property(property::RESPONSE_FLAGS)
+                .is_some_and(|flags| flags & property::CONNECT_FAILURE_FLAG != 0);
         let failures = attempts.saturating_sub(1) + u64::from(last_failed);
 
         let worker = &mut *self.worker.borrow_mut();

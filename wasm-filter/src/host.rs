@@ -8,10 +8,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
+use serin_routemap::host::property;
 use serin_routemap::{Request, find_cookie};
 
 use crate::pairs::pairs;
-use crate::raw::{self, property};
+use crate::raw;
 
 /// The request of the effective context.
 #[derive(Default)]
@@ -34,7 +35,7 @@ impl Request for HostRequest {
     }
 
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
-        let address = text_property("source\0address")?;
+        let address = text_property(property::SOURCE_ADDRESS)?;
         let (ip, _port) = address.rsplit_once(':')?;
         let ip = ip.trim_matches(['[', ']']);
         // A dual-stack listener must place an IPv4 client as an IPv4 listener does.
@@ -55,12 +56,12 @@ pub(crate) fn set_request_header(name: &str, value: &[u8]) {
     let _ = hostcalls::set_map_value_bytes(MapType::HttpRequestHeaders, name, Some(value));
 }
 
-pub(crate) fn text_property(path: &str) -> Option<String> {
-    String::from_utf8(property(path)?).ok().filter(|text| !text.is_empty())
+pub(crate) fn text_property(path: &[u8]) -> Option<String> {
+    String::from_utf8(raw::property(path)?).ok().filter(|text| !text.is_empty())
 }
 
-pub(crate) fn number_property(path: &str) -> Option<u64> {
-    Some(u64::from_le_bytes(property(path)?.try_into().ok()?))
+pub(crate) fn number_property(path: &[u8]) -> Option<u64> {
+    Some(u64::from_le_bytes(raw::property(path)?.try_into().ok()?))
 }
 
 /// Answers the effective request here.

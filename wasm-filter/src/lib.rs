@@ -12,6 +12,7 @@ mod host;
 mod link;
 mod map;
 mod pairs;
+mod plan;
 mod poller;
 mod raw;
 mod refusals;

@@ -16,12 +16,12 @@ unsafe extern "C" {
 }
 
 /// The segments of `path` are joined with NUL.
-pub(crate) fn property(path: &str) -> Option<Vec<u8>> {
+pub(crate) fn property(path: &[u8]) -> Option<Vec<u8>> {
     // SAFETY: the host reads the path, and hands its bytes over as `received` expects.
     unsafe { received(|out, size| proxy_get_property(path.as_ptr(), path.len(), out, size)) }
 }
 
-pub(crate) fn set_property(path: &str, value: &[u8]) {
+pub(crate) fn set_property(path: &[u8], value: &[u8]) {
     // SAFETY: the host only reads the two slices.
     unsafe { proxy_set_property(path.as_ptr(), path.len(), value.as_ptr(), value.len()) };
 }

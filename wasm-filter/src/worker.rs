@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serin_routemap::feed::Reason;
-use serin_routemap::{Endpoint, MAX_TRIES, Refusal};
+use serin_routemap::host::{Plan, property};
+use serin_routemap::{Decision, Endpoint, MAX_TRIES, Refusal};
 
 use crate::config::{Config, Steer};
 use crate::envoy::Ticket;
 use crate::failing::Failing;
 use crate::host::{self, HostRequest};
 use crate::map::Map;
+use crate::plan::PlanWriter;
 use crate::refusals::{RefusalTally, Refused};
 use crate::tally::{Slot, Tally};
 use crate::waiting::Waiting;
@@ -32,6 +34,7 @@ pub(crate) struct Worker {
     /// Requests that the root has routed or refused after their wait, until their own contexts
     /// claim them.
     pub(crate) released: BTreeMap<u32, Result<Flight, Refused>>,
+    plan_writer: PlanWriter,
 }
 
 /// A request on its way upstream.
@@ -44,7 +47,12 @@ pub(crate) struct Flight {
 
 impl Worker {
     pub(crate) fn new(config: Config) -> Self {
+        let plan_writer = match config.steer {
+            Steer::Properties => PlanWriter::for_this_host(),
+            Steer::Envoy | Steer::EnvoyAttempt => PlanWriter::Separate,
+        };
         Self {
+            plan_writer,
             config,
             map: Map::default(),
             ready: false,
@@ -76,21 +84,24 @@ impl Worker {
             decision.pick(&mut self.rng, |endpoint| self.failing.contains(&endpoint.address));
         let tries = tries.map(Option::<&_>::cloned);
         let target = decision.stripped_target(&request);
-        let rewrite_host = decision.settings().rewrite_host;
-        if self.config.steer == Steer::Properties || self.config.annotate {
-            raw::set_property("serin.app", decision.app().as_bytes());
-            raw::set_property("serin.version", decision.version().as_bytes());
-        }
-        let ticket =
-            (self.config.steer != Steer::Properties).then(|| Ticket::new(self.rng.u64(..)));
-        if let Some(ticket) = &ticket {
-            if !envoy::steer(&tries, rewrite_host, target, ticket) {
+        let ticket = if self.config.steer == Steer::Properties {
+            self.plan_writer.write(&plan(&decision, &tries));
+            if let Some(target) = target {
+                host::set_request_header(":path", &target);
+            }
+            None
+        } else {
+            if self.config.annotate {
+                raw::set_property(property::APP, decision.app().as_bytes());
+                raw::set_property(property::VERSION, decision.version().as_bytes());
+            }
+            let ticket = Ticket::new(self.rng.u64(..));
+            if !envoy::steer(&tries, decision.settings().rewrite_host, target, &ticket) {
                 host::refuse(503, "the proxy did not take the instance's address");
                 return Err(Refused { app: decision.app().to_owned(), reason: Reason::NotSteered });
             }
-        } else {
-            steer_by_properties(&tries, rewrite_host, target);
-        }
+            Some(ticket)
+        };
         Ok(Flight { slot: self.tally.slot(&decision), tries, started: host::now(), ticket })
     }
 
@@ -102,10 +113,8 @@ impl Worker {
 
     fn route_app(&self) -> Option<String> {
         match self.config.steer {
-            Steer::Properties => host::text_property("serin.route_app"),
-            _ if self.config.route_apps => {
-                host::text_property("xds\0route_metadata\0filter_metadata\0serin\0app")
-            }
+            Steer::Properties => host::text_property(property::ROUTE_APP),
+            _ if self.config.route_apps => host::text_property(property::envoy::ROUTE_APP),
             _ => None,
         }
     }
@@ -117,22 +126,12 @@ pub(crate) fn refuse_without_map(cause: &str) -> Refused {
     Refused { app: String::new(), reason: Reason::NoMap }
 }
 
-fn steer_by_properties(
-    tries: &[Option<Arc<Endpoint>>],
-    rewrite_host: bool,
-    target: Option<Vec<u8>>,
-) {
-    let set_list = |name, part: fn(&Endpoint) -> &str| {
-        let mut list = String::with_capacity(64);
-        list.extend(tries.iter().flatten().flat_map(|endpoint| [",", part(endpoint)]).skip(1));
-        raw::set_property(name, list.as_bytes());
-    };
-    set_list("serin.addresses", |endpoint| &endpoint.address);
-    set_list("serin.hosts", Endpoint::host);
-    if rewrite_host {
-        raw::set_property("serin.rewrite_host", b"true");
-    }
-    if let Some(target) = target {
-        host::set_request_header(":path", &target);
-    }
+fn plan<'a>(decision: &Decision<'a>, tries: &'a [Option<Arc<Endpoint>>]) -> Plan<'a> {
+    let mut plan = Plan::default();
+    plan.app = decision.app();
+    plan.version = decision.version();
+    plan.addresses = tries.iter().flatten().map(|endpoint| &*endpoint.address).collect();
+    plan.hosts = tries.iter().flatten().map(|endpoint| endpoint.host()).collect();
+    plan.rewrite_host = decision.settings().rewrite_host;
+    plan
 }

@@ -3,6 +3,8 @@
 use std::collections::btree_map::Entry;
 use std::num::NonZeroU32;
 
+use serin_routemap::host::property::attribute;
+
 use super::call::{Call, KEPT_BYTE_COST, Outcome, Status};
 use crate::metrics::{Cell, KINDS, Metrics, OVER_LIMIT};
 use crate::queues::QueueError;
@@ -44,9 +46,15 @@ impl<S: Stream> Call<'_, S> {
                 state.lasting.stream(state.effective).and_then(|stream| stream.property(path));
             bytes.extend_from_slice(match (&own, path) {
                 (Some(value), _) => value,
-                (None, b"plugin_name" | b"plugin_vm_id") => state.common.config.name.as_bytes(),
-                (None, b"plugin_root_id") => b"",
-                (None, _) => state.root_properties.get(path).ok_or(Status::NotFound)?,
+                (None, attribute::PLUGIN_NAME | attribute::PLUGIN_VM_ID) => {
+                    state.common.config.name.as_bytes()
+                }
+                (None, attribute::PLUGIN_ROOT_ID) => b"",
+                (None, _) => {
+                    let mut fixed = state.common.config.properties.iter();
+                    let fixed = fixed.find(|(known, _)| known == path).map(|(_, value)| value);
+                    fixed.or_else(|| state.root_properties.get(path)).ok_or(Status::NotFound)?
+                }
             });
             Ok(())
         })

@@ -4,4 +4,5 @@
 mod feed;
 mod fixture;
 mod placement;
+mod plan;
 mod rules;

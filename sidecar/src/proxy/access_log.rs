@@ -16,7 +16,7 @@ use hyper::header::{HOST, HeaderValue};
 use hyper::http::uri::PathAndQuery;
 use serde::Serialize;
 
-use super::facts::{APP, Facts, VERSION};
+use super::facts::Facts;
 use super::head::RequestHead;
 
 const MAX_WAITING_LINES: usize = 16_384;
@@ -84,14 +84,15 @@ impl AccessLog {
 
     pub(super) fn record(&self, asked: &Asked, facts: &Facts) {
         let properties = facts.properties.borrow();
+        let plan = properties.plan();
         let line = Line {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             method: asked.method.as_str(),
             host: asked.host.as_ref().map(|host| String::from_utf8_lossy(host.as_bytes())),
             path: asked.target.path(),
             status: facts.status.get().map_or(NO_RESPONSE, u16::from),
-            app: properties.text(APP),
-            version: properties.text(VERSION),
+            app: Some(plan.app).filter(|app| !app.is_empty()),
+            version: Some(plan.version).filter(|version| !version.is_empty()),
             upstream: facts.upstream.get(),
             client: facts.source.ip(),
             duration_ms: facts.started.elapsed().as_micros() as f64 / 1000.0,

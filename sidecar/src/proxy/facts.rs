@@ -7,16 +7,9 @@ use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hyper::{StatusCode, Version};
+use serin_routemap::host::Plan;
+use serin_routemap::host::property::{self, attribute};
 use tokio::time::Instant;
-
-pub(super) const APP: &[u8] = b"serin.app";
-pub(super) const VERSION: &[u8] = b"serin.version";
-pub(super) const ADDRESSES: &[u8] = b"serin.addresses";
-pub(super) const HOSTS: &[u8] = b"serin.hosts";
-pub(super) const REWRITE_HOST: &[u8] = b"serin.rewrite_host";
-
-/// Envoy's response flag for a failed connection.
-const CONNECT_FAILURE: u64 = 32;
 
 pub(super) struct Facts {
     /// The client, as far as trusted proxies tell.
@@ -53,26 +46,28 @@ impl Facts {
         let number = |number: u64| number.to_le_bytes().to_vec();
         let address = |address: SocketAddr| address.to_string().into_bytes();
         Some(Cow::Owned(match path {
-            b"source\0address" => address(self.source),
-            b"source\0port" => number(self.source.port().into()),
-            b"destination\0address" => address(self.destination),
-            b"destination\0port" => number(self.destination.port().into()),
-            b"upstream\0address" => address(self.upstream.get()?),
-            b"upstream\0port" => number(self.upstream.get()?.port().into()),
-            b"upstream\0request_attempt_count" => number(self.attempts.get().into()),
-            b"response\0code" => number(self.status.get()?.as_u16().into()),
-            b"response\0flags" => number(u64::from(self.connect_failed.get()) * CONNECT_FAILURE),
-            b"request\0duration" => number(self.started.elapsed().as_nanos() as u64),
-            b"request\0time" => {
+            property::SOURCE_ADDRESS => address(self.source),
+            attribute::SOURCE_PORT => number(self.source.port().into()),
+            attribute::DESTINATION_ADDRESS => address(self.destination),
+            attribute::DESTINATION_PORT => number(self.destination.port().into()),
+            attribute::UPSTREAM_ADDRESS => address(self.upstream.get()?),
+            attribute::UPSTREAM_PORT => number(self.upstream.get()?.port().into()),
+            property::UPSTREAM_ATTEMPTS => number(self.attempts.get().into()),
+            attribute::RESPONSE_CODE => number(self.status.get()?.as_u16().into()),
+            property::RESPONSE_FLAGS => {
+                number(u64::from(self.connect_failed.get()) * property::CONNECT_FAILURE_FLAG)
+            }
+            attribute::REQUEST_DURATION => number(self.started.elapsed().as_nanos() as u64),
+            attribute::REQUEST_TIME => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
                 number(now.saturating_sub(self.started.elapsed()).as_nanos() as u64)
             }
-            b"request\0protocol" => match self.protocol {
+            attribute::REQUEST_PROTOCOL => match self.protocol {
                 Version::HTTP_2 => b"HTTP/2".into(),
                 Version::HTTP_10 => b"HTTP/1.0".into(),
                 _ => b"HTTP/1.1".into(),
             },
-            _ => self.properties.borrow().get(path)?.to_vec(),
+            _ => self.properties.borrow().get(path)?.into_owned(),
         }))
     }
 }
@@ -85,13 +80,17 @@ impl Properties {
     const USUAL_BYTES: usize = 320;
     const MAX_BYTES: usize = 1 << 20;
 
-    pub(super) fn text(&self, name: &[u8]) -> Option<&str> {
-        str::from_utf8(self.get(name)?).ok()
+    /// Returns the routing filter's plan, in whichever form that filter gave it.
+    pub(super) fn plan(&self) -> Plan<'_> {
+        let mut plan = Plan::default();
+        self.entries().for_each(|entry| plan.set_property(entry.name, entry.value));
+        plan
     }
 
     pub(super) fn set(&mut self, name: &[u8], value: &[u8]) {
-        if let Some((start, old)) = self.find(name) {
-            self.0.drain(start..old.end);
+        let old = self.entries().find(|entry| entry.name == name).map(|entry| entry.range);
+        if let Some(old) = old {
+            self.0.drain(old);
         }
         if self.0.len() + name.len() + value.len() <= Self::MAX_BYTES {
             self.0.reserve(Self::USUAL_BYTES.saturating_sub(self.0.len()));
@@ -102,31 +101,69 @@ impl Properties {
         }
     }
 
-    fn get(&self, name: &[u8]) -> Option<&[u8]> {
-        self.find(name).map(|(_, value)| &self.0[value])
+    /// A user's filter may also read each field of an encoded plan as a separate property.
+    fn get(&self, name: &[u8]) -> Option<Cow<'_, [u8]>> {
+        let values = self.entries().filter_map(|entry| match entry.name {
+            known if known == name => Some(entry.value.into()),
+            property::PLAN => Plan::decode(entry.value)?.property(name),
+            _ => None,
+        });
+        values.last()
     }
 
-    /// Where the entry starts, and where its value is.
-    fn find(&self, wanted: &[u8]) -> Option<(usize, Range<usize>)> {
+    /// Returns the entries in the order in which they were last set.
+    fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let part = |at: usize| {
             let length = u32::from_le_bytes(*self.0[at..].first_chunk()?);
             Some(at + 4..at + 4 + length as usize)
         };
-        let mut start = 0;
-        loop {
-            let name = part(start)?;
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let name = part(next)?;
             let value = part(name.end)?;
-            if &self.0[name] == wanted {
-                return Some((start, value));
-            }
-            start = value.end;
-        }
+            let range = next..value.end;
+            next = value.end;
+            Some(Entry { name: &self.0[name], value: &self.0[value], range })
+        })
     }
+}
+
+struct Entry<'a> {
+    name: &'a [u8],
+    value: &'a [u8],
+    /// The position of the whole entry in the buffer.
+    range: Range<usize>,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Properties {
+        fn text(&self, name: &[u8]) -> Option<String> {
+            self.get(name).map(|value| String::from_utf8_lossy(&value).into())
+        }
+    }
+
+    #[test]
+    fn a_plan_and_the_separate_properties_replace_each_other() {
+        let (mut plan, mut encoded) = (Plan::default(), Vec::new());
+        (plan.app, plan.version) = ("web", "v1");
+        plan.hosts = ["a", "b"].into_iter().collect();
+        plan.encode(&mut encoded);
+
+        let mut properties = Properties::default();
+        properties.set(property::APP, b"earlier");
+        properties.set(property::REWRITE_HOST, b"true");
+        properties.set(property::PLAN, &encoded);
+        properties.set(property::VERSION, b"later");
+
+        (plan.version, plan.rewrite_host) = ("later", true);
+        assert_eq!(properties.plan(), plan);
+        for path in Plan::SEPARATE_PROPERTIES {
+            assert_eq!(properties.get(path), plan.property(path));
+        }
+    }
 
     #[test]
     fn a_property_holds_its_last_value() {
@@ -136,6 +173,7 @@ mod tests {
         }
         properties.set(b"d", &vec![0; Properties::MAX_BYTES]);
         let values = [b"a", b"b", b"c", b"d"].map(|name| properties.text(name));
+        let values = values.each_ref().map(Option::as_deref);
         assert_eq!(values, [Some("22"), Some(""), Some("a"), None]);
     }
 }

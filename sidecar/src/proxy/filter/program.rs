@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use serin_host::{Config, LogLevel, MetricReader, Module, Plugin};
+use serin_routemap::host::Plan;
 use tracing::Level;
 
 use super::{Target, View};
@@ -58,6 +59,7 @@ impl Program {
         let mut config = Config::new(name);
         config.configuration = configuration;
         config.upstreams = targets.keys().cloned().collect();
+        config.properties = vec![Plan::version_property()];
         let name = name.to_owned();
         config.log = Arc::new(move |level, line| log(&name, level, line));
         if tracing::enabled!(Level::DEBUG) {

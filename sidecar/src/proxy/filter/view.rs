@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use serin_host::{Direction, Headers, Stream};
+use serin_routemap::host::property::attribute;
 
 use crate::proxy::facts::Facts;
 use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
@@ -117,16 +118,16 @@ impl Stream for View {
         let header = |name: &[u8]| self.request.as_ref()?.get(name);
         let target = || self.request.as_ref().map(|request| &request.line.target);
         Some(Cow::Borrowed(match path {
-            b"request\0path" => header(b":path")?,
-            b"request\0url_path" => target()?.path().as_bytes(),
-            b"request\0query" => target()?.query().unwrap_or_default().as_bytes(),
-            b"request\0host" => header(b":authority")?,
-            b"request\0method" => header(b":method")?,
-            b"request\0scheme" => header(b":scheme")?,
-            b"request\0referer" => header(b"referer")?,
-            b"request\0useragent" => header(b"user-agent")?,
-            b"request\0id" => header(b"x-request-id")?,
-            _ => match path.strip_prefix(b"request\0headers\0") {
+            attribute::REQUEST_PATH => header(b":path")?,
+            attribute::REQUEST_URL_PATH => target()?.path().as_bytes(),
+            attribute::REQUEST_QUERY => target()?.query().unwrap_or_default().as_bytes(),
+            attribute::REQUEST_HOST => header(b":authority")?,
+            attribute::REQUEST_METHOD => header(b":method")?,
+            attribute::REQUEST_SCHEME => header(b":scheme")?,
+            attribute::REQUEST_REFERER => header(b"referer")?,
+            attribute::REQUEST_USER_AGENT => header(b"user-agent")?,
+            attribute::REQUEST_ID => header(b"x-request-id")?,
+            _ => match path.strip_prefix(attribute::REQUEST_HEADER_PREFIX) {
                 Some(name) => header(name)?,
                 None => return self.facts.property(path),
             },

@@ -18,7 +18,7 @@ use hyper::{Method, Request, Response, StatusCode, Uri};
 use serin_routemap::MAX_TRIES;
 use tokio::time::{Instant, sleep_until};
 
-use super::facts::{ADDRESSES, Facts, HOSTS, REWRITE_HOST};
+use super::facts::Facts;
 use super::head::RequestHead;
 use super::reply::Refusal;
 use super::worker::Worker;
@@ -98,13 +98,11 @@ fn choose(
     tls: bool,
 ) -> Option<(SocketAddr, Destination, Option<HeaderValue>)> {
     let properties = facts.properties.borrow();
-    let pick = |list| properties.text(list)?.split(',').take(attempt + 1).last();
-    let address = pick(ADDRESSES)?.parse().ok()?;
-    let tls_name = if tls { Some(pick(HOSTS)?.into()) } else { None };
-    let host = match properties.text(REWRITE_HOST) {
-        Some("true") => Some(pick(HOSTS)?.try_into().ok()?),
-        _ => None,
-    };
+    let plan = properties.plan();
+    let address = plan.addresses.iter().take(attempt + 1).next_back()?.parse().ok()?;
+    let name = plan.hosts.iter().take(attempt + 1).next_back().copied();
+    let tls_name = if tls { Some(name?.into()) } else { None };
+    let host = if plan.rewrite_host { Some(name?.try_into().ok()?) } else { None };
     Some((address, Destination { address: Address::Tcp(address), protocol, tls_name }, host))
 }
 

@@ -1,0 +1,71 @@
+//! The path of every property, with its segments joined by NUL.
+//!
+//! A number travels as 8 bytes, little-endian. Filters and hosts are upgraded apart, so a name
+//! here never changes its meaning.
+
+/// The host sets this to name the request's app, in place of its host and path.
+pub const ROUTE_APP: &[u8] = b"serin.route_app";
+/// The host sets this to any value if it only logs the decision, and does not follow it.
+pub const ONLY_LOGGED: &[u8] = b"serin.only_logged";
+/// The host sets this to the latest [`Plan::VERSION`](super::Plan::VERSION) that it reads.
+pub const PLAN_VERSION: &[u8] = b"serin.host_plan_version";
+
+/// The filter sets this to an encoded [`Plan`](super::Plan), if the host reads plans.
+pub const PLAN: &[u8] = b"serin.host_plan";
+/// The plan's app, as a separate property.
+pub const APP: &[u8] = b"serin.app";
+/// The plan's version of the app, as a separate property.
+pub const VERSION: &[u8] = b"serin.version";
+/// The plan's addresses with commas between them, as a separate property.
+pub const ADDRESSES: &[u8] = b"serin.addresses";
+/// The plan's host names with commas between them, as a separate property.
+pub const HOSTS: &[u8] = b"serin.hosts";
+/// This separate property is `true` if the plan rewrites `Host`, and is absent otherwise.
+pub const REWRITE_HOST: &[u8] = b"serin.rewrite_host";
+
+/// The client's `ip:port`.
+pub const SOURCE_ADDRESS: &[u8] = b"source\0address";
+/// The number of addresses that were tried.
+pub const UPSTREAM_ATTEMPTS: &[u8] = b"upstream\0request_attempt_count";
+/// A number whose bits describe the response, such as [`CONNECT_FAILURE_FLAG`].
+pub const RESPONSE_FLAGS: &[u8] = b"response\0flags";
+/// This bit of [`RESPONSE_FLAGS`] is set if the last connection to an instance failed.
+pub const CONNECT_FAILURE_FLAG: u64 = 32;
+
+/// The properties that the filter uses only in Envoy.
+pub mod envoy {
+    /// The app that the matched route's metadata names.
+    pub const ROUTE_APP: &[u8] = b"xds\0route_metadata\0filter_metadata\0serin\0app";
+    /// What the listener's filter leaves for the cluster's upstream filter to do.
+    pub const ATTEMPT_PLAN: &[u8] = b"serin.plan";
+    /// The key in the filter state that holds the address which Envoy connects to.
+    pub const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
+}
+
+/// Further attributes that Envoy defines, which serin's own hosts offer to a user's filter.
+#[allow(missing_docs, reason = "Envoy's manual defines each of them")]
+pub mod attribute {
+    pub const PLUGIN_NAME: &[u8] = b"plugin_name";
+    pub const PLUGIN_ROOT_ID: &[u8] = b"plugin_root_id";
+    pub const PLUGIN_VM_ID: &[u8] = b"plugin_vm_id";
+    pub const SOURCE_PORT: &[u8] = b"source\0port";
+    pub const DESTINATION_ADDRESS: &[u8] = b"destination\0address";
+    pub const DESTINATION_PORT: &[u8] = b"destination\0port";
+    pub const UPSTREAM_ADDRESS: &[u8] = b"upstream\0address";
+    pub const UPSTREAM_PORT: &[u8] = b"upstream\0port";
+    pub const RESPONSE_CODE: &[u8] = b"response\0code";
+    pub const REQUEST_DURATION: &[u8] = b"request\0duration";
+    pub const REQUEST_TIME: &[u8] = b"request\0time";
+    pub const REQUEST_PROTOCOL: &[u8] = b"request\0protocol";
+    pub const REQUEST_PATH: &[u8] = b"request\0path";
+    pub const REQUEST_URL_PATH: &[u8] = b"request\0url_path";
+    pub const REQUEST_QUERY: &[u8] = b"request\0query";
+    pub const REQUEST_HOST: &[u8] = b"request\0host";
+    pub const REQUEST_METHOD: &[u8] = b"request\0method";
+    pub const REQUEST_SCHEME: &[u8] = b"request\0scheme";
+    pub const REQUEST_REFERER: &[u8] = b"request\0referer";
+    pub const REQUEST_USER_AGENT: &[u8] = b"request\0useragent";
+    pub const REQUEST_ID: &[u8] = b"request\0id";
+    /// A header's name follows this prefix.
+    pub const REQUEST_HEADER_PREFIX: &[u8] = b"request\0headers\0";
+}
