@@ -1,7 +1,6 @@
 //! What the directives set, and the checks on the whole.
 
 use std::path::{Path, PathBuf};
-use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ngx::ffi::*;
@@ -11,7 +10,7 @@ use serin_routemap::host::Plan;
 
 use crate::balancer::{self, Block};
 use crate::module::Serin;
-use crate::nginx::{self, ERROR, OK, Pool};
+use crate::nginx::{self, ComplexValue, ERROR, OK, Pool};
 use crate::open_files;
 use crate::view::View;
 use crate::zone::Zone;
@@ -34,7 +33,7 @@ pub(crate) struct MainConf {
 #[derive(Default)]
 pub(crate) struct LocationConf {
     pub(crate) enabled: Option<bool>,
-    pub(crate) app: Option<NonNull<ngx_http_complex_value_t>>,
+    pub(crate) app: Option<ComplexValue>,
 }
 
 // SAFETY: the module's context creates this type.

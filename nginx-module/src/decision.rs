@@ -15,7 +15,7 @@ use serin_routemap::host::Plan;
 
 use crate::interim::Replaced;
 use crate::module::Serin;
-use crate::nginx::{self, Event, Request, fields};
+use crate::nginx::{self, Event, Request, Text, fields};
 use crate::view::View;
 use crate::worker;
 
@@ -33,25 +33,25 @@ pub(crate) enum Verdict {
 
 pub(crate) struct Decision {
     pub(crate) request: Request,
-    pub(crate) route_app: ngx_str_t,
+    pub(crate) route_app: Text,
     /// The path and query that it was made for.
-    uri: [ngx_str_t; 2],
+    uri: [Text; 2],
     /// Its texts are in the request's pool, so [`Self::plan`] lends them for no longer than that.
     plan: Cell<Plan<'static>>,
     /// The path and query to send upstream, if the filter has changed them.
-    pub(crate) target: Cell<Option<ngx_str_t>>,
+    pub(crate) target: Cell<Option<Text>>,
     pub(crate) replaced: Replaced,
     /// `None` if the filter never saw the request.
     stream: Cell<Option<StreamId>>,
     verdict: Cell<Verdict>,
-    reason: Cell<ngx_str_t>,
+    reason: Cell<Text>,
     /// Whether the request goes where this says, and is not merely logged.
     binding: Cell<bool>,
     /// Whether the filter has seen the response.
     answered: Cell<bool>,
     /// The index of the address being tried, and whether the next attempt moves on from it.
     attempt: Cell<(usize, bool)>,
-    original_target: Cell<Option<(ngx_str_t, bool)>>,
+    original_target: Cell<Option<(Text, bool)>>,
     wake: OnceCell<Event>,
 }
 
@@ -59,10 +59,10 @@ impl Decision {
     /// The decision for the request's present location, made now if need be.
     pub(crate) fn here<'r>(request: Request) -> Option<&'r Self> {
         let app = Serin::location_conf(request.raw())?.app;
-        let app = app.map_or(Some(ngx_str_t::empty()), |app| request.evaluate(app))?;
+        let app = app.map_or(Some(Text::default()), |app| request.evaluate(app))?;
         // One made for a variable may date from before a `rewrite`, or the choice of location.
         let fits = |made: &Self| made.route_app == app && made.uri == request.uri();
-        let current = Self::at(request.context()).filter(|made| made.is_binding() || fits(made));
+        let current = Self::current(request).filter(|made| made.is_binding() || fits(made));
         current.or_else(|| Self::inherit(request)).or_else(|| Self::make(request, app))
     }
 
@@ -71,16 +71,15 @@ impl Decision {
     /// nginx makes clones to fetch further slices, and to refresh a cached page in the background.
     /// Decided afresh, they would mix two versions in one response, or under one cache key.
     pub(crate) fn inherit<'r>(request: Request) -> Option<&'r Self> {
-        let original = Self::at(request.cloned_from()?.context())
+        let original = Self::current(request.cloned_from()?)
             .filter(|original| original.verdict() == Verdict::Routed)?;
-        let place = Self::attach(Self {
+        Self::attach(Self {
             plan: original.plan.clone(),
             target: original.target.clone(),
             verdict: Cell::new(Verdict::Routed),
             attempt: Cell::new((original.attempt.get().0, false)),
             ..Self::new(request, original.route_app)
-        })?;
-        Self::at(place.as_ptr().cast())
+        })
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
@@ -89,17 +88,25 @@ impl Decision {
 
     /// The request's latest decision, even from before an internal redirect.
     pub(crate) fn latest<'r>(request: Request) -> Option<&'r Self> {
-        let earlier =
-            || request.registered(end).filter_map(Self::at).find(|made| made.request == request);
-        Self::at(request.context()).or_else(earlier)
+        // SAFETY: only `attach` registers `end`, and it does so with a decision in this pool.
+        let all = || request.registered(end).filter_map(|data| unsafe { Self::at(data) });
+        Self::current(request).or_else(|| all().find(|made| made.request == request))
     }
 
-    fn at<'r>(pointer: *mut c_void) -> Option<&'r Self> {
-        // SAFETY: our context and our clean-up data are null, or a decision in the request's pool.
+    /// Returns the decision that was made since the last internal redirect.
+    fn current<'r>(request: Request) -> Option<&'r Self> {
+        // SAFETY: only `attach` sets the context, and it sets a decision in the request's pool.
+        unsafe { Self::at(request.context()) }
+    }
+
+    /// # Safety
+    /// `pointer` must be null, or point to a decision that lives for `'r`.
+    unsafe fn at<'r>(pointer: *mut c_void) -> Option<&'r Self> {
+        // SAFETY: the caller promises this.
         unsafe { pointer.cast::<Self>().as_ref() }
     }
 
-    fn new(request: Request, route_app: ngx_str_t) -> Self {
+    fn new(request: Request, route_app: Text) -> Self {
         Self {
             request,
             route_app,
@@ -119,20 +126,23 @@ impl Decision {
     }
 
     /// Moves it into its request's pool, as that request's current decision.
-    fn attach(self) -> Option<NonNull<Self>> {
+    fn attach<'r>(self) -> Option<&'r Self> {
         let request = self.request;
         let place = request.pool()?.place(self)?;
-        request.on_end(end, place.as_ptr().cast())?;
-        request.set_context(place.as_ptr().cast());
-        Some(place)
+        // SAFETY: `place` is a decision in the request's pool, which is what `end` and the
+        // readers of the context expect.
+        unsafe {
+            request.on_end(end, place.as_ptr().cast())?;
+            request.set_context(place.as_ptr().cast());
+            Some(place.as_ref())
+        }
     }
 
-    fn make<'r>(request: Request, route_app: ngx_str_t) -> Option<&'r Self> {
-        let place = Self::new(request, route_app).attach()?;
-        let decision = Self::at(request.context())?;
+    fn make<'r>(request: Request, route_app: Text) -> Option<&'r Self> {
+        let decision = Self::new(request, route_app).attach()?;
         let action = worker::with_vm(|vm| {
             // SAFETY: `end` closes the stream before the decision goes.
-            let stream = vm.open(unsafe { View::new(place) });
+            let stream = vm.open(unsafe { View::new(NonNull::from(decision)) });
             decision.stream.set(Some(stream));
             vm.on_headers(stream, Direction::Request, false)
         });
@@ -171,9 +181,9 @@ impl Decision {
         }
     }
 
-    pub(crate) fn reason(&self) -> ngx_str_t {
+    pub(crate) fn reason(&self) -> Text {
         if self.verdict() == Verdict::Waiting {
-            ngx::ngx_string!("no routes yet")
+            Text::from_static("no routes yet")
         } else {
             self.reason.get()
         }
@@ -182,10 +192,11 @@ impl Decision {
     /// Suspends the request until there is a verdict.
     pub(crate) fn wait(&self) {
         let (request, pointer) = (self.request, std::ptr::from_ref(self).cast_mut().cast());
-        // The event is dropped with the decision, so the pointer is good whenever it fires.
         let wake = move || {
+            // SAFETY: the event is dropped with the decision, so the decision exists when it fires.
+            let decision = unsafe { Self::at(pointer) };
             if let Some(decision) =
-                Self::at(pointer).filter(|decision| decision.verdict() == Verdict::Waiting)
+                decision.filter(|decision| decision.verdict() == Verdict::Waiting)
             {
                 let message = format!("serin: the filter gave no verdict within {MAX_WAIT:?}");
                 nginx::log(NGX_LOG_ERR, &message);
@@ -199,7 +210,7 @@ impl Decision {
     }
 
     /// A copy in the request's pool; empty if there is no memory for one.
-    pub(crate) fn keep(&self, bytes: &[u8]) -> ngx_str_t {
+    pub(crate) fn keep(&self, bytes: &[u8]) -> Text {
         self.request.pool().and_then(|pool| pool.copy(bytes)).unwrap_or_default()
     }
 
@@ -304,8 +315,9 @@ impl Decision {
 }
 
 unsafe extern "C" fn end(data: *mut c_void) {
-    if let Some((decision, Some(stream))) = Decision::at(data).map(|made| (made, made.stream.get()))
-    {
+    // SAFETY: `attach` registered this function with a decision, which is dropped only below.
+    let decision = unsafe { Decision::at(data) };
+    if let Some((decision, Some(stream))) = decision.map(|made| (made, made.stream.get())) {
         let has_trailers = fields(&decision.request.raw().headers_out.trailers).next().is_some();
         worker::with_vm(|vm| {
             if has_trailers {

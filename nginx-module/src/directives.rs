@@ -13,7 +13,7 @@ use ngx::ngx_string;
 use crate::balancer;
 use crate::config::{self, LocationConf, MainConf, Mistake};
 use crate::module::Serin;
-use crate::nginx::{OK, Pool};
+use crate::nginx::{ComplexValue, OK, Pool, Text};
 
 const ONCE: u32 = NGX_HTTP_MAIN_CONF | NGX_CONF_TAKE1;
 const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF;
@@ -36,9 +36,9 @@ struct Directive<'c> {
     conf: &'c mut ngx_conf_t,
     main: &'c mut MainConf,
     location: &'c mut LocationConf,
-    name: ngx_str_t,
+    name: Text,
     /// nginx ends it with NUL.
-    value: ngx_str_t,
+    value: Text,
 }
 
 type Handler = fn(Directive) -> Result<(), Mistake>;
@@ -69,19 +69,22 @@ unsafe extern "C" fn dispatch(
         (Some(main), Some(location), [name, ..]) => {
             main.in_use = true;
             let value = words.get(1).copied().unwrap_or_default();
-            handler(Directive { conf, main, location, name: *name, value })
+            // SAFETY: the words are in the configuration's pool.
+            let (name, value) = unsafe { (Text::new(*name), Text::new(value)) };
+            handler(Directive { conf, main, location, name, value })
         }
         _ => Err(Mistake::Nginx),
     };
     if config::status(conf, outcome) == OK { NGX_CONF_OK } else { NGX_CONF_ERROR }
 }
 
-fn set_once<T>(slot: &mut Option<T>, value: T, name: ngx_str_t) -> Result<(), Mistake> {
+fn set_once<T>(slot: &mut Option<T>, value: T, name: Text) -> Result<(), Mistake> {
     slot.replace(value).map_or(Ok(()), |_| Err(Mistake::Duplicate(name.to_string())))
 }
 
 /// A relative path starts at the configuration's folder.
-fn full_path(conf: &mut ngx_conf_t, mut value: ngx_str_t) -> Result<PathBuf, Mistake> {
+fn full_path(conf: &mut ngx_conf_t, value: Text) -> Result<PathBuf, Mistake> {
+    let mut value = value.raw();
     // SAFETY: the cycle being read, and a string in its pool.
     if unsafe { ngx_conf_full_name(conf.cycle, &mut value, 1) } != OK {
         return Err(Mistake::Nginx);
@@ -98,12 +101,12 @@ fn feed_token_file(Directive { conf, main, name, value, .. }: Directive) -> Resu
 }
 
 fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
-    let text = value.to_str().unwrap_or_default();
+    let text = str::from_utf8(value.as_bytes()).unwrap_or_default();
     // Not a host name, which nginx would resolve once and then never again.
     let valid = text.starts_with("unix:")
         || text.parse::<SocketAddr>().is_ok_and(|address| address.port() > 0);
     // SAFETY: plain C data, which nginx itself starts from zero.
-    let mut url = ngx_url_t { url: value, ..unsafe { std::mem::zeroed() } };
+    let mut url = ngx_url_t { url: value.raw(), ..unsafe { std::mem::zeroed() } };
     // SAFETY: the pool is alive.
     let parsed = valid && unsafe { ngx_parse_url(conf.pool, &mut url) } == OK;
     // SAFETY: still null, or the addresses that were put in the pool.
@@ -113,9 +116,9 @@ fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mist
     set_once(&mut main.feed, *address, name)
 }
 
-fn zone_size(Directive { main, name, mut value, .. }: Directive) -> Result<(), Mistake> {
+fn zone_size(Directive { main, name, value, .. }: Directive) -> Result<(), Mistake> {
     // SAFETY: it only reads the string.
-    let bytes = usize::try_from(unsafe { ngx_parse_size(&mut value) })
+    let bytes = usize::try_from(unsafe { ngx_parse_size(&mut value.raw()) })
         .ok()
         .filter(|&bytes| bytes >= MIN_ZONE_BYTES);
     let bytes = bytes.ok_or_else(|| Mistake::Value(value.to_string(), "a size of 1m or more"))?;
@@ -131,17 +134,8 @@ fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), Mist
     set_once(&mut location.enabled, enabled, name)
 }
 
-fn app(Directive { conf, location, name, mut value, .. }: Directive) -> Result<(), Mistake> {
-    // SAFETY: both are plain C data, which nginx itself starts from zero.
-    let (empty, mut job) = unsafe {
-        std::mem::zeroed::<(ngx_http_complex_value_t, ngx_http_compile_complex_value_t)>()
-    };
-    let compiled = Pool::of(conf).place(empty).ok_or(Mistake::Nginx)?;
-    (job.cf, job.value, job.complex_value) = (conf, &mut value, compiled.as_ptr());
-    // SAFETY: all that the job points to is valid for the call.
-    if unsafe { ngx_http_compile_complex_value(&mut job) } != OK {
-        return Err(Mistake::Nginx);
-    }
+fn app(Directive { conf, location, name, value, .. }: Directive) -> Result<(), Mistake> {
+    let compiled = ComplexValue::compile(conf, value).ok_or(Mistake::Nginx)?;
     set_once(&mut location.app, compiled, name)
 }
 

@@ -3,6 +3,9 @@
 //! Every `unsafe` block here rests on two facts. An nginx process runs all of this on one thread.
 //! And what nginx passes to a callback is valid for that call, while what comes from a pool is
 //! valid until the pool is destroyed, after its clean-up handlers have run.
+//!
+//! No safe function dereferences a pointer that it was given. It takes a reference or one of the
+//! handles in `nginx`, which can be made from a pointer only in `unsafe` code.
 
 #![cfg(all(feature = "module", not(test)))]
 #![allow(unsafe_code, reason = "nginx's interface is C")]

@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 
 use ngx::ffi::*;
 
-use crate::nginx::Request;
+use crate::nginx::{ComplexValue, Request, Text};
 
 thread_local! {
     /// Secret, since a TLS name may come from a client, who must not find two with one digest.
@@ -53,8 +53,9 @@ fn digest(request: Request) -> Option<u64> {
         // SAFETY: the location's settings outlive the request.
         let settings = unsafe { upstream.conf.as_ref() }?;
         for value in [settings.ssl_name, settings.ssl_certificate] {
-            let text = NonNull::new(value)
-                .map_or(Some(ngx_str_t::empty()), |value| request.evaluate(value))?;
+            // SAFETY: nginx has compiled each of these into the configuration, or left it null.
+            let value = unsafe { ComplexValue::new(value) };
+            let text = value.map_or(Some(Text::default()), |value| request.evaluate(value))?;
             text.as_bytes().hash(&mut hasher);
         }
     }

@@ -17,10 +17,10 @@ const VARIABLES: [(&str, Read); 6] = [
         if decision.plan().rewrite_host {
             borrowed(decision.host())
         } else {
-            decision.request.authority()
+            decision.request.authority().raw()
         }
     }),
-    ("serin_reason", Decision::reason),
+    ("serin_reason", |decision| decision.reason().raw()),
 ];
 
 fn borrowed(text: &str) -> ngx_str_t {

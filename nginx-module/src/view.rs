@@ -3,20 +3,20 @@
 use std::borrow::Cow;
 use std::ptr::NonNull;
 
-use ngx::ffi::{ngx_list_t, ngx_str_t};
+use ngx::ffi::ngx_list_t;
 use serin_host::{Direction, Headers, Stream};
 use serin_routemap::host::property;
 
 use crate::decision::Decision;
-use crate::nginx::fields;
+use crate::nginx::{Text, fields};
 
 pub(crate) struct View {
     decision: NonNull<Decision>,
     /// The map that the filter has last asked for.
     map: Map,
     /// The value of `:path` or `:status`, whichever that map has. nginx holds neither as text.
-    first_line: ngx_str_t,
-    authority: ngx_str_t,
+    first_line: Text,
+    authority: Text,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ impl View {
     pub(crate) unsafe fn new(decision: NonNull<Decision>) -> Self {
         // SAFETY: the caller's promise.
         let authority = unsafe { decision.as_ref() }.request.authority();
-        Self { decision, map: Map::Trailers, first_line: ngx_str_t::empty(), authority }
+        Self { decision, map: Map::Trailers, first_line: Text::default(), authority }
     }
 
     pub(crate) fn decision(&self) -> &Decision {
@@ -44,13 +44,13 @@ impl View {
         if std::mem::replace(&mut self.map, map) != map {
             let decision = self.decision();
             self.first_line = match (map, decision.request.target()) {
-                (Map::Request, Cow::Borrowed(_)) => decision.request.raw().unparsed_uri,
+                (Map::Request, Cow::Borrowed(_)) => decision.request.unparsed_uri(),
                 (Map::Request, Cow::Owned(target)) => decision.keep(&target),
                 (Map::Response, _) => {
                     let status = self.status();
                     decision.keep(&[100, 10, 1].map(|place| b'0' + (status / place % 10) as u8))
                 }
-                (Map::Trailers, _) => ngx_str_t::empty(),
+                (Map::Trailers, _) => Text::default(),
             };
         }
         Some(self)

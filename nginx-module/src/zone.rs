@@ -82,7 +82,7 @@ unsafe extern "C" fn init(zone: *mut ngx_shm_zone_t, _: *mut c_void) -> ngx_int_
 }
 
 impl Locked {
-    /// The link that points to the key's entry, or else the null one at the end.
+    /// Returns the link that points to the key's entry, or else the null link at the end.
     fn link_to(&self, key: &[u8]) -> *mut *mut Entry {
         // SAFETY: under the lock, each link is null or points to a whole entry.
         unsafe {
@@ -94,19 +94,23 @@ impl Locked {
         }
     }
 
-    /// The entry that a link of this list points to, with its key and value.
-    fn read(&self, link: *mut *mut Entry) -> Option<(Entry, &[u8], &[u8])> {
-        // SAFETY: as in `link_to`; an entry's bytes follow it.
+    /// Returns the key's entry and its value.
+    fn find(&self, key: &[u8]) -> Option<(Entry, &[u8])> {
+        // SAFETY: the link is one of this list's.
+        unsafe { self.read(self.link_to(key)) }.map(|(entry, _, value)| (entry, value))
+    }
+
+    /// Returns the entry that a link points to, with its key and value.
+    ///
+    /// # Safety
+    /// `link` must be a link of this list, found while this lock was held.
+    unsafe fn read(&self, link: *mut *mut Entry) -> Option<(Entry, &[u8], &[u8])> {
+        // SAFETY: such a link is null or points to a whole entry, whose bytes follow it.
         let (entry, bytes) = unsafe {
             let start = NonNull::new(*link)?;
             let entry = start.read();
-            (
-                entry,
-                std::slice::from_raw_parts(
-                    start.add(1).as_ptr().cast(),
-                    entry.key_bytes + entry.value_bytes,
-                ),
-            )
+            let length = entry.key_bytes + entry.value_bytes;
+            (entry, std::slice::from_raw_parts(start.add(1).as_ptr().cast(), length))
         };
         let (key, value) = bytes.split_at(entry.key_bytes);
         Some((entry, key, value))
@@ -138,15 +142,14 @@ impl Drop for Locked {
 impl SharedData for Zone {
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Option<NonZeroU32> {
         let zone = self.lock()?;
-        let (entry, _, stored) = zone.read(zone.link_to(key))?;
+        let (entry, stored) = zone.find(key)?;
         value.extend_from_slice(stored);
         Some(entry.cas)
     }
 
     fn set(&self, key: &[u8], value: &[u8], cas: Option<NonZeroU32>) -> Result<(), NotStored> {
         let zone = self.lock().ok_or(NotStored::Full)?;
-        let link = zone.link_to(key);
-        let old = zone.read(link).map(|(entry, ..)| entry);
+        let old = zone.find(key).map(|(entry, _)| entry);
         if old.zip(cas).is_some_and(|(old, cas)| old.cas != cas) {
             return Err(NotStored::Changed);
         }
@@ -168,7 +171,7 @@ impl SharedData for Zone {
         };
         // SAFETY: the lock is held, and once the link is replaced nothing points to the old entry.
         unsafe {
-            if let Some(old) = NonNull::new(link.replace(new)) {
+            if let Some(old) = NonNull::new(zone.link_to(key).replace(new)) {
                 ngx_slab_free_locked(zone.0, old.as_ptr().cast());
             }
         }

@@ -3,6 +3,7 @@
 mod connection;
 mod event;
 mod request;
+mod text;
 
 use std::ptr::NonNull;
 
@@ -11,6 +12,7 @@ use ngx::ffi::*;
 pub(crate) use connection::{Connection, Transfer};
 pub(crate) use event::Event;
 pub(crate) use request::{Request, fields};
+pub(crate) use text::{ComplexValue, Text};
 
 pub(crate) const OK: ngx_int_t = NGX_OK as ngx_int_t;
 pub(crate) const ERROR: ngx_int_t = NGX_ERROR as ngx_int_t;
@@ -47,9 +49,9 @@ impl Pool {
         Self(conf.pool)
     }
 
-    pub(crate) fn copy(self, bytes: &[u8]) -> Option<ngx_str_t> {
-        // SAFETY: the pool is alive.
-        unsafe { ngx_str_t::from_bytes(self.0, bytes) }
+    pub(crate) fn copy(self, bytes: &[u8]) -> Option<Text> {
+        // SAFETY: the pool is alive, and the copy is in it.
+        unsafe { ngx_str_t::from_bytes(self.0, bytes).map(|copy| Text::new(copy)) }
     }
 
     /// Moves a value into the pool, which will not drop it.
@@ -65,7 +67,7 @@ impl Pool {
 
     /// Parses `ip:port`.
     pub(crate) fn address(self, text: &[u8]) -> Option<ngx_addr_t> {
-        let name = self.copy(text)?;
+        let name = self.copy(text)?.raw();
         let mut address = ngx_addr_t { sockaddr: std::ptr::null_mut(), socklen: 0, name };
         // SAFETY: the pool is alive, and `name` is that many bytes of it.
         let parsed = unsafe { ngx_parse_addr_port(self.0, &mut address, name.data, name.len) };

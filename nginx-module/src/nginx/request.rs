@@ -7,7 +7,7 @@ use std::ptr::{NonNull, null_mut};
 use ngx::ffi::*;
 use ngx::http::HttpModule;
 
-use super::{OK, Pool};
+use super::{ComplexValue, OK, Pool, Text};
 use crate::module::Serin;
 
 /// Valid as long as the request's pool, and kept nowhere that outlives it.
@@ -82,12 +82,18 @@ impl Request {
         unsafe { *self.raw().ctx.add(Serin::module().ctx_index) }
     }
 
-    pub(crate) fn set_context(self, context: *mut c_void) {
+    /// # Safety
+    /// `context` must point to a decision in this request's pool, because readers assume so.
+    pub(crate) unsafe fn set_context(self, context: *mut c_void) {
         // SAFETY: as in `context`.
         unsafe { *self.raw().ctx.add(Serin::module().ctx_index) = context };
     }
 
-    pub(crate) fn on_end(self, clean_up: CleanUp, data: *mut c_void) -> Option<()> {
+    /// Has the pool call `clean_up` with `data` just before the pool is destroyed.
+    ///
+    /// # Safety
+    /// That call must be sound, and `data` must stay valid until it is made.
+    pub(crate) unsafe fn on_end(self, clean_up: CleanUp, data: *mut c_void) -> Option<()> {
         // SAFETY: the pool is alive, and the entry that it gives is ours to fill.
         let entry = unsafe { ngx_pool_cleanup_add(self.pool()?.0, 0).as_mut() }?;
         (entry.handler, entry.data) = (Some(clean_up), data);
@@ -107,11 +113,12 @@ impl Request {
     }
 
     /// The host that the client asked for, with its port where it gave one.
-    pub(crate) fn authority(self) -> ngx_str_t {
+    pub(crate) fn authority(self) -> Text {
         let headers = &self.raw().headers_in;
         // SAFETY: null, or an entry of the request's header list.
         let header = unsafe { headers.host.as_ref() }.map(|header| header.value);
-        self.authority_in_target().or(header).unwrap_or(headers.server)
+        // SAFETY: each of the three lives as long as the request.
+        unsafe { Text::new(self.authority_in_target().or(header).unwrap_or(headers.server)) }
     }
 
     /// That of `GET http://web:81/`, and from nginx 1.28.1 also `:authority`. It beats `Host`.
@@ -139,7 +146,7 @@ impl Request {
             if *value != authority
                 && let Some(copy) = copy()
             {
-                *value = ngx_str_t { len: authority.len, ..copy };
+                *value = ngx_str_t { len: authority.len, ..copy.raw() };
             }
         }
     }
@@ -178,8 +185,15 @@ impl Request {
     }
 
     /// The decoded path and the query, as rewritten so far.
-    pub(crate) fn uri(self) -> [ngx_str_t; 2] {
-        [self.raw().uri, self.raw().args]
+    pub(crate) fn uri(self) -> [Text; 2] {
+        // SAFETY: both live as long as the request.
+        [self.raw().uri, self.raw().args].map(|text| unsafe { Text::new(text) })
+    }
+
+    /// Returns the path and query as the client wrote them, unless they have been swapped.
+    pub(crate) fn unparsed_uri(self) -> Text {
+        // SAFETY: it lives as long as the request.
+        unsafe { Text::new(self.raw().unparsed_uri) }
     }
 
     /// nginx keeps the first value of `$request_uri`, which must not be a swapped target.
@@ -193,27 +207,30 @@ impl Request {
     }
 
     /// Sets the text that `proxy_pass` sends and whether it is used, and returns the old pair.
-    pub(crate) fn swap_target(self, (target, valid): (ngx_str_t, bool)) -> (ngx_str_t, bool) {
+    pub(crate) fn swap_target(self, (target, valid): (Text, bool)) -> (Text, bool) {
+        let old = (self.unparsed_uri(), self.raw().valid_unparsed_uri() != 0);
         self.change(|raw| {
-            let old =
-                (std::mem::replace(&mut raw.unparsed_uri, target), raw.valid_unparsed_uri() != 0);
+            raw.unparsed_uri = target.raw();
             raw.set_valid_unparsed_uri(valid.into());
-            old
-        })
+        });
+        old
     }
 
-    pub(crate) fn evaluate(self, value: NonNull<ngx_http_complex_value_t>) -> Option<ngx_str_t> {
+    pub(crate) fn evaluate(self, value: ComplexValue) -> Option<Text> {
         let mut text = ngx_str_t::empty();
-        // SAFETY: the value was compiled into the configuration, which outlives the request.
-        (unsafe { ngx_http_complex_value(self.as_ptr(), value.as_ptr(), &mut text) } == OK)
-            .then_some(text)
+        // SAFETY: the value is in the configuration, which outlives the request. The result is
+        // there too, or in the request's pool.
+        unsafe {
+            (ngx_http_complex_value(self.as_ptr(), value.as_ptr(), &mut text) == OK)
+                .then(|| Text::new(text))
+        }
     }
 
-    pub(crate) fn add_response_header(self, name: &'static str, value: ngx_str_t) -> Option<()> {
+    pub(crate) fn add_response_header(self, name: &'static str, value: Text) -> Option<()> {
         // SAFETY: the list is the request's own.
         let entry = unsafe { ngx_list_push(&raw mut (*self.as_ptr()).headers_out.headers) };
         let entry = NonNull::new(entry)?.cast::<ngx_table_elt_t>();
-        let key = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
+        let (key, value) = (Text::from_static(name).raw(), value.raw());
         // SAFETY: the list has just made room for one entry, which is plain data; nginx only reads `key`.
         unsafe { entry.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() }) };
         Some(())
@@ -244,7 +261,10 @@ impl Request {
     /// Has `proxy_pass` write its request anew, before another attempt.
     pub(crate) fn recreate_upstream_request(self) -> bool {
         let (upstream, body) = (self.raw().upstream, self.raw().request_body);
-        // SAFETY: only the balancer calls this, so there is an upstream; it starts as nginx starts it.
+        if upstream.is_null() {
+            return false;
+        }
+        // SAFETY: the upstream and the body are in the request's pool. nginx takes the same steps.
         unsafe {
             (*upstream).request_bufs = body.as_ref().map_or(null_mut(), |body| body.bufs);
             (*upstream).create_request.is_some_and(|create| create(self.as_ptr()) == OK)
