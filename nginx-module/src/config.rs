@@ -138,9 +138,9 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
 
 /// The master reads it, so the workers' user need not be able to.
 fn read_token(path: &Path) -> Result<String, Mistake> {
-    let text = std::fs::read_to_string(path)
+    let text = serin_util::text::read(path)
         .map_err(|error| Mistake::TokenUnreadable(path.into(), error))?;
-    let line = text.trim_start_matches('\u{feff}').trim_start().lines().next().map(str::trim_end);
+    let line = text.trim_start().lines().next().map(str::trim_end);
     let is_one_word =
         |line: &&str| line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
     line.filter(is_one_word).map(str::to_owned).ok_or_else(|| Mistake::NoToken(path.into()))

@@ -54,8 +54,7 @@ impl Config {
             annotate: false,
             unknown_keys: Vec::new(),
         };
-        let words = text.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}');
-        for word in words.filter(|word| !word.is_empty()) {
+        for word in text.split(is_separator).filter(|word| !word.is_empty()) {
             let (key, value) =
                 word.split_once('=').ok_or_else(|| ConfigError::Word(word.into()))?;
             let keyword = value.to_ascii_lowercase();
@@ -81,6 +80,11 @@ impl Config {
         };
         Ok(config)
     }
+}
+
+/// A byte-order mark counts as white space anywhere, since the text may be joined from files.
+fn is_separator(character: char) -> bool {
+    character == ',' || serin_util::text::trim(character.encode_utf8(&mut [0; 4])).is_empty()
 }
 
 #[cfg(test)]
