@@ -1,4 +1,4 @@
-//! Linker flags for the module, and what this nginx was built with.
+//! Sets the module's linker flags, and finds out which features nginx was built with.
 
 fn main() {
     // A failed reload unloads the library, but wasmtime's signal handlers would stay installed.

@@ -1,11 +1,11 @@
-//! One instance's exports, and how it is started and called.
+//! Finds an instance's exports, starts it, and calls it.
 
 use wasmtime::{Instance, Store, TypedFunc, WasmParams, WasmResults, format_err};
 
 use crate::state::{ROOT_CONTEXT, State};
 use crate::{LoadError, Plugin, Stream};
 
-/// By [`Direction`](crate::Direction), as are the pairs in [`Guest`].
+/// This array and the pairs in [`Guest`] are indexed by [`Direction`](crate::Direction).
 pub(crate) const BODY_CALLBACKS: [&str; 2] = ["proxy_on_request_body", "proxy_on_response_body"];
 
 /// Every callback is optional.
@@ -42,7 +42,8 @@ impl Guest {
     }
 }
 
-/// Calls a callback for a context, with a full tank. `None` if the guest has no such callback.
+/// Calls a callback for a context, with its fuel reset. Returns `None` if the guest has no such
+/// callback.
 pub(crate) fn call<S: Stream, P: WasmParams, R: WasmResults>(
     store: &mut Store<State<S>>,
     context: u32,
@@ -52,16 +53,16 @@ pub(crate) fn call<S: Stream, P: WasmParams, R: WasmResults>(
     let Some(callback) = callback else { return Ok(None) };
     prepare(store, context)?;
     let outcome = callback.call(&mut *store, arguments);
-    // After a trap, an unfinished line may be the guest's last word on the cause.
+    // After a trap, an unfinished line of output may name the cause.
     store.data_mut().flush_output();
     outcome.map(Some)
 }
 
 fn prepare<S: Stream>(store: &mut Store<State<S>>, context: u32) -> wasmtime::Result<()> {
     let state = store.data_mut();
-    let limits = &state.common.config.limits;
+    let limits = &state.plugin_state.config.limits;
     let fuel = if context == ROOT_CONTEXT { limits.root_fuel } else { limits.stream_fuel };
-    (state.effective, state.allowance) = (context, fuel);
+    (state.effective, state.budget) = (context, fuel);
     store.set_fuel(fuel)
 }
 
@@ -117,7 +118,7 @@ impl<S: Stream> Exports<'_, S> {
             self.run::<(), ()>("_start", ())?;
         }
         call(self.store, ROOT_CONTEXT, &guest.create, (ROOT_CONTEXT, 0))?;
-        let size = self.store.data().common.config.configuration.len() as u32;
+        let size = self.store.data().plugin_state.config.configuration.len() as u32;
         Ok(self.run("proxy_on_vm_start", (ROOT_CONTEXT, 0u32))? != Some(0u32)
             && self.run("proxy_on_configure", (ROOT_CONTEXT, size))? != Some(0u32))
     }

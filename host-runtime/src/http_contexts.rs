@@ -1,17 +1,17 @@
-//! Tells a guest that has no HTTP context from one that is broken.
+//! Distinguishes a guest that has no HTTP context from one that is broken.
 //!
 //! The ABI gives a guest no way to say that it has none, and SDKs trap when asked for one. A trap
-//! alone proves nothing: passing requests by a broken filter could pass them by authentication.
-//! So only an SDK's own message counts, and only from a guest that has never made a context.
+//! alone proves nothing, and skipping a broken filter could skip authentication. So only an SDK's
+//! own log message counts, and only from a guest that has never made a context.
 
-/// What the SDKs for Rust and Go log just before that trap.
+/// The SDKs for Rust and Go log these messages just before that trap.
 const MESSAGES: [&str; 2] =
     ["missing ContextType on root_context", "invalid context id on proxy_on_context_create"];
 
-/// Whether a guest makes contexts for requests.
+/// Says whether a guest makes contexts for requests.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum HttpContexts {
-    /// It has not been asked yet, or has only trapped.
+    /// The guest has not been asked yet, or has only trapped.
     #[default]
     Unknown,
     Present,

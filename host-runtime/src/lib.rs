@@ -1,4 +1,5 @@
-//! A host for [proxy-wasm](https://github.com/proxy-wasm/spec) ABI 0.2.1, with no proxy inside it.
+//! This crate is a host for [proxy-wasm](https://github.com/proxy-wasm/spec) ABI 0.2.1, with no
+//! proxy inside it.
 //!
 //! A proxy compiles a [`Module`] once, configures it as a [`Plugin`], and starts one [`Vm`] for
 //! each worker. It describes its requests by implementing [`Stream`], calls the `Vm` as things
@@ -27,7 +28,7 @@ pub use shared::{LocalSharedData, NotStored, SharedData};
 pub use stream::{Action, Direction, HeaderList, Headers, Stream, StreamId};
 pub use vm::{Trapped, Vm};
 
-/// A lock is only ever held round steps that leave the data whole, so poison means nothing.
+/// Locks a mutex and ignores poisoning, because no step under a lock leaves the data inconsistent.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

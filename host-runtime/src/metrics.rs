@@ -1,11 +1,11 @@
-//! The metrics that guests define.
+//! Stores the metrics that guests define.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::lock;
-use crate::plugin::Common;
+use crate::plugin::PluginState;
 
 const MAX_METRICS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1024;
@@ -13,60 +13,62 @@ const MAX_NAME_BYTES: usize = 1024;
 pub(crate) const OVER_LIMIT: &str =
     "the filter defines over 10000 metrics, or a name of over 1024 bytes; those are not kept";
 
-/// In the order of the ABI's numbers.
+/// The kinds are in the order of the ABI's numbers.
 pub(crate) const KINDS: [MetricKind; 3] =
     [MetricKind::Counter, MetricKind::Gauge, MetricKind::Histogram];
 
-/// The upper bounds of a histogram's buckets. They are Envoy's, with 0 for its 0.5.
+/// These are the upper bounds of a histogram's buckets. They are Envoy's, except that 0 replaces
+/// 0.5.
 const BOUNDS: [u64; 19] = [
     0, 1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000, 600_000,
     1_800_000, 3_600_000,
 ];
 
-/// The kinds of metric.
+/// Lists the kinds of metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetricKind {
-    /// It only rises.
+    /// A counter only rises.
     Counter,
-    /// It is set, and rises and falls.
+    /// A gauge can be set, raised and lowered.
     Gauge,
-    /// It is given samples, of which the sum and the number are kept.
+    /// A histogram takes samples, and keeps their sum and number.
     Histogram,
 }
 
-/// One metric's state, over all instances of a plugin.
+/// Holds one metric's state, over all instances of a plugin.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metric {
-    /// As the guest gave it; it may hold any character.
+    /// The name is as the guest gave it, and may hold any character.
     pub name: String,
-    /// Its kind.
+    /// The guest defined the metric with this kind.
     pub kind: MetricKind,
-    /// Its value, or the sum of a histogram's samples.
+    /// This is the metric's value, or the sum of a histogram's samples.
     pub value: u64,
-    /// The number of a histogram's samples.
+    /// A histogram has taken this many samples.
     pub samples: u64,
 }
 
-/// A metric, with its buckets if it is a histogram.
+/// Holds a metric, with its buckets if it is a histogram.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MetricReading {
-    /// The metric.
+    /// This holds the metric's name, kind and totals.
     pub metric: Metric,
-    /// Each upper bound, with the number of samples that are at most that.
+    /// Each item is an upper bound, and the number of samples that do not exceed it.
     pub buckets: Vec<(u64, u64)>,
 }
 
-/// Each instance holds these itself, so that counting takes no lock.
-pub(crate) struct Cell {
+/// Stores one metric. Each instance keeps its own reference to it, so that counting takes no lock.
+pub(crate) struct MetricCell {
     name: String,
     kind: MetricKind,
     value: AtomicU64,
-    /// A histogram's samples: those up to each bound, and then those over the last.
+    /// For a histogram, this counts the samples up to each bound, and then those over the last
+    /// bound.
     buckets: Box<[AtomicU64]>,
 }
 
-impl Cell {
+impl MetricCell {
     fn new(kind: MetricKind, name: &str) -> Arc<Self> {
         let buckets = if kind == MetricKind::Histogram { BOUNDS.len() + 1 } else { 0 };
         let buckets = (0..buckets).map(|_| 0.into()).collect();
@@ -98,7 +100,7 @@ impl Cell {
         }
     }
 
-    /// Returns whether its kind allows that.
+    /// Adds the offset if the metric's kind allows that, and returns whether it did.
     pub(crate) fn increment(&self, offset: i64) -> bool {
         let allowed =
             self.kind == MetricKind::Gauge || (self.kind == MetricKind::Counter && offset > 0);
@@ -115,24 +117,26 @@ impl Cell {
 
 pub(crate) struct Metrics {
     /// A metric's id is its position plus one. The first of each kind is never shown.
-    cells: Vec<Arc<Cell>>,
-    /// By kind and then name.
+    cells: Vec<Arc<MetricCell>>,
+    /// There is one map for each kind, from a name to its id.
     ids: [HashMap<String, u32>; KINDS.len()],
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self { cells: KINDS.map(|kind| Cell::new(kind, "")).into(), ids: Default::default() }
+        Self { cells: KINDS.map(|kind| MetricCell::new(kind, "")).into(), ids: Default::default() }
     }
 }
 
 impl Metrics {
-    /// The id of a metric that takes values and is never shown, for those beyond the limits.
+    /// Returns the id of a metric that accepts values and is never shown. Metrics beyond the limits
+    /// get this id.
     pub(crate) fn discarding(kind: MetricKind) -> u32 {
         kind as u32 + 1
     }
 
-    /// The metric's id, which is the same in every instance. `None` beyond the limits.
+    /// Returns the metric's id, which is the same in every instance, or `None` if a limit is
+    /// reached.
     pub(crate) fn define(&mut self, kind: MetricKind, name: &str) -> Option<u32> {
         if let Some(&id) = self.ids[kind as usize].get(name) {
             return Some(id);
@@ -140,29 +144,30 @@ impl Metrics {
         if self.shown().len() == MAX_METRICS || name.len() > MAX_NAME_BYTES {
             return None;
         }
-        self.cells.push(Cell::new(kind, name));
+        self.cells.push(MetricCell::new(kind, name));
         let id = self.cells.len() as u32;
         self.ids[kind as usize].insert(name.to_owned(), id);
         Some(id)
     }
 
-    pub(crate) fn get(&self, id: u32) -> Option<Arc<Cell>> {
+    pub(crate) fn get(&self, id: u32) -> Option<Arc<MetricCell>> {
         self.cells.get((id as usize).wrapping_sub(1)).cloned()
     }
 
-    pub(crate) fn shown(&self) -> &[Arc<Cell>] {
+    pub(crate) fn shown(&self) -> &[Arc<MetricCell>] {
         &self.cells[KINDS.len()..]
     }
 }
 
 /// Reads a plugin's metrics, from any thread.
 #[derive(Clone)]
-pub struct MetricReader(pub(crate) Arc<Common>);
+pub struct MetricReader(pub(crate) Arc<PluginState>);
 
 impl MetricReader {
-    /// The metrics in the order of their definition.
+    /// Returns the metrics in the order of their definition.
     pub fn read(&self) -> Vec<MetricReading> {
-        // Copied, so that a guest that defines a metric does not wait for the reading.
+        // The list is copied, so that a guest which defines a metric does not wait for this
+        // reading.
         let cells = lock(&self.0.metrics).shown().to_vec();
         cells.iter().map(|cell| cell.read()).collect()
     }

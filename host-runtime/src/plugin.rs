@@ -1,4 +1,4 @@
-//! A compiled module, and its configuration.
+//! Compiles a module, and configures it as a plugin.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +9,7 @@ use crate::queues::Queues;
 use crate::state::State;
 use crate::{Direction, LocalSharedData, Metric, MetricReader, SharedData, Stream, abi, guest};
 
-/// Why a guest cannot be run.
+/// Says why a guest cannot be run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LoadError {
@@ -19,15 +19,15 @@ pub enum LoadError {
     /// It is a module, but not one for this ABI.
     #[error("it is not a proxy-wasm filter for ABI 0.2.1: {0}")]
     Abi(String),
-    /// It trapped while it started.
+    /// The guest trapped while it started.
     #[error("it failed while starting: {0}")]
     Start(String),
-    /// It said no to its configuration.
+    /// The guest refused its configuration.
     #[error("it refused its configuration; its own log line may say why")]
     Configuration,
 }
 
-/// A compiled guest.
+/// Holds a compiled guest.
 #[derive(Clone)]
 pub struct Module(wasmtime::Module);
 
@@ -37,7 +37,8 @@ impl Module {
         if !wasm.starts_with(b"\0asm") {
             return Err(LoadError::Compile("it does not begin as a .wasm file does".into()));
         }
-        // Fuel and not a clock: it needs no thread, and a busy machine cannot make it run out.
+        // Guests are limited by fuel and not by time. Fuel needs no timer thread, and a busy
+        // machine cannot use it up.
         let mut config = wasmtime::Config::new();
         config.consume_fuel(true).generate_address_map(false).wasm_backtrace_max_frames(None);
         #[cfg(feature = "test-cache")]
@@ -54,7 +55,7 @@ impl Module {
     }
 }
 
-/// The levels of a guest's log, from the least severe.
+/// Lists the levels of a guest's log, starting with the least severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(missing_docs, reason = "the names say it all")]
 pub enum LogLevel {
@@ -69,15 +70,16 @@ pub enum LogLevel {
 /// Takes one line, with no control characters in it.
 pub type Log = Arc<dyn Fn(LogLevel, &str) + Send + Sync>;
 
-/// What one instance may use. A unit of fuel is about one wasm instruction.
+/// Limits what one instance may use. A unit of fuel is about one wasm instruction.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Its memory. By default, 256 MiB.
+    /// An instance may use this much memory. The default is 256 MiB.
     pub memory_bytes: usize,
-    /// The fuel for one callback of a stream. By default, 200 million.
+    /// One callback of a stream may use this much fuel. The default is 200 million.
     pub stream_fuel: u64,
-    /// The fuel for any other callback, which may have a whole map to take in. By default, 4 billion.
+    /// Any other callback may use this much fuel, since it may have to apply a whole map. The
+    /// default is 4 billion.
     pub root_fuel: u64,
 }
 
@@ -87,29 +89,30 @@ impl Default for Limits {
     }
 }
 
-/// How a module is run. Start from [`Config::new`].
+/// Says how a module is run. Start from [`Config::new`].
 #[non_exhaustive]
 pub struct Config {
-    /// The plugin's name, which is also its VM id.
+    /// The plugin's name is also its VM id.
     pub name: String,
-    /// The plugin configuration.
+    /// The guest receives these bytes as its plugin configuration.
     pub configuration: Vec<u8>,
-    /// The names that it may make HTTP calls to.
+    /// The guest may make HTTP calls to these names.
     pub upstreams: Vec<String>,
-    /// The properties that are the same in every context, each as its path and its value.
+    /// These properties are the same in every context. Each item is a path and its value.
     pub properties: Vec<(Vec<u8>, Vec<u8>)>,
-    /// What each instance may use.
+    /// These limits apply to each instance.
     pub limits: Limits,
-    /// Its shared data.
+    /// The instances keep their shared data here.
     pub shared_data: Arc<dyn SharedData>,
-    /// Where its log goes, and word of its traps.
+    /// This receives the guest's log lines, and reports of its traps.
     pub log: Log,
-    /// The least that is logged.
+    /// Lines below this level are not logged.
     pub log_level: LogLevel,
 }
 
 impl Config {
-    /// No configuration, no upstreams, shared data of its own, and a log that goes nowhere.
+    /// Returns settings with no configuration, no upstreams, new shared data, and a log that
+    /// discards everything.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -124,14 +127,14 @@ impl Config {
     }
 }
 
-/// What all instances of a plugin have in common.
-pub(crate) struct Common {
+/// Holds what all instances of a plugin share.
+pub(crate) struct PluginState {
     pub(crate) config: Config,
     pub(crate) queues: Mutex<Queues>,
     pub(crate) metrics: Mutex<Metrics>,
 }
 
-impl Common {
+impl PluginState {
     pub(crate) const MAX_LINE_BYTES: usize = 8192;
 
     pub(crate) fn log(&self, level: LogLevel, message: &[u8]) {
@@ -142,15 +145,15 @@ impl Common {
     }
 }
 
-/// A configured module, from which each worker starts a [`Vm`](crate::Vm).
+/// Holds a configured module, from which each worker starts a [`Vm`](crate::Vm).
 pub struct Plugin<S: Stream> {
     pub(crate) linked: InstancePre<State<S>>,
-    pub(crate) common: Arc<Common>,
+    pub(crate) plugin_state: Arc<PluginState>,
 }
 
 impl<S: Stream> Clone for Plugin<S> {
     fn clone(&self) -> Self {
-        Self { linked: self.linked.clone(), common: self.common.clone() }
+        Self { linked: self.linked.clone(), plugin_state: self.plugin_state.clone() }
     }
 }
 
@@ -160,7 +163,7 @@ impl<S: Stream> Plugin<S> {
         let linked = abi::link(&module.0).map_err(|error| LoadError::Abi(format!("{error:#}")))?;
         Ok(Self {
             linked,
-            common: Arc::new(Common {
+            plugin_state: Arc::new(PluginState {
                 config,
                 queues: Mutex::default(),
                 metrics: Mutex::default(),
@@ -168,17 +171,17 @@ impl<S: Stream> Plugin<S> {
         })
     }
 
-    /// The metrics that it has defined.
+    /// Returns the metrics that the guest has defined.
     pub fn metrics(&self) -> Vec<Metric> {
         self.metric_reader().read().into_iter().map(|reading| reading.metric).collect()
     }
 
-    /// Gives its metrics whenever asked, with the buckets of histograms.
+    /// Returns a reader for the metrics, which also gives the buckets of histograms.
     pub fn metric_reader(&self) -> MetricReader {
-        MetricReader(self.common.clone())
+        MetricReader(self.plugin_state.clone())
     }
 
-    /// Whether it has a callback for this body at all.
+    /// Returns whether the guest has a callback for the body in this direction.
     pub fn reads_body(&self, direction: Direction) -> bool {
         self.linked.module().get_export(guest::BODY_CALLBACKS[direction as usize]).is_some()
     }

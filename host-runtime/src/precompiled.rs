@@ -1,4 +1,4 @@
-//! Compiling a module once for a whole test run. Every other build leaves this out.
+//! Compiles a module only once for a whole test run. Every other build leaves this out.
 //!
 //! A debug build of the compiler takes seconds, and hundreds of tests each start a proxy.
 //! wasmtime's own cache would start a thread, which nginx's master process must not have.

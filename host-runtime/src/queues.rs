@@ -1,4 +1,4 @@
-//! Queues between the instances of a plugin.
+//! Provides queues between the instances of a plugin.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
@@ -13,9 +13,9 @@ const MAX_BYTES: usize = 64 << 20;
 /// any thread, and must not do that work itself.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
 
-/// Where one instance learns of new items.
+/// Tells one instance about new items.
 pub(crate) struct Inbox {
-    /// How many, by queue.
+    /// This counts the new items of each queue.
     arrivals: Mutex<BTreeMap<u32, usize>>,
     wake: Wake,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Queues {
 struct Queue {
     name: Vec<u8>,
     items: VecDeque<Vec<u8>>,
-    /// The instance that registered it last, as in Envoy.
+    /// As in Envoy, the instance that registered the queue last is its reader.
     reader: Weak<Inbox>,
 }
 

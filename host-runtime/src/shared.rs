@@ -1,4 +1,4 @@
-//! Data that all instances of a plugin share.
+//! Stores the data that all instances of a plugin share.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -6,16 +6,18 @@ use std::sync::Mutex;
 
 use crate::lock;
 
-/// A store of values with compare-and-swap. A proxy whose workers are processes brings its own.
+/// Stores values with compare-and-swap. A proxy whose workers are processes provides its own
+/// implementation.
 pub trait SharedData: Send + Sync {
     /// Appends the key's value to `value`, and returns the number that changes with each write.
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Option<NonZeroU32>;
 
-    /// Stores a value, unless the key exists and `cas` is given and is not its number.
+    /// Stores a value. If the key exists and `cas` is given, `cas` must be the number that
+    /// [`Self::get`] returns.
     fn set(&self, key: &[u8], value: &[u8], cas: Option<NonZeroU32>) -> Result<(), NotStored>;
 }
 
-/// Why a value was not stored. The old one is still there.
+/// Says why a value was not stored. The old value is still there.
 #[derive(Debug, PartialEq, Eq)]
 pub enum NotStored {
     /// Another write came first.
@@ -24,7 +26,7 @@ pub enum NotStored {
     Full,
 }
 
-/// Shared data for workers that are threads. It holds up to 256 MiB.
+/// Stores up to 256 MiB of shared data for workers that are threads.
 #[derive(Default)]
 pub struct LocalSharedData(Mutex<Values>);
 
@@ -36,7 +38,7 @@ struct Values {
 
 const MAX_BYTES: usize = 256 << 20;
 
-/// Roughly what an entry takes besides its bytes, so that empty ones count too.
+/// An entry takes about this much memory besides its bytes, so empty entries count too.
 pub(crate) const ENTRY_BYTES: usize = 128;
 
 impl SharedData for LocalSharedData {

@@ -1,4 +1,4 @@
-//! What host calls can reach.
+//! Holds the state that host calls can reach.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -7,57 +7,58 @@ use std::sync::Arc;
 use wasmtime::{Memory, StoreLimits, StoreLimitsBuilder, TypedFunc};
 
 use crate::http_contexts::HttpContexts;
-use crate::metrics::Cell;
-use crate::plugin::Common;
+use crate::metrics::MetricCell;
+use crate::plugin::PluginState;
 use crate::queues::Inbox;
 use crate::{CallId, CallResponse, Effect, LogLevel, StreamId};
 
 pub(crate) const ROOT_CONTEXT: u32 = 1;
 
-/// A line costs the proxy a system call or more.
+/// A log line is charged this much, because it costs the proxy at least one system call.
 const LOG_COST: usize = 100_000;
 
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
 pub(crate) struct State<S> {
-    pub(crate) common: Arc<Common>,
+    pub(crate) plugin_state: Arc<PluginState>,
     pub(crate) inbox: Arc<Inbox>,
-    pub(crate) lasting: Lasting<S>,
+    pub(crate) persistent: Persistent<S>,
     pub(crate) limits: StoreLimits,
     pub(crate) memory: Option<Memory>,
-    /// Taken while it runs, so that it cannot be entered again through a host call.
+    /// The allocator is taken out while it runs, so that a host call cannot enter it again.
     pub(crate) allocator: Option<TypedFunc<u32, u32>>,
-    /// The context that host calls act on.
+    /// Host calls act on this context.
     pub(crate) effective: u32,
-    /// What host calls may still do in this callback. Fuel alone counts only the guest's work.
-    pub(crate) allowance: u64,
-    /// The bytes on their way to the guest.
+    /// This limits the work of host calls in the current callback, because fuel counts only the
+    /// guest's own work.
+    pub(crate) budget: u64,
+    /// This buffer is reused for the bytes that are returned to the guest.
     pub(crate) outgoing: Vec<u8>,
     pub(crate) calls: HashSet<CallId>,
-    /// The response that the current callback is about.
+    /// The current callback is about this response.
     pub(crate) call_response: CallResponse,
     pub(crate) root_properties: BTreeMap<Vec<u8>, Vec<u8>>,
-    pub(crate) metrics: BTreeMap<u32, Arc<Cell>>,
-    /// What standard output and standard error have of a line that has not ended yet.
+    pub(crate) metrics: BTreeMap<u32, Arc<MetricCell>>,
+    /// These hold the unfinished line of standard output and of standard error.
     pub(crate) output: [Vec<u8>; 2],
     warned: Vec<&'static str>,
 }
 
-/// The part that outlives a trap.
-pub(crate) struct Lasting<S> {
-    pub(crate) streams: HashMap<StreamId, Open<S>, BuildHasherDefault<IdHasher>>,
+/// Holds the part of the state that survives a trap.
+pub(crate) struct Persistent<S> {
+    pub(crate) streams: HashMap<StreamId, OpenStream<S>, BuildHasherDefault<IdHasher>>,
     pub(crate) effects: VecDeque<Effect>,
     pub(crate) http_contexts: HttpContexts,
     last_id: u32,
 }
 
-pub(crate) struct Open<S> {
+pub(crate) struct OpenStream<S> {
     pub(crate) stream: S,
-    /// Whether the current instance has a context for it.
-    pub(crate) known: bool,
+    /// This is true if the current instance has a context for the stream.
+    pub(crate) has_context: bool,
 }
 
-impl<S> Default for Lasting<S> {
+impl<S> Default for Persistent<S> {
     fn default() -> Self {
         Self {
             streams: HashMap::default(),
@@ -69,21 +70,25 @@ impl<S> Default for Lasting<S> {
 }
 
 impl<S> State<S> {
-    pub(crate) fn new(common: Arc<Common>, inbox: Arc<Inbox>, lasting: Lasting<S>) -> Self {
+    pub(crate) fn new(
+        plugin_state: Arc<PluginState>,
+        inbox: Arc<Inbox>,
+        persistent: Persistent<S>,
+    ) -> Self {
         let limits = StoreLimitsBuilder::new()
-            .memory_size(common.config.limits.memory_bytes)
+            .memory_size(plugin_state.config.limits.memory_bytes)
             .table_elements(MAX_TABLE_ELEMENTS)
             .memories(1)
             .tables(4);
         Self {
-            common,
+            plugin_state,
             inbox,
-            lasting,
+            persistent,
             limits: limits.build(),
             memory: None,
             allocator: None,
             effective: ROOT_CONTEXT,
-            allowance: 0,
+            budget: 0,
             outgoing: Vec::new(),
             calls: HashSet::new(),
             call_response: CallResponse::default(),
@@ -94,12 +99,13 @@ impl<S> State<S> {
         }
     }
 
-    /// For a context or a call. Ids are not soon reused, since a guest may hold on to an old one.
+    /// Returns an id for a context or a call. Ids are not reused soon, because a guest may keep an
+    /// old one.
     pub(crate) fn fresh_id(&mut self) -> u32 {
         loop {
-            let id = self.lasting.last_id.wrapping_add(1).max(ROOT_CONTEXT + 1);
-            self.lasting.last_id = id;
-            if !self.lasting.streams.contains_key(&StreamId(id))
+            let id = self.persistent.last_id.wrapping_add(1).max(ROOT_CONTEXT + 1);
+            self.persistent.last_id = id;
+            if !self.persistent.streams.contains_key(&StreamId(id))
                 && !self.calls.contains(&CallId(id))
             {
                 return id;
@@ -108,25 +114,25 @@ impl<S> State<S> {
     }
 
     pub(crate) fn spend(&mut self, work: usize) {
-        self.allowance = self.allowance.saturating_sub(work as u64);
+        self.budget = self.budget.saturating_sub(work as u64);
     }
 
-    /// Logs the host's own word about the guest, at the guest's cost.
+    /// Logs the host's own message about the guest, and charges the guest for it.
     pub(crate) fn log(&mut self, level: LogLevel, message: &str) {
-        self.common.log(level, message.as_bytes());
+        self.plugin_state.log(level, message.as_bytes());
         self.spend(LOG_COST);
     }
 
     /// Logs the guest's own line.
     pub(crate) fn log_for_guest(&mut self, level: LogLevel, line: &[u8]) {
         if level >= LogLevel::Error && self.effective != ROOT_CONTEXT {
-            self.lasting.http_contexts.note_error(line);
+            self.persistent.http_contexts.note_error(line);
         }
-        self.common.log(level, line);
-        self.spend(if level >= self.common.config.log_level { LOG_COST } else { 0 });
+        self.plugin_state.log(level, line);
+        self.spend(if level >= self.plugin_state.config.log_level { LOG_COST } else { 0 });
     }
 
-    /// For what a guest may run into on every request.
+    /// Logs a warning only once, because a guest may cause it on every request.
     pub(crate) fn warn_once(&mut self, message: &'static str) {
         if !self.warned.contains(&message) {
             self.warned.push(message);
@@ -145,17 +151,17 @@ impl<S> State<S> {
     }
 }
 
-impl<S> Lasting<S> {
-    /// The stream of this context, if the current instance has it.
+impl<S> Persistent<S> {
+    /// Returns the stream of this context, if the current instance has it.
     pub(crate) fn stream(&mut self, context: u32) -> Option<&mut S> {
         self.streams
             .get_mut(&StreamId(context))
-            .filter(|open| open.known)
+            .filter(|open| open.has_context)
             .map(|open| &mut open.stream)
     }
 }
 
-/// Stream ids are counted out here, so they need spreading but no defence.
+/// Hashes stream ids cheaply. The host assigns them, so nobody can choose ids that collide.
 #[derive(Default)]
 pub(crate) struct IdHasher(u64);
 

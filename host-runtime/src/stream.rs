@@ -1,4 +1,4 @@
-//! What a proxy shows a guest of one request and its response.
+//! Defines what a proxy shows a guest of one request and its response.
 
 use std::borrow::Cow;
 
@@ -6,16 +6,16 @@ use std::borrow::Cow;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StreamId(pub(crate) u32);
 
-/// One half of a stream.
+/// Names one direction of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// From the client.
+    /// The request travels from the client.
     Request,
-    /// To the client.
+    /// The response travels to the client.
     Response,
 }
 
-/// What a guest wants done with what it has just seen.
+/// Says what a guest wants done with the part that it has just seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Pass it on.
@@ -24,40 +24,41 @@ pub enum Action {
     Pause,
 }
 
-/// One request and its response. A part that does not exist at the moment is `None`.
+/// Represents one request and its response. A part that does not exist at the moment is `None`.
 pub trait Stream: 'static {
-    /// The headers, with the pseudo-headers of HTTP/2 among them.
+    /// Returns the headers, including the pseudo-headers of HTTP/2.
     fn headers(&mut self, direction: Direction) -> Option<&mut dyn Headers>;
 
-    /// The trailers.
+    /// Returns the trailers.
     fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers>;
 
-    /// The trailers, for a guest to change. A proxy that can add trailers to a body that has
-    /// just ended without any creates them here.
+    /// Returns the trailers for a guest to change. If the body has just ended without trailers, a
+    /// proxy that can add them creates them here.
     fn trailers_to_write(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
         self.trailers(direction)
     }
 
-    /// The part of the body that has arrived and has not been passed on.
+    /// Returns the part of the body that has arrived and has not been forwarded.
     fn body(&mut self, direction: Direction) -> Option<&mut Vec<u8>>;
 
-    /// A property, by its path's segments joined with NUL.
+    /// Returns a property. The segments of its path are joined with NUL.
     fn property(&self, path: &[u8]) -> Option<Cow<'_, [u8]>>;
 
     /// Sets a property, which [`Self::property`] should then give.
     fn set_property(&mut self, path: &[u8], value: &[u8]);
 }
 
-/// A header map. Names are lower case. What a guest writes has been checked: a name is a token,
-/// perhaps after a colon, and a value has no CR, LF or NUL.
+/// Represents a header map with lower-case names. What a guest writes has been checked: a name is a
+/// token, perhaps after a colon, and a value has no CR, LF or NUL.
 pub trait Headers {
-    /// The first value of this name.
+    /// Returns the first value with this name.
     fn get(&self, name: &[u8]) -> Option<&[u8]>;
 
     /// Visits each name and value in order.
     fn for_each(&self, visit: &mut dyn FnMut(&[u8], &[u8]));
 
-    /// How many [`for_each`](Self::for_each) visits. Every request asks, so a host may do better.
+    /// Returns how many headers [`for_each`](Self::for_each) visits. This runs for every request,
+    /// so a proxy may provide a faster version.
     fn count(&self) -> usize {
         let mut count = 0;
         self.for_each(&mut |_, _| count += 1);
@@ -77,7 +78,7 @@ pub trait Headers {
     }
 }
 
-/// Headers as a plain list of names and values.
+/// Stores headers as a plain list of names and values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HeaderList(pub Vec<(Vec<u8>, Vec<u8>)>);
 

@@ -1,4 +1,4 @@
-//! One worker's instance of a plugin, replaced whenever it traps.
+//! Runs one worker's instance of a plugin, and replaces it whenever it traps.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use wasmtime::{Store, WasmParams, WasmResults};
 use crate::guest::{self, Callback, Guest};
 use crate::http_contexts::HttpContexts;
 use crate::queues::Inbox;
-use crate::state::{Lasting, Open, ROOT_CONTEXT, State};
+use crate::state::{OpenStream, Persistent, ROOT_CONTEXT, State};
 use crate::{
     Action, CallId, CallResponse, Direction, Effect, Headers, LoadError, LogLevel, Plugin, Stream,
     StreamId, Wake,
@@ -26,7 +26,7 @@ pub struct Trapped;
 pub struct Vm<S: Stream> {
     plugin: Plugin<S>,
     store: Store<State<S>>,
-    /// `None` from a trap until the next stream or tick.
+    /// This is `None` from a trap until the next stream or tick.
     guest: Option<Guest>,
     failed_start: Option<Instant>,
 }
@@ -34,22 +34,22 @@ pub struct Vm<S: Stream> {
 impl<S: Stream> Vm<S> {
     /// Starts and configures the first instance.
     pub fn start(plugin: &Plugin<S>, wake: Wake) -> Result<Self, LoadError> {
-        let mut store = new_store(plugin, Inbox::new(wake), Lasting::default());
+        let mut store = new_store(plugin, Inbox::new(wake), Persistent::default());
         let guest = Some(Guest::start(plugin, &mut store)?);
         Ok(Self { plugin: plugin.clone(), store, guest, failed_start: None })
     }
 
-    /// The next thing that the guest wants done.
+    /// Returns the next effect that the guest has asked for.
     pub fn next_effect(&mut self) -> Option<Effect> {
-        self.lasting().effects.pop_front()
+        self.persistent().effects.pop_front()
     }
 
-    /// Takes a stream in, until [`Vm::close`].
+    /// Opens a stream, which the VM keeps until [`Vm::close`].
     pub fn open(&mut self, stream: S) -> StreamId {
         self.restart_if_trapped();
-        let (id, known) = (StreamId(self.store.data_mut().fresh_id()), self.guest.is_some());
-        self.lasting().streams.insert(id, Open { stream, known });
-        if self.lasting().http_contexts != HttpContexts::Absent {
+        let (id, has_context) = (StreamId(self.store.data_mut().fresh_id()), self.guest.is_some());
+        self.persistent().streams.insert(id, OpenStream { stream, has_context });
+        if self.persistent().http_contexts != HttpContexts::Absent {
             self.create_context(id);
         }
         id
@@ -57,21 +57,21 @@ impl<S: Stream> Vm<S> {
 
     fn create_context(&mut self, id: StreamId) {
         if self.call(id.0, |guest| &guest.create, (id.0, ROOT_CONTEXT)).is_ok() {
-            self.lasting().http_contexts = HttpContexts::Present;
-        } else if self.lasting().http_contexts == HttpContexts::Absent {
+            self.persistent().http_contexts = HttpContexts::Present;
+        } else if self.persistent().http_contexts == HttpContexts::Absent {
             let warning = "the filter has no HTTP context, so requests pass without it";
-            self.plugin.common.log(LogLevel::Warn, warning.as_bytes());
-            // The request that showed this passes too.
+            self.plugin.plugin_state.log(LogLevel::Warn, warning.as_bytes());
+            // The request that revealed this is also forwarded without the filter.
             self.restart_if_trapped();
-            let known = self.guest.is_some();
-            self.lasting().effects.retain(|effect| *effect != Effect::Failed(id));
-            self.lasting().streams.entry(id).and_modify(|open| open.known = known);
+            let has_context = self.guest.is_some();
+            self.persistent().effects.retain(|effect| *effect != Effect::Failed(id));
+            self.persistent().streams.entry(id).and_modify(|open| open.has_context = has_context);
         }
     }
 
-    /// An open stream, even if its instance has trapped.
+    /// Returns an open stream, even if its instance has trapped.
     pub fn stream(&mut self, id: StreamId) -> Option<&mut S> {
-        self.lasting().streams.get_mut(&id).map(|open| &mut open.stream)
+        self.persistent().streams.get_mut(&id).map(|open| &mut open.stream)
     }
 
     /// Shows the guest the headers that the stream now has.
@@ -81,7 +81,8 @@ impl<S: Stream> Vm<S> {
         direction: Direction,
         end_of_stream: bool,
     ) -> Result<Action, Trapped> {
-        let arguments = (id.0, count(self.known(id)?.headers(direction)), end_of_stream.into());
+        let arguments =
+            (id.0, count(self.live_stream(id)?.headers(direction)), end_of_stream.into());
         self.call(id.0, |guest| &guest.headers[direction as usize], arguments).map(action)
     }
 
@@ -92,26 +93,26 @@ impl<S: Stream> Vm<S> {
         direction: Direction,
         end_of_stream: bool,
     ) -> Result<Action, Trapped> {
-        let size = self.known(id)?.body(direction).map_or(0, |body| body.len() as u32);
+        let size = self.live_stream(id)?.body(direction).map_or(0, |body| body.len() as u32);
         self.call(id.0, |guest| &guest.body[direction as usize], (id.0, size, end_of_stream.into()))
             .map(action)
     }
 
     /// Shows the guest the trailers that the stream now has.
     pub fn on_trailers(&mut self, id: StreamId, direction: Direction) -> Result<Action, Trapped> {
-        let arguments = (id.0, count(self.known(id)?.trailers(direction)));
+        let arguments = (id.0, count(self.live_stream(id)?.trailers(direction)));
         self.call(id.0, |guest| &guest.trailers[direction as usize], arguments).map(action)
     }
 
     /// Lets the guest see the end of a stream, and gives the stream back.
     pub fn close(&mut self, id: StreamId) -> Option<S> {
-        if self.known(id).is_ok() {
+        if self.live_stream(id).is_ok() {
             self.end_context(id.0);
         }
-        self.lasting().streams.remove(&id).map(|open| open.stream)
+        self.persistent().streams.remove(&id).map(|open| open.stream)
     }
 
-    /// To be called as [`Effect::TickPeriod`] asks.
+    /// Call this as often as [`Effect::TickPeriod`] asks.
     pub fn tick(&mut self) {
         if self.guest.is_some() {
             let _ = self.call(ROOT_CONTEXT, |guest| &guest.tick, ROOT_CONTEXT);
@@ -154,15 +155,15 @@ impl<S: Stream> Vm<S> {
         self.discard_instance();
     }
 
-    fn lasting(&mut self) -> &mut Lasting<S> {
-        &mut self.store.data_mut().lasting
+    fn persistent(&mut self) -> &mut Persistent<S> {
+        &mut self.store.data_mut().persistent
     }
 
-    fn known(&mut self, id: StreamId) -> Result<&mut S, Trapped> {
-        self.lasting().stream(id.0).ok_or(Trapped)
+    fn live_stream(&mut self, id: StreamId) -> Result<&mut S, Trapped> {
+        self.persistent().stream(id.0).ok_or(Trapped)
     }
 
-    /// A guest cannot put the end off: as in Envoy, what `done` returns for a stream is ignored.
+    /// A guest cannot delay the end. As in Envoy, the result of `done` for a stream is ignored.
     fn end_context(&mut self, context: u32) {
         let _ = self.call(context, |guest| &guest.done, context);
         if context != ROOT_CONTEXT {
@@ -177,7 +178,7 @@ impl<S: Stream> Vm<S> {
         callback: impl FnOnce(&Guest) -> &Callback<P, R>,
         arguments: P,
     ) -> Result<Option<R>, Trapped> {
-        if context != ROOT_CONTEXT && self.lasting().http_contexts == HttpContexts::Absent {
+        if context != ROOT_CONTEXT && self.persistent().http_contexts == HttpContexts::Absent {
             return Ok(None);
         }
         let callback = callback(self.guest.as_ref().ok_or(Trapped)?);
@@ -192,13 +193,13 @@ impl<S: Stream> Vm<S> {
 
     /// An instance's memory is freed only with its store, so the streams move to a new one.
     fn discard_instance(&mut self) {
-        let mut lasting = std::mem::take(self.lasting());
-        for (id, open) in lasting.streams.iter_mut().filter(|(_, open)| open.known) {
-            open.known = false;
-            lasting.effects.push_back(Effect::Failed(*id));
+        let mut persistent = std::mem::take(self.persistent());
+        for (id, open) in persistent.streams.iter_mut().filter(|(_, open)| open.has_context) {
+            open.has_context = false;
+            persistent.effects.push_back(Effect::Failed(*id));
         }
         self.guest = None;
-        self.store = new_store(&self.plugin, self.store.data().inbox.clone(), lasting);
+        self.store = new_store(&self.plugin, self.store.data().inbox.clone(), persistent);
     }
 
     fn restart_if_trapped(&mut self) {
@@ -207,14 +208,14 @@ impl<S: Stream> Vm<S> {
         {
             return;
         }
-        self.lasting().effects.push_back(Effect::TickPeriod(None));
+        self.persistent().effects.push_back(Effect::TickPeriod(None));
         match Guest::start(&self.plugin, &mut self.store) {
             Ok(guest) => self.guest = Some(guest),
             Err(error) => {
                 self.log_error(&format!("the filter cannot be started again: {error}"));
                 self.discard_instance();
                 self.failed_start = Some(Instant::now());
-                self.lasting()
+                self.persistent()
                     .effects
                     .push_back(Effect::TickPeriod(Some(PAUSE_AFTER_FAILED_START)));
             }
@@ -222,18 +223,18 @@ impl<S: Stream> Vm<S> {
     }
 
     fn log_error(&self, message: &str) {
-        self.plugin.common.log(LogLevel::Error, message.as_bytes());
+        self.plugin.plugin_state.log(LogLevel::Error, message.as_bytes());
     }
 }
 
 fn new_store<S: Stream>(
     plugin: &Plugin<S>,
     inbox: Arc<Inbox>,
-    lasting: Lasting<S>,
+    persistent: Persistent<S>,
 ) -> Store<State<S>> {
     let mut store = Store::new(
         plugin.linked.module().engine(),
-        State::new(plugin.common.clone(), inbox, lasting),
+        State::new(plugin.plugin_state.clone(), inbox, persistent),
     );
     store.limiter(|state| &mut state.limits);
     store

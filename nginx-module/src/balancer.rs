@@ -1,4 +1,4 @@
-//! The upstream balancer, which offers nginx the addresses that the filter chose.
+//! The upstream balancer gives nginx the addresses that the filter chose.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -6,16 +6,16 @@ use std::ptr::NonNull;
 use ngx::ffi::*;
 use ngx::http::{HttpModuleServerConf, NgxHttpUpstreamModule};
 
-use crate::config::Mistake;
+use crate::config::ConfigError;
 use crate::decision::Decision;
 use crate::nginx::{self, ERROR, OK, Pool, Request};
 use crate::{interim, pool_key};
 
-/// An `upstream` block, in the configuration's pool.
+/// Points to an `upstream` block in the configuration's pool.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Block(NonNull<ngx_http_upstream_srv_conf_t>);
+pub(crate) struct UpstreamBlock(NonNull<ngx_http_upstream_srv_conf_t>);
 
-impl Block {
+impl UpstreamBlock {
     pub(crate) fn current(conf: &ngx_conf_t) -> Option<Self> {
         NgxHttpUpstreamModule::server_conf_mut(conf).map(|block| Self(block.into()))
     }
@@ -25,21 +25,22 @@ impl Block {
         self.0.as_ptr() == block
     }
 
-    pub(crate) fn take_over(mut self, pool: Pool) -> Result<(), Mistake> {
+    pub(crate) fn install_balancer(mut self, pool: Pool) -> Result<(), ConfigError> {
         // SAFETY: the block is being read, so nothing else is using it.
         let block = unsafe { self.0.as_mut() };
         if block.peer.init_upstream.replace(init_upstream).is_some() {
-            return Err(Mistake::BalancerNotFirst);
+            return Err(ConfigError::BalancerNotFirst);
         }
-        // nginx refuses a block with no server. This one is whole enough for any other balancing
-        // method to start on, so that `check` gets to say what is wrong.
+        // nginx refuses a block with no server, so this adds a placeholder. It is complete enough
+        // for another balancing method to start without crashing, so that `check` can report the
+        // mistake.
         let address = pool
             .address(b"127.0.0.1:1")
             .and_then(|address| pool.place(address))
-            .ok_or(Mistake::Nginx)?;
+            .ok_or(ConfigError::Nginx)?;
         // SAFETY: nginx made this array of servers at the start of the block.
         let server =
-            NonNull::new(unsafe { ngx_array_push(block.servers) }).ok_or(Mistake::Nginx)?;
+            NonNull::new(unsafe { ngx_array_push(block.servers) }).ok_or(ConfigError::Nginx)?;
         // SAFETY: a server is plain data, and the array has just made room for one.
         unsafe {
             let (name, addrs) = (address.as_ref().name, address.as_ptr());
@@ -55,18 +56,18 @@ impl Block {
     }
 }
 
-/// To be called once nginx has set its upstreams up, and before it makes their zones.
-pub(crate) fn check(block: &Block) -> Result<(), Mistake> {
+/// Call this after nginx has set up its upstreams, and before it creates their zones.
+pub(crate) fn check(block: &UpstreamBlock) -> Result<(), ConfigError> {
     // SAFETY: the block and its array of servers are in the configuration's pool.
     let (block, servers) = unsafe { (block.0.as_ref(), (*block.0.as_ref().servers).nelts) };
     let name = block.host.to_string();
     if servers > 1 {
-        Err(Mistake::BesideBalancer(name, "server"))
+        Err(ConfigError::BesideBalancer(name, "server"))
     } else if !block.shm_zone.is_null() {
-        Err(Mistake::BesideBalancer(name, "zone"))
+        Err(ConfigError::BesideBalancer(name, "zone"))
     } else if !block.peer.data.is_null() {
-        // Every method of nginx's own keeps its servers there.
-        Err(Mistake::BalancerReplaced(name))
+        // Each of nginx's own balancing methods keeps its servers there.
+        Err(ConfigError::BalancerReplaced(name))
     } else {
         Ok(())
     }
@@ -76,7 +77,7 @@ unsafe extern "C" fn init_upstream(
     _: *mut ngx_conf_t,
     block: *mut ngx_http_upstream_srv_conf_t,
 ) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     unsafe { (*block).peer.init = Some(init_request) };
     OK
 }
@@ -85,11 +86,11 @@ unsafe extern "C" fn init_request(
     request: *mut ngx_http_request_t,
     block: *mut ngx_http_upstream_srv_conf_t,
 ) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let request = unsafe { Request::new(request) };
-    let Some(decision) = Decision::here(request) else { return ERROR };
-    if !decision.is_binding() {
-        decision.bind();
+    let Some(decision) = Decision::for_location(request) else { return ERROR };
+    if !decision.is_followed() {
+        decision.mark_followed();
         if decision.tries() == 0 {
             let reason = decision.reason();
             nginx::log(
@@ -100,7 +101,7 @@ unsafe extern "C" fn init_request(
             );
         }
     }
-    // The request has been written by now.
+    // nginx has built the upstream request by now, so the client's path can be put back.
     decision.restore_target();
     // A clone begins at the content phase, so its request was written with the client's path.
     if decision.is_inherited() && decision.target.get().is_some() && !decision.rewrite_request() {
@@ -109,7 +110,7 @@ unsafe extern "C" fn init_request(
 
     // SAFETY: nginx calls this while it sets the request's upstream up.
     let upstream = unsafe { &mut *request.raw().upstream };
-    interim::drop_from(upstream, &decision.replaced);
+    interim::install(upstream, &decision.original_callbacks);
     let peer = &mut upstream.peer;
     // SAFETY: the block outlives the request. Its name is what the log shows if there is no address.
     peer.name = unsafe { &raw mut (*block).host };
@@ -128,7 +129,7 @@ unsafe extern "C" fn get(peer: *mut ngx_peer_connection_t, data: *mut c_void) ->
     // SAFETY: it is in the request's pool, and only this attempt uses it.
     let address = decision.begin_attempt().map(|mut address| unsafe { address.as_mut() });
     let key = address.as_ref().and_then(|address| pool_key::for_attempt(decision.request, address));
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let peer = unsafe { &mut *peer };
     peer.set_cached(0);
     let Some(address) = address else { return NGX_BUSY as ngx_int_t };
@@ -138,9 +139,9 @@ unsafe extern "C" fn get(peer: *mut ngx_peer_connection_t, data: *mut c_void) ->
 }
 
 unsafe extern "C" fn free(peer: *mut ngx_peer_connection_t, data: *mut c_void, state: ngx_uint_t) {
-    // SAFETY: as in `get`.
+    // SAFETY: nginx passes a valid peer, and `data` is the decision from `init_request`.
     let (peer, decision) = unsafe { (&mut *peer, &*data.cast::<Decision>()) };
-    // SAFETY: null, or the attempt's connection, which is still open.
+    // SAFETY: the pointer is null, or points to the attempt's connection, which is still open.
     let timed_out = unsafe {
         let open = peer.connection.as_ref();
         open.is_some_and(|open| (*open.read).timedout() != 0 || (*open.write).timedout() != 0)
@@ -148,14 +149,14 @@ unsafe extern "C" fn free(peer: *mut ngx_peer_connection_t, data: *mut c_void, s
     // nginx also reports a failure for a response that `proxy_next_upstream` rejects, such as 503.
     let responded = decision.request.upstream_state().is_some_and(|state| state.bytes_received > 0);
     let failed = state & NGX_PEER_FAILED as ngx_uint_t != 0;
-    // A pooled connection that the instance closed says nothing against the instance. nginx
-    // grants an extra try for it.
+    // If the instance closed a pooled connection, that does not mean that it is failing. nginx
+    // allows an extra try in this case.
     let went_stale = failed && peer.cached() != 0 && !timed_out && !responded;
     decision.end_attempt(went_stale);
     peer.tries = peer.tries.saturating_sub(1);
 }
 
-/// Sessions are not resumed, but nginx calls these two without looking.
+/// TLS sessions are not resumed, but nginx calls these two functions without checking for null.
 unsafe extern "C" fn set_session(_: *mut ngx_peer_connection_t, _: *mut c_void) -> ngx_int_t {
     OK
 }

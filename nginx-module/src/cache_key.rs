@@ -12,16 +12,17 @@ use ngx::http::{
     HttpModuleLocationConf, HttpModuleMainConf, HttpModuleServerConf, NgxHttpCoreModule,
 };
 
-use crate::config::Mistake;
+use crate::config::ConfigError;
 use crate::module::Serin;
 use crate::nginx;
 
 const ADVISED_KEY: &str = "$serin_app/$serin_version $scheme://$host$request_uri";
 
-/// It also holds the rewritten path, as nginx's default does, which keeps subrequests apart.
+/// This key also holds the rewritten path, as nginx's default does, which keeps subrequests apart.
 const DEFAULT_KEY: &str = "$serin_app/$serin_version $scheme://$host$request_uri $uri$is_args$args";
 
-/// The modules that pass requests to an upstream, each with the directive of its cache key.
+/// These modules pass requests to an upstream. Each is listed with the directive that sets its
+/// cache key.
 const MODULES: [(&CStr, &str); 5] = [
     (c"ngx_http_proxy_module", "proxy_cache_key"),
     (c"ngx_http_fastcgi_module", "fastcgi_cache_key"),
@@ -30,26 +31,28 @@ const MODULES: [(&CStr, &str); 5] = [
     (c"ngx_http_grpc_module", ""),
 ];
 
-/// To be called for each location, once the modules above have merged its settings.
-pub(crate) fn check(conf: &ngx_conf_t) -> Result<(), Mistake> {
-    let main = Serin::main_conf(conf).ok_or(Mistake::Nginx)?;
-    let core = NgxHttpCoreModule::location_conf(conf).ok_or(Mistake::Nginx)?;
+/// Call this for each location, after the modules above have merged its settings.
+pub(crate) fn check(conf: &ngx_conf_t) -> Result<(), ConfigError> {
+    let main = Serin::main_conf(conf).ok_or(ConfigError::Nginx)?;
+    let core = NgxHttpCoreModule::location_conf(conf).ok_or(ConfigError::Nginx)?;
     let is_on = Serin::location_conf(conf).is_some_and(|location| location.enabled == Some(true));
-    let all = || MODULES.iter().filter_map(|&(module, key)| Settings::find(conf, module, key));
+    let all =
+        || MODULES.iter().filter_map(|&(module, key)| UpstreamSettings::find(conf, module, key));
     let (settings, has_fixed_upstream) = match all().find(|it| !it.common().upstream.is_null()) {
         Some(settings) if main.balancers.iter().any(|it| it.is(settings.common().upstream)) => {
             (Some(settings), true)
         }
-        // Such as `proxy_pass http://serin$request_uri`, which names its upstream for each request.
+        // A directive such as `proxy_pass http://serin$request_uri` names its upstream for each
+        // request.
         None if is_on && core.handler.is_some() => (all().next(), false),
         _ => (None, false),
     };
     let Some(settings) = settings.filter(|it| it.common().cache() > 0) else { return Ok(()) };
 
     let directive = settings.key_directive;
-    let problem = match settings.key(conf).ok_or(Mistake::Nginx)? {
+    let problem = match settings.key(conf).ok_or(ConfigError::Nginx)? {
         key if key.data.is_null() && has_fixed_upstream => {
-            settings.set_key(conf, DEFAULT_KEY).ok_or(Mistake::Nginx)?;
+            settings.set_key(conf, DEFAULT_KEY).ok_or(ConfigError::Nginx)?;
             "has no key, so serin gives it one with the app and version"
         }
         key if ["serin_app", "serin_version"].iter().all(|name| key.to_string().contains(name)) => {
@@ -60,7 +63,7 @@ pub(crate) fn check(conf: &ngx_conf_t) -> Result<(), Mistake> {
               version's page for another"
         }
     };
-    let server = NgxHttpCoreModule::server_conf(conf).ok_or(Mistake::Nginx)?.server_name;
+    let server = NgxHttpCoreModule::server_conf(conf).ok_or(ConfigError::Nginx)?.server_name;
     let message = format!(
         "serin: the cache in location \"{}\" of server \"{server}\" {problem}; \
          write {directive} \"{ADVISED_KEY}\";",
@@ -70,17 +73,17 @@ pub(crate) fn check(conf: &ngx_conf_t) -> Result<(), Mistake> {
     Ok(())
 }
 
-/// One module's settings for a location. nginx's headers describe only how they begin, so the key
-/// is reached through the module's own directive.
+/// Points to one module's settings for a location. nginx's headers describe only the first fields,
+/// so the key is reached through the module's own directive.
 #[derive(Clone, Copy)]
-struct Settings {
+struct UpstreamSettings {
     module: &'static ngx_module_t,
     key_directive: &'static str,
     raw: NonNull<c_void>,
 }
 
-impl Settings {
-    /// `None` if nginx was built without the module.
+impl UpstreamSettings {
+    /// Returns `None` if nginx was built without the module.
     fn find(conf: &ngx_conf_t, name: &CStr, key_directive: &'static str) -> Option<Self> {
         // SAFETY: the cycle lists its modules, and a location has a slot for each HTTP module.
         unsafe {
@@ -98,7 +101,7 @@ impl Settings {
         unsafe { self.raw.cast().as_ref() }
     }
 
-    /// The key as it was written. Its pointer is null if there is none.
+    /// Returns the key as it was written. Its pointer is null if there is no key.
     fn key(self, conf: &ngx_conf_t) -> Option<ngx_str_t> {
         // The directive is run on blank settings, to see where it leaves its argument.
         // SAFETY: an HTTP module has this context, and the call only allocates from the pool.

@@ -1,4 +1,4 @@
-//! What the directives set, and the checks on the whole.
+//! Holds the settings that the directives give, checks them together, and loads the filter.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,11 +8,11 @@ use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, Merge, MergeConfigEr
 use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
 use serin_routemap::host::Plan;
 
-use crate::balancer::{self, Block};
+use crate::balancer::{self, UpstreamBlock};
 use crate::module::Serin;
 use crate::nginx::{self, ComplexValue, ERROR, OK, Pool};
 use crate::open_files;
-use crate::view::View;
+use crate::view::RequestView;
 use crate::zone::Zone;
 
 const DEFAULT_FEED: &[u8] = b"127.0.0.1:7460";
@@ -24,10 +24,10 @@ pub(crate) struct MainConf {
     pub(crate) feed: Option<ngx_addr_t>,
     pub(crate) feed_token_file: Option<PathBuf>,
     pub(crate) zone_bytes: Option<usize>,
-    pub(crate) balancers: Vec<Block>,
-    /// Whether any directive of ours was given.
+    pub(crate) balancers: Vec<UpstreamBlock>,
+    /// This is true if the configuration has any of serin's directives.
     pub(crate) in_use: bool,
-    pub(crate) plugin: Option<Plugin<View>>,
+    pub(crate) plugin: Option<Plugin<RequestView>>,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ unsafe impl HttpModuleMainConf for Serin {
     type MainConf = MainConf;
 }
 
-// SAFETY: likewise.
+// SAFETY: the module's context creates this type too.
 unsafe impl HttpModuleLocationConf for Serin {
     type LocationConf = LocationConf;
 }
@@ -54,7 +54,7 @@ impl Merge for LocationConf {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Mistake {
+pub(crate) enum ConfigError {
     #[error("\"{0}\" is duplicate; keep one")]
     Duplicate(String),
     #[error("invalid value {0:?}; write {1}")]
@@ -79,15 +79,15 @@ pub(crate) enum Mistake {
     BesideBalancer(String, &'static str),
     #[error("upstream {0:?} has a second balancing method after \"serin_balancer\"; remove one")]
     BalancerReplaced(String),
-    /// It is out of memory, or has logged the cause itself.
+    /// nginx is out of memory, or has logged the cause itself.
     #[error("nginx could not set serin up")]
     Nginx,
 }
 
-/// Logs a mistake, and gives the status for nginx.
-pub(crate) fn status(conf: &ngx_conf_t, outcome: Result<(), Mistake>) -> ngx_int_t {
-    let Err(mistake) = outcome else { return OK };
-    let text = mistake.to_string();
+/// Logs the error if there is one, and returns the status for nginx.
+pub(crate) fn status(conf: &ngx_conf_t, outcome: Result<(), ConfigError>) -> ngx_int_t {
+    let Err(error) = outcome else { return OK };
+    let text = error.to_string();
     // SAFETY: the format takes a length and that many bytes.
     unsafe {
         ngx_conf_log_error(
@@ -102,12 +102,13 @@ pub(crate) fn status(conf: &ngx_conf_t, outcome: Result<(), Mistake>) -> ngx_int
     ERROR
 }
 
-/// Checks the whole and loads the filter. Returns whether there is anything for the module to do.
-pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
-    let main = Serin::main_conf_mut(conf).ok_or(Mistake::Nginx)?;
+/// Checks the whole configuration and loads the filter. Returns whether the module has anything to
+/// do.
+pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, ConfigError> {
+    let main = Serin::main_conf_mut(conf).ok_or(ConfigError::Nginx)?;
     main.balancers.iter().try_for_each(balancer::check)?;
     let Some(path) = &main.filter else {
-        return if main.in_use { Err(Mistake::NoFilter) } else { Ok(false) };
+        return if main.in_use { Err(ConfigError::NoFilter) } else { Ok(false) };
     };
     // `nginx -s` reads the configuration only to find the master.
     if nginx::process_is(&[NGX_PROCESS_SIGNALLER]) {
@@ -124,26 +125,27 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, Mistake> {
     config.upstreams = vec!["serin_feed".into()];
     config.properties = vec![Plan::version_property()];
     config.shared_data = Arc::new(
-        Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(Mistake::Nginx)?,
+        Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(ConfigError::Nginx)?,
     );
     config.log = Arc::new(log);
 
-    let wasm = std::fs::read(path).map_err(|error| Mistake::Unreadable(path.clone(), error))?;
+    let wasm = std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.clone(), error))?;
     let plugin = compile(wasm).and_then(|module| Plugin::new(&module, config));
-    // Started once here, so that a filter that cannot start fails the reload and not the workers.
+    // The filter is started once here, so that one which cannot start fails the reload and not the
+    // workers.
     let plugin = plugin.and_then(|plugin| Vm::start(&plugin, Arc::new(|| {})).map(|_| plugin));
-    main.plugin = Some(plugin.map_err(|error| Mistake::Unusable(path.clone(), error))?);
+    main.plugin = Some(plugin.map_err(|error| ConfigError::Unusable(path.clone(), error))?);
     Ok(true)
 }
 
-/// The master reads it, so the workers' user need not be able to.
-fn read_token(path: &Path) -> Result<String, Mistake> {
+/// The master process reads the token, so the workers' user needs no access to the file.
+fn read_token(path: &Path) -> Result<String, ConfigError> {
     let text = serin_util::text::read(path)
-        .map_err(|error| Mistake::TokenUnreadable(path.into(), error))?;
+        .map_err(|error| ConfigError::TokenUnreadable(path.into(), error))?;
     let line = text.trim_start().lines().next().map(str::trim_end);
     let is_one_word =
         |line: &&str| line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
-    line.filter(is_one_word).map(str::to_owned).ok_or_else(|| Mistake::NoToken(path.into()))
+    line.filter(is_one_word).map(str::to_owned).ok_or_else(|| ConfigError::NoToken(path.into()))
 }
 
 /// The master compiles for its workers, and keeps the result so that a reload is quick.

@@ -1,7 +1,7 @@
-//! One run of the filter for a request, and what became of it.
+//! Runs the filter for a request, and keeps the result.
 //!
-//! A decision lives in the request's pool, so it outlasts the internal redirects that make nginx
-//! forget a module's context. It is only ever shared, hence the cells.
+//! A decision lives in the request's pool, so it survives the internal redirects that clear a
+//! module's context. There are only shared references to it, so its fields are cells.
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
@@ -13,19 +13,20 @@ use ngx::http::HttpModuleLocationConf;
 use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
 use serin_routemap::host::Plan;
 
-use crate::interim::Replaced;
+use crate::interim::OriginalCallbacks;
 use crate::module::Serin;
 use crate::nginx::{self, Event, Request, Text, fields};
-use crate::view::View;
+use crate::view::RequestView;
 use crate::worker;
 
-/// The filter gives up sooner. This is for one that does not, and keeps an exiting worker alive.
+/// serin's filter stops waiting sooner. This limit is for a filter that does not, which would keep
+/// an exiting worker alive.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 const UNAVAILABLE: u16 = 503;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum RouteState {
     Waiting,
     Routed,
     Refused(u16),
@@ -34,59 +35,61 @@ pub(crate) enum Verdict {
 pub(crate) struct Decision {
     pub(crate) request: Request,
     pub(crate) route_app: Text,
-    /// The path and query that it was made for.
+    /// The decision was made for this path and query.
     uri: [Text; 2],
     /// Its texts are in the request's pool, so [`Self::plan`] lends them for no longer than that.
     plan: Cell<Plan<'static>>,
-    /// The path and query to send upstream, if the filter has changed them.
+    /// If the filter has changed the path and query, this is what is sent upstream.
     pub(crate) target: Cell<Option<Text>>,
-    pub(crate) replaced: Replaced,
-    /// `None` if the filter never saw the request.
+    pub(crate) original_callbacks: OriginalCallbacks,
+    /// This is `None` if the filter never saw the request.
     stream: Cell<Option<StreamId>>,
-    verdict: Cell<Verdict>,
+    route_state: Cell<RouteState>,
     reason: Cell<Text>,
-    /// Whether the request goes where this says, and is not merely logged.
-    binding: Cell<bool>,
-    /// Whether the filter has seen the response.
-    answered: Cell<bool>,
-    /// The index of the address being tried, and whether the next attempt moves on from it.
+    /// This is true if the request follows the decision, and false if the decision is only logged.
+    followed: Cell<bool>,
+    /// This is true once the filter has seen the response.
+    response_shown: Cell<bool>,
+    /// This holds the index of the address being tried, and whether the next attempt moves to the
+    /// next address.
     attempt: Cell<(usize, bool)>,
     original_target: Cell<Option<(Text, bool)>>,
     wake: OnceCell<Event>,
 }
 
 impl Decision {
-    /// The decision for the request's present location, made now if need be.
-    pub(crate) fn here<'r>(request: Request) -> Option<&'r Self> {
+    /// Returns the decision for the request's current location, and makes one if there is none.
+    pub(crate) fn for_location<'r>(request: Request) -> Option<&'r Self> {
         let app = Serin::location_conf(request.raw())?.app;
         let app = app.map_or(Some(Text::default()), |app| request.evaluate(app))?;
-        // One made for a variable may date from before a `rewrite`, or the choice of location.
+        // A decision that was made for a variable may be older than a `rewrite`, or than the choice
+        // of location.
         let fits = |made: &Self| made.route_app == app && made.uri == request.uri();
-        let current = Self::current(request).filter(|made| made.is_binding() || fits(made));
+        let current = Self::current(request).filter(|made| made.is_followed() || fits(made));
         current.or_else(|| Self::inherit(request)).or_else(|| Self::make(request, app))
     }
 
     /// Gives a clone of a request the same version and instances as that request.
     ///
     /// nginx makes clones to fetch further slices, and to refresh a cached page in the background.
-    /// Decided afresh, they would mix two versions in one response, or under one cache key.
+    /// A new decision for a clone could mix two versions in one response, or under one cache key.
     pub(crate) fn inherit<'r>(request: Request) -> Option<&'r Self> {
         let original = Self::current(request.cloned_from()?)
-            .filter(|original| original.verdict() == Verdict::Routed)?;
+            .filter(|original| original.route_state() == RouteState::Routed)?;
         Self::attach(Self {
             plan: original.plan.clone(),
             target: original.target.clone(),
-            verdict: Cell::new(Verdict::Routed),
+            route_state: Cell::new(RouteState::Routed),
             attempt: Cell::new((original.attempt.get().0, false)),
             ..Self::new(request, original.route_app)
         })
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
-        self.stream.get().is_none() && self.verdict() == Verdict::Routed
+        self.stream.get().is_none() && self.route_state() == RouteState::Routed
     }
 
-    /// The request's latest decision, even from before an internal redirect.
+    /// Returns the request's latest decision, even one from before an internal redirect.
     pub(crate) fn latest<'r>(request: Request) -> Option<&'r Self> {
         // SAFETY: only `attach` registers `end`, and it does so with a decision in this pool.
         let all = || request.registered(end).filter_map(|data| unsafe { Self::at(data) });
@@ -113,19 +116,19 @@ impl Decision {
             uri: request.uri(),
             plan: Cell::default(),
             target: Cell::new(None),
-            replaced: Replaced::default(),
+            original_callbacks: OriginalCallbacks::default(),
             stream: Cell::new(None),
-            verdict: Cell::new(Verdict::Waiting),
+            route_state: Cell::new(RouteState::Waiting),
             reason: Cell::default(),
-            binding: Cell::new(false),
-            answered: Cell::new(false),
+            followed: Cell::new(false),
+            response_shown: Cell::new(false),
             attempt: Cell::default(),
             original_target: Cell::new(None),
             wake: OnceCell::new(),
         }
     }
 
-    /// Moves it into its request's pool, as that request's current decision.
+    /// Moves the decision into its request's pool, and makes it that request's current decision.
     fn attach<'r>(self) -> Option<&'r Self> {
         let request = self.request;
         let place = request.pool()?.place(self)?;
@@ -142,26 +145,27 @@ impl Decision {
         let decision = Self::new(request, route_app).attach()?;
         let action = worker::with_vm(|vm| {
             // SAFETY: `end` closes the stream before the decision goes.
-            let stream = vm.open(unsafe { View::new(NonNull::from(decision)) });
+            let stream = vm.open(unsafe { RequestView::new(NonNull::from(decision)) });
             decision.stream.set(Some(stream));
             vm.on_headers(stream, Direction::Request, false)
         });
         match action {
-            Some(Ok(Action::Continue)) => decision.settle(Verdict::Routed),
+            Some(Ok(Action::Continue)) => decision.set_route_state(RouteState::Routed),
             Some(Ok(Action::Pause)) => {}
             Some(Err(_)) | None => decision.fail(),
         }
         Some(decision)
     }
 
-    pub(crate) fn verdict(&self) -> Verdict {
-        self.verdict.get()
+    pub(crate) fn route_state(&self) -> RouteState {
+        self.route_state.get()
     }
 
-    /// The first verdict stands, so that a later trap does not undo a request under way.
-    pub(crate) fn settle(&self, verdict: Verdict) {
-        if self.verdict() == Verdict::Waiting {
-            self.verdict.set(verdict);
+    /// Only the first result counts, so that a later trap does not undo a request that is under
+    /// way.
+    pub(crate) fn set_route_state(&self, route_state: RouteState) {
+        if self.route_state() == RouteState::Waiting {
+            self.route_state.set(route_state);
             self.wake.get().inspect(|wake| wake.soon());
         }
     }
@@ -175,28 +179,28 @@ impl Decision {
     }
 
     fn refuse_with(&self, status: u16, reason: &[u8]) {
-        if self.verdict() == Verdict::Waiting {
-            self.reason.set(self.keep(reason));
-            self.settle(Verdict::Refused(status));
+        if self.route_state() == RouteState::Waiting {
+            self.reason.set(self.copy_to_pool(reason));
+            self.set_route_state(RouteState::Refused(status));
         }
     }
 
     pub(crate) fn reason(&self) -> Text {
-        if self.verdict() == Verdict::Waiting {
+        if self.route_state() == RouteState::Waiting {
             Text::from_static("no routes yet")
         } else {
             self.reason.get()
         }
     }
 
-    /// Suspends the request until there is a verdict.
+    /// Suspends the request until the filter has routed or refused it.
     pub(crate) fn wait(&self) {
         let (request, pointer) = (self.request, std::ptr::from_ref(self).cast_mut().cast());
         let wake = move || {
             // SAFETY: the event is dropped with the decision, so the decision exists when it fires.
             let decision = unsafe { Self::at(pointer) };
             if let Some(decision) =
-                decision.filter(|decision| decision.verdict() == Verdict::Waiting)
+                decision.filter(|decision| decision.route_state() == RouteState::Waiting)
             {
                 let message = format!("serin: the filter gave no verdict within {MAX_WAIT:?}");
                 nginx::log(NGX_LOG_ERR, &message);
@@ -209,20 +213,20 @@ impl Decision {
         request.suspend();
     }
 
-    /// A copy in the request's pool; empty if there is no memory for one.
-    pub(crate) fn keep(&self, bytes: &[u8]) -> Text {
+    /// Copies bytes into the request's pool. The copy is empty if there is no memory.
+    pub(crate) fn copy_to_pool(&self, bytes: &[u8]) -> Text {
         self.request.pool().and_then(|pool| pool.copy(bytes)).unwrap_or_default()
     }
 
-    pub(crate) fn bind(&self) {
-        self.binding.set(true);
+    pub(crate) fn mark_followed(&self) {
+        self.followed.set(true);
     }
 
-    pub(crate) fn is_binding(&self) -> bool {
-        self.binding.get()
+    pub(crate) fn is_followed(&self) -> bool {
+        self.followed.get()
     }
 
-    /// Has `proxy_pass` send the filter's path, until [`Self::restore_target`].
+    /// Makes `proxy_pass` send the filter's path, until [`Self::restore_target`] is called.
     pub(crate) fn apply_target(&self) {
         if let (Some(target), None) = (self.target.get(), self.original_target.get()) {
             self.request.cache_request_uri();
@@ -230,7 +234,7 @@ impl Decision {
         }
     }
 
-    /// So that `$request_uri`, and any later decision, see what the client sent.
+    /// Puts the client's path back, so that `$request_uri` and any later decision see it.
     pub(crate) fn restore_target(&self) {
         let Some((original, valid)) = self.original_target.take() else { return };
         // An internal redirect since then has marked the text as out of date.
@@ -244,7 +248,7 @@ impl Decision {
 
     /// Takes in a property that the filter has set.
     pub(crate) fn set_property(&self, path: &[u8], value: &[u8]) {
-        let copy = self.keep(value);
+        let copy = self.copy_to_pool(value);
         // SAFETY: the copy is in the request's pool, which outlives every decision that has the plan.
         let value = unsafe { &*std::ptr::from_ref(copy.as_bytes()) };
         let mut plan = self.plan.get();
@@ -265,13 +269,14 @@ impl Decision {
         self.plan().hosts.get(self.attempt.get().0).copied().unwrap_or_default()
     }
 
-    /// The address to try now.
+    /// Begins an attempt, and returns the address to try.
     pub(crate) fn begin_attempt(&self) -> Option<NonNull<ngx_addr_t>> {
         if let (index, true) = self.attempt.get() {
             self.plan().addresses.get(index + 1)?;
             let last_host = self.host();
             self.attempt.set((index + 1, false));
-            // nginx writes a request once, and this one names the instance that failed.
+            // nginx builds the upstream request only once, and its `Host` names the instance that
+            // failed.
             if self.plan().rewrite_host && self.host() != last_host {
                 self.rewrite_request().then_some(())?;
             }
@@ -284,7 +289,8 @@ impl Decision {
         pool.place(address?)
     }
 
-    /// Has `proxy_pass` write its request anew, with the filter's path. Returns whether it did.
+    /// Makes `proxy_pass` build its request again, with the filter's path. Returns whether that
+    /// worked.
     pub(crate) fn rewrite_request(&self) -> bool {
         self.apply_target();
         let written = self.request.recreate_upstream_request();
@@ -296,16 +302,16 @@ impl Decision {
         self.attempt.update(|(index, _)| (index, !try_same_again));
     }
 
-    /// How many instances were tried. With none, the filter does not count the request.
+    /// Returns how many instances were tried. If none was, the filter does not count the request.
     pub(crate) fn attempts(&self) -> usize {
-        let went_upstream = self.is_binding() && self.request.upstream_state().is_some();
+        let went_upstream = self.is_followed() && self.request.upstream_state().is_some();
         if went_upstream { self.attempt.get().0 + 1 } else { 0 }
     }
 
     /// Shows the filter the response, once. This must come before another upstream replaces ours.
-    pub(crate) fn answer(&self) {
+    pub(crate) fn show_response(&self) {
         self.restore_target();
-        if let (false, Some(stream)) = (self.answered.replace(true), self.stream.get()) {
+        if let (false, Some(stream)) = (self.response_shown.replace(true), self.stream.get()) {
             let raw = self.request.raw();
             let ends =
                 raw.method == NGX_HTTP_HEAD as ngx_uint_t || raw.headers_out.content_length_n == 0;

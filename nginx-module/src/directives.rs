@@ -1,4 +1,4 @@
-//! The directives.
+//! Parses the module's directives.
 
 use std::ffi::{OsStr, c_char, c_void};
 use std::net::SocketAddr;
@@ -11,14 +11,14 @@ use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
 use ngx::ngx_string;
 
 use crate::balancer;
-use crate::config::{self, LocationConf, MainConf, Mistake};
+use crate::config::{self, ConfigError, LocationConf, MainConf};
 use crate::module::Serin;
 use crate::nginx::{ComplexValue, OK, Pool, Text};
 
 const ONCE: u32 = NGX_HTTP_MAIN_CONF | NGX_CONF_TAKE1;
 const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF;
 
-/// Less would not hold the allocator's own tables.
+/// A smaller zone would not hold the allocator's own tables.
 const MIN_ZONE_BYTES: usize = 1 << 20;
 
 pub(crate) static mut COMMANDS: [ngx_command_t; 8] = [
@@ -37,11 +37,11 @@ struct Directive<'c> {
     main: &'c mut MainConf,
     location: &'c mut LocationConf,
     name: Text,
-    /// nginx ends it with NUL.
+    /// nginx ends the value with NUL.
     value: Text,
 }
 
-type Handler = fn(Directive) -> Result<(), Mistake>;
+type Handler = fn(Directive) -> Result<(), ConfigError>;
 
 const fn command(name: ngx_str_t, allowed: u32, handler: Handler) -> ngx_command_t {
     let (type_, post) = (allowed as ngx_uint_t, handler as *mut c_void);
@@ -60,10 +60,10 @@ unsafe extern "C" fn dispatch(
     command: *mut ngx_command_t,
     _: *mut c_void,
 ) -> *mut c_char {
-    // SAFETY: nginx's arguments; the command is one of ours, so `post` is its handler.
+    // SAFETY: nginx passes valid arguments. The command is one of ours, so `post` is its handler.
     let (conf, handler) =
         unsafe { (&mut *conf, std::mem::transmute::<*mut c_void, Handler>((*command).post)) };
-    // SAFETY: the words of the directive, which nginx has counted.
+    // SAFETY: the array holds the directive's words, as strings.
     let words = unsafe { (*conf.args).as_slice::<ngx_str_t>() };
     let outcome = match (Serin::main_conf_mut(conf), Serin::location_conf_mut(conf), words) {
         (Some(main), Some(location), [name, ..]) => {
@@ -73,77 +73,80 @@ unsafe extern "C" fn dispatch(
             let (name, value) = unsafe { (Text::new(*name), Text::new(value)) };
             handler(Directive { conf, main, location, name, value })
         }
-        _ => Err(Mistake::Nginx),
+        _ => Err(ConfigError::Nginx),
     };
     if config::status(conf, outcome) == OK { NGX_CONF_OK } else { NGX_CONF_ERROR }
 }
 
-fn set_once<T>(slot: &mut Option<T>, value: T, name: Text) -> Result<(), Mistake> {
-    slot.replace(value).map_or(Ok(()), |_| Err(Mistake::Duplicate(name.to_string())))
+fn set_once<T>(slot: &mut Option<T>, value: T, name: Text) -> Result<(), ConfigError> {
+    slot.replace(value).map_or(Ok(()), |_| Err(ConfigError::Duplicate(name.to_string())))
 }
 
 /// A relative path starts at the configuration's folder.
-fn full_path(conf: &mut ngx_conf_t, value: Text) -> Result<PathBuf, Mistake> {
+fn full_path(conf: &mut ngx_conf_t, value: Text) -> Result<PathBuf, ConfigError> {
     let mut value = value.raw();
-    // SAFETY: the cycle being read, and a string in its pool.
+    // SAFETY: the cycle is the one being configured, and the string is in its pool.
     if unsafe { ngx_conf_full_name(conf.cycle, &mut value, 1) } != OK {
-        return Err(Mistake::Nginx);
+        return Err(ConfigError::Nginx);
     }
     Ok(OsStr::from_bytes(value.as_bytes()).into())
 }
 
-fn filter(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+fn filter(Directive { conf, main, name, value, .. }: Directive) -> Result<(), ConfigError> {
     set_once(&mut main.filter, full_path(conf, value)?, name)
 }
 
-fn feed_token_file(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+fn feed_token_file(
+    Directive { conf, main, name, value, .. }: Directive,
+) -> Result<(), ConfigError> {
     set_once(&mut main.feed_token_file, full_path(conf, value)?, name)
 }
 
-fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), Mistake> {
+fn feed(Directive { conf, main, name, value, .. }: Directive) -> Result<(), ConfigError> {
     let text = str::from_utf8(value.as_bytes()).unwrap_or_default();
-    // Not a host name, which nginx would resolve once and then never again.
+    // A host name is refused, because nginx would resolve it only once.
     let valid = text.starts_with("unix:")
         || text.parse::<SocketAddr>().is_ok_and(|address| address.port() > 0);
-    // SAFETY: plain C data, which nginx itself starts from zero.
+    // SAFETY: this is plain C data, which nginx itself starts from zero.
     let mut url = ngx_url_t { url: value.raw(), ..unsafe { std::mem::zeroed() } };
     // SAFETY: the pool is alive.
     let parsed = valid && unsafe { ngx_parse_url(conf.pool, &mut url) } == OK;
-    // SAFETY: still null, or the addresses that were put in the pool.
+    // SAFETY: the pointer is still null, or points to addresses in the pool.
     let address = unsafe { url.addrs.as_ref() }.filter(|_| parsed);
     let address =
-        address.ok_or_else(|| Mistake::Value(value.to_string(), "IP:PORT or unix:PATH"))?;
+        address.ok_or_else(|| ConfigError::Value(value.to_string(), "IP:PORT or unix:PATH"))?;
     set_once(&mut main.feed, *address, name)
 }
 
-fn zone_size(Directive { main, name, value, .. }: Directive) -> Result<(), Mistake> {
+fn zone_size(Directive { main, name, value, .. }: Directive) -> Result<(), ConfigError> {
     // SAFETY: it only reads the string.
     let bytes = usize::try_from(unsafe { ngx_parse_size(&mut value.raw()) })
         .ok()
         .filter(|&bytes| bytes >= MIN_ZONE_BYTES);
-    let bytes = bytes.ok_or_else(|| Mistake::Value(value.to_string(), "a size of 1m or more"))?;
+    let bytes =
+        bytes.ok_or_else(|| ConfigError::Value(value.to_string(), "a size of 1m or more"))?;
     set_once(&mut main.zone_bytes, bytes, name)
 }
 
-fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), Mistake> {
+fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), ConfigError> {
     let enabled = match &value.as_bytes().to_ascii_lowercase()[..] {
         b"on" => true,
         b"off" => false,
-        _ => return Err(Mistake::Value(value.to_string(), "\"on\" or \"off\"")),
+        _ => return Err(ConfigError::Value(value.to_string(), "\"on\" or \"off\"")),
     };
     set_once(&mut location.enabled, enabled, name)
 }
 
-fn app(Directive { conf, location, name, value, .. }: Directive) -> Result<(), Mistake> {
-    let compiled = ComplexValue::compile(conf, value).ok_or(Mistake::Nginx)?;
+fn app(Directive { conf, location, name, value, .. }: Directive) -> Result<(), ConfigError> {
+    let compiled = ComplexValue::compile(conf, value).ok_or(ConfigError::Nginx)?;
     set_once(&mut location.app, compiled, name)
 }
 
-fn balancer(Directive { conf, main, name, .. }: Directive) -> Result<(), Mistake> {
-    let block = balancer::Block::current(conf).ok_or(Mistake::Nginx)?;
+fn balancer(Directive { conf, main, name, .. }: Directive) -> Result<(), ConfigError> {
+    let block = balancer::UpstreamBlock::current(conf).ok_or(ConfigError::Nginx)?;
     if main.balancers.contains(&block) {
-        return Err(Mistake::Duplicate(name.to_string()));
+        return Err(ConfigError::Duplicate(name.to_string()));
     }
     main.balancers.push(block);
-    block.take_over(Pool::of(conf))
+    block.install_balancer(Pool::of(conf))
 }

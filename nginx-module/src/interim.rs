@@ -10,7 +10,7 @@ use ngx::ffi::*;
 use crate::decision::Decision;
 use crate::nginx::{self, ERROR, Request};
 
-/// Without a limit, an instance that sends nothing else would keep the worker to itself.
+/// Without a limit, an instance that sends only interim responses would occupy the worker for ever.
 const MAX_BYTES: off_t = 1 << 20;
 
 /// From 1.29.0 nginx reads 103 itself, and `early_hints` can pass it to the client.
@@ -18,41 +18,42 @@ const NGINX_READS_EARLY_HINTS: bool = nginx_version >= 1_029_000;
 
 type Callback = Option<unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t>;
 
-/// The callbacks of `proxy_pass` that ours have replaced.
+/// Keeps the callbacks of `proxy_pass` that this module has replaced.
 #[derive(Default)]
-pub(crate) struct Replaced {
+pub(crate) struct OriginalCallbacks {
     process_header: Cell<Callback>,
     reinit_request: Cell<Callback>,
 }
 
-/// To be called once for an upstream, before its first attempt.
-pub(crate) fn drop_from(upstream: &mut ngx_http_upstream_t, replaced: &Replaced) {
-    replaced.reinit_request.set(upstream.reinit_request.replace(reinit_request));
-    replace_parser(upstream, replaced);
+/// Call this once for an upstream, before its first attempt.
+pub(crate) fn install(upstream: &mut ngx_http_upstream_t, original_callbacks: &OriginalCallbacks) {
+    original_callbacks.reinit_request.set(upstream.reinit_request.replace(reinit_request));
+    replace_parser(upstream, original_callbacks);
 }
 
-fn replace_parser(upstream: &mut ngx_http_upstream_t, replaced: &Replaced) {
+fn replace_parser(upstream: &mut ngx_http_upstream_t, original_callbacks: &OriginalCallbacks) {
     let ours: unsafe extern "C" fn(_) -> _ = process_header;
     let parser = upstream.process_header.replace(ours);
     if parser.is_some_and(|parser| !std::ptr::fn_addr_eq(parser, ours)) {
-        replaced.process_header.set(parser);
+        original_callbacks.process_header.set(parser);
     }
 }
 
 /// nginx calls this before a retry, and `proxy_pass` then puts its own parser back.
 unsafe extern "C" fn reinit_request(raw: *mut ngx_http_request_t) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let Some(decision) = Decision::latest(unsafe { Request::new(raw) }) else { return ERROR };
     // SAFETY: the replaced callback takes the request as this one got it, with its upstream.
     unsafe {
-        let status = decision.replaced.reinit_request.get().map_or(ERROR, |reinit| reinit(raw));
-        replace_parser(&mut *(*raw).upstream, &decision.replaced);
+        let status =
+            decision.original_callbacks.reinit_request.get().map_or(ERROR, |reinit| reinit(raw));
+        replace_parser(&mut *(*raw).upstream, &decision.original_callbacks);
         status
     }
 }
 
 unsafe extern "C" fn process_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let request = unsafe { Request::new(raw) };
     let Some(decision) = Decision::latest(request) else { return ERROR };
     let received = request.upstream_state().map_or(0, |state| state.bytes_received);
@@ -65,13 +66,14 @@ unsafe extern "C" fn process_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
     };
     let (interim, is_final) = scan(unread);
     if interim > 0 {
-        // Moved and not skipped, since the cache stores the buffer from its start.
+        // The remaining bytes are moved to the front, because the cache stores the buffer from its
+        // start.
         unread.copy_within(interim.., 0);
         buffer.last = buffer.last.wrapping_sub(interim);
     }
     // nginx may call a parser before anything has arrived, as it does for a tunnel.
     if is_final || received == 0 {
-        let parser = decision.replaced.process_header.get();
+        let parser = decision.original_callbacks.process_header.get();
         upstream.process_header = parser;
         // SAFETY: the replaced callback takes the request as this one got it.
         parser.map_or(ERROR, |parse| unsafe { parse(raw) })
@@ -87,8 +89,9 @@ unsafe extern "C" fn process_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
     }
 }
 
-/// The length of the whole interim responses at the start, and whether the final response is known
-/// to follow them. Another protocol, such as gRPC, counts as final from its first byte.
+/// Returns the length of the complete interim responses at the start, and whether the final
+/// response is known to follow them. Another protocol, such as gRPC, counts as final from its first
+/// byte.
 fn scan(bytes: &[u8]) -> (usize, bool) {
     let mut rest = bytes;
     let is_final = loop {
@@ -102,21 +105,22 @@ fn scan(bytes: &[u8]) -> (usize, bool) {
     (bytes.len() - rest.len(), is_final)
 }
 
-/// `None` until there are enough bytes to tell.
+/// Returns `None` until there are enough bytes to tell.
 fn starts_interim(bytes: &[u8]) -> Option<bool> {
     const START: &[u8] = b"HTTP/1.1 1";
     let Some(rest) = bytes.strip_prefix(START) else {
         return (!START.starts_with(bytes)).then_some(false);
     };
     Some(match rest.first_chunk()? {
-        // The final response to a WebSocket's request.
+        // 101 is the final response to a WebSocket request.
         b"01" => false,
         b"03" => !NGINX_READS_EARLY_HINTS,
         digits => digits.iter().all(u8::is_ascii_digit),
     })
 }
 
-/// What follows the first empty line. nginx also takes a line that ends with no CR.
+/// Returns the bytes after the first empty line. Like nginx, this accepts a line that ends without
+/// CR.
 fn after_head(bytes: &[u8]) -> Option<&[u8]> {
     (0..bytes.len()).find_map(|at| match &bytes[at..] {
         [b'\n', b'\n', rest @ ..] | [b'\n', b'\r', b'\n', rest @ ..] => Some(rest),

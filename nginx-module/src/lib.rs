@@ -1,4 +1,4 @@
-//! A dynamic nginx module that runs serin's filter: glue between nginx and `serin_host`.
+//! This dynamic nginx module runs serin's filter. It connects nginx to `serin_host`.
 //!
 //! Every `unsafe` block here rests on two facts. An nginx process runs all of this on one thread.
 //! And what nginx passes to a callback is valid for that call, while what comes from a pool is

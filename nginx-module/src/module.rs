@@ -1,4 +1,4 @@
-//! What nginx looks for in the library, and where it calls in.
+//! Exports the symbols that nginx's loader looks for, and the module's entry points.
 
 use std::ffi::{c_char, c_void};
 use std::ptr::{self, null_mut};
@@ -51,11 +51,11 @@ unsafe extern "C" fn merge_location(
     outer: *mut c_void,
     location: *mut c_void,
 ) -> *mut c_char {
-    // SAFETY: nginx's arguments.
+    // SAFETY: nginx passes valid pointers to this callback.
     let merged = unsafe { Serin::merge_loc_conf(conf, outer, location) };
     #[cfg(http_cache)]
     {
-        // SAFETY: nginx's argument.
+        // SAFETY: nginx passes a valid pointer to this callback.
         let conf = unsafe { &*conf };
         if config::status(conf, crate::cache_key::check(conf)) != crate::nginx::OK {
             return ngx::core::NGX_CONF_ERROR;
@@ -65,7 +65,7 @@ unsafe extern "C" fn merge_location(
 }
 
 unsafe extern "C" fn finish_configuration(conf: *mut ngx_conf_t) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let conf = unsafe { &mut *conf };
     let outcome = config::finish(conf)
         .and_then(|in_use| if in_use { phases::register(conf) } else { Ok(()) });

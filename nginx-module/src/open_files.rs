@@ -1,4 +1,4 @@
-//! The limit of open files, which must fit `worker_connections`.
+//! Raises and checks the limit on open files, which must be enough for `worker_connections`.
 //!
 //! With the usual soft limit of 1,024, some 500 requests to one app that hangs would leave a worker
 //! no socket for any other app.
@@ -10,7 +10,7 @@ use ngx::http::HttpModuleMainConf;
 use crate::module::Serin;
 use crate::nginx::{self, OK};
 
-/// For a worker's logs and its other files that are no connections.
+/// A worker needs these for its logs and for other files that are not connections.
 const SPARE_FILES: rlim_t = 32;
 
 /// Raises the master's soft limit to its hard one, for the workers to inherit.
@@ -23,9 +23,10 @@ pub(crate) fn raise() {
     }
 }
 
-/// Warns in `nginx -t`, by the limit that the workers are expected to get.
+/// Warns during `nginx -t` if the limit that the workers are expected to get is too low.
 pub(crate) unsafe extern "C" fn check_configuration(cycle: *mut ngx_cycle_t) -> ngx_int_t {
-    // SAFETY: nginx's argument, which has the core module's settings. The flag is set at start.
+    // SAFETY: nginx passes a valid cycle, which has the core module's settings. The flag is set at
+    // start.
     let (cycle, core, is_test) = unsafe {
         let core = *(*cycle).conf_ctx.add(ngx_core_module.index);
         (&*cycle, &*core.cast::<ngx_core_conf_t>(), ngx_test_config != 0)
@@ -36,7 +37,7 @@ pub(crate) unsafe extern "C" fn check_configuration(cycle: *mut ngx_cycle_t) -> 
     OK
 }
 
-/// Warns by the limit that the workers did get. The first worker speaks for all.
+/// Warns if the limit that the workers really got is too low. Only the first worker logs this.
 pub(crate) fn check_worker(cycle: &ngx_cycle_t) {
     // SAFETY: it is set before any module starts in a worker.
     if unsafe { ngx_worker } == 0 {

@@ -1,4 +1,4 @@
-//! Which pooled connections an attempt may use.
+//! Decides which pooled connections an attempt may use.
 //!
 //! nginx's `keepalive` gives an attempt any connection with the same socket address, whatever its
 //! protocol and whichever name its certificate was checked for. It compares the addresses as
@@ -13,7 +13,8 @@ use ngx::ffi::*;
 use crate::nginx::{ComplexValue, Request, Text};
 
 thread_local! {
-    /// Secret, since a TLS name may come from a client, who must not find two with one digest.
+    /// The seed is secret, because a client may choose a TLS name and must not find two names with
+    /// the same digest.
     static SEED: RandomState = RandomState::new();
 }
 
@@ -22,7 +23,7 @@ const DIGEST_BYTES: usize = size_of::<u64>();
 // `keepalive` copies the whole key into one of these.
 const _: () = assert!(size_of::<sockaddr_in6>() + DIGEST_BYTES <= size_of::<ngx_sockaddr_t>());
 
-/// The IP address and port with the digest after them, in the request's pool.
+/// Returns the socket address followed by the digest, in the request's pool.
 pub(crate) fn for_attempt(
     request: Request,
     address: &ngx_addr_t,
@@ -32,7 +33,7 @@ pub(crate) fn for_attempt(
     let socket =
         unsafe { std::slice::from_raw_parts(address.sockaddr.cast(), address.socklen as usize) };
     let length = socket.len() + DIGEST_BYTES;
-    // SAFETY: plain C data.
+    // SAFETY: this is plain C data, for which zero is valid.
     let key = request.pool()?.place(unsafe { std::mem::zeroed::<ngx_sockaddr_t>() })?;
     // SAFETY: it has just been placed, and any bytes are valid in it.
     let bytes = unsafe { key.cast::<[u8; size_of::<ngx_sockaddr_t>()]>().as_mut() };

@@ -1,4 +1,4 @@
-//! The `$serin_*` variables.
+//! Provides the `$serin_*` variables.
 
 use ngx::ffi::*;
 
@@ -30,9 +30,10 @@ fn borrowed(text: &str) -> ngx_str_t {
 pub(crate) unsafe extern "C" fn register(conf: *mut ngx_conf_t) -> ngx_int_t {
     for (index, (name, _)) in VARIABLES.iter().enumerate() {
         let mut name = borrowed(name);
-        // Not cached, since a retry or an internal redirect changes them.
+        // The variables are not cached, because a retry or an internal redirect changes them.
         let flags = NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t;
-        // SAFETY: nginx's argument; it copies the name, and the variable that it gives is ours to fill.
+        // SAFETY: nginx passes a valid `conf` and copies the name. The variable that it returns is
+        // ours to fill.
         let Some(variable) = (unsafe { ngx_http_add_variable(conf, &mut name, flags).as_mut() })
         else {
             return ERROR;
@@ -48,14 +49,15 @@ unsafe extern "C" fn get(
     value: *mut ngx_variable_value_t,
     index: usize,
 ) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let request = unsafe { Request::new(request) };
     let decision = Decision::latest(request).or_else(|| Decision::inherit(request));
     let decision = decision.or_else(|| Decision::latest(request.main()));
-    let decision = decision.or_else(|| Decision::here(request.main()));
+    let decision = decision.or_else(|| Decision::for_location(request.main()));
     let text = decision.map(VARIABLES[index].1).unwrap_or_default();
 
-    // SAFETY: nginx's argument. Deciding may evaluate variables, so it is borrowed only now.
+    // SAFETY: nginx passes a valid value. It is borrowed only now, because deciding may evaluate
+    // other variables.
     let value = unsafe { &mut *value };
     value.data = text.data;
     value.set_len(text.len as u32);

@@ -1,4 +1,5 @@
-//! A request as the filter sees it. It offers what serin's own filter uses, and no bodies.
+//! Shows a request to the filter. It offers only what serin's own filter uses, so there are no
+//! bodies.
 
 use std::borrow::Cow;
 use std::ptr::NonNull;
@@ -10,57 +11,59 @@ use serin_routemap::host::property;
 use crate::decision::Decision;
 use crate::nginx::{Text, fields};
 
-pub(crate) struct View {
+pub(crate) struct RequestView {
     decision: NonNull<Decision>,
-    /// The map that the filter has last asked for.
-    map: Map,
-    /// The value of `:path` or `:status`, whichever that map has. nginx holds neither as text.
+    /// The filter asked for this header map last.
+    map: MapKind,
+    /// This is the value of `:path` or `:status`, whichever that map has. nginx stores neither as
+    /// text.
     first_line: Text,
     authority: Text,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Map {
+enum MapKind {
     Request,
     Response,
     Trailers,
 }
 
-impl View {
+impl RequestView {
     /// # Safety
     /// The decision must outlive the view.
     pub(crate) unsafe fn new(decision: NonNull<Decision>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that the decision is alive.
         let authority = unsafe { decision.as_ref() }.request.authority();
-        Self { decision, map: Map::Trailers, first_line: Text::default(), authority }
+        Self { decision, map: MapKind::Trailers, first_line: Text::default(), authority }
     }
 
     pub(crate) fn decision(&self) -> &Decision {
-        // SAFETY: promised to `new`.
+        // SAFETY: the caller of `new` promised that the decision outlives the view.
         unsafe { self.decision.as_ref() }
     }
 
-    fn show(&mut self, map: Map) -> Option<&mut dyn Headers> {
+    fn show(&mut self, map: MapKind) -> Option<&mut dyn Headers> {
         if std::mem::replace(&mut self.map, map) != map {
             let decision = self.decision();
             self.first_line = match (map, decision.request.target()) {
-                (Map::Request, Cow::Borrowed(_)) => decision.request.unparsed_uri(),
-                (Map::Request, Cow::Owned(target)) => decision.keep(&target),
-                (Map::Response, _) => {
+                (MapKind::Request, Cow::Borrowed(_)) => decision.request.unparsed_uri(),
+                (MapKind::Request, Cow::Owned(target)) => decision.copy_to_pool(&target),
+                (MapKind::Response, _) => {
                     let status = self.status();
-                    decision.keep(&[100, 10, 1].map(|place| b'0' + (status / place % 10) as u8))
+                    decision
+                        .copy_to_pool(&[100, 10, 1].map(|place| b'0' + (status / place % 10) as u8))
                 }
-                (Map::Trailers, _) => Text::default(),
+                (MapKind::Trailers, _) => Text::default(),
             };
         }
         Some(self)
     }
 
-    /// The instance's own status, whatever `error_page` has made of it.
+    /// Returns the status that the instance sent, even if `error_page` has changed it.
     fn status(&self) -> usize {
         let request = &self.decision().request;
         let upstream = match request.upstream_state().map(|state| state.status) {
-            // From 1.29.0, nginx keeps 103 there when the final response has come.
+            // From 1.29.0, the state still says 103 after the final response has arrived.
             Some(103) => request.upstream().map(|upstream| upstream.headers_in.status_n),
             status => status,
         };
@@ -69,11 +72,11 @@ impl View {
 
     fn pseudo_headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let request = &self.decision().request;
-        let all: [(Map, &[u8], &[u8]); 4] = [
-            (Map::Request, b":authority", self.authority.as_bytes()),
-            (Map::Request, b":path", self.first_line.as_bytes()),
-            (Map::Request, b":method", request.raw().method_name.as_bytes()),
-            (Map::Response, b":status", self.first_line.as_bytes()),
+        let all: [(MapKind, &[u8], &[u8]); 4] = [
+            (MapKind::Request, b":authority", self.authority.as_bytes()),
+            (MapKind::Request, b":path", self.first_line.as_bytes()),
+            (MapKind::Request, b":method", request.raw().method_name.as_bytes()),
+            (MapKind::Response, b":status", self.first_line.as_bytes()),
         ];
         all.into_iter().filter(|(map, ..)| *map == self.map).map(|(_, name, value)| (name, value))
     }
@@ -81,14 +84,14 @@ impl View {
     fn list(&self) -> &ngx_list_t {
         let raw = self.decision().request.raw();
         match self.map {
-            Map::Request => &raw.headers_in.headers,
-            Map::Response => &raw.headers_out.headers,
-            Map::Trailers => &raw.headers_out.trailers,
+            MapKind::Request => &raw.headers_in.headers,
+            MapKind::Response => &raw.headers_out.headers,
+            MapKind::Trailers => &raw.headers_out.trailers,
         }
     }
 }
 
-impl Headers for View {
+impl Headers for RequestView {
     fn get(&self, name: &[u8]) -> Option<&[u8]> {
         let is_it = |(known, _): &(&[u8], &[u8])| known.eq_ignore_ascii_case(name);
         let found = if name.starts_with(b":") {
@@ -119,10 +122,10 @@ impl Headers for View {
             + fields(self.list()).filter(|(name, _)| name.is_ascii()).count()
     }
 
-    /// Only the path can be changed; other headers are the business of nginx's configuration.
+    /// The filter can change only the path. Other headers are left to nginx's configuration.
     fn add(&mut self, name: &[u8], value: &[u8]) {
-        if self.map == Map::Request && name == b":path" {
-            self.first_line = self.decision().keep(value);
+        if self.map == MapKind::Request && name == b":path" {
+            self.first_line = self.decision().copy_to_pool(value);
             self.decision().target.set(Some(self.first_line));
         }
     }
@@ -130,13 +133,17 @@ impl Headers for View {
     fn remove(&mut self, _: &[u8]) {}
 }
 
-impl Stream for View {
+impl Stream for RequestView {
     fn headers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
-        self.show(if direction == Direction::Request { Map::Request } else { Map::Response })
+        self.show(if direction == Direction::Request {
+            MapKind::Request
+        } else {
+            MapKind::Response
+        })
     }
 
     fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
-        if direction == Direction::Response { self.show(Map::Trailers) } else { None }
+        if direction == Direction::Response { self.show(MapKind::Trailers) } else { None }
     }
 
     fn body(&mut self, _: Direction) -> Option<&mut Vec<u8>> {
@@ -162,7 +169,7 @@ impl Stream for View {
                     .into(),
                 )
             }
-            property::ONLY_LOGGED => (!decision.is_binding()).then_some(b"true".into()),
+            property::ONLY_LOGGED => (!decision.is_followed()).then_some(b"true".into()),
             property::UPSTREAM_ATTEMPTS => number(decision.attempts() as u64),
             property::RESPONSE_FLAGS => {
                 let unsent = decision

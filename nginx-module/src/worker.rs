@@ -1,4 +1,4 @@
-//! A worker's instance of the filter, and the carrying out of what it asks for.
+//! Runs a worker's instance of the filter, and carries out its effects.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use ngx::ffi::*;
 use ngx::http::HttpModuleMainConf;
 use serin_host::{Effect, Vm};
 
-use crate::decision::Verdict;
+use crate::decision::RouteState;
 use crate::feed::Feed;
 use crate::module::Serin;
 use crate::nginx::{self, ERROR, Event, OK};
 use crate::open_files;
-use crate::view::View;
+use crate::view::RequestView;
 
 struct Worker {
-    vm: Vm<View>,
+    vm: Vm<RequestView>,
     feed: Feed,
     tick: Event,
     tick_period: Option<Duration>,
@@ -27,7 +27,7 @@ thread_local! {
 }
 
 pub(crate) unsafe extern "C" fn start(cycle: *mut ngx_cycle_t) -> ngx_int_t {
-    // SAFETY: nginx's argument.
+    // SAFETY: nginx passes a valid pointer to this callback.
     let cycle = unsafe { &*cycle };
     let main = Serin::main_conf(cycle);
     // The cache's helper processes start modules too, and serve nothing.
@@ -36,7 +36,7 @@ pub(crate) unsafe extern "C" fn start(cycle: *mut ngx_cycle_t) -> ngx_int_t {
         return OK;
     };
     open_files::check_worker(cycle);
-    // serin's filter has no queues, so there is nothing to be woken for.
+    // serin's filter uses no queues, so the wake-up function does nothing.
     match Vm::start(plugin, Arc::new(|| {})) {
         Ok(vm) => {
             let (feed, tick) = (Feed::new(feed, on_feed_ready), Event::new(false, on_tick));
@@ -57,8 +57,8 @@ pub(crate) unsafe extern "C" fn stop(_: *mut ngx_cycle_t) {
     }
 }
 
-/// `None` where no filter runs.
-pub(crate) fn with_vm<T>(call: impl FnOnce(&mut Vm<View>) -> T) -> Option<T> {
+/// Returns `None` in a process that runs no filter.
+pub(crate) fn with_vm<T>(call: impl FnOnce(&mut Vm<RequestView>) -> T) -> Option<T> {
     with(|worker| call(&mut worker.vm))
 }
 
@@ -96,9 +96,11 @@ fn on_feed_ready() {
 impl Worker {
     fn carry_out(&mut self, effect: Effect) {
         let mut decision =
-            |id, act: &dyn Fn(&View)| self.vm.stream(id).map_or((), |view| act(view));
+            |id, act: &dyn Fn(&RequestView)| self.vm.stream(id).map_or((), |view| act(view));
         match effect {
-            Effect::Resume(id, _) => decision(id, &|view| view.decision().settle(Verdict::Routed)),
+            Effect::Resume(id, _) => {
+                decision(id, &|view| view.decision().set_route_state(RouteState::Routed))
+            }
             Effect::Reply(id, reply) => decision(id, &|view| view.decision().refuse(&reply)),
             Effect::Reset(id) | Effect::Failed(id) => decision(id, &|view| view.decision().fail()),
             Effect::Call(_) if nginx::is_exiting() => {}

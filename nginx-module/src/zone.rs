@@ -1,4 +1,4 @@
-//! The filter's shared data, in shared memory that outlives a reload.
+//! Keeps the filter's shared data in shared memory, which survives a reload.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -12,20 +12,22 @@ use serin_host::{NotStored, SharedData};
 use crate::module::Serin;
 use crate::nginx::{self, OK};
 
-/// The filter has a handful of keys, so they are a linked list, from the allocator's `data`.
+/// The filter has only a few keys, so they form a linked list. It starts at the allocator's `data`
+/// field.
 pub(crate) struct Zone(NonNull<ngx_shm_zone_t>);
 
 // SAFETY: the zone's description is not written after start-up, and its memory only under its lock.
 unsafe impl Send for Zone {}
-// SAFETY: likewise.
+// SAFETY: the reason for `Send` holds here too.
 unsafe impl Sync for Zone {}
 
 thread_local! {
-    /// Whether the last write found no room. Each later map would otherwise log the same again.
+    /// This is true if the last write found no room. It keeps each later map from logging the same
+    /// error.
     static IS_FULL: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The key's bytes follow it, and then the value's.
+/// In memory, an entry is followed by the key's bytes and then by the value's.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Entry {
@@ -35,8 +37,8 @@ struct Entry {
     value_bytes: usize,
 }
 
-/// The zone's allocator, locked. If a worker dies holding the lock, the master frees it.
-struct Locked(*mut ngx_slab_pool_t);
+/// Holds the lock on the zone's allocator. If a worker dies with the lock, the master releases it.
+struct LockedZone(*mut ngx_slab_pool_t);
 
 impl Zone {
     /// nginx keeps the memory across a reload as long as its name and size stay the same.
@@ -49,20 +51,21 @@ impl Zone {
         Some(Self(zone.into()))
     }
 
-    /// `None` while the configuration is being checked, before there is any memory.
-    fn lock(&self) -> Option<Locked> {
+    /// Returns `None` while the configuration is being checked, because the zone has no memory yet.
+    fn lock(&self) -> Option<LockedZone> {
         // SAFETY: the zone is in the same configuration as the plugin that holds this.
         let pool =
             NonNull::new(unsafe { self.0.as_ref() }.shm.addr)?.cast::<ngx_slab_pool_t>().as_ptr();
         // SAFETY: nginx puts an allocator at the start of every zone.
         unsafe { ngx_shmtx_lock(&raw mut (*pool).mutex) };
-        Some(Locked(pool))
+        Some(LockedZone(pool))
     }
 
     fn log_no_room(&self, value_bytes: usize) {
-        // SAFETY: as in `lock`.
+        // SAFETY: the zone is in the same configuration as the plugin that holds this.
         let zone_bytes = unsafe { self.0.as_ref() }.shm.size;
-        // Two copies, and a third for the gaps that maps of different sizes leave.
+        // The zone needs room for two copies, and a third for the gaps that maps of different sizes
+        // leave.
         let advised = (3 * value_bytes).max(2 * zone_bytes).div_ceil(1 << 20);
         let message = format!(
             "serin: no room to save a map of {value_bytes} bytes in the serin_zone_size of \
@@ -76,12 +79,12 @@ impl Zone {
 /// New memory is zero, which is the empty list.
 unsafe extern "C" fn init(zone: *mut ngx_shm_zone_t, _: *mut c_void) -> ngx_int_t {
     // nginx's own message for a full zone names neither the zone nor the effect.
-    // SAFETY: nginx's argument, with its allocator at the start.
+    // SAFETY: nginx passes a valid zone, whose memory starts with its allocator.
     unsafe { (*(*zone).shm.addr.cast::<ngx_slab_pool_t>()).set_log_nomem(0) };
     OK
 }
 
-impl Locked {
+impl LockedZone {
     /// Returns the link that points to the key's entry, or else the null link at the end.
     fn link_to(&self, key: &[u8]) -> *mut *mut Entry {
         // SAFETY: under the lock, each link is null or points to a whole entry.
@@ -132,7 +135,7 @@ impl Locked {
     }
 }
 
-impl Drop for Locked {
+impl Drop for LockedZone {
     fn drop(&mut self) {
         // SAFETY: this holds the lock.
         unsafe { ngx_shmtx_unlock(&raw mut (*self.0).mutex) };
@@ -159,7 +162,8 @@ impl SharedData for Zone {
             key_bytes: key.len(),
             value_bytes: value.len(),
         };
-        // Written whole before it is linked, so that a worker killed here leaves the old value.
+        // The entry is written completely before it is linked, so a worker that is killed here
+        // leaves the old value.
         let new = zone.allocate(entry, key, value);
         let was_full = IS_FULL.replace(new.is_none());
         let Some(new) = new else {

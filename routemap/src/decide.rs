@@ -1,10 +1,10 @@
-//! The decision: from a request to an app, a version and its endpoints.
+//! Decides which app, version and endpoints a request goes to.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::hash::User;
+use crate::hash::UserHash;
 use crate::path::{is_under, normalise_path, split_target};
 use crate::router::{LiveApp, LiveVersion};
 use crate::{Endpoint, MAX_TRIES, Request, Router, Settings};
@@ -12,7 +12,7 @@ use crate::{Endpoint, MAX_TRIES, Request, Router, Settings};
 const VERSION_HEADER: &str = "x-serin-version";
 const VERSION_COOKIE: &str = "serin_version";
 
-/// The rule that chose a version.
+/// Names the rule that chose a version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
@@ -24,13 +24,13 @@ pub enum Rule {
     RegexGroup,
     /// The version has the group `default`.
     DefaultGroup,
-    /// The weights, by the hash of the grouping key.
+    /// The weights chose the version, by the hash of the grouping key.
     Weights,
-    /// The weights, at random, since the grouping key is empty.
+    /// The weights chose the version at random, because the grouping key is empty.
     Random,
 }
 
-/// Why a request goes nowhere. Its text is what `X-Serin-Reason` says.
+/// Says why a request is refused. Its text is the value of `X-Serin-Reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -49,27 +49,27 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// The HTTP status to answer with.
+    /// Returns the HTTP status to answer with.
     pub fn status(self) -> u16 {
         if self == Self::UnknownApp { 404 } else { 503 }
     }
 }
 
-/// Where one request goes.
+/// Says where one request goes.
 pub struct Decision<'r> {
     app: &'r LiveApp,
     version: &'r LiveVersion,
     rule: Rule,
-    user: User,
+    user: UserHash,
 }
 
 impl Router {
-    /// The name of the app that has a request's host and path.
+    /// Returns the name of the app that serves the request's host and path.
     pub fn app_of(&self, request: &impl Request) -> Option<&str> {
-        self.mounts.find(request).map(|mount| &*self.apps[mount.app].name)
+        self.host_table.find(request).map(|route| &*self.apps[route.app].name)
     }
 
-    /// Decides a request. `app` names its app, in place of its host and path.
+    /// Decides where a request goes. If `app` is given, the host and path are ignored.
     pub fn decide(
         &self,
         request: &impl Request,
@@ -78,14 +78,15 @@ impl Router {
     ) -> Result<Decision<'_>, Refusal> {
         let app = match app {
             Some(name) => self.app(name),
-            None => self.mounts.find(request).map(|mount| &*self.apps[mount.app]),
+            None => self.host_table.find(request).map(|route| &*self.apps[route.app]),
         };
         let app = app.ok_or(Refusal::UnknownApp)?;
         if app.settings.disabled {
             return Err(Refusal::Disabled);
         }
         let key = app.settings.key.read(request);
-        let user = if key.is_empty() { User(rng.u64(..)) } else { User::new(app.seed, &key) };
+        let user =
+            if key.is_empty() { UserHash(rng.u64(..)) } else { UserHash::new(app.seed, &key) };
         match app.choose(request, &key, user) {
             Some((version, rule)) => Ok(Decision { app, version, rule, user }),
             None if app.up().next().is_none() => Err(Refusal::NothingUp),
@@ -105,7 +106,7 @@ impl LiveApp {
         &self,
         request: &impl Request,
         key: &[u8],
-        user: User,
+        user: UserHash,
     ) -> Option<(&LiveVersion, Rule)> {
         let by = |rule| move |version| (version, rule);
         let by_pattern = || self.up().find(|v| !key.is_empty() && v.matcher.has_pattern_for(key));
@@ -127,7 +128,7 @@ impl LiveApp {
         by_header.or_else(|| named(&request.cookie(VERSION_COOKIE)?))
     }
 
-    fn weighted(&self, user: User) -> Option<&LiveVersion> {
+    fn weighted(&self, user: UserHash) -> Option<&LiveVersion> {
         let weighted = || self.up().filter(|version| version.share.weight > 0);
         if weighted().nth(1).is_none() {
             return weighted().next();
@@ -137,38 +138,38 @@ impl LiveApp {
 }
 
 impl<'r> Decision<'r> {
-    /// The app's name.
+    /// Returns the app's name.
     pub fn app(&self) -> &'r str {
         &self.app.name
     }
 
-    /// The app's settings.
+    /// Returns the app's settings.
     pub fn settings(&self) -> &'r Settings {
         &self.app.settings
     }
 
-    /// The version's id.
+    /// Returns the version's id.
     pub fn version(&self) -> &'r str {
         &self.version.id
     }
 
-    /// A hash of the app's name and the version's id: a cheap key for counting.
+    /// Returns a hash of the app's name and the version's id, which is a cheap key for counting.
     pub fn fingerprint(&self) -> u64 {
         self.version.seed
     }
 
-    /// The rule that chose the version.
+    /// Returns the rule that chose the version.
     pub fn rule(&self) -> Rule {
         self.rule
     }
 
-    /// The user's bucket, below [`USER_BUCKETS`](crate::USER_BUCKETS).
+    /// Returns the user's bucket, which is below [`USER_BUCKETS`](crate::USER_BUCKETS).
     pub fn bucket(&self) -> usize {
         self.user.bucket()
     }
 
-    /// Different endpoints to try in turn, drawn by weight. Those to `avoid` come only when no
-    /// other is left. The first is always there.
+    /// Draws different endpoints by weight, to be tried in order. An endpoint to `avoid` is drawn
+    /// only when no other is left. The first item is never `None`.
     pub fn pick(
         &self,
         rng: &mut Rng,
@@ -177,7 +178,7 @@ impl<'r> Decision<'r> {
         self.version.pool.pick(rng, avoid)
     }
 
-    /// The request target without the app's path prefix, if the app asks for that.
+    /// Returns the request target without the app's path prefix, if the app asks for that.
     pub fn stripped_target(&self, request: &impl Request) -> Option<Vec<u8>> {
         let settings = Some(self.settings()).filter(|settings| settings.strip_path)?;
         let target = request.header(":path")?;

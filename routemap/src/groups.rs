@@ -1,4 +1,4 @@
-//! Matching a grouping key against one version's groups.
+//! Matches a grouping key against one version's groups.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -8,15 +8,15 @@ use regex_automata::util::syntax;
 use regex_automata::{Input, MatchKind};
 
 use crate::Groups;
-use crate::folded::FoldedMap;
+use crate::case_insensitive::CaseInsensitiveMap;
 
-/// The most memory that one version's compiled patterns may take.
+/// One version's compiled patterns may take at most this much memory.
 const PATTERN_BYTES: usize = 1 << 20;
 
-/// The memory for states that the automaton has met; when it is full it starts afresh.
+/// The automaton caches its states in this much memory, and clears the cache when it is full.
 const CACHE_BYTES: usize = 1 << 20;
 
-/// Why patterns cannot be used.
+/// Says why patterns cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct PatternError(String);
@@ -26,7 +26,8 @@ pub fn check_patterns(patterns: &[String]) -> Result<(), PatternError> {
     compile(patterns).map(drop)
 }
 
-/// As [`check_patterns`], and returns the bytes of memory that the patterns take once compiled.
+/// Checks the patterns as [`check_patterns`] does, and returns how many bytes they take once
+/// compiled.
 pub fn measure_patterns(patterns: &[String]) -> Result<usize, PatternError> {
     compile(patterns).map(|dfa| dfa.get_nfa().memory_usage())
 }
@@ -34,7 +35,7 @@ pub fn measure_patterns(patterns: &[String]) -> Result<usize, PatternError> {
 #[derive(Default)]
 pub(crate) struct Matcher {
     pub(crate) groups: Groups,
-    exact: FoldedMap<()>,
+    exact: CaseInsensitiveMap<()>,
     automaton: Option<Box<(DFA, Mutex<Cache>)>>,
 }
 
@@ -62,12 +63,12 @@ impl Matcher {
             return false;
         };
         let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
-        // As configured, the automaton never gives up, so there is no error to tell of.
+        // With these settings the search cannot fail, so there is no error to report.
         matches!(dfa.try_search_fwd(&mut cache, &Input::new(key).earliest(true)), Ok(Some(_)))
     }
 }
 
-/// One lazy automaton for all the patterns: a key is read once, however many there are.
+/// Builds one lazy automaton for all the patterns, so that a key is read only once.
 fn compile(patterns: &[String]) -> Result<DFA, PatternError> {
     let nfa = thompson::Config::new()
         .utf8(false)
@@ -85,7 +86,8 @@ fn compile(patterns: &[String]) -> Result<DFA, PatternError> {
         .map_err(|error| PatternError(innermost_cause(&error)))
 }
 
-/// A syntax error draws the pattern over several lines; its last line is the cause.
+/// The text of a syntax error shows the pattern over several lines. Only its last line gives the
+/// cause.
 fn innermost_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

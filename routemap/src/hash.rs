@@ -1,4 +1,5 @@
-//! The hash that places users. **It is permanent**: `tests/vectors.txt` pins it.
+//! This hash assigns users to versions. **It must never change**, and `tests/vectors.txt` checks
+//! that.
 //!
 //! This is weighted rendezvous hashing. Each version draws a uniform `u` from the key, and the
 //! least `-log2(u) / weight` wins. A draw depends on no other version and on no weight, so a
@@ -6,26 +7,26 @@
 
 use xxhash_rust::xxh64::xxh64;
 
-/// How many buckets users are split into for counting.
+/// Users are split into this many buckets for counting.
 pub const USER_BUCKETS: usize = 32;
 
 const FRACTION_BITS: u32 = 24;
 
-/// A grouping key, hashed for one app.
+/// Holds the hash of a grouping key for one app.
 #[derive(Clone, Copy)]
-pub(crate) struct User(pub(crate) u64);
+pub(crate) struct UserHash(pub(crate) u64);
 
-impl User {
+impl UserHash {
     pub(crate) fn new(app_seed: u64, key: &[u8]) -> Self {
         Self(xxh64(key, app_seed))
     }
 
-    /// Independent of every draw, so that each bucket sees the same split.
+    /// The bucket is independent of every draw, so each bucket has the same split between versions.
     pub(crate) fn bucket(self) -> usize {
         (mix(self.0) % USER_BUCKETS as u64) as usize
     }
 
-    /// The winner among `(item, version seed, weight)`. The earlier one wins a tie.
+    /// Returns the winning item among `(item, version seed, weight)`. The earlier one wins a tie.
     pub(crate) fn place<T>(self, versions: impl Iterator<Item = (T, u64, u64)>) -> Option<T> {
         versions
             .map(|(item, seed, weight)| (item, neg_log2(mix(self.0 ^ seed)), u128::from(weight)))
@@ -42,14 +43,15 @@ pub(crate) fn version_seed(app: &str, version: &str) -> u64 {
     xxh64(version.as_bytes(), xxh64(app.as_bytes(), 1))
 }
 
-/// The finaliser of SplitMix64.
+/// Mixes the bits with the finaliser of SplitMix64.
 pub(crate) fn mix(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
 }
 
-/// `-log2(draw / 2^64)` in fixed point, never 0. Each squaring yields one more bit.
+/// Returns `-log2(draw / 2^64)` in fixed point, which is never 0. Each squaring yields one more
+/// bit.
 fn neg_log2(draw: u64) -> u128 {
     let zeros = (draw | 1).leading_zeros();
     let mut mantissa = ((draw | 1) << zeros) >> 32;

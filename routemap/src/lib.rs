@@ -1,4 +1,4 @@
-//! serin's route map, its feed encoding and the routing decision.
+//! This crate holds serin's route map, its feed encoding and the routing decision.
 //!
 //! The sidecar describes each app as an [`App`] and sends the [differences](feed::AppChange).
 //! A filter applies them to a [`Router`], which decides requests, and hands each [`host::Plan`] to
@@ -6,13 +6,13 @@
 //! so the same code runs natively and in wasm.
 
 mod app;
+mod case_insensitive;
 mod decide;
 pub mod feed;
-mod folded;
 mod groups;
 mod hash;
 pub mod host;
-mod mounts;
+mod host_table;
 mod path;
 mod pool;
 mod request;

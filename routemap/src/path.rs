@@ -1,4 +1,4 @@
-//! Request paths.
+//! Splits, normalises and compares request paths.
 
 use std::borrow::Cow;
 
@@ -8,8 +8,8 @@ pub(crate) fn split_target(target: &[u8]) -> (&[u8], &[u8]) {
     target.split_at(end.unwrap_or(target.len()))
 }
 
-/// The one spelling of a path: escapes as RFC 3986 prefers them, dot segments resolved and
-/// slashes merged. `%2F` stays escaped, since it is data and not a separator.
+/// Returns the normal form of a path: escapes are as RFC 3986 prefers them, dot segments are
+/// resolved, and slashes are merged. `%2F` stays escaped, because it is data and not a separator.
 pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
     let tidy = path.starts_with(b"/")
         && path.iter().all(|&byte| byte != b'%' && byte.is_ascii_graphic())
@@ -63,7 +63,7 @@ fn unescape(text: &[u8]) -> Option<(u8, &[u8])> {
     Some(((digit(high)? * 16 + digit(low)?) as u8, rest))
 }
 
-/// Whether `prefix` is made of whole segments at the start of `path`.
+/// Returns whether `path` starts with `prefix`, and the prefix ends where a segment does.
 pub(crate) fn is_under(path: &[u8], prefix: &str) -> bool {
     matches!(path.strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
 }

@@ -1,4 +1,4 @@
-//! Choosing among a version's endpoints.
+//! Chooses among a version's endpoints by weight.
 
 use std::hint::select_unpredictable;
 use std::sync::Arc;
@@ -7,16 +7,16 @@ use fastrand::Rng;
 
 use crate::Endpoint;
 
-/// How many different endpoints one request is offered.
+/// One request is offered at most this many different endpoints.
 pub const MAX_TRIES: usize = 3;
 
-/// Draws that may hit an endpoint to avoid before the others are counted out.
+/// After this many draws have hit endpoints to avoid, all endpoints are scanned instead.
 const QUICK_DRAWS: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Pool {
     pub(crate) endpoints: Vec<Arc<Endpoint>>,
-    /// The running total of the weights, for a binary search.
+    /// These are the running totals of the weights, for a binary search.
     totals: Vec<u64>,
 }
 
@@ -42,7 +42,8 @@ impl Pool {
         for slot in 0..MAX_TRIES.min(self.endpoints.len()) {
             let mut at = self.draw_avoiding(rng, &taken[..slot], &avoid);
             picked[slot] = self.endpoints.get(at);
-            // Sorted in with no branch, since none could be predicted.
+            // This inserts the index in sorted order without branching, because the CPU could not
+            // predict a branch here.
             for old in &mut taken {
                 (*old, at) = (at.min(*old), at.max(*old));
             }
@@ -50,7 +51,7 @@ impl Pool {
         picked
     }
 
-    /// As [`Self::draw`], but one to `avoid` only if no other is left.
+    /// Draws as [`Self::draw`] does, but returns an endpoint to `avoid` only if no other is left.
     fn draw_avoiding(
         &self,
         rng: &mut Rng,
@@ -73,13 +74,15 @@ impl Pool {
         kept.unwrap_or_else(|| self.draw(rng, taken))
     }
 
-    /// The index of an endpoint, in proportion to its weight. `taken` is sorted, and is not all.
+    /// Draws the index of an endpoint in proportion to its weight. `taken` must be sorted, and must
+    /// leave at least one endpoint.
     fn draw(&self, rng: &mut Rng, taken: &[usize]) -> usize {
-        // From the totals alone, which are in the cache by now and the endpoints are not.
+        // The weights are derived from the totals, which are in the CPU's cache by now. The
+        // endpoints are not.
         let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.totals[before]);
         let width = |at: &usize| self.totals[*at] - start(*at);
         let mut point = rng.u64(..start(self.totals.len()) - taken.iter().map(width).sum::<u64>());
-        // The point steps over the stretches that are taken, so no draw is wasted on them.
+        // The point skips the ranges of the endpoints that are taken, so no draw is wasted on them.
         for at in taken {
             point += select_unpredictable(point >= start(*at), width(at), 0);
         }
@@ -87,7 +90,7 @@ impl Pool {
     }
 }
 
-/// Bounded, so that no feed can make a total zero or overflow it.
+/// The weight is clamped, so that no feed can make a total zero or overflow it.
 fn weight(endpoint: &Endpoint) -> u64 {
     endpoint.weight.clamp(1, u32::MAX.into())
 }

@@ -1,24 +1,24 @@
-//! What the decision reads of a request.
+//! Reads the parts of a request that the decision needs.
 
 use std::borrow::Cow;
 
 use crate::path::split_target;
 use crate::{KeyKind, KeySource};
 
-/// A request, read on demand, because each read costs a filter a call to its host.
+/// Gives the parts of a request on demand, because each read costs the filter a host call.
 pub trait Request {
-    /// The first header of this lower-case name; `:authority` and `:path` are among them.
+    /// Returns the first header with this lower-case name, which may be `:authority` or `:path`.
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>>;
 
-    /// The first cookie of this name across all `Cookie` headers. See [`find_cookie`].
+    /// Returns the first cookie with this name in any `Cookie` header. See [`find_cookie`].
     fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>>;
 
-    /// The client's IP address, as text.
+    /// Returns the client's IP address as text.
     fn client_ip(&self) -> Option<Cow<'_, [u8]>>;
 }
 
 impl KeySource {
-    /// The request's grouping key, which is empty where the request has none.
+    /// Returns the request's grouping key, which is empty if the request has none.
     pub fn read<'r>(&self, request: &'r impl Request) -> Cow<'r, [u8]> {
         let key = match self.kind() {
             KeyKind::Header => request.header(&self.name),
@@ -49,7 +49,8 @@ pub fn find_cookie<'h>(header: &'h [u8], name: &str) -> Option<&'h [u8]> {
     }
 }
 
-/// As nginx's `$arg_name`: the name ignores case and the value is not decoded.
+/// Finds a query parameter as nginx's `$arg_name` does: the name ignores case and the value is not
+/// decoded.
 fn find_parameter<'t>(target: &'t [u8], name: &str) -> Option<&'t [u8]> {
     let query = split_target(target).1.strip_prefix(b"?")?;
     query.split(|&byte| byte == b'&').find_map(|pair| strip_name(pair, name)?.strip_prefix(b"="))

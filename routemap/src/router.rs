@@ -1,11 +1,11 @@
-//! The map in the form that decides requests, and how updates change it.
+//! Holds the map in the form that decides requests, and applies updates to it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::feed::{AppChange, MapId, PROTOCOL, Update, VersionChange, patch_endpoints};
 use crate::groups::Matcher;
-use crate::mounts::Mounts;
+use crate::host_table::HostTable;
 use crate::pool::Pool;
 use crate::{KeyKind, PatternError, Settings, Share, hash};
 
@@ -13,9 +13,9 @@ use crate::{KeyKind, PatternError, Settings, Share, hash};
 #[derive(Default)]
 pub struct Router {
     map: Option<MapId>,
-    /// In order of name.
+    /// The apps are sorted by name.
     pub(crate) apps: Vec<Arc<LiveApp>>,
-    pub(crate) mounts: Mounts,
+    pub(crate) host_table: HostTable,
 }
 
 #[derive(Clone, Default)]
@@ -23,7 +23,7 @@ pub(crate) struct LiveApp {
     pub(crate) name: String,
     pub(crate) settings: Settings,
     pub(crate) seed: u64,
-    /// In order of id.
+    /// The versions are sorted by id.
     pub(crate) versions: Vec<LiveVersion>,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct LiveVersion {
     pub(crate) pool: Arc<Pool>,
 }
 
-/// Why an update was refused. The router is as it was before.
+/// Says why an update was refused. The router is unchanged.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ApplyError {
@@ -55,7 +55,7 @@ pub enum ApplyError {
 }
 
 impl Router {
-    /// The applied map, if there has been one.
+    /// Returns the id of the applied map, if there is one.
     pub fn map(&self) -> Option<MapId> {
         self.map
     }
@@ -78,17 +78,17 @@ impl Router {
         Ok(())
     }
 
-    /// The applied map as a full update, from which another router can start.
+    /// Returns the applied map as a full update, from which another router can start.
     pub fn to_update(&self) -> Option<Update> {
         Some(Update::new(None, self.map?, self.apps.iter().map(|app| app.to_change()).collect()))
     }
 
-    /// Whether the applied map has this app.
+    /// Returns whether the applied map has this app.
     pub fn has_app(&self, app: &str) -> bool {
         self.app(app).is_some()
     }
 
-    /// Whether the applied map has this version of this app.
+    /// Returns whether the applied map has this version of this app.
     pub fn has_version(&self, app: &str, version: &str) -> bool {
         self.app(app).is_some_and(|app| app.position(version).is_ok())
     }
@@ -101,7 +101,7 @@ impl Router {
         self.apps.binary_search_by(|app| app.name.as_str().cmp(name))
     }
 
-    /// Does all that can fail on copies of the changed apps.
+    /// Applies the changes to copies of the apps, so that a failure leaves the router unchanged.
     fn stage(
         &self,
         changes: Vec<AppChange>,
@@ -117,26 +117,26 @@ impl Router {
     }
 
     fn commit(&mut self, staged: BTreeMap<String, Option<LiveApp>>) {
-        let mut remount = false;
+        let mut rebuild_table = false;
         for (name, app) in staged {
             match (self.position(&name), app) {
                 (Ok(at), Some(app)) => {
-                    remount |= self.apps[at].settings != app.settings;
+                    rebuild_table |= self.apps[at].settings != app.settings;
                     self.apps[at] = Arc::new(app);
                 }
                 (Ok(at), None) => {
-                    remount = true;
+                    rebuild_table = true;
                     self.apps.remove(at);
                 }
                 (Err(at), Some(app)) => {
-                    remount = true;
+                    rebuild_table = true;
                     self.apps.insert(at, Arc::new(app));
                 }
                 (Err(_), None) => {}
             }
         }
-        if remount {
-            self.mounts = Mounts::new(&self.apps);
+        if rebuild_table {
+            self.host_table = HostTable::new(&self.apps);
         }
     }
 }

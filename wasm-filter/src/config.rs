@@ -1,31 +1,32 @@
-//! The plugin configuration: `key=value` words, between spaces, commas or lines.
+//! Parses the plugin configuration, which is `key=value` words separated by spaces, commas or
+//! lines.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Steer {
-    /// By Envoy's filter state.
+    /// The filter steers Envoy through its filter state.
     Envoy,
-    /// As Envoy's upstream filter, which carries out what [`Steer::Envoy`] planned.
+    /// The filter runs as Envoy's upstream filter, and carries out what [`Steer::Envoy`] planned.
     EnvoyAttempt,
-    /// By named properties that the host reads.
+    /// The filter sets properties that the host reads.
     Properties,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) steer: Steer,
-    /// The host's name for the sidecar's feed.
+    /// The host knows the sidecar's feed by this name.
     pub(crate) feed: String,
-    /// The `Authorization` header of calls to the feed.
+    /// Calls to the feed carry this `Authorization` header.
     pub(crate) authorization: Option<String>,
-    /// The start of each worker's id.
+    /// Each worker's id starts with this name.
     pub(crate) name: String,
-    /// The app of every request, in place of its host and path.
+    /// If this is set, every request goes to this app, whatever its host and path.
     pub(crate) app: Option<String>,
-    /// Whether an Envoy route's metadata may name the app. It costs each request a host call.
+    /// If true, an Envoy route's metadata may name the app. That costs each request a host call.
     pub(crate) route_apps: bool,
-    /// Whether Envoy is told the app and version, for its access log.
+    /// If true, Envoy is told the app and version for its access log.
     pub(crate) annotate: bool,
-    /// Perhaps from a later release, so they are only warned of.
+    /// These keys may come from a later release, so they cause only a warning.
     pub(crate) unknown_keys: Vec<String>,
 }
 
@@ -62,7 +63,7 @@ impl Config {
             match key.to_ascii_lowercase().as_str() {
                 "steer" => steer = Some(keyword),
                 "feed" => config.feed = value.into(),
-                // Or the next word, which may be the token, would be quoted in the log.
+                // Otherwise the next word, which may be the token, would be quoted in the log.
                 "token" if value.is_empty() => return Err(ConfigError::Token),
                 "token" => config.authorization = Some(format!("Bearer {value}")),
                 "name" => config.name = value.into(),

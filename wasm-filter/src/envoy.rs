@@ -1,9 +1,10 @@
-//! Steering Envoy, whose `ORIGINAL_DST` cluster connects to the address in the filter state.
+//! Steers Envoy, whose `ORIGINAL_DST` cluster connects to the address in the filter state.
 //!
-//! The listener's filter sets the first address and leaves a [`AttemptPlan`]. This module runs again as
-//! the cluster's upstream filter, once per attempt and after that attempt's host is chosen, and
-//! sets the address for the next. It also makes the header changes, because made earlier they
-//! would have Envoy match its routes anew. No header carries an address, so no client can.
+//! The listener's filter sets the first address and leaves an [`AttemptPlan`]. This code runs again
+//! as the cluster's upstream filter, once for each attempt and after that attempt's host is chosen,
+//! and sets the address for the next attempt. It also changes the headers, because an earlier
+//! change would make Envoy match its routes again. No header carries an address, so a client cannot
+//! choose one.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -19,22 +20,25 @@ use serin_routemap::host::property::envoy::{ATTEMPT_PLAN, DESTINATION};
 use crate::{host, raw};
 
 thread_local! {
-    /// The attempts at each request in flight, by its ticket. The two stages mostly share an
-    /// instance, and counting here then saves a call to the host in each.
+    /// This counts the attempts of each request in flight, by the request's id. The listener's
+    /// filter and the upstream filter usually share an instance, and counting here then saves a
+    /// host call in each.
     static ATTEMPTS: RefCell<BTreeMap<u64, usize>> = const { RefCell::new(BTreeMap::new()) };
 }
 
-/// Names a request to the upstream filter, for as long as it is in flight.
-pub(crate) struct Ticket(u64);
+/// Counts the upstream filter's attempts at one request, until it is dropped.
+pub(crate) struct AttemptCounter(u64);
 
-impl Ticket {
-    /// The number must be random, as the upstream filter may be in an instance with tickets of its own.
-    pub(crate) fn new(number: u64) -> Self {
-        ATTEMPTS.with_borrow_mut(|attempts| attempts.insert(number, 0));
-        Self(number)
+impl AttemptCounter {
+    /// The id must be random, because the upstream filter may run in another instance that has ids
+    /// of its own.
+    pub(crate) fn new(id: u64) -> Self {
+        ATTEMPTS.with_borrow_mut(|attempts| attempts.insert(id, 0));
+        Self(id)
     }
 
-    /// `None` if the upstream filter has not seen it, and so only the host knows.
+    /// Returns `None` if the upstream filter in this instance has not seen the request. Only the
+    /// host knows the number then.
     pub(crate) fn attempts(&self) -> Option<u64> {
         ATTEMPTS.with_borrow(|attempts| {
             attempts.get(&self.0).filter(|count| **count > 0).map(|count| *count as u64)
@@ -42,13 +46,13 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for AttemptCounter {
     fn drop(&mut self) {
         ATTEMPTS.with_borrow_mut(|attempts| attempts.remove(&self.0));
     }
 }
 
-/// The arguments of Envoy's `set_envoy_filter_state`.
+/// These are the arguments of Envoy's `set_envoy_filter_state`.
 #[derive(Message)]
 struct FilterState {
     #[prost(string, tag = "1")]
@@ -57,7 +61,7 @@ struct FilterState {
     value: String,
 }
 
-/// What is left to do for a request. Each attempt takes the next of each list.
+/// The upstream filter does this for a request. Each attempt takes the next item of each list.
 #[derive(Message)]
 struct AttemptPlan {
     #[prost(string, repeated, tag = "1")]
@@ -67,7 +71,7 @@ struct AttemptPlan {
     #[prost(bytes = "vec", optional, tag = "3")]
     target: Option<Vec<u8>>,
     #[prost(fixed64, optional, tag = "4")]
-    ticket: Option<u64>,
+    request_id: Option<u64>,
 }
 
 /// Returns whether Envoy took the first address.
@@ -75,7 +79,7 @@ pub(crate) fn steer(
     tries: &[Option<Arc<Endpoint>>],
     rewrite_host: bool,
     target: Option<Vec<u8>>,
-    ticket: &Ticket,
+    attempt_counter: &AttemptCounter,
 ) -> bool {
     let tries = || tries.iter().flatten();
     let plan = AttemptPlan {
@@ -85,7 +89,7 @@ pub(crate) fn steer(
             .map(|endpoint| endpoint.host().into())
             .collect(),
         target,
-        ticket: Some(ticket.0),
+        request_id: Some(attempt_counter.0),
     };
     raw::set_property(ATTEMPT_PLAN, &plan.encode_to_vec());
     tries().next().is_some_and(|first| set_destination(first.address.clone()))
@@ -96,7 +100,7 @@ fn set_destination(address: String) -> bool {
     hostcalls::call_foreign_function("set_envoy_filter_state", Some(&arguments)).is_ok()
 }
 
-/// One attempt at one request.
+/// The upstream filter has one of these contexts for each attempt at a request.
 pub(crate) struct Attempt;
 
 impl Context for Attempt {}
@@ -112,7 +116,7 @@ impl HttpContext for Attempt {
             host::set_request_header(":path", target);
         }
         let earlier = ATTEMPTS.with_borrow_mut(|attempts| {
-            let count = attempts.get_mut(&plan.ticket?)?;
+            let count = attempts.get_mut(&plan.request_id?)?;
             Some(std::mem::replace(count, *count + 1))
         });
         if let Some(authority) = plan.authorities.get(earlier.unwrap_or(0)) {
@@ -122,7 +126,7 @@ impl HttpContext for Attempt {
             return Action::Continue;
         };
         set_destination(std::mem::take(next));
-        // With no count to go by, the plan itself must move on.
+        // This instance does not count the attempts, so it removes the used items from the plan.
         if earlier.is_none() {
             plan.next_addresses.remove(0);
             plan.authorities.drain(..plan.authorities.len().min(1));

@@ -1,4 +1,4 @@
-//! One request and its response.
+//! Follows one request from its headers to its response, and counts it.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,20 +8,20 @@ use proxy_wasm::types::{Action, MapType};
 use serin_routemap::host::property;
 
 use crate::config::Steer;
-use crate::envoy::Ticket;
+use crate::envoy::AttemptCounter;
 use crate::refusals::Refused;
-use crate::tally::Slot;
-use crate::worker::{Flight, Worker, refuse_without_map};
+use crate::tally::CounterKey;
+use crate::worker::{InFlight, Worker, refuse_without_map};
 use crate::{host, raw};
 
 enum Stage {
-    /// Not begun, or with nothing more to count.
+    /// The request has not begun, or there is nothing more to count.
     Idle,
     Waiting,
-    Sent(Flight),
+    Sent(InFlight),
     Refused(Refused),
-    /// Counted as a success, which its trailers may yet deny.
-    Answered(Slot),
+    /// The response was counted as a success, but its trailers may still report an error.
+    Answered(CounterKey),
 }
 
 pub(crate) struct Exchange {
@@ -35,10 +35,10 @@ impl Exchange {
         Self { id, worker, stage: Stage::Idle }
     }
 
-    /// The request, if it was sent upstream. One that was refused is counted here.
-    fn take_flight(&mut self) -> Option<Flight> {
+    /// Returns the request if it was sent upstream. If it was refused, this counts the refusal.
+    fn take_in_flight(&mut self) -> Option<InFlight> {
         let outcome = match std::mem::replace(&mut self.stage, Stage::Idle) {
-            Stage::Sent(flight) => Ok(flight),
+            Stage::Sent(in_flight) => Ok(in_flight),
             Stage::Refused(refused) => Err(refused),
             Stage::Waiting => {
                 let mut worker = self.worker.borrow_mut();
@@ -61,9 +61,9 @@ impl Exchange {
     }
 
     /// Returns whether there was anything to count.
-    fn count(&self, flight: &Flight, error: bool) -> bool {
-        let latency = host::now().saturating_sub(flight.started);
-        let attempts = flight.ticket.as_ref().and_then(Ticket::attempts);
+    fn count(&self, in_flight: &InFlight, error: bool) -> bool {
+        let latency = host::now().saturating_sub(in_flight.started);
+        let attempts = in_flight.attempt_counter.as_ref().and_then(AttemptCounter::attempts);
         let attempts =
             attempts.or_else(|| host::number_property(property::UPSTREAM_ATTEMPTS)).unwrap_or(1);
         // The request went to no instance: it was only logged, or answered from a cache.
@@ -76,10 +76,10 @@ impl Exchange {
         let failures = attempts.saturating_sub(1) + u64::from(last_failed);
 
         let worker = &mut *self.worker.borrow_mut();
-        for (endpoint, _) in flight.tries.iter().flatten().zip(0..failures) {
+        for (endpoint, _) in in_flight.tries.iter().flatten().zip(0..failures) {
             worker.failing.note(&endpoint.address, worker.now);
         }
-        worker.tally.count(flight.slot, |counts| counts.record(latency, error, failures));
+        worker.tally.count(in_flight.counter_key, |counts| counts.record(latency, error, failures));
         true
     }
 }
@@ -99,24 +99,25 @@ impl HttpContext for Exchange {
         if matches!(self.stage, Stage::Sent(_)) { Action::Continue } else { Action::Pause }
     }
 
-    // Counted here and not at the end, so that a long stream is not taken for a slow answer.
+    // The response is counted here and not at its end, so that a long stream does not count as a
+    // slow response.
     fn on_http_response_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        if let Some(flight) = self.take_flight() {
+        if let Some(in_flight) = self.take_in_flight() {
             let headers = MapType::HttpResponseHeaders;
             let error = host::number_header(headers, ":status").is_some_and(|status| status >= 500)
                 || (end_of_stream && is_grpc_server_error(headers));
-            if self.count(&flight, error) && !error {
-                self.stage = Stage::Answered(flight.slot);
+            if self.count(&in_flight, error) && !error {
+                self.stage = Stage::Answered(in_flight.counter_key);
             }
         }
         Action::Continue
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        if let Stage::Answered(slot) = self.stage
+        if let Stage::Answered(counter_key) = self.stage
             && is_grpc_server_error(MapType::HttpResponseTrailers)
         {
-            self.worker.borrow_mut().tally.count(slot, |counts| counts.errors += 1);
+            self.worker.borrow_mut().tally.count(counter_key, |counts| counts.errors += 1);
         }
         Action::Continue
     }
@@ -125,13 +126,14 @@ impl HttpContext for Exchange {
 // A client that gave up still counts, or a version that hangs would look idle and not slow.
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let Some(flight) = self.take_flight() {
-            self.count(&flight, false);
+        if let Some(in_flight) = self.take_in_flight() {
+            self.count(&in_flight, false);
         }
     }
 }
 
-/// The codes that stand for a 5xx: unknown, deadline exceeded, and unimplemented to data loss.
+/// These gRPC codes correspond to a 5xx: 2 (unknown), 4 (deadline exceeded), and 12 (unimplemented)
+/// to 15 (data loss).
 fn is_grpc_server_error(map: MapType) -> bool {
     matches!(host::number_header(map, "grpc-status"), Some(2 | 4 | 12..=15))
 }

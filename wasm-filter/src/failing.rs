@@ -1,18 +1,18 @@
-//! Addresses that lately refused a connection, which Consul may not know yet.
+//! Remembers the addresses that recently refused a connection, because Consul may not know yet.
 
 use std::collections::BTreeMap;
 
 use crate::Ticks;
 
-/// Five seconds.
+/// An address is avoided for five seconds.
 const AVOID_FOR: Ticks = 20;
 
 #[derive(Default)]
-pub(crate) struct Failing {
+pub(crate) struct FailedAddresses {
     until: BTreeMap<String, Ticks>,
 }
 
-impl Failing {
+impl FailedAddresses {
     pub(crate) fn note(&mut self, address: &str, now: Ticks) {
         self.until.insert(address.to_owned(), now + AVOID_FOR);
     }
@@ -32,7 +32,7 @@ mod tests {
 
     #[test]
     fn an_address_is_avoided_only_for_a_while() {
-        let mut failing = Failing::default();
+        let mut failing = FailedAddresses::default();
         failing.note("a", 1);
         failing.expire(AVOID_FOR);
         assert!(failing.contains("a") && !failing.contains("b"));

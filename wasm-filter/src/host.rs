@@ -1,4 +1,4 @@
-//! Reading from and writing to the host, in forms that no request can make panic.
+//! Wraps the host calls so that no request can make them panic.
 //!
 //! The SDK's `String` getters trap on bytes that are not UTF-8, so only its `_bytes` ones are used.
 
@@ -14,7 +14,7 @@ use serin_routemap::{Request, find_cookie};
 use crate::pairs::pairs;
 use crate::raw;
 
-/// The request of the effective context.
+/// Reads the request of the effective context.
 #[derive(Default)]
 pub(crate) struct HostRequest {
     headers: OnceCell<Vec<u8>>,
@@ -38,7 +38,8 @@ impl Request for HostRequest {
         let address = text_property(property::SOURCE_ADDRESS)?;
         let (ip, _port) = address.rsplit_once(':')?;
         let ip = ip.trim_matches(['[', ']']);
-        // A dual-stack listener must place an IPv4 client as an IPv4 listener does.
+        // An IPv4 client must get the same version through a dual-stack listener as through an IPv4
+        // one.
         let ip = ip.strip_prefix("::ffff:").filter(|ip| ip.contains('.')).unwrap_or(ip);
         Some(Cow::Owned(ip.into()))
     }
@@ -64,7 +65,7 @@ pub(crate) fn number_property(path: &[u8]) -> Option<u64> {
     Some(u64::from_le_bytes(raw::property(path)?.try_into().ok()?))
 }
 
-/// Answers the effective request here.
+/// Answers the effective request with a local reply.
 pub(crate) fn refuse(status: u16, reason: &str) {
     let headers = vec![("x-serin-reason", reason), ("content-type", "text/plain")];
     let body = format!("{reason}\n");

@@ -1,4 +1,4 @@
-//! serin's proxy-wasm filter: glue between the ABI and [`serin_routemap`].
+//! This is serin's proxy-wasm filter. It connects the ABI to [`serin_routemap`].
 //!
 //! Each instance polls the sidecar for itself, so that a request reads only memory of its own.
 //! The build hides the callbacks for bodies, `done` and `log` from the host, so a context ends in `Drop`.
@@ -26,10 +26,11 @@ use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// A number of [`TICK`]s since the instance started.
+/// Time is the number of [`TICK`]s since the instance started.
 type Ticks = u64;
 
-/// Every request allocates, if only for what the host hands over, and this is quicker than the default.
+/// Every request allocates memory for what the host returns, and this allocator is faster than the
+/// default one.
 #[cfg(target_arch = "wasm32")]
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
@@ -38,7 +39,7 @@ mod entry {
     #![allow(missing_docs, unreachable_pub, reason = "the SDK's macro writes the export")]
 
     proxy_wasm::main! {{
-        // This also has a panic logged before it traps.
+        // Setting the level also makes the SDK log a panic before the instance traps.
         proxy_wasm::set_log_level(proxy_wasm::types::LogLevel::Info);
         proxy_wasm::set_root_context(|id| Box::new(crate::root::Root::new(id)));
     }}

@@ -1,7 +1,7 @@
-//! Reading a header map in place.
+//! Reads an encoded header map without copying it.
 
-/// The names and values of a map that is their number, the two sizes of each pair, and then each
-/// text with a NUL after it. A map that is cut short ends early.
+/// Returns the names and values of a map. The map holds the number of pairs, the two sizes of each
+/// pair, and then each text followed by NUL. A truncated map yields only its whole pairs.
 pub(crate) fn pairs(map: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let number = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) as usize;
     let parts = map

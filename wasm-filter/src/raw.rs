@@ -1,4 +1,5 @@
-//! The host calls that every request makes, without the SDK's copies of paths and of each header.
+//! Makes the most frequent host calls directly, because the SDK would copy each path and each
+//! header.
 
 #![allow(unsafe_code, reason = "these are the ABI's own functions")]
 
@@ -26,7 +27,7 @@ pub(crate) fn set_property(path: &[u8], value: &[u8]) {
     unsafe { proxy_set_property(path.as_ptr(), path.len(), value.as_ptr(), value.len()) };
 }
 
-/// In the form that [`pairs`](crate::pairs::pairs) reads.
+/// Returns the map in the form that [`pairs`](crate::pairs::pairs) reads.
 pub(crate) fn header_map(map: MapType) -> Option<Vec<u8>> {
     // SAFETY: the host hands its bytes over as `received` expects.
     unsafe { received(|out, size| proxy_get_header_map_pairs(map, out, size)) }
@@ -37,6 +38,6 @@ pub(crate) fn header_map(map: MapType) -> Option<Vec<u8>> {
 unsafe fn received(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<Vec<u8>> {
     let (mut bytes, mut size) = (null_mut(), 0);
     let given = call(&raw mut bytes, &raw mut size) == OK && !bytes.is_null();
-    // SAFETY: promised by the caller.
+    // SAFETY: the caller promises that the bytes are a whole allocation.
     given.then(|| unsafe { Vec::from_raw_parts(bytes, size, size) })
 }

@@ -1,14 +1,14 @@
-//! Counts of the requests that the filter has answered itself.
+//! Counts the requests that the filter has answered itself.
 
 use std::collections::BTreeMap;
 
 use serin_routemap::Router;
 use serin_routemap::feed::{Reason, RefusalCount, Refusals};
 
-/// One refused request.
+/// Describes one refused request.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Refused {
-    /// An app of the map, or else empty, so that no client can add names.
+    /// This is an app in the map, or empty. A client therefore cannot add names to the counts.
     pub(crate) app: String,
     pub(crate) reason: Reason,
 }
@@ -25,7 +25,7 @@ impl RefusalTally {
         self.unreported = true;
     }
 
-    /// All the totals, if any has grown since the last call.
+    /// Returns all the totals if any has grown since the last call, and none otherwise.
     pub(crate) fn take_unreported(&mut self, router: &Router) -> Refusals {
         let mut refusals = Refusals::default();
         if std::mem::take(&mut self.unreported) {

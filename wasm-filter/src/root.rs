@@ -1,4 +1,5 @@
-//! The root context: configuration, ticks, and the end of each request's wait for a map.
+//! The root context reads the configuration, handles ticks, and releases the requests that wait for
+//! a map.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use crate::poller::NO_ANSWER;
 use crate::worker::{Worker, refuse_without_map};
 use crate::{TICK, Ticks, envoy, host};
 
-/// The tick period while work is left over for the next callback.
+/// Ticks come this often while work is left over for the next callback.
 const QUICK_TICK: Duration = Duration::from_millis(1);
 const QUICK_TICKS_IN_A_TICK: u128 = TICK.as_millis() / QUICK_TICK.as_millis();
 
@@ -25,10 +26,10 @@ const RELEASED_AT_ONCE: usize = 16;
 
 pub(crate) struct Root {
     id: u32,
-    /// None in Envoy's upstream filter, which needs no map.
+    /// This is `None` in Envoy's upstream filter, which needs no map.
     worker: Option<Rc<RefCell<Worker>>>,
     link: Option<Link>,
-    /// While ticks are quick, how many there have been since the last full one.
+    /// While ticks are quick, this counts them since the last full tick.
     quick_ticks: Option<u128>,
 }
 
@@ -37,7 +38,7 @@ impl Root {
         Self { id, worker: None, link: None, quick_ticks: None }
     }
 
-    /// Whether a whole [`TICK`] has passed with this callback.
+    /// Returns whether a whole [`TICK`] has passed with this callback.
     fn completes_a_tick(&mut self) -> bool {
         let Some(count) = &mut self.quick_ticks else { return true };
         *count = (*count + 1) % QUICK_TICKS_IN_A_TICK;

@@ -1,13 +1,13 @@
-//! Counts per version, and which of them the sidecar has yet to hear of.
+//! Counts requests for each version, and tracks which counts the sidecar has not received yet.
 
 use std::collections::BTreeMap;
 
 use serin_routemap::feed::{Counts, VersionCounts};
 use serin_routemap::{Decision, Router, USER_BUCKETS};
 
-/// Where one request is counted.
+/// Identifies the counters that one request adds to.
 #[derive(Clone, Copy)]
-pub(crate) struct Slot {
+pub(crate) struct CounterKey {
     fingerprint: u64,
     bucket: Option<usize>,
 }
@@ -23,7 +23,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn slot(&mut self, decision: &Decision) -> Slot {
+    pub(crate) fn counter_key(&mut self, decision: &Decision) -> CounterKey {
         let fingerprint = decision.fingerprint();
         let entry = self.entries.entry(fingerprint).or_insert_with(|| {
             let (app, version) = (decision.app().into(), decision.version().into());
@@ -34,16 +34,18 @@ impl Tally {
         });
         let bucket = decision.settings().count_buckets.then(|| decision.bucket());
         entry.counts.buckets.resize_with(bucket.map_or(0, |_| USER_BUCKETS), Counts::default);
-        Slot { fingerprint, bucket }
+        CounterKey { fingerprint, bucket }
     }
 
-    pub(crate) fn count(&mut self, slot: Slot, change: impl Fn(&mut Counts)) {
-        let Some(entry) = self.entries.get_mut(&slot.fingerprint) else {
+    pub(crate) fn count(&mut self, counter_key: CounterKey, change: impl Fn(&mut Counts)) {
+        let Some(entry) = self.entries.get_mut(&counter_key.fingerprint) else {
             return;
         };
         entry.unreported = true;
         change(&mut entry.counts.total);
-        if let Some(bucket) = slot.bucket.and_then(|bucket| entry.counts.buckets.get_mut(bucket)) {
+        if let Some(bucket) =
+            counter_key.bucket.and_then(|bucket| entry.counts.buckets.get_mut(bucket))
+        {
             change(bucket);
         }
     }

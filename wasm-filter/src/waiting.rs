@@ -1,4 +1,4 @@
-//! Requests that came before the first map.
+//! Holds the requests that arrive before the first map.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +6,16 @@ use crate::Ticks;
 
 const CAPACITY: usize = 1024;
 
-/// Five seconds.
+/// A request waits for at most five seconds.
 const WAIT_FOR: Ticks = 20;
 
 #[derive(Default)]
-pub(crate) struct Waiting {
-    /// By context id.
+pub(crate) struct WaitQueue {
+    /// The key is the request's context id.
     deadlines: BTreeMap<u32, Ticks>,
 }
 
-impl Waiting {
+impl WaitQueue {
     /// Returns whether there was room.
     pub(crate) fn admit(&mut self, context: u32, now: Ticks) -> bool {
         let room = self.deadlines.len() < CAPACITY;
@@ -29,7 +29,7 @@ impl Waiting {
         self.deadlines.remove(&context);
     }
 
-    /// Those that came first are taken first.
+    /// Removes and returns up to `most` requests whose deadline has come, the oldest first.
     pub(crate) fn take_due(&mut self, now: Ticks, most: usize) -> Vec<u32> {
         let due = self.deadlines.extract_if(.., |_, deadline| *deadline <= now);
         due.take(most).map(|(context, _)| context).collect()
@@ -42,7 +42,7 @@ mod tests {
 
     #[test]
     fn the_wait_is_bounded_in_number_and_time() {
-        let mut waiting = Waiting::default();
+        let mut waiting = WaitQueue::default();
         assert!((0..CAPACITY as u32).all(|context| waiting.admit(context, context.min(1).into())));
         assert!(!waiting.admit(9999, 1));
         waiting.forget(7);

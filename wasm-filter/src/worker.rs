@@ -1,4 +1,4 @@
-//! The state that one instance's requests share, and the routing of each.
+//! Holds the state that one instance's requests share, and routes each request.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,39 +10,39 @@ use serin_routemap::host::{Plan, property};
 use serin_routemap::{Decision, Endpoint, MAX_TRIES, Refusal};
 
 use crate::config::{Config, Steer};
-use crate::envoy::Ticket;
-use crate::failing::Failing;
+use crate::envoy::AttemptCounter;
+use crate::failing::FailedAddresses;
 use crate::host::{self, HostRequest};
 use crate::map::Map;
 use crate::plan::PlanWriter;
 use crate::refusals::{RefusalTally, Refused};
-use crate::tally::{Slot, Tally};
-use crate::waiting::Waiting;
+use crate::tally::{CounterKey, Tally};
+use crate::waiting::WaitQueue;
 use crate::{Ticks, envoy, raw};
 
 pub(crate) struct Worker {
     pub(crate) config: Config,
     pub(crate) map: Map,
-    /// Until then, requests wait.
+    /// Requests wait until this is true.
     pub(crate) ready: bool,
     pub(crate) now: Ticks,
     pub(crate) rng: Rng,
     pub(crate) tally: Tally,
     pub(crate) refusals: RefusalTally,
-    pub(crate) failing: Failing,
-    pub(crate) waiting: Waiting,
-    /// Requests that the root has routed or refused after their wait, until their own contexts
-    /// claim them.
-    pub(crate) released: BTreeMap<u32, Result<Flight, Refused>>,
+    pub(crate) failing: FailedAddresses,
+    pub(crate) waiting: WaitQueue,
+    /// The root context has routed or refused these requests after their wait. Each stays here
+    /// until its own context takes it.
+    pub(crate) released: BTreeMap<u32, Result<InFlight, Refused>>,
     plan_writer: PlanWriter,
 }
 
-/// A request on its way upstream.
-pub(crate) struct Flight {
-    pub(crate) slot: Slot,
+/// Describes a request that was sent upstream and has no response yet.
+pub(crate) struct InFlight {
+    pub(crate) counter_key: CounterKey,
     pub(crate) tries: [Option<Arc<Endpoint>>; MAX_TRIES],
     pub(crate) started: Duration,
-    pub(crate) ticket: Option<Ticket>,
+    pub(crate) attempt_counter: Option<AttemptCounter>,
 }
 
 impl Worker {
@@ -60,14 +60,14 @@ impl Worker {
             rng: Rng::with_seed(0),
             tally: Tally::default(),
             refusals: RefusalTally::default(),
-            failing: Failing::default(),
-            waiting: Waiting::default(),
+            failing: FailedAddresses::default(),
+            waiting: WaitQueue::default(),
             released: BTreeMap::new(),
         }
     }
 
     /// Steers the effective request, or else answers it.
-    pub(crate) fn route(&mut self) -> Result<Flight, Refused> {
+    pub(crate) fn route(&mut self) -> Result<InFlight, Refused> {
         let request = HostRequest::default();
         let route_app = self.route_app();
         let app = route_app.as_deref().or(self.config.app.as_deref());
@@ -84,7 +84,7 @@ impl Worker {
             decision.pick(&mut self.rng, |endpoint| self.failing.contains(&endpoint.address));
         let tries = tries.map(Option::<&_>::cloned);
         let target = decision.stripped_target(&request);
-        let ticket = if self.config.steer == Steer::Properties {
+        let attempt_counter = if self.config.steer == Steer::Properties {
             self.plan_writer.write(&plan(&decision, &tries));
             if let Some(target) = target {
                 host::set_request_header(":path", &target);
@@ -95,17 +95,22 @@ impl Worker {
                 raw::set_property(property::APP, decision.app().as_bytes());
                 raw::set_property(property::VERSION, decision.version().as_bytes());
             }
-            let ticket = Ticket::new(self.rng.u64(..));
-            if !envoy::steer(&tries, decision.settings().rewrite_host, target, &ticket) {
+            let attempt_counter = AttemptCounter::new(self.rng.u64(..));
+            if !envoy::steer(&tries, decision.settings().rewrite_host, target, &attempt_counter) {
                 host::refuse(503, "the proxy did not take the instance's address");
                 return Err(Refused { app: decision.app().to_owned(), reason: Reason::NotSteered });
             }
-            Some(ticket)
+            Some(attempt_counter)
         };
-        Ok(Flight { slot: self.tally.slot(&decision), tries, started: host::now(), ticket })
+        Ok(InFlight {
+            counter_key: self.tally.counter_key(&decision),
+            tries,
+            started: host::now(),
+            attempt_counter,
+        })
     }
 
-    /// For when a report was lost, or the sidecar is a new one.
+    /// Call this when a report was lost or the sidecar has restarted.
     pub(crate) fn report_all_again(&mut self) {
         self.tally.report_all_again();
         self.refusals.report_all_again();

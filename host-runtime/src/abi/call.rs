@@ -1,14 +1,14 @@
-//! One host call: checked access to the guest's memory, and the call's outcome.
+//! Gives a host call checked access to the guest's memory, and reports its outcome.
 
 use wasmtime::{Caller, ensure};
 
 use crate::Stream;
 use crate::state::State;
 
-/// What any host call costs of its callback's allowance, besides one for each byte that it moves.
+/// Every host call costs this much of its callback's budget, plus one for each byte that it moves.
 const CALL_COST: usize = 500;
 
-/// Bytes that a stream goes on holding cost this much more, which bounds them to a few MiB.
+/// Each byte that a stream keeps costs this much more, which limits such bytes to a few MiB.
 pub(super) const KEPT_BYTE_COST: usize = 64;
 
 /// The buffer for outgoing bytes is reused unless it has grown beyond this.
@@ -35,7 +35,7 @@ pub(super) struct Call<'c, S: Stream> {
     trap: Option<wasmtime::Error>,
 }
 
-/// The only way to the guest's memory, so every pointer is checked here.
+/// This is the only way to reach the guest's memory, so every pointer is checked here.
 pub(super) struct Memory<'m> {
     bytes: &'m mut [u8],
     moved: &'m std::cell::Cell<usize>,
@@ -87,14 +87,14 @@ impl<'c, S: Stream> Call<'c, S> {
     }
 
     /// Hands the guest the bytes that `fill` produces, in memory from its own allocator.
-    pub(super) fn give<T>(
+    pub(super) fn return_bytes<T>(
         &mut self,
         bytes_out: u32,
         size_out: u32,
         fill: impl FnOnce(&Memory, &mut State<S>, &mut Vec<u8>) -> Outcome<T>,
     ) -> Outcome<T> {
         let (memory, state) = self.parts();
-        // Checked first, so that nothing is taken from a queue only to be lost.
+        // The pointers are checked first, so that an item is not taken from a queue and then lost.
         memory.read(bytes_out, 4).and(memory.read(size_out, 4))?;
         let mut bytes = std::mem::take(&mut state.outgoing);
         let outcome = fill(&memory, state, &mut bytes).and_then(|result| {
@@ -137,9 +137,6 @@ impl<'c, S: Stream> Call<'c, S> {
 
 pub(super) fn charge<S>(state: &mut State<S>, bytes: usize) -> wasmtime::Result<()> {
     state.spend(bytes.saturating_add(CALL_COST));
-    ensure!(
-        state.allowance > 0,
-        "it asked too much of the host, or slept too long, in one callback"
-    );
+    ensure!(state.budget > 0, "it asked too much of the host, or slept too long, in one callback");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Host calls for properties, shared data, queues and metrics.
+//! Implements the host calls for properties, shared data, queues and metrics.
 
 use std::collections::btree_map::Entry;
 use std::num::NonZeroU32;
@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use serin_routemap::host::property::attribute;
 
 use super::call::{Call, KEPT_BYTE_COST, Outcome, Status};
-use crate::metrics::{Cell, KINDS, Metrics, OVER_LIMIT};
+use crate::metrics::{KINDS, MetricCell, Metrics, OVER_LIMIT};
 use crate::queues::QueueError;
 use crate::shared::ENTRY_BYTES;
 use crate::{LogLevel, NotStored, Stream, lock};
@@ -28,7 +28,7 @@ impl From<QueueError> for Status {
 }
 
 /// Some SDKs end a path with NUL too.
-fn tidy(path: &[u8]) -> &[u8] {
+fn without_final_nul(path: &[u8]) -> &[u8] {
     path.strip_suffix(b"\0").unwrap_or(path)
 }
 
@@ -40,18 +40,18 @@ impl<S: Stream> Call<'_, S> {
         value_out: u32,
         size_out: u32,
     ) -> Outcome {
-        self.give(value_out, size_out, |memory, state, bytes| {
-            let path = tidy(memory.read(path, path_size)?);
+        self.return_bytes(value_out, size_out, |memory, state, bytes| {
+            let path = without_final_nul(memory.read(path, path_size)?);
             let own =
-                state.lasting.stream(state.effective).and_then(|stream| stream.property(path));
+                state.persistent.stream(state.effective).and_then(|stream| stream.property(path));
             bytes.extend_from_slice(match (&own, path) {
                 (Some(value), _) => value,
                 (None, attribute::PLUGIN_NAME | attribute::PLUGIN_VM_ID) => {
-                    state.common.config.name.as_bytes()
+                    state.plugin_state.config.name.as_bytes()
                 }
                 (None, attribute::PLUGIN_ROOT_ID) => b"",
                 (None, _) => {
-                    let mut fixed = state.common.config.properties.iter();
+                    let mut fixed = state.plugin_state.config.properties.iter();
                     let fixed = fixed.find(|(known, _)| known == path).map(|(_, value)| value);
                     fixed.or_else(|| state.root_properties.get(path)).ok_or(Status::NotFound)?
                 }
@@ -68,9 +68,10 @@ impl<S: Stream> Call<'_, S> {
         size: u32,
     ) -> Outcome {
         let (memory, state) = self.parts();
-        let (path, value) = (tidy(memory.read(path, path_size)?), memory.read(value, size)?);
+        let (path, value) =
+            (without_final_nul(memory.read(path, path_size)?), memory.read(value, size)?);
         let (size, root) = (path.len() + value.len(), &mut state.root_properties);
-        match state.lasting.stream(state.effective) {
+        match state.persistent.stream(state.effective) {
             Some(stream) => stream.set_property(path, value),
             None if size <= MAX_ROOT_PROPERTY_BYTES
                 && (root.len() < MAX_ROOT_PROPERTIES || root.contains_key(path)) =>
@@ -91,9 +92,9 @@ impl<S: Stream> Call<'_, S> {
         size_out: u32,
         cas_out: u32,
     ) -> Outcome {
-        let cas = self.give(value_out, size_out, |memory, state, bytes| {
+        let cas = self.return_bytes(value_out, size_out, |memory, state, bytes| {
             state
-                .common
+                .plugin_state
                 .config
                 .shared_data
                 .get(memory.read(key, key_size)?, bytes)
@@ -112,13 +113,13 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         let (memory, state) = self.parts();
         let (key, value) = (memory.read(key, key_size)?, memory.read(value, size)?);
-        let outcome = state.common.config.shared_data.set(key, value, NonZeroU32::new(cas));
+        let outcome = state.plugin_state.config.shared_data.set(key, value, NonZeroU32::new(cas));
         if outcome == Err(NotStored::Full) {
             let message =
                 format!("the filter's shared data has no room for a value of {size} bytes");
             state.log(LogLevel::Error, &message);
         }
-        // The only failure that SDKs expect here; they trap on any other.
+        // This is the only failure that SDKs expect here. They trap on any other.
         outcome.map_err(|_| Status::CasMismatch)
     }
 
@@ -130,8 +131,8 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         let (memory, state) = self.parts();
         state.spend(SEARCH_COST);
-        let id =
-            lock(&state.common.queues).register(memory.read(name, name_size)?, &state.inbox)?;
+        let id = lock(&state.plugin_state.queues)
+            .register(memory.read(name, name_size)?, &state.inbox)?;
         self.write_u32(id_out, id)
     }
 
@@ -146,18 +147,18 @@ impl<S: Stream> Call<'_, S> {
         let (memory, state) = self.parts();
         state.spend(SEARCH_COST);
         let (vm, name) = (memory.read(vm, vm_size)?, memory.read(name, name_size)?);
-        let ours = vm.is_empty() || vm == state.common.config.name.as_bytes();
-        let id = lock(&state.common.queues).resolve(name).filter(|_| ours);
+        let ours = vm.is_empty() || vm == state.plugin_state.config.name.as_bytes();
+        let id = lock(&state.plugin_state.queues).resolve(name).filter(|_| ours);
         self.write_u32(id_out, id.ok_or(Status::NotFound)?)
     }
 
     pub(super) fn proxy_enqueue_shared_queue(&mut self, id: u32, item: u32, size: u32) -> Outcome {
         let (memory, state) = self.parts();
-        let outcome = lock(&state.common.queues).push(id, memory.read(item, size)?);
+        let outcome = lock(&state.plugin_state.queues).push(id, memory.read(item, size)?);
         if matches!(outcome, Err(QueueError::Full)) {
             state.warn_once("the filter's queues are full; items are refused until it takes some");
         }
-        // The only failure that SDKs expect here; they trap on any other.
+        // This is the only failure that SDKs expect here. They trap on any other.
         outcome.map_err(|_| Status::NotFound)
     }
 
@@ -167,8 +168,8 @@ impl<S: Stream> Call<'_, S> {
         item_out: u32,
         size_out: u32,
     ) -> Outcome {
-        self.give(item_out, size_out, |_, state, bytes| {
-            *bytes = lock(&state.common.queues).pop(id)?;
+        self.return_bytes(item_out, size_out, |_, state, bytes| {
+            *bytes = lock(&state.plugin_state.queues).pop(id)?;
             Ok(())
         })
     }
@@ -183,7 +184,7 @@ impl<S: Stream> Call<'_, S> {
         let kind = *KINDS.get(kind as usize).ok_or(Status::BadArgument)?;
         let (memory, state) = self.parts();
         let name = String::from_utf8_lossy(memory.read(name, name_size)?);
-        let id = lock(&state.common.metrics).define(kind, &name);
+        let id = lock(&state.plugin_state.metrics).define(kind, &name);
         // SDKs trap on any failure here, and a guest may define a metric for each request.
         let id = id.unwrap_or_else(|| {
             state.warn_once(OVER_LIMIT);
@@ -205,12 +206,12 @@ impl<S: Stream> Call<'_, S> {
         self.write(value_out, &value.to_le_bytes())
     }
 
-    fn metric(&mut self, id: u32) -> Outcome<&Cell> {
+    fn metric(&mut self, id: u32) -> Outcome<&MetricCell> {
         let state = self.state();
         Ok(match state.metrics.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(lock(&state.common.metrics).get(id).ok_or(Status::NotFound)?)
+                new.insert(lock(&state.plugin_state.metrics).get(id).ok_or(Status::NotFound)?)
             }
         })
     }

@@ -1,4 +1,4 @@
-//! A guest's own gRPC calls, which are not offered.
+//! Refuses a guest's own gRPC calls, which this host does not offer.
 //!
 //! SDKs trap on `UNIMPLEMENTED`. So each call gets the answer that Envoy gives where it has no
 //! such upstream or call, which a guest already has to handle.

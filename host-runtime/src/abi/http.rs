@@ -1,4 +1,4 @@
-//! Host calls for bodies, for steering a stream, and for a guest's own requests.
+//! Implements the host calls for bodies, for controlling a stream, and for a guest's own requests.
 
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use crate::{
 const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_OPEN_CALLS: usize = 4096;
 
-/// For a call that names no time-out, so that every call ends.
+/// This applies to a call that gives no timeout, so that every call ends.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// `None` for the halves of a TCP stream, which an HTTP filter does not have.
+/// Returns `None` for the directions of a TCP stream, which an HTTP filter does not have.
 fn direction(half: u32) -> Outcome<Option<Direction>> {
     match half {
         0 => Ok(Some(Direction::Request)),
@@ -30,7 +30,7 @@ fn body<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut Vec<u8>> {
     let missing = if kind <= 8 { Status::NotFound } else { Status::BadArgument };
     let direction = direction(kind).ok().flatten().ok_or(missing)?;
     state
-        .lasting
+        .persistent
         .stream(state.effective)
         .and_then(|stream| stream.body(direction))
         .ok_or(Status::NotFound)
@@ -39,18 +39,18 @@ fn body<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut Vec<u8>> {
 fn buffer<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&[u8]> {
     match kind {
         4 => Ok(&state.call_response.body),
-        // The VM configuration.
+        // The VM configuration is always empty.
         6 => Ok(&[]),
-        7 => Ok(&state.common.config.configuration),
+        7 => Ok(&state.plugin_state.config.configuration),
         // As in Envoy, a stream's body is empty while there is none.
-        0 | 1 if state.lasting.stream(state.effective).is_some() => {
+        0 | 1 if state.persistent.stream(state.effective).is_some() => {
             Ok(body(state, kind).map_or(&[], |body| &body[..]))
         }
         _ => body(state, kind).map(|body| &body[..]),
     }
 }
 
-/// The part of `length` bytes that a start and a size cover.
+/// Returns the range that `start` and `size` cover, within `length` bytes.
 fn clip(start: u32, size: u32, length: usize) -> std::ops::Range<usize> {
     (start as usize).min(length)..(start as usize).saturating_add(size as usize).min(length)
 }
@@ -75,7 +75,7 @@ impl<S: Stream> Call<'_, S> {
         bytes_out: u32,
         size_out: u32,
     ) -> Outcome {
-        self.give(bytes_out, size_out, |_, state, bytes| {
+        self.return_bytes(bytes_out, size_out, |_, state, bytes| {
             buffer(state, kind)
                 .map(|buffer| bytes.extend_from_slice(&buffer[clip(start, max_size, buffer.len())]))
         })
@@ -165,7 +165,8 @@ impl<S: Stream> Call<'_, S> {
     ) -> Outcome {
         let (memory, state) = self.parts();
         let name = memory.read(upstream, upstream_size)?;
-        let upstream = state.common.config.upstreams.iter().find(|known| known.as_bytes() == name);
+        let upstream =
+            state.plugin_state.config.upstreams.iter().find(|known| known.as_bytes() == name);
         let mut call = HttpCall {
             upstream: upstream.ok_or(Status::BadArgument)?.clone(),
             headers: decode(memory.read(headers, headers_size)?)?,
@@ -178,7 +179,7 @@ impl<S: Stream> Call<'_, S> {
             },
             id: CallId(state.fresh_id()),
         };
-        // To Envoy, these two names are one.
+        // Envoy treats `host` and `:authority` as the same header.
         for (name, _) in call.headers.0.iter_mut().filter(|(name, _)| name == b"host") {
             *name = b":authority".into();
         }
@@ -195,7 +196,7 @@ impl<S: Stream> Call<'_, S> {
         self.effect(Effect::Call(call))
     }
 
-    /// The status of the HTTP call being answered.
+    /// Gives the guest the status of the HTTP call that is being answered.
     pub(super) fn proxy_get_status(
         &mut self,
         code_out: u32,
@@ -205,11 +206,11 @@ impl<S: Stream> Call<'_, S> {
         let status = self.state().call_response.headers.get(b":status");
         let code = status.and_then(|status| str::from_utf8(status).ok()?.parse().ok());
         self.write_u32(code_out, code.unwrap_or(0))?;
-        self.give(message_out, size_out, |_, _, _| Ok(()))
+        self.return_bytes(message_out, size_out, |_, _, _| Ok(()))
     }
 
     fn stream_id(&mut self) -> Option<StreamId> {
         let state = self.state();
-        state.lasting.stream(state.effective).map(|_| StreamId(state.effective))
+        state.persistent.stream(state.effective).map(|_| StreamId(state.effective))
     }
 }

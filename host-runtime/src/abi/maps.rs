@@ -1,4 +1,4 @@
-//! Host calls for header maps, and the form in which a whole map travels.
+//! Implements the host calls for header maps, and the encoding of a whole map.
 
 use std::borrow::Cow;
 
@@ -6,20 +6,21 @@ use super::call::{Call, KEPT_BYTE_COST, Outcome, Status};
 use crate::state::State;
 use crate::{Direction, HeaderList, Headers, Stream};
 
-/// Roughly what a header takes besides its bytes.
+/// A header takes about this much memory besides its text.
 const HEADER_BYTES: usize = 512;
 
 pub(super) const INVALID_HEADER: &str = "the filter wrote a header that HTTP does not allow";
 
-/// `None` if the map does not exist at the moment, as a response's does not before it comes.
+/// Returns `None` if the map does not exist at the moment, such as the headers of a response that
+/// has not arrived.
 fn map<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<Option<&mut dyn Headers>> {
-    let stream = state.lasting.stream(state.effective);
+    let stream = state.persistent.stream(state.effective);
     Ok(match kind {
         0 => stream.and_then(|stream| stream.headers(Direction::Request)),
         1 => stream.and_then(|stream| stream.trailers(Direction::Request)),
         2 => stream.and_then(|stream| stream.headers(Direction::Response)),
         3 => stream.and_then(|stream| stream.trailers(Direction::Response)),
-        // The metadata of a gRPC call.
+        // These are the metadata of a gRPC call, which this host does not offer.
         4 | 5 => None,
         6 => Some(&mut state.call_response.headers),
         7 => Some(&mut state.call_response.trailers),
@@ -34,7 +35,7 @@ fn map_to_write<S: Stream>(state: &mut State<S>, kind: u32) -> Outcome<&mut dyn 
         3 => Direction::Response,
         _ => return map(state, kind)?.ok_or(Status::BadArgument),
     };
-    let stream = state.lasting.stream(state.effective);
+    let stream = state.persistent.stream(state.effective);
     stream.and_then(|stream| stream.trailers_to_write(direction)).ok_or(Status::BadArgument)
 }
 
@@ -54,7 +55,7 @@ impl<S: Stream> Call<'_, S> {
         pairs_out: u32,
         size_out: u32,
     ) -> Outcome {
-        self.give(pairs_out, size_out, |_, state, bytes| {
+        self.return_bytes(pairs_out, size_out, |_, state, bytes| {
             if let Some(map) = map(state, kind)? {
                 encode(map, bytes);
             }
@@ -90,7 +91,7 @@ impl<S: Stream> Call<'_, S> {
         value_out: u32,
         size_out: u32,
     ) -> Outcome {
-        self.give(value_out, size_out, |memory, state, bytes| {
+        self.return_bytes(value_out, size_out, |memory, state, bytes| {
             let name = lower_case(memory.read(name, name_size)?);
             let value = map(state, kind)?.and_then(|map| map.get(&name));
             bytes.extend_from_slice(value.ok_or(Status::NotFound)?);
@@ -166,7 +167,8 @@ pub(super) fn are_valid(headers: &HeaderList) -> bool {
     headers.0.iter().all(|(name, value)| is_valid(name, value))
 }
 
-/// Whether this header could not be taken for two, or for the end of them.
+/// Returns whether the header is safe to send: it cannot be read as two headers, or as the end of
+/// the headers.
 fn is_valid(name: &[u8], value: &[u8]) -> bool {
     let token = name.strip_prefix(b":").unwrap_or(name);
     !token.is_empty()
@@ -176,7 +178,8 @@ fn is_valid(name: &[u8], value: &[u8]) -> bool {
         && !value.iter().any(|byte| matches!(byte, b'\r' | b'\n' | 0))
 }
 
-/// The number of pairs, the two sizes of each, and then each name and value with a NUL after it.
+/// Writes the number of pairs, the two sizes of each pair, and then each name and value followed by
+/// NUL.
 ///
 /// As in Envoy, an empty map has no bytes at all.
 fn encode(map: &dyn Headers, bytes: &mut Vec<u8>) {
@@ -195,7 +198,7 @@ fn encode(map: &dyn Headers, bytes: &mut Vec<u8>) {
     });
 }
 
-/// The names come in lower case. The caller must see that they [`are_valid`].
+/// Decodes a map, with its names in lower case. The caller must check it with [`are_valid`].
 pub(super) fn decode(bytes: &[u8]) -> Outcome<HeaderList> {
     const MAX_PAIRS: usize = 1024;
 

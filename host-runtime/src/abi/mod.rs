@@ -1,4 +1,4 @@
-//! The functions that a guest imports.
+//! Defines the functions that a guest imports.
 
 mod call;
 mod data;
@@ -99,7 +99,8 @@ pub(crate) fn link<S: Stream>(module: &Module) -> wasmtime::Result<InstancePre<S
     linker.instantiate_pre(module)
 }
 
-/// SDKs import far more than a guest uses. The real definitions then shadow these.
+/// Defines every import as unsupported, because SDKs import far more than a guest uses. The real
+/// definitions then replace these.
 fn define_as_not_offered<S: Stream>(
     linker: &mut Linker<State<S>>,
     module: &Module,

@@ -1,4 +1,4 @@
-//! Host calls for logs, time and contexts.
+//! Implements the host calls for logs, time and contexts.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,7 +6,7 @@ use super::call::{Call, Outcome, Status};
 use crate::state::ROOT_CONTEXT;
 use crate::{Effect, LogLevel, Stream};
 
-/// Effects queue up until the callback returns.
+/// Effects are queued until the callback returns, so this cost limits their number.
 const EFFECT_COST: usize = 10_000;
 
 pub(super) fn unix_nanos() -> u64 {
@@ -16,7 +16,7 @@ pub(super) fn unix_nanos() -> u64 {
 impl<S: Stream> Call<'_, S> {
     pub(super) fn effect(&mut self, effect: Effect) -> Outcome {
         self.state().spend(EFFECT_COST);
-        self.state().lasting.effects.push_back(effect);
+        self.state().persistent.effects.push_back(effect);
         Ok(())
     }
 
@@ -31,7 +31,7 @@ impl<S: Stream> Call<'_, S> {
     }
 
     pub(super) fn proxy_get_log_level(&mut self, level_out: u32) -> Outcome {
-        let level = self.state().common.config.log_level;
+        let level = self.state().plugin_state.config.log_level;
         self.write_u32(level_out, level as u32)
     }
 
@@ -45,14 +45,14 @@ impl<S: Stream> Call<'_, S> {
 
     pub(super) fn proxy_set_effective_context(&mut self, context: u32) -> Outcome {
         let state = self.state();
-        if context != ROOT_CONTEXT && state.lasting.stream(context).is_none() {
+        if context != ROOT_CONTEXT && state.persistent.stream(context).is_none() {
             return Err(Status::BadArgument);
         }
         state.effective = context;
         Ok(())
     }
 
-    /// No context ever waits for this.
+    /// No context waits for this call, because a guest cannot delay its end.
     pub(super) fn proxy_done(&mut self) -> Outcome {
         Err(Status::NotFound)
     }

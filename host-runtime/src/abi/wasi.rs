@@ -1,4 +1,5 @@
-//! The WASI calls that language runtimes need. A guest has no files, arguments or environment.
+//! Implements the WASI calls that language runtimes need. A guest has no files, arguments or
+//! environment.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -6,20 +7,22 @@ use std::time::{Duration, Instant};
 use super::call::{Call, Status};
 use super::process::unix_nanos;
 use crate::Stream;
-use crate::plugin::Common;
+use crate::plugin::PluginState;
 
 const MAX_VECTORS: u32 = 1024;
 const MAX_WRITE_BYTES: usize = 64 << 10;
 
 const SUBSCRIPTION_BYTES: usize = 48;
 
-/// The kernel sleeps no shorter, and what a guest is charged must be near what it takes.
+/// The kernel cannot sleep for less, and a guest must be charged about the time that it really
+/// takes.
 const MIN_SLEEP: Duration = Duration::from_micros(50);
 
-/// A runtime that wants longer calls again. A guest that does not call again loses no more than this.
+/// One call sleeps for at most this long. A runtime that wants to sleep longer calls again.
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
-/// Sleep holds a worker up as running does. At this rate a request's callback may sleep for 1 s.
+/// Sleeping blocks a worker just as running does. At this rate a request's callback may sleep for 1
+/// s.
 const NANOS_PER_FUEL: u128 = 5;
 
 pub(super) enum Errno {
@@ -31,7 +34,7 @@ pub(super) enum Errno {
     NotSupported = 58,
 }
 
-/// Only memory access gives a status here.
+/// In a WASI call, only a bad memory access produces a `Status`.
 impl From<Status> for Errno {
     fn from(_: Status) -> Self {
         Self::Fault
@@ -44,7 +47,8 @@ pub(super) fn proc_exit(code: u32) -> wasmtime::Result<()> {
     wasmtime::bail!("it exited with code {code}")
 }
 
-/// The position of standard output or standard error in [`State::output`](crate::state::State).
+/// Returns the index of standard output or standard error in
+/// [`State::output`](crate::state::State).
 fn output(descriptor: u32) -> Result<usize, Errno> {
     match descriptor {
         1 | 2 => Ok(descriptor as usize - 1),
@@ -52,7 +56,7 @@ fn output(descriptor: u32) -> Result<usize, Errno> {
     }
 }
 
-/// How long a subscription waits. One for a file, or for a time of day, is taken not to.
+/// Returns how long a subscription waits. One for a file or for an absolute time does not wait.
 fn delay(subscription: &[u8; SUBSCRIPTION_BYTES]) -> Duration {
     let (is_clock, is_relative) = (subscription[8] == 0, subscription[40] & 1 == 0);
     let nanos = subscription[24..].first_chunk().filter(|_| is_clock && is_relative);
@@ -83,7 +87,7 @@ impl<S: Stream> Call<'_, S> {
             text.extend(part.iter().take(MAX_WRITE_BYTES - text.len()));
         }
         state.output[output].extend(&text);
-        if text.ends_with(b"\n") || state.output[output].len() >= Common::MAX_LINE_BYTES {
+        if text.ends_with(b"\n") || state.output[output].len() >= PluginState::MAX_LINE_BYTES {
             state.flush_output();
         }
         Ok(self.write_u32(written_out, text.len() as u32)?)

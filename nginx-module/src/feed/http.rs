@@ -1,4 +1,4 @@
-//! As much of HTTP/1.1 as the feed needs: the sidecar always gives a length.
+//! Implements the part of HTTP/1.1 that the feed needs. The sidecar always sends a length.
 
 use serin_host::{CallResponse, HeaderList, Headers, HttpCall};
 
@@ -6,7 +6,7 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = 64 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Unreadable {
+pub(super) enum ResponseError {
     #[error(
         "the sidecar's map of {0} bytes is over the limit of {MAX_BODY_BYTES} bytes; \
          give the sidecar fewer apps with --apps"
@@ -35,15 +35,16 @@ pub(super) fn request(call: &HttpCall) -> Vec<u8> {
     bytes
 }
 
-/// The response, once `bytes` holds all of it.
-pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, Unreadable> {
+/// Returns the response once `bytes` holds all of it.
+pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, ResponseError> {
     let mut fields = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut fields);
-    let httparse::Status::Complete(head_bytes) = head.parse(bytes).map_err(Unreadable::NotHttp)?
+    let httparse::Status::Complete(head_bytes) =
+        head.parse(bytes).map_err(ResponseError::NotHttp)?
     else {
-        return if bytes.len() < MAX_HEAD_BYTES { Ok(None) } else { Err(Unreadable::LongHead) };
+        return if bytes.len() < MAX_HEAD_BYTES { Ok(None) } else { Err(ResponseError::LongHead) };
     };
-    let status = head.code.ok_or(Unreadable::NotHttp(httparse::Error::Status))?;
+    let status = head.code.ok_or(ResponseError::NotHttp(httparse::Error::Status))?;
     let mut headers = HeaderList::default();
     headers.add(b":status", status.to_string().as_bytes());
     for field in head.headers.iter() {
@@ -52,9 +53,9 @@ pub(super) fn response(bytes: &[u8]) -> Result<Option<CallResponse>, Unreadable>
     let stated =
         headers.get(b"content-length").and_then(|length| str::from_utf8(length).ok()?.parse().ok());
     let length = if status == 204 { Some(0) } else { stated };
-    let length = length.ok_or(Unreadable::NoLength(status))?;
+    let length = length.ok_or(ResponseError::NoLength(status))?;
     if length > MAX_BODY_BYTES {
-        return Err(Unreadable::TooLarge(length));
+        return Err(ResponseError::TooLarge(length));
     }
     let body = bytes.get(head_bytes..head_bytes + length);
     Ok(body.map(|body| CallResponse {

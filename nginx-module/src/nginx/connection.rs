@@ -1,4 +1,4 @@
-//! An outgoing connection on nginx's event loop.
+//! Runs an outgoing connection on nginx's event loop.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -7,7 +7,7 @@ use ngx::ffi::*;
 
 use super::{ERROR, OK};
 
-/// Closed when it is dropped.
+/// The connection is closed when this is dropped.
 pub(crate) struct Connection {
     raw: NonNull<ngx_connection_t>,
 }
@@ -20,8 +20,8 @@ pub(crate) enum Transfer {
 }
 
 thread_local! {
-    /// A log that takes nothing, for failures that have been told of already.
-    static SILENCE: NonNull<ngx_log_t> = {
+    /// This log discards everything. It is used for failures that have been logged already.
+    static SILENT_LOG: NonNull<ngx_log_t> = {
         // SAFETY: the cycle's log is open, and a log is plain data.
         let log = unsafe { ngx::log::ngx_cycle_log().read() };
         Box::leak(Box::new(ngx_log_t { log_level: 0, ..log })).into()
@@ -31,13 +31,13 @@ thread_local! {
 impl Connection {
     /// Begins to connect. `on_ready` is called whenever something may have happened.
     pub(crate) fn open(address: &mut ngx_addr_t, quietly: bool, on_ready: fn()) -> Option<Self> {
-        // SAFETY: plain C data, which nginx itself starts from zero.
+        // SAFETY: this is plain C data, which nginx itself starts from zero.
         let mut peer: ngx_peer_connection_t = unsafe { std::mem::zeroed() };
         (peer.sockaddr, peer.socklen, peer.name) =
             (address.sockaddr, address.socklen, &mut address.name);
         peer.get = Some(ngx_event_get_peer);
         peer.log =
-            if quietly { SILENCE.with(|log| *log) } else { ngx::log::ngx_cycle_log() }.as_ptr();
+            if quietly { SILENT_LOG.with(|log| *log) } else { ngx::log::ngx_cycle_log() }.as_ptr();
         peer.set_log_error(ngx_connection_log_error_e_NGX_ERROR_ERR);
         // SAFETY: all that `peer` points to is valid; only the log is used after the call.
         let outcome = unsafe { ngx_event_connect_peer(&mut peer) };
@@ -77,7 +77,8 @@ impl Connection {
             let raw = self.raw.as_ref();
             (raw.read, raw.write, raw.close() != 0)
         };
-        // SAFETY: its own events. Some event methods need to be told again what to wait for.
+        // SAFETY: the events belong to the open connection. Some event methods need to be told
+        // again what to wait for.
         let rearm = || unsafe {
             ngx_handle_read_event(read, 0) == OK && ngx_handle_write_event(write, 0) == OK
         };

@@ -1,4 +1,4 @@
-//! A closure that nginx's event loop calls later.
+//! Lets nginx's event loop call a closure later.
 
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -6,32 +6,32 @@ use std::time::Duration;
 
 use ngx::ffi::*;
 
-/// It fires no more once it is dropped.
-pub(crate) struct Event(NonNull<Block>);
+/// The event is cancelled when this is dropped.
+pub(crate) struct Event(NonNull<EventData>);
 
-/// nginx's debug log takes an event's data for a connection, and reads a few words into it. The
-/// event itself comes first, so those are there to be read.
+/// nginx's debug log treats an event's data as a connection, and reads its first few words. The
+/// event is the first field, so that those reads stay within this struct.
 #[repr(C)]
-struct Block {
+struct EventData {
     event: ngx_event_t,
     action: Rc<dyn Fn()>,
 }
 
 impl Event {
-    /// An exiting worker waits for a timer that `is_work`, and for no other.
-    pub(crate) fn new(is_work: bool, action: impl Fn() + 'static) -> Self {
+    /// An exiting worker waits for the timer only if `delays_exit` is true.
+    pub(crate) fn new(delays_exit: bool, action: impl Fn() + 'static) -> Self {
         // SAFETY: an event is plain C data, which nginx itself starts from zero.
         let mut event: ngx_event_t = unsafe { std::mem::zeroed() };
         event.handler = Some(fire);
         event.log = ngx::log::ngx_cycle_log().as_ptr();
-        event.set_cancelable((!is_work).into());
-        let block = NonNull::from(Box::leak(Box::new(Block { event, action: Rc::new(action) })));
-        // SAFETY: just allocated, and not yet shared.
-        unsafe { (*block.as_ptr()).event.data = block.as_ptr().cast() };
-        Self(block)
+        event.set_cancelable((!delays_exit).into());
+        let data = NonNull::from(Box::leak(Box::new(EventData { event, action: Rc::new(action) })));
+        // SAFETY: the memory was just allocated, and is not shared yet.
+        unsafe { (*data.as_ptr()).event.data = data.as_ptr().cast() };
+        Self(data)
     }
 
-    /// Fires once, after this time and in place of any earlier one.
+    /// Fires once after this delay, and cancels any earlier schedule.
     pub(crate) fn after(&self, delay: Duration) {
         self.cancel();
         // SAFETY: the event stays where it is until it is dropped, which cancels it.
@@ -41,7 +41,7 @@ impl Event {
     /// Fires once, as soon as the current handler has returned.
     pub(crate) fn soon(&self) {
         self.cancel();
-        // SAFETY: as in `after`.
+        // SAFETY: the event stays where it is until it is dropped, which cancels it.
         unsafe { ngx_post_event(self.raw(), &raw mut ngx_posted_events) };
     }
 
@@ -72,7 +72,8 @@ impl Drop for Event {
 }
 
 unsafe extern "C" fn fire(event: *mut ngx_event_t) {
-    // SAFETY: only a live block's event has this handler. The action may drop it, hence the clone.
-    let action = unsafe { (*event.cast::<Block>()).action.clone() };
+    // SAFETY: only the event in a live `EventData` has this handler. The action is cloned because
+    // it may drop the event.
+    let action = unsafe { (*event.cast::<EventData>()).action.clone() };
     action();
 }

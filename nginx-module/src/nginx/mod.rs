@@ -1,4 +1,4 @@
-//! Safe handles on the parts of nginx that the module uses.
+//! Wraps the parts of nginx that the module uses in safe handles.
 
 mod connection;
 mod event;
@@ -28,19 +28,19 @@ pub(crate) fn log(level: u32, message: &str) {
     }
 }
 
-/// Whether this worker has been told to finish its requests and go.
+/// Returns whether this worker has been told to finish its requests and exit.
 pub(crate) fn is_exiting() -> bool {
     // SAFETY: only this thread's main loop writes it.
     unsafe { ngx_exiting != 0 }
 }
 
-/// Whether this process is one of these kinds, such as `NGX_PROCESS_WORKER`.
+/// Returns whether this process is one of these kinds, such as `NGX_PROCESS_WORKER`.
 pub(crate) fn process_is(kinds: &[u32]) -> bool {
     // SAFETY: it is set before any module runs.
     kinds.contains(&(unsafe { ngx_process } as u32))
 }
 
-/// An nginx pool that outlives this handle.
+/// Points to an nginx pool that outlives this handle.
 #[derive(Clone, Copy)]
 pub(crate) struct Pool(*mut ngx_pool_t);
 

@@ -1,4 +1,4 @@
-//! A request.
+//! Reads and changes an nginx request.
 
 use std::borrow::Cow;
 use std::ffi::c_void;
@@ -10,11 +10,12 @@ use ngx::http::HttpModule;
 use super::{ComplexValue, OK, Pool, Text};
 use crate::module::Serin;
 
-/// Valid as long as the request's pool, and kept nowhere that outlives it.
+/// This handle is valid as long as the request's pool, and must not be stored anywhere that
+/// outlives the pool.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Request(NonNull<ngx_http_request_t>);
 
-/// A function that a pool calls just before it is destroyed.
+/// A pool calls such a function just before it is destroyed.
 pub(crate) type CleanUp = unsafe extern "C" fn(*mut c_void);
 
 impl Request {
@@ -29,7 +30,8 @@ impl Request {
         self.0.as_ptr()
     }
 
-    /// For reading. The borrow must end before nginx or [`Self::change`] is called.
+    /// Borrows the request for reading. The borrow must end before nginx or [`Self::change`] is
+    /// called.
     ///
     /// Read no flag from `uri_changes` on, such as `internal`: for nginx 1.29.3 and later, bindgen
     /// puts those two bits too early.
@@ -39,7 +41,7 @@ impl Request {
     }
 
     fn change<T>(self, change: impl FnOnce(&mut ngx_http_request_t) -> T) -> T {
-        // SAFETY: as in `raw`; the closures here call nothing that reaches the request.
+        // SAFETY: the request is alive, and the closures here call nothing else that reaches it.
         change(unsafe { &mut *self.as_ptr() })
     }
 
@@ -47,36 +49,36 @@ impl Request {
         NonNull::new(self.raw().main).map_or(self, Self)
     }
 
-    /// The parent, if this is a subrequest that repeats it in the same location.
+    /// Returns the parent, if this is a subrequest that repeats it in the same location.
     pub(crate) fn cloned_from(self) -> Option<Self> {
         let parent = Self(NonNull::new(self.raw().parent)?);
         let place = |request: Self| (request.raw().loc_conf, request.raw().uri.data);
         (place(self) == place(parent)).then_some(parent)
     }
 
-    /// `None` while the pool is being destroyed.
+    /// Returns `None` while the pool is being destroyed.
     pub(crate) fn pool(self) -> Option<Pool> {
         Some(Pool(NonNull::new(self.raw().pool)?.as_ptr()))
     }
 
     pub(crate) fn upstream(&self) -> Option<&ngx_http_upstream_t> {
-        // SAFETY: null, or in the request's pool.
+        // SAFETY: the pointer is null, or points into the request's pool.
         unsafe { self.raw().upstream.as_ref() }
     }
 
-    /// How the latest attempt upstream went.
+    /// Returns the state of the latest upstream attempt.
     pub(crate) fn upstream_state(&self) -> Option<&ngx_http_upstream_state_t> {
-        // SAFETY: null, or in the request's pool.
+        // SAFETY: the pointer is null, or points into the request's pool.
         unsafe { self.upstream()?.state.as_ref() }
     }
 
-    /// The client's address, after `real_ip_header`.
+    /// Returns the client's address, after `real_ip_header` has been applied.
     pub(crate) fn client(&self) -> &[u8] {
         // SAFETY: a connection outlives its requests.
         unsafe { (*self.raw().connection).addr_text.as_bytes() }
     }
 
-    /// This module's slot, which nginx clears at each internal redirect.
+    /// Returns this module's context, which nginx clears at each internal redirect.
     pub(crate) fn context(self) -> *mut c_void {
         // SAFETY: the array has a slot for each HTTP module.
         unsafe { *self.raw().ctx.add(Serin::module().ctx_index) }
@@ -85,7 +87,7 @@ impl Request {
     /// # Safety
     /// `context` must point to a decision in this request's pool, because readers assume so.
     pub(crate) unsafe fn set_context(self, context: *mut c_void) {
-        // SAFETY: as in `context`.
+        // SAFETY: the array has a slot for each HTTP module.
         unsafe { *self.raw().ctx.add(Serin::module().ctx_index) = context };
     }
 
@@ -100,11 +102,12 @@ impl Request {
         Some(())
     }
 
-    /// The data of each [`Self::on_end`] with this function, the latest first. Subrequests share them.
+    /// Returns the data of each [`Self::on_end`] call with this function, the latest first.
+    /// Subrequests share the list.
     pub(crate) fn registered(self, clean_up: CleanUp) -> impl Iterator<Item = *mut c_void> {
         // SAFETY: the pool is alive, and so is the list in it.
         let first = self.pool().and_then(|pool| unsafe { (*pool.0).cleanup.as_ref() });
-        // SAFETY: as above.
+        // SAFETY: each entry of the list is in the same pool.
         std::iter::successors(first, |entry| unsafe { entry.next.as_ref() })
             .filter(move |entry| {
                 entry.handler.is_some_and(|handler| std::ptr::fn_addr_eq(handler, clean_up))
@@ -112,16 +115,17 @@ impl Request {
             .map(|entry| entry.data)
     }
 
-    /// The host that the client asked for, with its port where it gave one.
+    /// Returns the host that the client asked for, with the port if it gave one.
     pub(crate) fn authority(self) -> Text {
         let headers = &self.raw().headers_in;
-        // SAFETY: null, or an entry of the request's header list.
+        // SAFETY: the pointer is null, or points to an entry of the request's header list.
         let header = unsafe { headers.host.as_ref() }.map(|header| header.value);
         // SAFETY: each of the three lives as long as the request.
         unsafe { Text::new(self.authority_in_target().or(header).unwrap_or(headers.server)) }
     }
 
-    /// That of `GET http://web:81/`, and from nginx 1.28.1 also `:authority`. It beats `Host`.
+    /// Returns the authority in a line such as `GET http://web:81/`, and from nginx 1.28.1 also
+    /// `:authority`. It takes precedence over `Host`.
     fn authority_in_target(self) -> Option<ngx_str_t> {
         let raw = self.raw();
         let start = NonNull::new(raw.host_start)?;
@@ -135,13 +139,14 @@ impl Request {
         Some(ngx_str_t { len: host_bytes + port_bytes, data: start.as_ptr() })
     }
 
-    /// Makes `$http_host` the host that the request is routed by, where `Host` names another.
-    pub(crate) fn settle_host(self) {
+    /// Sets `$http_host` to the host that the request is routed by, if `Host` names another.
+    pub(crate) fn normalise_host(self) {
         let header = NonNull::new(self.raw().headers_in.host);
         if let Some((mut header, authority)) = header.zip(self.authority_in_target()) {
             // nginx ends the value of each header with NUL, and some modules rely on that.
             let copy = || self.pool()?.copy(&[authority.as_bytes(), b"\0"].concat());
-            // SAFETY: an entry of the request's header list, which nothing else is reading.
+            // SAFETY: this is an entry of the request's header list, and nothing else is reading
+            // it.
             let value = unsafe { &mut header.as_mut().value };
             if *value != authority
                 && let Some(copy) = copy()
@@ -154,7 +159,8 @@ impl Request {
     /// Keeps request headers out of the `$http_*` variables. `proxy_pass` still sends them.
     pub(crate) fn hide_from_variables(self, is_hidden: fn(&[u8]) -> bool) {
         for mut field in entries(&self.raw().headers_in.headers) {
-            // SAFETY: an entry of the request's header list, which nothing else is reading.
+            // SAFETY: this is an entry of the request's header list, and nothing else is reading
+            // it.
             let field = unsafe { field.as_mut() };
             if is_hidden(field.key.as_bytes()) {
                 field.hash = 0;
@@ -162,7 +168,8 @@ impl Request {
         }
     }
 
-    /// What `proxy_pass` would send: the client's own text, unless nginx has rewritten the URI.
+    /// Returns the target that `proxy_pass` would send. That is the client's own text, unless nginx
+    /// has rewritten the URI.
     pub(crate) fn target(&self) -> Cow<'_, [u8]> {
         let raw = self.raw();
         if raw.valid_unparsed_uri() != 0 {
@@ -184,7 +191,7 @@ impl Request {
         target.into()
     }
 
-    /// The decoded path and the query, as rewritten so far.
+    /// Returns the decoded path and the query, as rewritten so far.
     pub(crate) fn uri(self) -> [Text; 2] {
         // SAFETY: both live as long as the request.
         [self.raw().uri, self.raw().args].map(|text| unsafe { Text::new(text) })
@@ -196,7 +203,8 @@ impl Request {
         unsafe { Text::new(self.raw().unparsed_uri) }
     }
 
-    /// nginx keeps the first value of `$request_uri`, which must not be a swapped target.
+    /// nginx caches the first value of `$request_uri`, so this evaluates it before the target is
+    /// swapped.
     pub(crate) fn cache_request_uri(self) {
         let mut name = ngx::ngx_string!("request_uri");
         // SAFETY: the request is alive, and nginx only reads the name.
@@ -236,7 +244,7 @@ impl Request {
         Some(())
     }
 
-    /// While a phase handler waits, nginx is only to notice a client that leaves.
+    /// Suspends the request. Until it is resumed, nginx only watches for the client to leave.
     pub(crate) fn suspend(self) {
         self.change(|raw| {
             raw.read_event_handler = Some(ngx_http_test_reading);
@@ -258,7 +266,7 @@ impl Request {
         }
     }
 
-    /// Has `proxy_pass` write its request anew, before another attempt.
+    /// Makes `proxy_pass` build its request again, before another attempt.
     pub(crate) fn recreate_upstream_request(self) -> bool {
         let (upstream, body) = (self.raw().upstream, self.raw().request_body);
         if upstream.is_null() {
@@ -272,7 +280,7 @@ impl Request {
     }
 }
 
-/// The names and values in one of a request's header lists.
+/// Returns the names and values in one of a request's header lists.
 pub(crate) fn fields(list: &ngx_list_t) -> impl Iterator<Item = (&[u8], &[u8])> {
     // SAFETY: the entries live as long as the list.
     let fields = entries(list).map(|field| unsafe { field.as_ref() });

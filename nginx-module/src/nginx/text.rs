@@ -1,4 +1,4 @@
-//! Strings, and the templates with variables that nginx makes strings from.
+//! Wraps nginx's strings, and the templates with variables that it makes strings from.
 
 use std::fmt;
 use std::ptr::NonNull;
@@ -7,7 +7,7 @@ use ngx::ffi::*;
 
 use super::{OK, Pool};
 
-/// A string whose bytes are static, or are in a pool that outlives this handle.
+/// Points to a string whose bytes are static, or are in a pool that outlives this handle.
 ///
 /// Any code can make an `ngx_str_t` that points anywhere, so safe functions take this instead.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -39,7 +39,7 @@ impl fmt::Display for Text {
     }
 }
 
-/// A compiled template such as `$host`, in the configuration's pool.
+/// Points to a compiled template such as `$host`, in the configuration's pool.
 #[derive(Clone, Copy)]
 pub(crate) struct ComplexValue(NonNull<ngx_http_complex_value_t>);
 

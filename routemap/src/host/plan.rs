@@ -1,4 +1,4 @@
-//! The plan for one request, and the two forms in which it reaches a host.
+//! Defines the plan for one request, and the two forms in which it reaches a host.
 //!
 //! The encoded form is one byte for the version, and then any number of fields. A field is one
 //! byte for its tag, four for its length (little-endian), and its value. A reader skips a tag that
@@ -21,7 +21,7 @@ mod tag {
     pub(super) const REWRITE_HOST: u8 = 5;
 }
 
-/// Where the filter wants a request sent. It borrows its texts, so it never allocates.
+/// A plan says where the filter wants a request sent. It borrows its texts, so it never allocates.
 ///
 /// ```
 /// use serin_routemap::host::{Plan, property};
@@ -38,23 +38,24 @@ mod tag {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan<'a> {
-    /// The app's name. It is empty until the filter has routed the request.
+    /// The request belongs to this app. The name is empty until the filter has routed it.
     pub app: &'a str,
-    /// The id of the app's version.
+    /// The request goes to the version with this id.
     pub version: &'a str,
-    /// The `ip:port` of each instance to try, in order.
+    /// The host tries these `ip:port` addresses in order.
     pub addresses: PerTry<'a>,
-    /// The host name of each of those instances.
+    /// These are the host names of the same instances, in the same order.
     pub hosts: PerTry<'a>,
-    /// Whether `Host` is replaced by the name of the instance that is being tried.
+    /// If true, `Host` is replaced by the name of the instance that is being tried.
     pub rewrite_host: bool,
 }
 
 impl<'a> Plan<'a> {
-    /// The version of the encoding. It changes only if a reader cannot safely skip what is new.
+    /// This is the version of the encoding. It changes only if a reader cannot safely skip what is
+    /// new.
     pub const VERSION: u8 = 1;
 
-    /// The properties that carry a plan to a host which does not read the encoded form.
+    /// These properties carry a plan to a host that does not read the encoded form.
     pub const SEPARATE_PROPERTIES: [&'static [u8]; 5] = [
         property::APP,
         property::VERSION,
@@ -63,7 +64,7 @@ impl<'a> Plan<'a> {
         property::REWRITE_HOST,
     ];
 
-    /// The path and value of the property by which a host says that it reads encoded plans.
+    /// Returns the path and value of the property by which a host says that it reads encoded plans.
     pub fn version_property() -> (Vec<u8>, Vec<u8>) {
         (property::PLAN_VERSION.into(), u64::from(Self::VERSION).to_le_bytes().into())
     }
@@ -129,7 +130,8 @@ impl<'a> Plan<'a> {
         match path {
             property::PLAN => {
                 let plan = Self::decode(value).unwrap_or_default();
-                // In neither form does the routing filter undo a rewrite that another asked for.
+                // A user's filter may have asked for the rewrite already, and the routing filter
+                // never undoes that.
                 *self = Self { rewrite_host: self.rewrite_host || plan.rewrite_host, ..plan };
             }
             property::APP => self.app = text(),
@@ -142,7 +144,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// One text for each try, which reads as a slice. Texts beyond [`MAX_TRIES`] are dropped.
+/// Holds one text for each try, and reads as a slice. Texts beyond [`MAX_TRIES`] are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PerTry<'a> {
     texts: [&'a str; MAX_TRIES],

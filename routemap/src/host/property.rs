@@ -1,4 +1,4 @@
-//! The path of every property, with its segments joined by NUL.
+//! Names every property. The segments of a path are joined by NUL.
 //!
 //! A number travels as 8 bytes, little-endian. Filters and hosts are upgraded apart, so a name
 //! here never changes its meaning.
@@ -12,37 +12,37 @@ pub const PLAN_VERSION: &[u8] = b"serin.host_plan_version";
 
 /// The filter sets this to an encoded [`Plan`](super::Plan), if the host reads plans.
 pub const PLAN: &[u8] = b"serin.host_plan";
-/// The plan's app, as a separate property.
+/// This separate property holds the plan's app.
 pub const APP: &[u8] = b"serin.app";
-/// The plan's version of the app, as a separate property.
+/// This separate property holds the plan's version of the app.
 pub const VERSION: &[u8] = b"serin.version";
-/// The plan's addresses with commas between them, as a separate property.
+/// This separate property holds the plan's addresses, with commas between them.
 pub const ADDRESSES: &[u8] = b"serin.addresses";
-/// The plan's host names with commas between them, as a separate property.
+/// This separate property holds the plan's host names, with commas between them.
 pub const HOSTS: &[u8] = b"serin.hosts";
 /// This separate property is `true` if the plan rewrites `Host`, and is absent otherwise.
 pub const REWRITE_HOST: &[u8] = b"serin.rewrite_host";
 
-/// The client's `ip:port`.
+/// The host gives the client's `ip:port`.
 pub const SOURCE_ADDRESS: &[u8] = b"source\0address";
-/// The number of addresses that were tried.
+/// The host gives the number of addresses that it tried.
 pub const UPSTREAM_ATTEMPTS: &[u8] = b"upstream\0request_attempt_count";
-/// A number whose bits describe the response, such as [`CONNECT_FAILURE_FLAG`].
+/// The host gives a number whose bits describe the response, such as [`CONNECT_FAILURE_FLAG`].
 pub const RESPONSE_FLAGS: &[u8] = b"response\0flags";
 /// This bit of [`RESPONSE_FLAGS`] is set if the last connection to an instance failed.
 pub const CONNECT_FAILURE_FLAG: u64 = 32;
 
-/// The properties that the filter uses only in Envoy.
+/// The filter uses these properties only in Envoy.
 pub mod envoy {
-    /// The app that the matched route's metadata names.
+    /// The matched route's metadata may name the app here.
     pub const ROUTE_APP: &[u8] = b"xds\0route_metadata\0filter_metadata\0serin\0app";
-    /// What the listener's filter leaves for the cluster's upstream filter to do.
+    /// The listener's filter leaves its instructions for the cluster's upstream filter here.
     pub const ATTEMPT_PLAN: &[u8] = b"serin.plan";
-    /// The key in the filter state that holds the address which Envoy connects to.
+    /// Envoy connects to the address under this key of the filter state.
     pub const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
 }
 
-/// Further attributes that Envoy defines, which serin's own hosts offer to a user's filter.
+/// Envoy defines these further attributes, and serin's own hosts offer them to a user's filter.
 #[allow(missing_docs, reason = "Envoy's manual defines each of them")]
 pub mod attribute {
     pub const PLUGIN_NAME: &[u8] = b"plugin_name";

@@ -10,7 +10,7 @@ use serin_routemap::*;
 
 use crate::fixture::*;
 
-/// Drawn from few values, so that two maps have much in common.
+/// The maps are drawn from few values, so that two of them have much in common.
 fn any_map() -> impl Strategy<Value = BTreeMap<&'static str, App>> {
     let version = (0..2u64, any::<bool>(), vec("[ab]", 0..2), btree_map(1..6u16, 1..3u64, 0..5))
         .prop_map(|(weight, up, keys, endpoints)| Version {

@@ -36,7 +36,7 @@ pub(crate) fn endpoint(port: u16, weight: u64) -> Endpoint {
     Endpoint { address: format!("127.0.0.1:{port}"), name: String::new(), weight }
 }
 
-/// An app whose versions are all up, grouped by the header `key`.
+/// Returns an app whose versions are all up, and whose grouping key is the header `key`.
 pub(crate) fn app(weights: &[(&str, u64)]) -> App {
     let version = |weight| Version {
         share: Share { weight, up: true, ..Default::default() },

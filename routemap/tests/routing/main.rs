@@ -1,4 +1,4 @@
-//! The router, through its public interface.
+//! Tests the router through its public interface.
 #![allow(clippy::unwrap_used)]
 
 mod feed;

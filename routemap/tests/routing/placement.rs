@@ -17,7 +17,7 @@ fn place(router: &Router, app: &str, users: usize) -> Vec<String> {
     (0..users).map(version).collect()
 }
 
-/// Within 4.5 standard deviations of the binomial mean.
+/// The count must be within 4.5 standard deviations of the binomial mean.
 fn assert_share(hits: usize, trials: usize, share: f64) {
     let mean = trials as f64 * share;
     let slack = 4.5 * (mean * (1.0 - share)).sqrt();

@@ -1,4 +1,4 @@
-//! The plan's two forms. Their bytes are written out, since other releases must read them.
+//! Tests the plan's two forms. Their bytes are written out, because other releases must read them.
 
 use proptest::prelude::*;
 use serin_routemap::host::{Plan, property};

@@ -1,4 +1,4 @@
-//! Accepts connections, counts them, and deals them out to the workers.
+//! Accepts connections, limits their number, and passes them to the workers in turn.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -14,10 +14,11 @@ use crate::stats::Stats;
 
 const BACKLOG: u32 = 4096;
 
-/// How many connections over the limit are told so at a time. More are just closed.
+/// At most this many connections over the limit get an error response at a time. Any more are
+/// closed at once.
 const MAX_REFUSALS: usize = 256;
 
-/// It closes when the drain begins.
+/// A worker receives its connections here. The channel closes when the drain begins.
 pub(super) type Inbox = mpsc::UnboundedReceiver<Accepted>;
 
 pub(super) struct Accepted {
@@ -36,7 +37,7 @@ pub(super) struct Acceptor {
     address: SocketAddr,
     workers: Vec<mpsc::UnboundedSender<Accepted>>,
     draining: watch::Receiver<bool>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     refusals: Arc<Semaphore>,
 }
 
@@ -54,9 +55,9 @@ impl Acceptor {
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?.into_std()?))
         };
         let (address, listener) = listen().map_err(|error| CannotListen(address, error))?;
-        let places = Arc::new(Semaphore::new(limits.max_connections as usize));
+        let permits = Arc::new(Semaphore::new(limits.max_connections as usize));
         let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
-        Ok(Self { listener, address, workers, draining, places, refusals })
+        Ok(Self { listener, address, workers, draining, permits, refusals })
     }
 
     pub(super) fn address(&self) -> SocketAddr {
@@ -65,18 +66,18 @@ impl Acceptor {
 
     /// Registers with the current runtime. The future accepts until the drain begins.
     pub(super) fn start(self, stats: Arc<Stats>) -> io::Result<impl Future<Output = ()>> {
-        let Self { listener, address, workers, mut draining, places, refusals } = self;
+        let Self { listener, address, workers, mut draining, permits, refusals } = self;
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let mut turn = 0;
-        let mut deal = move |(stream, peer)| {
-            let place = places.clone().try_acquire_owned();
-            let over_limit = place.is_err();
+        let mut next_worker = 0;
+        let mut dispatch = move |(stream, peer)| {
+            let permit = permits.clone().try_acquire_owned();
+            let over_limit = permit.is_err();
             if over_limit {
                 stats.count_refusals("", Reason::TooManyConnections, 1);
             }
-            if let Ok(permit) = place.or_else(|_| refusals.clone().try_acquire_owned()) {
-                turn = (turn + 1) % workers.len();
-                let _ = workers[turn].send(Accepted { stream, peer, over_limit, permit });
+            if let Ok(permit) = permit.or_else(|_| refusals.clone().try_acquire_owned()) {
+                next_worker = (next_worker + 1) % workers.len();
+                let _ = workers[next_worker].send(Accepted { stream, peer, over_limit, permit });
             }
         };
         Ok(async move {
@@ -86,14 +87,14 @@ impl Acceptor {
                     _ = draining.changed() => break,
                 };
                 let accepted = accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
-                if let Err(error) = accepted.map(&mut deal) {
+                if let Err(error) = accepted.map(&mut dispatch) {
                     tracing::warn!(%address, %error, "the proxy cannot accept a connection");
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 }
             }
             // These clients are connected already, and closing would reset them.
             if let Ok(listener) = listener.into_std() {
-                (0..BACKLOG).map_while(|_| listener.accept().ok()).for_each(deal);
+                (0..BACKLOG).map_while(|_| listener.accept().ok()).for_each(dispatch);
             }
         })
     }

@@ -1,4 +1,5 @@
-//! The access log. A thread of its own writes it, so a slow disk or reader costs only lines.
+//! Writes the access log on its own thread, so that a slow disk or reader loses lines but delays no
+//! request.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -16,15 +17,15 @@ use hyper::header::{HOST, HeaderValue};
 use hyper::http::uri::PathAndQuery;
 use serde::Serialize;
 
-use super::facts::Facts;
 use super::head::RequestHead;
+use super::request_info::RequestInfo;
 
 const MAX_WAITING_LINES: usize = 16_384;
 
-/// Lines gather for this long, which spares the workers from waking the writer for each.
+/// Lines collect for this long, so that the workers need not wake the writer for each one.
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(10);
 
-/// nginx's status for a request that ended with no response.
+/// nginx also logs this status for a request that ended with no response.
 const NO_RESPONSE: u16 = 499;
 
 pub(super) struct AccessLog {
@@ -32,14 +33,14 @@ pub(super) struct AccessLog {
     dropped: Arc<AtomicU64>,
 }
 
-/// A request as the client sent it, before any filter changed it.
-pub(super) struct Asked {
+/// Describes a request as the client sent it, before any filter changed it.
+pub(super) struct OriginalRequest {
     method: Method,
     host: Option<HeaderValue>,
     target: PathAndQuery,
 }
 
-impl From<&RequestHead> for Asked {
+impl From<&RequestHead> for OriginalRequest {
     fn from(head: &RequestHead) -> Self {
         let (method, target) = (head.line.method.clone(), head.line.target.clone());
         Self { method, host: head.fields.get(HOST).cloned(), target }
@@ -51,7 +52,7 @@ struct Line<'a> {
     time: String,
     method: &'a str,
     host: Option<Cow<'a, str>>,
-    /// Without the query, which may hold secrets.
+    /// The query is left out, because it may hold secrets.
     path: &'a str,
     status: u16,
     app: Option<&'a str>,
@@ -82,20 +83,20 @@ impl AccessLog {
         Ok(log)
     }
 
-    pub(super) fn record(&self, asked: &Asked, facts: &Facts) {
-        let properties = facts.properties.borrow();
+    pub(super) fn record(&self, original: &OriginalRequest, info: &RequestInfo) {
+        let properties = info.properties.borrow();
         let plan = properties.plan();
         let line = Line {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            method: asked.method.as_str(),
-            host: asked.host.as_ref().map(|host| String::from_utf8_lossy(host.as_bytes())),
-            path: asked.target.path(),
-            status: facts.status.get().map_or(NO_RESPONSE, u16::from),
+            method: original.method.as_str(),
+            host: original.host.as_ref().map(|host| String::from_utf8_lossy(host.as_bytes())),
+            path: original.target.path(),
+            status: info.status.get().map_or(NO_RESPONSE, u16::from),
             app: Some(plan.app).filter(|app| !app.is_empty()),
             version: Some(plan.version).filter(|version| !version.is_empty()),
-            upstream: facts.upstream.get(),
-            client: facts.source.ip(),
-            duration_ms: facts.started.elapsed().as_micros() as f64 / 1000.0,
+            upstream: info.upstream.get(),
+            client: info.source.ip(),
+            duration_ms: info.started.elapsed().as_micros() as f64 / 1000.0,
         };
         let mut text = Vec::with_capacity(256);
         let _ = serde_json::to_writer(&mut text, &line);

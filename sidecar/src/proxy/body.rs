@@ -1,4 +1,4 @@
-//! A body on its way through the proxy, in either direction.
+//! Carries the body of a request or a response through the proxy.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};

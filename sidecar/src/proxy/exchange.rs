@@ -1,4 +1,5 @@
-//! One request: through the user's filter and the routing filter to an instance, and back.
+//! Takes one request through the user's filter and the routing filter to an instance, and brings
+//! the response back.
 
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -16,15 +17,15 @@ use serin_routemap::feed::Reason;
 use tokio::time::Instant;
 
 use super::BoxError;
-use super::access_log::Asked;
-use super::alarm::Alarm;
+use super::access_log::OriginalRequest;
 use super::body::{Body, Polled};
 use super::client::Client;
-use super::facts::Facts;
-use super::filter::{Context, Filtered, Stop};
+use super::deadline_timer::DeadlineTimer;
+use super::filter::{FilterContext, Filtered, Stop};
 use super::forwarding;
 use super::head::{RequestHead, ResponseHead};
 use super::reply::{Refusal, Reply};
+use super::request_info::RequestInfo;
 use super::upstream::{self, Lease, Upload};
 
 const OVER_LIMIT: Refusal = Refusal::unavailable("the proxy has too many connections");
@@ -32,31 +33,31 @@ const FILTER_FAILED: Refusal = Refusal::unavailable("a filter failed");
 const BAD_UPGRADE: Refusal =
     Refusal(StatusCode::BAD_GATEWAY, "the instance switched to a protocol that was not asked for");
 
-/// Lives until the response has been sent, or the client has gone.
+/// An exchange lives until the response has been sent, or the client has gone.
 pub(super) struct Exchange {
     client: Rc<Client>,
-    facts: Rc<Facts>,
-    asked: Option<Asked>,
+    info: Rc<RequestInfo>,
+    original: Option<OriginalRequest>,
     grpc: bool,
-    user: Option<Rc<Context>>,
-    routing: OnceCell<Context>,
+    user: Option<Rc<FilterContext>>,
+    routing: OnceCell<FilterContext>,
     upload: OnceCell<Rc<Upload>>,
     lease: Cell<Option<Lease>>,
 }
 
-/// A WebSocket, for the client's connection to carry once the response has been sent.
+/// The client's connection relays this WebSocket once the response has been sent.
 pub(super) struct Tunnel {
     pub(super) upstream: OnUpgrade,
     pub(super) exchange: Exchange,
 }
 
-struct Answer {
+struct PreparedResponse {
     head: ResponseHead,
     body: Body,
     upgrade: Option<OnUpgrade>,
 }
 
-/// An error breaks the stream off.
+/// Handles one request. Returning an error resets the stream.
 pub(super) async fn handle(
     client: Rc<Client>,
     request: Request<Incoming>,
@@ -65,29 +66,29 @@ pub(super) async fn handle(
     let (version, is_head) = (parts.version, parts.method == Method::HEAD);
     let shared = &client.worker.shared;
     let source = client.peer.client(&parts.headers, &shared.trusted_proxies);
-    let facts = Rc::new(Facts::new(source, client.local, version));
-    let (head, verdict) = forwarding::inbound(parts, &client.peer);
-    let verdict = if client.over_limit { Err(OVER_LIMIT) } else { verdict };
-    let user_filter = client.worker.user_filter.as_ref().filter(|_| verdict.is_ok());
+    let info = Rc::new(RequestInfo::new(source, client.local, version));
+    let (head, validity) = forwarding::inbound(parts, &client.peer);
+    let validity = if client.over_limit { Err(OVER_LIMIT) } else { validity };
+    let user_filter = client.worker.user_filter.as_ref().filter(|_| validity.is_ok());
     let exchange = Exchange {
-        asked: shared.access_log.as_ref().map(|_| Asked::from(&head)),
+        original: shared.access_log.as_ref().map(|_| OriginalRequest::from(&head)),
         grpc: forwarding::is_grpc(&head),
-        user: user_filter.map(|filter| Rc::new(filter.open(facts.clone()))),
+        user: user_filter.map(|filter| Rc::new(filter.open(info.clone()))),
         routing: OnceCell::new(),
         upload: OnceCell::new(),
         lease: Cell::new(None),
         client: client.clone(),
-        facts,
+        info,
     };
     let awaited = client.begin_request();
 
-    let Answer { mut head, body, upgrade } = match verdict {
+    let PreparedResponse { mut head, body, upgrade } = match validity {
         Ok(()) => exchange.run(head, Body::Streamed(body)).await?,
         Err(refusal) => exchange.local(refusal.into()),
     };
     drop(awaited);
-    exchange.facts.status.set(Some(head.line));
-    if verdict.is_err() && version != Version::HTTP_2 {
+    exchange.info.status.set(Some(head.line));
+    if validity.is_err() && version != Version::HTTP_2 {
         head.fields.insert(CONNECTION, HeaderValue::from_static("close"));
     }
     let exchange = match upgrade.filter(|_| head.line == StatusCode::SWITCHING_PROTOCOLS) {
@@ -102,25 +103,25 @@ pub(super) async fn handle(
         body,
         exchange,
         waiting_since: None,
-        alarm: Alarm::default(),
+        timer: DeadlineTimer::default(),
     });
     (*response.status_mut(), *response.headers_mut()) = (head.line, head.fields);
     Ok(response)
 }
 
 impl Exchange {
-    async fn run(&self, head: RequestHead, body: Body) -> Result<Answer, BoxError> {
+    async fn run(&self, head: RequestHead, body: Body) -> Result<PreparedResponse, BoxError> {
         let Some(user) = &self.user else { return self.route(head, body).await };
-        // Boxed, so that a proxy with no such filter has smaller futures.
+        // The future is boxed, so that a proxy without a user's filter has smaller futures.
         Box::pin(self.run_filtered(user, head, body)).await
     }
 
     async fn run_filtered(
         &self,
-        user: &Rc<Context>,
+        user: &Rc<FilterContext>,
         head: RequestHead,
         body: Body,
-    ) -> Result<Answer, BoxError> {
+    ) -> Result<PreparedResponse, BoxError> {
         let onward = async {
             let head = self.unless_idle(user.request_headers(head, body.is_end_stream())).await?;
             let body = Filtered::wrap(body, user, Direction::Request);
@@ -133,29 +134,31 @@ impl Exchange {
             outcome.map_err(|_| Stop::Reset)
         };
         // As in Envoy, a filter sees the reply that it made to a request, unless it has trapped.
-        let Answer { head, body, upgrade } = match onward.await {
-            Ok(answer) => answer,
+        let PreparedResponse { head, body, upgrade } = match onward.await {
+            Ok(response) => response,
             Err(Stop::Failed) => return self.stopped(Stop::Failed),
             Err(stop) => self.stopped(stop)?,
         };
-        self.facts.status.set(Some(head.line));
+        self.info.status.set(Some(head.line));
         match self.unless_idle(user.response_headers(head, body.is_end_stream())).await {
-            Ok(head) => {
-                Ok(Answer { head, body: Filtered::wrap(body, user, Direction::Response), upgrade })
-            }
+            Ok(head) => Ok(PreparedResponse {
+                head,
+                body: Filtered::wrap(body, user, Direction::Response),
+                upgrade,
+            }),
             Err(stop) => self.stopped(stop),
         }
     }
 
-    async fn route(&self, head: RequestHead, body: Body) -> Result<Answer, BoxError> {
+    async fn route(&self, head: RequestHead, body: Body) -> Result<PreparedResponse, BoxError> {
         let worker = &self.client.worker;
-        let routing = self.routing.get_or_init(|| worker.routing_filter.open(self.facts.clone()));
+        let routing = self.routing.get_or_init(|| worker.routing_filter.open(self.info.clone()));
         let head = match routing.request_headers(head, body.is_end_stream()).await {
             Ok(head) => head,
             Err(stop) => return self.stopped(stop),
         };
         let upload = (!body.is_end_stream()).then(|| self.upload.get_or_init(|| Upload::new(body)));
-        let outcome = upstream::send(worker, &self.facts, &head, upload).await;
+        let outcome = upstream::send(worker, &self.info, &head, upload).await;
         let outcome = outcome.and_then(|(response, lease)| self.accept(&head, response, lease));
         let mut answer = outcome.unwrap_or_else(|refusal| self.local(refusal.into()));
         routing.show_response(&mut answer.head, answer.body.is_end_stream());
@@ -167,7 +170,7 @@ impl Exchange {
         request: &RequestHead,
         mut response: Response<Incoming>,
         lease: Lease,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<PreparedResponse, Refusal> {
         let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if switched
             && ![&request.fields, response.headers()].into_iter().all(forwarding::is_websocket)
@@ -182,17 +185,19 @@ impl Exchange {
             forwarding::mark_websocket(&mut head.fields);
         }
         self.lease.set(Some(lease));
-        Ok(Answer { head, body: Body::Streamed(body), upgrade })
+        Ok(PreparedResponse { head, body: Body::Streamed(body), upgrade })
     }
 
-    /// A filter that pauses and then forgets must not hold a request for ever.
+    /// Limits the wait, so that a filter which pauses and never resumes cannot hold a request for
+    /// ever.
     async fn unless_idle<T>(&self, step: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
-        let overdue = Refusal(StatusCode::GATEWAY_TIMEOUT, "the filter held the request too long");
+        let timed_out =
+            Refusal(StatusCode::GATEWAY_TIMEOUT, "the filter held the request too long");
         let outcome = tokio::time::timeout(self.client.limits().idle_timeout, step).await;
-        outcome.unwrap_or_else(|_| Err(overdue.into()))
+        outcome.unwrap_or_else(|_| Err(timed_out.into()))
     }
 
-    fn stopped(&self, stop: Stop) -> Result<Answer, BoxError> {
+    fn stopped(&self, stop: Stop) -> Result<PreparedResponse, BoxError> {
         match stop {
             Stop::Reply(reply) => Ok(self.local(*reply)),
             Stop::Reset => Err("a filter reset the stream".into()),
@@ -203,17 +208,18 @@ impl Exchange {
         }
     }
 
-    fn local(&self, reply: Reply) -> Answer {
+    fn local(&self, reply: Reply) -> PreparedResponse {
         let (head, body) = reply.into_parts(self.grpc);
-        Answer { head, body: Body::Whole(body), upgrade: None }
+        PreparedResponse { head, body: Body::Whole(body), upgrade: None }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
         self.client.end_request();
-        if let (Some(log), Some(asked)) = (&self.client.worker.shared.access_log, &self.asked) {
-            log.record(asked, &self.facts);
+        if let (Some(log), Some(original)) = (&self.client.worker.shared.access_log, &self.original)
+        {
+            log.record(original, &self.info);
         }
     }
 }
@@ -222,7 +228,7 @@ pub(super) struct ResponseBody {
     body: Body,
     exchange: Option<Exchange>,
     waiting_since: Option<Instant>,
-    alarm: Alarm,
+    timer: DeadlineTimer,
 }
 
 impl hyper::body::Body for ResponseBody {
@@ -230,13 +236,14 @@ impl hyper::body::Body for ResponseBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Polled {
-        let Self { body, exchange, waiting_since, alarm } = self.get_mut();
+        let Self { body, exchange, waiting_since, timer } = self.get_mut();
         let Some(exchange) = exchange else { return Poll::Ready(None) };
         let Poll::Ready(mut frame) = Pin::new(body).poll_frame(context) else {
-            // A stream that still moves the other way is not idle.
+            // The stream is not idle while the request's body is still being sent.
             let since = *waiting_since.get_or_insert_with(Instant::now);
-            let since = exchange.upload.get().map_or(since, |upload| since.max(upload.moved()));
-            let stalled = alarm.poll(since + exchange.client.limits().idle_timeout, context);
+            let since =
+                exchange.upload.get().map_or(since, |upload| since.max(upload.last_activity()));
+            let stalled = timer.poll(since + exchange.client.limits().idle_timeout, context);
             return stalled.map(|()| Some(Err("the response stalled".into())));
         };
         *waiting_since = None;

@@ -1,4 +1,4 @@
-//! The headers that end at a proxy, and those that it adds.
+//! Removes the hop-by-hop headers, and adds the forwarding headers.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -18,7 +18,7 @@ static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static ORIGINAL_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 
-/// The other end of a client connection.
+/// Describes the other end of a client connection.
 pub(super) struct Peer {
     address: SocketAddr,
     ip: HeaderValue,
@@ -37,7 +37,8 @@ impl Peer {
         }
     }
 
-    /// The nearest address that is no trusted proxy. What lies beyond it may be made up.
+    /// Returns the nearest address that is not a trusted proxy. Addresses beyond that one may be
+    /// forged.
     pub(super) fn client(&self, fields: &HeaderMap, trusted: &[IpNet]) -> SocketAddr {
         let mut client = self.address;
         if self.trusted {
@@ -63,7 +64,7 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
     Some(hop.trim_matches(['[', ']']).parse().or_else(with_port).ok()?.to_canonical())
 }
 
-/// The members of a list header, over all its lines.
+/// Returns the items of a comma-separated header, from all of its lines.
 fn items<'a>(
     fields: &'a HeaderMap,
     name: &HeaderName,
@@ -77,12 +78,13 @@ fn lists(fields: &HeaderMap, name: &HeaderName, item: &str) -> bool {
     items(fields, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
-/// Turns a client's request into the one that filters and instances see, and judges it.
+/// Turns a client's request into the one that filters and instances see, and checks that it is
+/// valid.
 pub(super) fn inbound(parts: Parts, peer: &Peer) -> (RequestHead, Result<(), Refusal>) {
     let Parts { method, uri, version, headers: mut fields, .. } = parts;
-    let verdict = match method {
+    let validity = match method {
         Method::CONNECT => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not served")),
-        _ => settle_host(&mut fields, uri.authority().map(|host| host.as_str()), version),
+        _ => normalise_host(&mut fields, uri.authority().map(|host| host.as_str()), version),
     };
     let websocket = version == Version::HTTP_11 && is_websocket(&fields);
     let takes_trailers = lists(&fields, &TE, "trailers");
@@ -103,11 +105,11 @@ pub(super) fn inbound(parts: Parts, peer: &Peer) -> (RequestHead, Result<(), Ref
 
     let target = uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
     let scheme = if peer.tls { Scheme::HTTPS } else { Scheme::HTTP };
-    (RequestHead { line: RequestLine { method, target, scheme }, fields }, verdict)
+    (RequestHead { line: RequestLine { method, target, scheme }, fields }, validity)
 }
 
 /// Leaves one `Host`, so that the filter and the instance cannot read different ones.
-fn settle_host(
+fn normalise_host(
     fields: &mut HeaderMap,
     in_target: Option<&str>,
     version: Version,
@@ -153,7 +155,8 @@ fn join(fields: &mut HeaderMap, name: &HeaderName, separator: &[u8]) {
     }
 }
 
-/// One look at each name costs less than a search for each that might be there.
+/// Removes the unwanted headers. Scanning the names once is cheaper than looking up each possible
+/// name.
 fn remove_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     let names: Vec<_> = fields.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     for name in names {
@@ -165,7 +168,7 @@ pub(super) fn strip_hop_by_hop(fields: &mut HeaderMap) {
     if fields.contains_key(TRANSFER_ENCODING) {
         fields.remove(CONTENT_LENGTH);
     }
-    // A sender cannot have a message's address or length taken off by naming it.
+    // A sender cannot remove `Host` or `Content-Length` by listing it in `Connection`.
     let named = items(fields, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
     let named = named.filter(|name| name != HOST && name != CONTENT_LENGTH);
     for name in named.filter(|name| fields.contains_key(name)).collect::<Vec<_>>() {
@@ -196,7 +199,7 @@ pub(super) fn mark_websocket(fields: &mut HeaderMap) {
     fields.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// gRPC-Web is not: it is made for HTTP/1.1.
+/// Returns whether the request is gRPC. gRPC-Web does not count, because it works over HTTP/1.1.
 pub(super) fn is_grpc(head: &RequestHead) -> bool {
     let rest = || head.fields.get(CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc");
     head.line.method == Method::POST && matches!(rest(), Some([] | [b'+' | b';', ..]))
@@ -214,8 +217,8 @@ mod tests {
             fields.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let (parts, ()) = request.body(()).unwrap().into_parts();
         let client = peer.client(&parts.headers, &trusted).ip().to_string();
-        let (head, verdict) = inbound(parts, &peer);
-        assert_eq!(verdict, Ok(()));
+        let (head, validity) = inbound(parts, &peer);
+        assert_eq!(validity, Ok(()));
         let line =
             |(name, value): (_, &HeaderValue)| format!("{name}: {}", value.to_str().unwrap());
         let mut lines: Vec<_> = head.fields.iter().map(line).collect();

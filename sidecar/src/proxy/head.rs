@@ -1,4 +1,5 @@
-//! The heads of requests and responses, which hyper and filters both work on without a copy.
+//! Holds the heads of requests and responses in a form that hyper and filters can both use without
+//! a copy.
 
 use hyper::header::{HOST, HeaderName, HeaderValue};
 use hyper::http::uri::{PathAndQuery, Scheme};

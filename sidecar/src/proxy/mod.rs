@@ -1,19 +1,19 @@
-//! The built-in proxy: a reverse proxy on hyper that the same filter steers as steers Envoy.
+//! The built-in proxy is a reverse proxy on hyper. It is steered by the same filter as Envoy.
 //!
 //! Each `worker` is a thread with its own filter instances and upstream connections. `client`
 //! serves a connection, and `exchange` takes each request through `filter` to `upstream` and back.
 
 mod accept;
 mod access_log;
-mod alarm;
 mod body;
 mod client;
+mod deadline_timer;
 mod exchange;
-mod facts;
 mod filter;
 mod forwarding;
 mod head;
 mod reply;
+mod request_info;
 mod settings;
 mod tls;
 mod upstream;
@@ -30,13 +30,13 @@ use crate::stats::Stats;
 pub(crate) use accept::CannotListen;
 use accept::{Acceptor, Inbox};
 use access_log::AccessLog;
-use filter::{Program, Target};
+use filter::{CallTarget, LoadedFilter};
 pub(crate) use settings::{Limits, RemoteFeed, Settings, UpstreamTls, UserFilter};
 use worker::Shared;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A proxy that serves. Dropping it starts a drain, but does not wait for it.
+/// Represents a running proxy. Dropping it starts a drain, but does not wait for it.
 pub(crate) struct Running {
     address: SocketAddr,
     draining: watch::Sender<bool>,
@@ -49,22 +49,22 @@ pub(crate) struct Running {
 /// Starts a proxy that follows a feed in this process. It needs a runtime, and blocks while the
 /// filters compile.
 pub(crate) fn start(settings: Settings, feed: Arc<Feed>) -> anyhow::Result<Running> {
-    launch(settings, Target::Feed(feed.clone()), None, feed.stats.clone())
+    launch(settings, CallTarget::Feed(feed.clone()), None, feed.stats.clone())
 }
 
-/// Like [`start`], for the feed of another process.
+/// Starts a proxy as [`start`] does, but follows the feed of another process.
 pub(crate) fn start_following(
     settings: Settings,
     feed: RemoteFeed,
     stats: Arc<Stats>,
 ) -> anyhow::Result<Running> {
     let tls = feed.tls.as_ref().map(|(config, _)| tls::Connector::new(config));
-    launch(settings, Target::Remote(Arc::new(feed)), tls, stats)
+    launch(settings, CallTarget::Remote(Arc::new(feed)), tls, stats)
 }
 
 fn launch(
     settings: Settings,
-    feed: Target,
+    feed: CallTarget,
     feed_tls: Option<tls::Connector>,
     stats: Arc<Stats>,
 ) -> anyhow::Result<Running> {
@@ -81,8 +81,8 @@ fn launch(
             .transpose()?,
         feed_tls,
         stats,
-        user_filter: settings.filter.as_ref().map(Program::user).transpose()?,
-        routing_filter: Program::routing(settings.routing_filter.as_deref(), feed)?,
+        user_filter: settings.filter.as_ref().map(LoadedFilter::user).transpose()?,
+        routing_filter: LoadedFilter::routing(settings.routing_filter.as_deref(), feed)?,
         trusted_proxies: settings.trusted_proxies,
         limits: settings.limits,
     });
@@ -96,12 +96,12 @@ fn launch(
         worker::spawn(shared.clone(), inbox, acceptor.take(), alive.clone())
             .context("cannot start the proxy")?;
     }
-    let filter_metrics = shared.user_filter.as_ref().map(Program::metrics);
+    let filter_metrics = shared.user_filter.as_ref().map(LoadedFilter::metrics);
     Ok(Running { address, draining, threads, limits: settings.limits, filter_metrics })
 }
 
 impl Running {
-    /// With the port that it was given, where it asked for any.
+    /// Returns the listening address. If port 0 was asked for, this has the port that was assigned.
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
@@ -115,8 +115,9 @@ impl Running {
             tokio::time::sleep(self.limits.drain_delay).await;
         }
         self.draining.send_replace(true);
-        // Workers keep the time themselves. This is for an access log that nobody reads.
-        let patience = self.limits.drain_timeout + client::GRACE;
-        let _ = tokio::time::timeout(patience, self.threads.recv()).await;
+        // The workers enforce the drain timeout themselves. This limit is for an access log whose
+        // reader has stalled.
+        let limit = self.limits.drain_timeout + client::GRACE;
+        let _ = tokio::time::timeout(limit, self.threads.recv()).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Responses that no instance wrote.
+//! Builds the responses that come from the proxy or a filter, and not from an instance.
 
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -10,7 +10,7 @@ use super::head::ResponseHead;
 
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
-/// The proxy's own answer, with the reason that it gives.
+/// Holds the status and the reason with which the proxy refuses a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Refusal(pub(super) StatusCode, pub(super) &'static str);
 
@@ -23,7 +23,7 @@ impl Refusal {
         Self(StatusCode::SERVICE_UNAVAILABLE, reason)
     }
 
-    /// As HTTP/1.1, for a request that never got as far as hyper.
+    /// Formats the refusal as HTTP/1.1, for a request that never reached hyper.
     pub(super) fn to_wire(self) -> String {
         let Self(status, reason) = self;
         format!(
@@ -80,7 +80,7 @@ impl Reply {
     }
 }
 
-/// gRPC's own table.
+/// Maps an HTTP status to a gRPC status, as gRPC's specification does.
 fn grpc_status_for(status: StatusCode) -> u32 {
     match status.as_u16() {
         400 => 13,

@@ -1,4 +1,4 @@
-//! How the proxy is set up.
+//! Defines the proxy's settings and limits.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -11,23 +11,23 @@ use rustls::ClientConfig;
 use crate::net::tls::KeyPair;
 use crate::net::{Address, Reloading, Tokens};
 
-/// The most headers of an HTTP/1 request or response.
+/// An HTTP/1 request or response may have at most this many headers.
 pub(super) const MAX_HEADERS: usize = 1000;
 
-/// The most that the headers of an HTTP/2 response may take, as in Envoy.
+/// The headers of an HTTP/2 response may take at most this many bytes, as in Envoy.
 pub(super) const MAX_RESPONSE_HEADER_BYTES: u32 = 60 << 10;
 
-/// How much of a body the proxy takes in on one HTTP/2 stream before the other side reads it.
+/// The proxy buffers this much of a body on one HTTP/2 stream before the other side reads it.
 pub(super) const HTTP2_STREAM_WINDOW: u32 = 256 << 10;
 
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
     pub(crate) workers: NonZeroUsize,
-    /// In place of the embedded one.
+    /// This file replaces the embedded filter.
     pub(crate) routing_filter: Option<PathBuf>,
     pub(crate) filter: Option<UserFilter>,
     pub(crate) trusted_proxies: Vec<IpNet>,
-    /// `-` is standard output.
+    /// The path `-` means standard output.
     pub(crate) access_log: Option<PathBuf>,
     pub(crate) tls: Option<KeyPair>,
     pub(crate) upstream_tls: Option<UpstreamTls>,
@@ -50,24 +50,24 @@ impl Settings {
     }
 }
 
-/// A proxy-wasm filter that sees requests before they are routed.
+/// Describes a user's proxy-wasm filter, which sees requests before they are routed.
 pub(crate) struct UserFilter {
     pub(crate) module: PathBuf,
     pub(crate) configuration: Option<PathBuf>,
-    /// The servers that it may call, by name.
+    /// The filter may call these servers by name.
     pub(crate) upstreams: Vec<(String, SocketAddr)>,
 }
 
-/// The feed of another process.
+/// Describes the feed of another process.
 pub(crate) struct RemoteFeed {
     pub(crate) address: Address,
     pub(crate) tokens: Option<Reloading<Tokens>>,
-    /// Whom to trust, and the name to expect.
+    /// This holds the authorities to trust, and the server name to expect.
     pub(crate) tls: Option<(ClientConfig, String)>,
 }
 
 pub(crate) struct UpstreamTls {
-    /// In place of the system's authorities.
+    /// These authorities replace the system's.
     pub(crate) ca: Option<PathBuf>,
     pub(crate) identity: Option<KeyPair>,
 }
@@ -91,13 +91,14 @@ impl Limits {
         response_timeout: Duration::from_secs(60),
         idle_timeout: Duration::from_secs(3600),
         drain_delay: Duration::ZERO,
-        // Within the 30 seconds that Kubernetes allows.
+        // This fits within the 30 seconds that Kubernetes allows.
         drain_timeout: Duration::from_secs(25),
         max_header_bytes: 60 << 10,
         max_connections: 10_000,
     };
 
-    /// A file for each client, one for its instance, and room for everything else in the process.
+    /// Counts a file for each client, one for its instance, and a reserve for the rest of the
+    /// process.
     pub(crate) fn files_needed(&self) -> u64 {
         2 * u64::from(self.max_connections) + 512
     }

@@ -1,4 +1,4 @@
-//! TLS towards clients, instances and a feed.
+//! Sets up TLS with clients, instances and a remote feed.
 
 use std::io;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! One thread of the proxy. It shares nothing that changes, so requests take no lock.
+//! Runs one thread of the proxy. Workers share no mutable state, so requests take no lock.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -16,14 +16,14 @@ use tokio_rustls::TlsAcceptor;
 
 use super::accept::{Acceptor, Inbox};
 use super::access_log::AccessLog;
-use super::filter::{Filter, Program};
+use super::filter::{Filter, LoadedFilter};
 use super::upstream::Pool;
 use super::{Limits, client, tls};
 use crate::stats::Stats;
 
-/// What all workers start from.
+/// Holds what all workers share.
 pub(super) struct Shared {
-    /// The proxy counts its own refusals here, whichever feed its routes come from.
+    /// This process's feed counts and logs refusals, even if the routes come from another feed.
     pub(super) stats: Arc<Stats>,
     pub(super) limits: Limits,
     pub(super) trusted_proxies: Vec<IpNet>,
@@ -31,8 +31,8 @@ pub(super) struct Shared {
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) upstream_tls: Option<tls::Connector>,
     pub(super) feed_tls: Option<tls::Connector>,
-    pub(super) routing_filter: Program,
-    pub(super) user_filter: Option<Program>,
+    pub(super) routing_filter: LoadedFilter,
+    pub(super) user_filter: Option<LoadedFilter>,
 }
 
 pub(super) struct Worker {
@@ -41,15 +41,15 @@ pub(super) struct Worker {
     pub(super) routing_filter: Rc<Filter>,
     pub(super) user_filter: Option<Rc<Filter>>,
     pub(super) draining: Cell<bool>,
-    /// The task of each connection, to be woken when the drain begins.
+    /// These wake each connection's task when the drain begins.
     connections: RefCell<HashMap<task::Id, Waker>>,
 }
 
 /// Runs hyper's HTTP/2 tasks on this thread.
 #[derive(Clone, Copy)]
-pub(super) struct ThisThread;
+pub(super) struct LocalExecutor;
 
-impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
     fn execute(&self, future: F) {
         task::spawn_local(future);
     }
@@ -87,7 +87,7 @@ impl Worker {
     fn start(shared: Arc<Shared>) -> anyhow::Result<Rc<Self>> {
         let pool = Pool::start(shared.limits.connect_timeout, shared.upstream_tls.clone());
         let feed_pool = Pool::start(shared.limits.connect_timeout, shared.feed_tls.clone());
-        let start = |program| Filter::start(program, pool.clone());
+        let start = |loaded| Filter::start(loaded, pool.clone());
         Ok(Rc::new(Self {
             user_filter: shared.user_filter.as_ref().map(start).transpose()?,
             routing_filter: Filter::start(&shared.routing_filter, feed_pool)?,

@@ -1,4 +1,4 @@
-//! Follows the HTTP/1 requests in a client's bytes, ahead of hyper.
+//! Finds the boundaries of the HTTP/1 requests in a client's bytes, before hyper reads them.
 //!
 //! hyper drops a `Content-Length` that comes with `Transfer-Encoding` and serves the request, and
 //! gives no reason when it refuses one. This sees each head as it was sent.
@@ -24,13 +24,13 @@ const BOTH: Refusal =
 pub(super) struct Framing {
     max_head_bytes: usize,
     state: State,
-    /// The start of a line whose end has yet to come.
+    /// This holds the start of a line whose end has not arrived yet.
     partial: Vec<u8>,
 }
 
-/// Why hyper may not see the next bytes.
+/// Says why the next bytes must not be passed to hyper.
 #[derive(Debug, PartialEq)]
-pub(super) enum Stop {
+pub(super) enum Interruption {
     Refuse(Refusal),
     /// The next `length` bytes are to be dropped, and `encoded` fed in their place.
     Replace {
@@ -40,19 +40,19 @@ pub(super) enum Stop {
 }
 
 enum State {
-    Head(Head),
+    Head(HeadState),
     Body {
         left: u64,
         chunked: bool,
     },
     ChunkSize,
     Trailers,
-    /// In a broken body, for which hyper ends the connection.
-    Lost,
+    /// The body is malformed, and hyper will close the connection.
+    Malformed,
 }
 
 #[derive(Default)]
-struct Head {
+struct HeadState {
     bytes: usize,
     lines: usize,
     length: Option<u64>,
@@ -61,10 +61,10 @@ struct Head {
 
 impl Framing {
     pub(super) fn new(max_head_bytes: usize) -> Self {
-        Self { max_head_bytes, state: State::Head(Head::default()), partial: Vec::new() }
+        Self { max_head_bytes, state: State::Head(HeadState::default()), partial: Vec::new() }
     }
 
-    /// Whether a head has begun and not ended.
+    /// Returns whether a head has begun and not ended.
     pub(super) fn in_head(&self) -> bool {
         matches!(&self.state, State::Head(head) if head.lines > 0 || !self.partial.is_empty())
     }
@@ -73,22 +73,24 @@ impl Framing {
         matches!(self.state, State::Head(_)) && !self.in_head()
     }
 
-    /// An error comes with how many of the bytes hyper may see, which never completes a bad head.
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), (usize, Stop)> {
+    /// Checks more bytes. An error says how many of them may be passed to hyper, and those never
+    /// complete a bad head.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), (usize, Interruption)> {
         let mut done = 0;
         while done < bytes.len() {
-            done += self.step(&bytes[done..]).map_err(|stop| (done, stop))?;
+            done += self.step(&bytes[done..]).map_err(|interruption| (done, interruption))?;
         }
         Ok(())
     }
 
-    /// Takes one line or one stretch of body, and returns its length.
-    fn step(&mut self, bytes: &[u8]) -> Result<usize, Stop> {
+    /// Consumes one line or one part of a body, and returns its length.
+    fn step(&mut self, bytes: &[u8]) -> Result<usize, Interruption> {
         if let State::Body { left, chunked } = &mut self.state {
             let taken = (*left).min(bytes.len() as u64);
             *left -= taken;
             if *left == 0 {
-                self.state = if *chunked { State::ChunkSize } else { State::Head(Head::default()) };
+                self.state =
+                    if *chunked { State::ChunkSize } else { State::Head(HeadState::default()) };
             }
             return Ok(taken as usize);
         }
@@ -97,20 +99,20 @@ impl Framing {
             if head.lines == 0
                 && let Some(encoded) = target::encode(&self.partial, piece)
             {
-                return Err(Stop::Replace { length: piece.len(), encoded });
+                return Err(Interruption::Replace { length: piece.len(), encoded });
             }
             head.bytes += piece.len();
             if head.bytes > self.max_head_bytes {
-                return Err(Stop::Refuse(TOO_LARGE));
+                return Err(Interruption::Refuse(TOO_LARGE));
             }
         }
         if !piece.ends_with(b"\n") {
             self.partial.extend(piece.iter().take(self.max_head_bytes - self.partial.len()));
         } else if self.partial.is_empty() {
-            self.line(piece).map_err(Stop::Refuse)?;
+            self.line(piece).map_err(Interruption::Refuse)?;
         } else {
             let line = [&std::mem::take(&mut self.partial), piece].concat();
-            self.line(&line).map_err(Stop::Refuse)?;
+            self.line(&line).map_err(Interruption::Refuse)?;
         }
         Ok(piece.len())
     }
@@ -119,18 +121,18 @@ impl Framing {
         let blank = matches!(line, b"\r\n" | b"\n");
         self.state = match &mut self.state {
             State::Head(head) if !blank => return head.line(line),
-            State::Head(Head { lines: 0, .. }) => return Ok(()),
-            State::Head(Head { chunked: true, .. }) => State::ChunkSize,
-            State::Head(Head { length: Some(left @ 1..), .. }) => {
+            State::Head(HeadState { lines: 0, .. }) => return Ok(()),
+            State::Head(HeadState { chunked: true, .. }) => State::ChunkSize,
+            State::Head(HeadState { length: Some(left @ 1..), .. }) => {
                 State::Body { left: *left, chunked: false }
             }
-            State::Head(_) | State::Trailers if blank => State::Head(Head::default()),
+            State::Head(_) | State::Trailers if blank => State::Head(HeadState::default()),
             State::ChunkSize => {
                 let digits = line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
                 match number(&line[..digits], 16) {
                     Some(0) => State::Trailers,
                     Some(size) => State::Body { left: size.saturating_add(2), chunked: true },
-                    None => State::Lost,
+                    None => State::Malformed,
                 }
             }
             _ => return Ok(()),
@@ -139,7 +141,7 @@ impl Framing {
     }
 }
 
-impl Head {
+impl HeadState {
     fn line(&mut self, line: &[u8]) -> Result<(), Refusal> {
         let value_of = |name: &str| {
             let (start, value) = line.split_at_checked(name.len())?;
@@ -176,12 +178,12 @@ mod tests {
 
     const AMBIGUOUS: &str = "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n";
 
-    /// The verdict, which must be the same however the bytes are split.
-    fn judge(text: &str) -> Result<bool, Stop> {
+    /// Returns the result of checking the text, which must be the same however the bytes are split.
+    fn check(text: &str) -> Result<bool, Interruption> {
         let [first, others @ ..] = [1, 7, text.len()].map(|size| {
             let mut framing = Framing::new(10_000);
             let outcome = text.as_bytes().chunks(size).try_for_each(|bytes| framing.feed(bytes));
-            outcome.map(|()| framing.between_requests()).map_err(|(_, stop)| stop)
+            outcome.map(|()| framing.between_requests()).map_err(|(_, interruption)| interruption)
         });
         assert!(others.iter().all(|other| *other == first), "{first:?}, but {others:?}");
         first
@@ -198,8 +200,8 @@ mod tests {
                  {size:x};a=b\r\n{AMBIGUOUS}\r\n0\r\nx: y\r\n\r\n"
             ),
         ] {
-            assert_eq!(judge(&good), Ok(true));
-            assert_eq!(judge(&format!("{good}G")), Ok(false));
+            assert_eq!(check(&good), Ok(true));
+            assert_eq!(check(&format!("{good}G")), Ok(false));
             for (fields, refusal) in [
                 (AMBIGUOUS, BOTH),
                 ("transfer-encoding: chunked\ncontent-length: 0\n", BOTH),
@@ -209,8 +211,8 @@ mod tests {
                 (&"a: b\r\n".repeat(MAX_HEADERS + 1), TOO_MANY),
                 (&"a".repeat(10_000), TOO_LARGE),
             ] {
-                let verdict = judge(&format!("{good}POST / HTTP/1.1\r\n{fields}\r\n"));
-                assert_eq!(verdict, Err(Stop::Refuse(refusal)));
+                let result = check(&format!("{good}POST / HTTP/1.1\r\n{fields}\r\n"));
+                assert_eq!(result, Err(Interruption::Refuse(refusal)));
             }
         }
     }

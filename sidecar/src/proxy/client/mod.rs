@@ -1,4 +1,4 @@
-//! One client's connection, from its first byte to its close.
+//! Serves one client's connection, from its first byte until it closes.
 
 mod framing;
 mod serve;
@@ -16,17 +16,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Limits;
-use super::alarm::Alarm;
+use super::deadline_timer::DeadlineTimer;
 use super::exchange::Tunnel;
 use super::forwarding::Peer;
 use super::reply::Refusal;
 use super::worker::Worker;
 pub(super) use serve::serve;
 
-/// How long a connection that is to end has for what it is in the middle of.
+/// A connection that is being closed has this long to finish what it is doing.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
-/// What a connection's socket, its requests and its task know together.
+/// Holds the state that a connection's socket, requests and task share.
 pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
     pub(super) peer: Peer,
@@ -34,32 +34,34 @@ pub(super) struct Client {
     pub(super) over_limit: bool,
     pub(super) tunnel: Cell<Option<Box<Tunnel>>>,
     accepted: Instant,
-    /// Whether any request has arrived.
+    /// This is true once a request has arrived.
     used: Cell<bool>,
-    /// Requests that have not ended, and those among them whose response has not begun.
+    /// `open` counts the requests that have not ended. `awaited` counts those whose response has
+    /// not begun.
     open: Cell<usize>,
     awaited: Cell<usize>,
-    /// When a request or response last moved. HTTP/2's pings alone keep nothing open.
-    moved: Cell<Instant>,
-    /// When the HTTP/1 head that is arriving began.
+    /// A request or response last made progress at this time. HTTP/2 pings do not count.
+    last_activity: Cell<Instant>,
+    /// The HTTP/1 head that is arriving began at this time.
     head_since: Cell<Option<Instant>>,
     write_blocked: Cell<bool>,
-    /// For the next HTTP/1 request.
+    /// The next HTTP/1 request is answered with this refusal.
     refusal: Cell<Option<Refusal>>,
 }
 
-/// Held while a request awaits its response, for which it keeps its own time.
-pub(super) struct Awaited<'a>(&'a Client);
+/// A request holds this while it waits for its response. The connection's timeouts pause, because
+/// the request has its own.
+pub(super) struct PendingResponse<'a>(&'a Client);
 
-impl Drop for Awaited<'_> {
+impl Drop for PendingResponse<'_> {
     fn drop(&mut self) {
         self.0.awaited.update(|count| count - 1);
-        self.0.moved.set(Instant::now());
+        self.0.last_activity.set(Instant::now());
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Overdue {
+enum TimeoutKind {
     Head,
     Idle,
 }
@@ -77,7 +79,7 @@ impl Client {
             used: Cell::new(false),
             open: Cell::new(0),
             awaited: Cell::new(0),
-            moved: Cell::new(now),
+            last_activity: Cell::new(now),
             head_since: Cell::new(None),
             write_blocked: Cell::new(false),
             refusal: Cell::new(None),
@@ -88,18 +90,19 @@ impl Client {
         &self.worker.shared.limits
     }
 
-    pub(super) fn begin_request(&self) -> Awaited<'_> {
+    pub(super) fn begin_request(&self) -> PendingResponse<'_> {
         self.used.set(true);
         self.open.update(|count| count + 1);
         self.awaited.update(|count| count + 1);
-        Awaited(self)
+        PendingResponse(self)
     }
 
     pub(super) fn end_request(&self) {
         let now = Instant::now();
         self.open.update(|count| count - 1);
-        self.moved.set(now);
-        // The time that a pipelined head spent behind this request was not the client's doing.
+        self.last_activity.set(now);
+        // The time that a pipelined head waited behind this request does not count against the
+        // client.
         self.head_since.update(|since| since.and(Some(now)));
     }
 
@@ -107,37 +110,41 @@ impl Client {
         self.open.get() > 0 || self.write_blocked.get()
     }
 
-    /// Whether the connection should take no more requests than it has to.
-    fn is_unwelcome(&self) -> bool {
+    /// Returns whether the connection should take no more requests than it has to.
+    fn should_close(&self) -> bool {
         self.over_limit || self.worker.draining.get()
     }
 
-    fn deadline(&self) -> (Instant, Overdue) {
+    fn deadline(&self) -> (Instant, TimeoutKind) {
         let Limits { header_timeout, idle_timeout, .. } = *self.limits();
         match self.head_since.get() {
-            _ if !self.used.get() && self.is_unwelcome() => {
-                (self.accepted + header_timeout.min(GRACE), Overdue::Head)
+            _ if !self.used.get() && self.should_close() => {
+                (self.accepted + header_timeout.min(GRACE), TimeoutKind::Head)
             }
-            _ if !self.used.get() => (self.accepted + header_timeout, Overdue::Head),
-            Some(since) if !self.is_answering() => (since + header_timeout, Overdue::Head),
-            _ => (self.moved.get() + idle_timeout, Overdue::Idle),
+            _ if !self.used.get() => (self.accepted + header_timeout, TimeoutKind::Head),
+            Some(since) if !self.is_answering() => (since + header_timeout, TimeoutKind::Head),
+            _ => (self.last_activity.get() + idle_timeout, TimeoutKind::Idle),
         }
     }
 
-    fn poll_overdue(&self, alarm: &mut Alarm, context: &mut Context<'_>) -> Poll<Overdue> {
+    fn poll_timeout(
+        &self,
+        timer: &mut DeadlineTimer,
+        context: &mut Context<'_>,
+    ) -> Poll<TimeoutKind> {
         if self.awaited.get() > 0 {
             return Poll::Pending;
         }
-        let (deadline, overdue) = self.deadline();
-        alarm.poll(deadline, context).map(|()| overdue)
+        let (deadline, timed_out) = self.deadline();
+        timer.poll(deadline, context).map(|()| timed_out)
     }
 
-    /// Runs `work` until it ends or the connection is overdue.
-    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Overdue> {
-        let (mut work, mut alarm) = (pin!(work), Alarm::default());
+    /// Runs `work` until it ends or the connection times out.
+    async fn with_timeout<T>(&self, work: impl Future<Output = T>) -> Result<T, TimeoutKind> {
+        let (mut work, mut timer) = (pin!(work), DeadlineTimer::default());
         poll_fn(|context| match work.as_mut().poll(context) {
             Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
-            Poll::Pending => self.poll_overdue(&mut alarm, context).map(Err),
+            Poll::Pending => self.poll_timeout(&mut timer, context).map(Err),
         })
         .await
     }

@@ -1,4 +1,4 @@
-//! Finds out what a connection speaks, and drives hyper on it.
+//! Detects whether a connection uses HTTP/1 or HTTP/2, and runs hyper on it.
 
 use std::future::poll_fn;
 use std::io;
@@ -17,21 +17,21 @@ use tokio::time::{Instant, timeout};
 
 use super::framing::Framing;
 use super::socket::Socket;
-use super::{Client, GRACE, Overdue};
+use super::{Client, GRACE, TimeoutKind};
 use crate::net::Stream;
 use crate::proxy::accept::Accepted;
-use crate::proxy::alarm::Alarm;
+use crate::proxy::deadline_timer::DeadlineTimer;
 use crate::proxy::exchange::{self, Tunnel};
 use crate::proxy::reply::Refusal;
 use crate::proxy::settings::{HTTP2_STREAM_WINDOW, MAX_HEADERS};
-use crate::proxy::worker::{ThisThread, Worker};
+use crate::proxy::worker::{LocalExecutor, Worker};
 
-/// Enough of HTTP/2's preface to tell it from any HTTP/1 request.
+/// This much of HTTP/2's preface distinguishes it from any HTTP/1 request.
 const HTTP2_START: &[u8] = b"PRI * HTTP/2";
 
 const MAX_HTTP2_STREAMS: u32 = 256;
 
-/// hyper's default, which bounds a head as well as each read.
+/// This is hyper's default. It limits the size of a head as well as each read.
 const HTTP1_BUFFER_BYTES: usize = 408 << 10;
 
 const SLOW_HEAD: Refusal =
@@ -45,21 +45,21 @@ pub(in crate::proxy) async fn serve(worker: Rc<Worker>, accepted: Accepted) {
         let client = Rc::new(Client::new(worker, peer, stream.local_addr()?, over_limit));
         let stream = TcpStream::from_std(stream)?;
         let stream: Box<dyn Stream> = match &client.worker.shared.tls {
-            Some(tls) => match Box::pin(client.in_time(tls.accept(stream))).await {
+            Some(tls) => match Box::pin(client.with_timeout(tls.accept(stream))).await {
                 Ok(stream) => Box::new(stream?),
                 Err(_) => return Err(io::ErrorKind::TimedOut.into()),
             },
             None => Box::new(stream),
         };
-        speak(stream, client).await
+        serve_protocol(stream, client).await
     };
     if let Err(error) = serve.await {
         tracing::debug!(%peer, %error, "a client's connection failed");
     }
 }
 
-async fn speak(mut stream: Box<dyn Stream>, client: Rc<Client>) -> io::Result<()> {
-    let Ok(start) = client.in_time(read_start(&mut stream)).await else {
+async fn serve_protocol(mut stream: Box<dyn Stream>, client: Rc<Client>) -> io::Result<()> {
+    let Ok(start) = client.with_timeout(read_start(&mut stream)).await else {
         return close(stream, Some(SLOW_HEAD), true).await;
     };
     let socket = Socket { stream, unread: start?, framing: None, client };
@@ -107,7 +107,7 @@ async fn serve_http1(mut socket: Socket) -> io::Result<()> {
             Pin::new(&mut connection).graceful_shutdown();
         }
     });
-    let outcome = client.in_time(work).await;
+    let outcome = client.with_timeout(work).await;
     let tunnel = client.tunnel.take();
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
     let mut socket = io.into_inner();
@@ -115,17 +115,17 @@ async fn serve_http1(mut socket: Socket) -> io::Result<()> {
     match (outcome, tunnel) {
         (Ok(Ok(None)), Some(tunnel)) => {
             socket.unread = [read_buf, socket.unread].concat().into();
-            carry(socket, *tunnel).await
+            relay_tunnel(socket, *tunnel).await
         }
         (Ok(Ok(refusal)), _) => {
             close(socket.stream, refusal, unfinished || refusal.is_some()).await
         }
-        // hyper has answered it.
+        // hyper has already answered the malformed request.
         (Ok(Err(error)), _) if error.is_parse() => close(socket.stream, None, true).await,
         (Ok(Err(error)), _) => Err(io::Error::other(error)),
-        (Err(Overdue::Head), _) => close(socket.stream, Some(SLOW_HEAD), true).await,
-        (Err(Overdue::Idle), _) if client.is_answering() => Err(io::ErrorKind::TimedOut.into()),
-        (Err(Overdue::Idle), _) => close(socket.stream, None, false).await,
+        (Err(TimeoutKind::Head), _) => close(socket.stream, Some(SLOW_HEAD), true).await,
+        (Err(TimeoutKind::Idle), _) if client.is_answering() => Err(io::ErrorKind::TimedOut.into()),
+        (Err(TimeoutKind::Idle), _) => close(socket.stream, None, false).await,
     }
 }
 
@@ -134,7 +134,7 @@ async fn serve_http2(socket: Socket) -> hyper::Result<()> {
     let for_service = client.clone();
     let service = service_fn(move |request| exchange::handle(for_service.clone(), request));
     let mut connection = pin!(
-        http2::Builder::new(ThisThread)
+        http2::Builder::new(LocalExecutor)
             .max_concurrent_streams(MAX_HTTP2_STREAMS)
             .initial_stream_window_size(HTTP2_STREAM_WINDOW)
             // Uploads that no instance reads must leave room for the connection's other requests.
@@ -142,23 +142,23 @@ async fn serve_http2(socket: Socket) -> hyper::Result<()> {
             .max_header_list_size(client.limits().max_header_bytes)
             .serve_connection(TokioIo::new(socket), service)
     );
-    let (mut alarm, mut told_to_go) = (Alarm::default(), None::<Instant>);
+    let (mut timer, mut goaway_sent) = (DeadlineTimer::default(), None::<Instant>);
     poll_fn(|context| {
         loop {
             if let Poll::Ready(outcome) = connection.as_mut().poll(context) {
                 return Poll::Ready(outcome);
             }
-            match told_to_go {
+            match goaway_sent {
                 // A client that ignores GOAWAY is not waited for.
                 Some(at) if !client.is_answering() => {
-                    return alarm.poll(at.max(client.moved.get()) + GRACE, context).map(Ok);
+                    return timer.poll(at.max(client.last_activity.get()) + GRACE, context).map(Ok);
                 }
-                Some(_) => return client.poll_overdue(&mut alarm, context).map(|_| Ok(())),
-                None if client.is_unwelcome() && client.used.get() => {}
-                None if client.poll_overdue(&mut alarm, context).is_ready() => {}
+                Some(_) => return client.poll_timeout(&mut timer, context).map(|_| Ok(())),
+                None if client.should_close() && client.used.get() => {}
+                None if client.poll_timeout(&mut timer, context).is_ready() => {}
                 None => return Poll::Pending,
             }
-            told_to_go = Some(Instant::now());
+            goaway_sent = Some(Instant::now());
             connection.as_mut().graceful_shutdown();
         }
     })
@@ -166,23 +166,27 @@ async fn serve_http2(socket: Socket) -> hyper::Result<()> {
 }
 
 /// Copies a WebSocket's bytes both ways.
-async fn carry(mut socket: Socket, Tunnel { upstream, exchange: _open }: Tunnel) -> io::Result<()> {
+async fn relay_tunnel(
+    mut socket: Socket,
+    Tunnel { upstream, exchange: _open }: Tunnel,
+) -> io::Result<()> {
     let client = socket.client.clone();
     client.refusal.set(None);
     let copy = async {
         let mut upstream = TokioIo::new(upstream.await.map_err(io::Error::other)?);
         tokio::io::copy_bidirectional(&mut socket, &mut upstream).await.map(drop)
     };
-    client.in_time(copy).await.unwrap_or(Ok(()))
+    client.with_timeout(copy).await.unwrap_or(Ok(()))
 }
 
-/// Closing on a client that is `still_sending` would reset it, and could lose it the response.
+/// Closes the connection. If the client is `still_sending`, its bytes are read first, because a
+/// reset could make it lose the response.
 async fn close(
     mut stream: Box<dyn Stream>,
     refusal: Option<Refusal>,
     still_sending: bool,
 ) -> io::Result<()> {
-    let farewell = async {
+    let shutdown = async {
         if let Some(refusal) = refusal {
             stream.write_all(refusal.to_wire().as_bytes()).await?;
         }
@@ -192,5 +196,5 @@ async fn close(
         }
         Ok(())
     };
-    timeout(GRACE, farewell).await.unwrap_or(Ok(()))
+    timeout(GRACE, shutdown).await.unwrap_or(Ok(()))
 }

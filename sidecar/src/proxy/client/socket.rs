@@ -1,4 +1,4 @@
-//! A client's socket, which notes when it moves and holds back requests that must be refused.
+//! Wraps a client's socket, to record its activity and to keep refused requests from hyper.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -10,14 +10,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::Client;
-use super::framing::{Framing, Stop};
+use super::framing::{Framing, Interruption};
 use crate::net::Stream;
 
 pub(super) struct Socket {
     pub(super) stream: Box<dyn Stream>,
-    /// Bytes that were read too early, and are given out first.
+    /// These bytes were read ahead, and the next reads return them first.
     pub(super) unread: Bytes,
-    /// Only while the connection speaks HTTP/1.
+    /// This is set only while the connection uses HTTP/1.
     pub(super) framing: Option<Framing>,
     pub(super) client: Rc<Client>,
 }
@@ -26,7 +26,7 @@ impl Socket {
     fn note_write<T>(&self, outcome: Poll<T>) -> Poll<T> {
         let was_blocked = self.client.write_blocked.replace(outcome.is_pending());
         if outcome.is_ready() && (was_blocked || self.client.open.get() > 0) {
-            self.client.moved.set(Instant::now());
+            self.client.last_activity.set(Instant::now());
         }
         outcome
     }
@@ -52,13 +52,13 @@ impl AsyncRead for Socket {
             unread.advance(size);
         }
         if client.open.get() > 0 {
-            client.moved.set(Instant::now());
+            client.last_activity.set(Instant::now());
         }
         let Some(framing) = framing else { return Poll::Ready(Ok(())) };
-        if let Err((good, stop)) = framing.feed(&buffer.filled()[start..]) {
-            match stop {
-                Stop::Refuse(refusal) => client.refusal.set(Some(refusal)),
-                Stop::Replace { length, encoded } => {
+        if let Err((good, interruption)) = framing.feed(&buffer.filled()[start..]) {
+            match interruption {
+                Interruption::Refuse(refusal) => client.refusal.set(Some(refusal)),
+                Interruption::Replace { length, encoded } => {
                     let rest = &buffer.filled()[start + good + length..];
                     *unread = [&encoded, rest, unread].concat().into();
                     // The socket may have nothing more to wake this task with.

@@ -2,7 +2,8 @@
 
 use percent_encoding::percent_encode_byte;
 
-/// The replacement for `piece`, if it needs one. It is the part of a request line after `before`.
+/// Returns the replacement for `piece`, if it needs one. `piece` is the part of a request line that
+/// follows `before`.
 ///
 /// A UTF-8 character that arrives in two pieces is encoded too, which keeps its meaning.
 pub(super) fn encode(before: &[u8], piece: &[u8]) -> Option<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! A body that passes through a filter, which may hold it back and change it.
+//! Passes a body through a filter, which may hold it back and change it.
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -9,11 +9,11 @@ use hyper::StatusCode;
 use hyper::body::{Body as _, Frame};
 use serin_host::Direction;
 
-use super::{Context, View};
+use super::{FilterContext, View};
 use crate::proxy::body::{Body, Polled};
 use crate::proxy::reply::Refusal;
 
-/// Envoy's default limit.
+/// A filter may hold back this much, which is also Envoy's default limit.
 const MAX_HELD_BYTES: usize = 1 << 20;
 
 const TOO_LARGE: Refusal =
@@ -21,14 +21,18 @@ const TOO_LARGE: Refusal =
 
 pub(in crate::proxy) struct Filtered {
     source: Body,
-    filter: Rc<Context>,
+    filter: Rc<FilterContext>,
     direction: Direction,
     source_ended: bool,
     ended: bool,
 }
 
 impl Filtered {
-    pub(in crate::proxy) fn wrap(source: Body, filter: &Rc<Context>, direction: Direction) -> Body {
+    pub(in crate::proxy) fn wrap(
+        source: Body,
+        filter: &Rc<FilterContext>,
+        direction: Direction,
+    ) -> Body {
         if source.is_end_stream() {
             return source;
         }
@@ -59,26 +63,28 @@ impl Filtered {
         }
     }
 
-    /// The next part that the filter has let go.
+    /// Returns the next part that the filter has released.
     fn release(&mut self, view: &mut View, context: &task::Context<'_>) -> Polled {
         if self.ended {
             return Poll::Ready(None);
         }
-        let held = view.half(self.direction);
+        let held = view.direction_state(self.direction);
         if held.paused && held.body.as_ref().is_some_and(|body| body.len() > MAX_HELD_BYTES) {
             view.stop(TOO_LARGE.into());
         }
         if view.stop.is_some() || (view.request_stopped && self.direction == Direction::Request) {
             return Poll::Ready(Some(Err("a filter stopped the stream".into())));
         }
-        let half = view.half(self.direction);
-        if half.paused {
+        let direction_state = view.direction_state(self.direction);
+        if direction_state.paused {
             return view.wait(self.direction, context);
         }
-        half.holds_end = false;
-        // The filter may have added them. They stay, for it to read when it logs.
-        let trailers = half.trailers.as_ref().map(|it| &it.fields).filter(|it| !it.is_empty());
-        let frame = match half.body.take().filter(|body| !body.is_empty()) {
+        direction_state.holds_end = false;
+        // The filter may have added trailers. They are cloned, so that it can still read them when
+        // it logs.
+        let trailers =
+            direction_state.trailers.as_ref().map(|it| &it.fields).filter(|it| !it.is_empty());
+        let frame = match direction_state.body.take().filter(|body| !body.is_empty()) {
             Some(body) => {
                 self.ended = self.source_ended && trailers.is_none();
                 Some(Frame::data(body.into()))
@@ -92,7 +98,7 @@ impl Filtered {
         Poll::Ready(frame.map(Ok))
     }
 
-    /// Shows the filter data, trailers or the end.
+    /// Shows the filter the next data, the trailers, or the end of the body.
     fn show(&mut self, part: Option<Result<Bytes, Frame<Bytes>>>) {
         let direction = self.direction;
         self.source_ended = !matches!(part, Some(Ok(_))) || self.source.is_end_stream();
@@ -100,15 +106,15 @@ impl Filtered {
             Ok(data) => {
                 let data = data.unwrap_or_default();
                 self.filter.view(|view| {
-                    let half = view.half(direction);
-                    half.body.get_or_insert_default().extend(&*data);
-                    half.holds_end = self.source_ended;
+                    let direction_state = view.direction_state(direction);
+                    direction_state.body.get_or_insert_default().extend(&*data);
+                    direction_state.holds_end = self.source_ended;
                 });
                 self.filter.call(direction, |vm, id| vm.on_body(id, direction, self.source_ended));
             }
             Err(frame) => {
                 let trailers = Box::new(frame.into_trailers().unwrap_or_default().into());
-                self.filter.view(|view| view.half(direction).trailers = Some(trailers));
+                self.filter.view(|view| view.direction_state(direction).trailers = Some(trailers));
                 self.filter.call(direction, |vm, id| vm.on_trailers(id, direction));
             }
         }

@@ -1,4 +1,4 @@
-//! The HTTP calls that a filter makes.
+//! Makes the HTTP calls that a filter asks for.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -20,33 +20,34 @@ use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
 use crate::proxy::upstream::{self, Destination, Pool, Protocol, Upload};
 use crate::proxy::{BoxError, RemoteFeed};
 
-/// Room for a very large map.
+/// This leaves room for a very large map.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
-/// For a call with a timeout of zero, which in Envoy means none.
+/// This limit applies to a call with a timeout of zero, which in Envoy means no timeout.
 const LONGEST_CALL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
-pub(in crate::proxy) enum Target {
-    /// This process's own.
+pub(in crate::proxy) enum CallTarget {
+    /// The call goes to this process's own feed.
     Feed(Arc<Feed>),
-    /// Another sidecar's feed. The token is added here, so that a new one needs no new filter.
+    /// The call goes to another sidecar's feed. The token is added here, so that it can change
+    /// without restarting the filter.
     Remote(Arc<RemoteFeed>),
     Server(Address),
 }
 
-pub(super) struct Caller {
-    targets: HashMap<String, Target>,
+pub(super) struct CallClient {
+    targets: HashMap<String, CallTarget>,
     pool: Rc<Pool>,
     /// The feed lists a filter for as long as this lives.
-    presence: Arc<Connection>,
-    /// Whether a failure of TLS with the feed has been logged, and it has not worked since.
+    feed_connection: Arc<Connection>,
+    /// This is true from a logged TLS failure with the feed until TLS works again.
     tls_failing: Cell<bool>,
 }
 
-impl Caller {
-    pub(super) fn new(targets: HashMap<String, Target>, pool: Rc<Pool>) -> Self {
-        Self { targets, pool, presence: Arc::new(Connection), tls_failing: Cell::new(false) }
+impl CallClient {
+    pub(super) fn new(targets: HashMap<String, CallTarget>, pool: Rc<Pool>) -> Self {
+        Self { targets, pool, feed_connection: Arc::new(Connection), tls_failing: Cell::new(false) }
     }
 
     /// As in Envoy, a call that fails is answered with 503, and one that is too slow with 504.
@@ -83,11 +84,13 @@ impl Caller {
             })
         };
         let mut lease = match self.targets.get(&call.upstream).ok_or("there is no such upstream")? {
-            Target::Feed(feed) => {
-                return read(feed::handle(feed.clone(), request, self.presence.clone()).await)
-                    .await;
+            CallTarget::Feed(feed) => {
+                return read(
+                    feed::handle(feed.clone(), request, self.feed_connection.clone()).await,
+                )
+                .await;
             }
-            Target::Remote(feed) => {
+            CallTarget::Remote(feed) => {
                 if let Some(tokens) = &feed.tokens {
                     request.headers_mut().insert(AUTHORIZATION, tokens.get().bearer());
                 }
@@ -96,12 +99,12 @@ impl Caller {
                 self.note_tls_failure(lease.as_ref().err());
                 lease?
             }
-            Target::Server(address) => lease(address, None).await?,
+            CallTarget::Server(address) => lease(address, None).await?,
         };
         read(lease.send(request).await.map_err(|failure| failure.into_error())?).await
     }
 
-    /// The filter would say only that the sidecar is down.
+    /// Logs a TLS failure, because the filter would say only that the sidecar is down.
     fn note_tls_failure(&self, error: Option<&BoxError>) {
         let error = error.and_then(|error| error.downcast_ref::<io::Error>());
         let error = error.filter(|error| error.kind() == io::ErrorKind::InvalidData);

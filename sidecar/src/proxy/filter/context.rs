@@ -1,4 +1,4 @@
-//! One request's place in a filter.
+//! Runs one request through one filter.
 
 use std::future::poll_fn;
 use std::mem::take;
@@ -11,18 +11,19 @@ use serin_host::{Action, Direction, StreamId, Trapped, Vm};
 use super::{Filter, Stop, View};
 use crate::proxy::head::{RequestHead, ResponseHead};
 
-/// Dropping it ends the request for the filter.
-pub(in crate::proxy) struct Context {
+/// Dropping this ends the request for the filter.
+pub(in crate::proxy) struct FilterContext {
     filter: Rc<Filter>,
     id: StreamId,
 }
 
-impl Context {
+impl FilterContext {
     pub(super) fn new(filter: Rc<Filter>, id: StreamId) -> Self {
         Self { filter, id }
     }
 
-    /// Gives the head back as the filter has left it, once the filter lets it go on.
+    /// Shows the filter the request's head, and returns it with any changes once the filter lets it
+    /// continue.
     pub(in crate::proxy) async fn request_headers(
         &self,
         head: RequestHead,
@@ -45,23 +46,29 @@ impl Context {
         Ok(self.view(|view| view.response.clone()).unwrap_or_default())
     }
 
-    /// For a filter that only counts responses: neither its answer nor a trap holds one up.
+    /// Shows the response to a filter that only counts it. Neither a pause nor a trap delays the
+    /// response.
     pub(in crate::proxy) fn show_response(&self, head: &mut ResponseHead, end: bool) {
         self.view(|view| view.response = Some(take(head)));
         let _ = self.filter.with(|vm| vm.on_headers(self.id, Direction::Response, end));
         *head = self.view(|view| view.response.take()).unwrap_or_default();
     }
 
-    /// Like [`Self::show_response`].
+    /// Shows the trailers in the same way as [`Self::show_response`].
     pub(in crate::proxy) fn show_response_trailers(&self, trailers: &mut HeaderMap) {
         let direction = Direction::Response;
-        self.view(|view| view.half(direction).trailers = Some(Box::new(take(trailers).into())));
+        self.view(|view| {
+            view.direction_state(direction).trailers = Some(Box::new(take(trailers).into()))
+        });
         let _ = self.filter.with(|vm| vm.on_trailers(self.id, direction));
-        *trailers =
-            self.view(|view| view.half(direction).trailers.take()).unwrap_or_default().fields;
+        *trailers = self
+            .view(|view| view.direction_state(direction).trailers.take())
+            .unwrap_or_default()
+            .fields;
     }
 
-    /// For the task that awaits the response: a filter may stop a request at any time.
+    /// The task that awaits the response polls this, because a filter may stop a request at any
+    /// time.
     pub(in crate::proxy) fn poll_stop(&self, context: &task::Context<'_>) -> Poll<Stop> {
         self.view(|view| match view.stop.take() {
             Some(stop) => Poll::Ready(stop),
@@ -75,21 +82,24 @@ impl Context {
         poll_fn(|context| {
             self.view(|view| match view.stop.take() {
                 Some(stop) => Poll::Ready(Err(stop)),
-                None if view.half(direction).paused => view.wait(direction, context),
+                None if view.direction_state(direction).paused => view.wait(direction, context),
                 None => Poll::Ready(Ok(())),
             })
         })
         .await
     }
 
-    /// Notes the callback's answer before its effects, one of which may be to resume.
+    /// Records the callback's result before its effects are carried out, because one of them may
+    /// resume the stream.
     pub(super) fn call(
         &self,
         direction: Direction,
         callback: impl FnOnce(&mut Vm<View>, StreamId) -> Result<Action, Trapped>,
     ) {
         self.filter.with(|vm| match (callback(vm, self.id), vm.stream(self.id)) {
-            (Ok(action), Some(view)) => view.half(direction).paused = action == Action::Pause,
+            (Ok(action), Some(view)) => {
+                view.direction_state(direction).paused = action == Action::Pause
+            }
             (Err(Trapped), Some(view)) => view.stop(Stop::Failed),
             (_, None) => {}
         });
@@ -100,7 +110,7 @@ impl Context {
     }
 }
 
-impl Drop for Context {
+impl Drop for FilterContext {
     fn drop(&mut self) {
         self.filter.with(|vm| vm.close(self.id));
     }

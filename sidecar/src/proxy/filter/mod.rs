@@ -3,7 +3,7 @@
 mod body;
 mod calls;
 mod context;
-mod program;
+mod load;
 mod view;
 
 use std::cell::RefCell;
@@ -16,55 +16,58 @@ use serin_host::{Effect, HttpCall, Vm};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::facts::Facts;
+use super::request_info::RequestInfo;
 use super::upstream::Pool;
 pub(super) use body::Filtered;
-use calls::Caller;
-pub(super) use calls::Target;
-pub(super) use context::Context;
-pub(super) use program::Program;
+use calls::CallClient;
+pub(super) use calls::CallTarget;
+pub(super) use context::FilterContext;
+pub(super) use load::LoadedFilter;
 pub(super) use view::Stop;
 use view::View;
 
 pub(super) struct Filter {
     vm: RefCell<Vm<View>>,
-    chores: mpsc::UnboundedSender<Chore>,
-    /// Whether a request's head stays readable after it has gone on, which costs a copy.
+    jobs: mpsc::UnboundedSender<BackgroundJob>,
+    /// If true, the filter can still read a request's head after it has been forwarded. That costs
+    /// a copy.
     keeps_request: bool,
 }
 
-/// Work that belongs to no request.
-enum Chore {
+/// Describes work that belongs to no request.
+enum BackgroundJob {
     Call(HttpCall),
     TickEvery(Option<Duration>),
     DeliverQueues,
 }
 
 impl Filter {
-    pub(super) fn start(program: &Program, pool: Rc<Pool>) -> anyhow::Result<Rc<Self>> {
-        let (chores, waiting) = mpsc::unbounded_channel();
-        let for_queues = chores.clone();
+    pub(super) fn start(loaded: &LoadedFilter, pool: Rc<Pool>) -> anyhow::Result<Rc<Self>> {
+        let (jobs, waiting) = mpsc::unbounded_channel();
+        let for_queues = jobs.clone();
         let vm = Vm::start(
-            &program.plugin,
-            Arc::new(move || drop(for_queues.send(Chore::DeliverQueues))),
+            &loaded.plugin,
+            Arc::new(move || drop(for_queues.send(BackgroundJob::DeliverQueues))),
         );
-        let vm = vm.with_context(|| format!("cannot run {}", program.origin))?;
+        let vm = vm.with_context(|| format!("cannot run {}", loaded.origin))?;
         let filter =
-            Rc::new(Self { vm: RefCell::new(vm), chores, keeps_request: program.keeps_request });
+            Rc::new(Self { vm: RefCell::new(vm), jobs, keeps_request: loaded.keeps_request });
         filter.with(|_| ());
-        spawn_local(filter.clone().do_chores(waiting, Caller::new(program.targets.clone(), pool)));
+        spawn_local(
+            filter.clone().run_jobs(waiting, CallClient::new(loaded.targets.clone(), pool)),
+        );
         Ok(filter)
     }
 
-    pub(super) fn open(self: &Rc<Self>, facts: Rc<Facts>) -> Context {
-        Context::new(self.clone(), self.with(|vm| vm.open(View::new(facts))))
+    pub(super) fn open(self: &Rc<Self>, info: Rc<RequestInfo>) -> FilterContext {
+        FilterContext::new(self.clone(), self.with(|vm| vm.open(View::new(info))))
     }
 
     pub(super) fn shut_down(&self) {
         self.with(Vm::shut_down);
     }
 
-    /// Calls into the guest, and then passes each of its wishes to whoever carries it out.
+    /// Calls into the guest, and then carries out or queues each effect that it asked for.
     fn with<T>(&self, call: impl FnOnce(&mut Vm<View>) -> T) -> T {
         let vm = &mut *self.vm.borrow_mut();
         let outcome = call(vm);
@@ -76,24 +79,28 @@ impl Filter {
                 }
                 Effect::Reset(id) => vm.stream(id).map(|view| view.stop(Stop::Reset)),
                 Effect::Failed(id) => vm.stream(id).map(|view| view.stop(Stop::Failed)),
-                Effect::Call(call) => self.chores.send(Chore::Call(call)).ok(),
-                Effect::TickPeriod(period) => self.chores.send(Chore::TickEvery(period)).ok(),
+                Effect::Call(call) => self.jobs.send(BackgroundJob::Call(call)).ok(),
+                Effect::TickPeriod(period) => self.jobs.send(BackgroundJob::TickEvery(period)).ok(),
             };
         }
         outcome
     }
 
-    async fn do_chores(self: Rc<Self>, mut chores: mpsc::UnboundedReceiver<Chore>, caller: Caller) {
+    async fn run_jobs(
+        self: Rc<Self>,
+        mut jobs: mpsc::UnboundedReceiver<BackgroundJob>,
+        caller: CallClient,
+    ) {
         let caller = Rc::new(caller);
         let mut ticker = None::<JoinHandle<()>>;
-        while let Some(chore) = chores.recv().await {
-            match chore {
-                Chore::DeliverQueues => self.with(Vm::deliver_queues),
-                Chore::TickEvery(period) => {
+        while let Some(job) = jobs.recv().await {
+            match job {
+                BackgroundJob::DeliverQueues => self.with(Vm::deliver_queues),
+                BackgroundJob::TickEvery(period) => {
                     ticker.inspect(JoinHandle::abort);
                     ticker = period.map(|period| spawn_local(self.clone().tick(period)));
                 }
-                Chore::Call(call) => {
+                BackgroundJob::Call(call) => {
                     let (filter, caller) = (self.clone(), caller.clone());
                     spawn_local(async move {
                         let (id, response) = (call.id, caller.call(call).await);

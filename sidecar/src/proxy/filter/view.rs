@@ -1,4 +1,4 @@
-//! What a filter sees of one request, and what it has decided about it.
+//! Holds what a filter sees of one request, and what it has decided about it.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -7,11 +7,11 @@ use std::task::{Context, Poll, Waker};
 use serin_host::{Direction, Headers, Stream};
 use serin_routemap::host::property::attribute;
 
-use crate::proxy::facts::Facts;
 use crate::proxy::head::{RequestHead, ResponseHead, Trailers};
 use crate::proxy::reply::{Refusal, Reply};
+use crate::proxy::request_info::RequestInfo;
 
-/// How a filter ends a request early.
+/// Says how a filter ends a request early.
 pub(in crate::proxy) enum Stop {
     Reply(Box<Reply>),
     Reset,
@@ -26,63 +26,63 @@ impl From<Refusal> for Stop {
 }
 
 pub(super) struct View {
-    facts: Rc<Facts>,
+    info: Rc<RequestInfo>,
     pub(super) request: Option<RequestHead>,
     pub(super) response: Option<ResponseHead>,
-    halves: [Half; 2],
-    /// Until it is carried out.
+    directions: [DirectionState; 2],
+    /// This stays set until the stop is carried out.
     pub(super) stop: Option<Stop>,
-    /// For good: no more of the request may go on.
+    /// Once this is true, no more of the request is forwarded. It is never cleared.
     pub(super) request_stopped: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Half {
+pub(super) struct DirectionState {
     pub(super) body: Option<Vec<u8>>,
     pub(super) trailers: Option<Box<Trailers>>,
     pub(super) paused: bool,
-    /// Whether `body` holds the end of the body, so that trailers can still follow it.
+    /// This is true if `body` holds the end of the body, so that trailers can still follow it.
     pub(super) holds_end: bool,
     waker: Option<Waker>,
 }
 
 impl View {
-    pub(super) fn new(facts: Rc<Facts>) -> Self {
+    pub(super) fn new(info: Rc<RequestInfo>) -> Self {
         Self {
-            facts,
+            info,
             request: None,
             response: None,
-            halves: Default::default(),
+            directions: Default::default(),
             stop: None,
             request_stopped: false,
         }
     }
 
-    pub(super) fn half(&mut self, direction: Direction) -> &mut Half {
-        &mut self.halves[direction as usize]
+    pub(super) fn direction_state(&mut self, direction: Direction) -> &mut DirectionState {
+        &mut self.directions[direction as usize]
     }
 
     pub(super) fn resume(&mut self, direction: Direction) {
-        let half = self.half(direction);
-        half.paused = false;
-        half.wake();
+        let direction_state = self.direction_state(direction);
+        direction_state.paused = false;
+        direction_state.wake();
     }
 
-    /// The first decision stands.
+    /// Stops the request. If it is already being stopped, the first reason is kept.
     pub(super) fn stop(&mut self, stop: Stop) {
         self.stop.get_or_insert(stop);
         self.request_stopped = true;
-        self.halves.iter_mut().for_each(Half::wake);
+        self.directions.iter_mut().for_each(DirectionState::wake);
     }
 
-    /// Has the task woken when this direction is resumed, or the request is stopped.
+    /// Arranges to wake the task when this direction is resumed, or the request is stopped.
     pub(super) fn wait<T>(&mut self, direction: Direction, context: &Context<'_>) -> Poll<T> {
-        self.half(direction).waker = Some(context.waker().clone());
+        self.direction_state(direction).waker = Some(context.waker().clone());
         Poll::Pending
     }
 }
 
-impl Half {
+impl DirectionState {
     fn wake(&mut self) {
         if let Some(waker) = self.waker.take() {
             waker.wake();
@@ -99,19 +99,19 @@ impl Stream for View {
     }
 
     fn trailers(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
-        Some(self.half(direction).trailers.as_deref_mut()?)
+        Some(self.direction_state(direction).trailers.as_deref_mut()?)
     }
 
     fn trailers_to_write(&mut self, direction: Direction) -> Option<&mut dyn Headers> {
-        let half = self.half(direction);
-        if half.holds_end {
-            half.trailers.get_or_insert_default();
+        let direction_state = self.direction_state(direction);
+        if direction_state.holds_end {
+            direction_state.trailers.get_or_insert_default();
         }
         self.trailers(direction)
     }
 
     fn body(&mut self, direction: Direction) -> Option<&mut Vec<u8>> {
-        self.half(direction).body.as_mut()
+        self.direction_state(direction).body.as_mut()
     }
 
     fn property(&self, path: &[u8]) -> Option<Cow<'_, [u8]>> {
@@ -129,12 +129,12 @@ impl Stream for View {
             attribute::REQUEST_ID => header(b"x-request-id")?,
             _ => match path.strip_prefix(attribute::REQUEST_HEADER_PREFIX) {
                 Some(name) => header(name)?,
-                None => return self.facts.property(path),
+                None => return self.info.property(path),
             },
         }))
     }
 
     fn set_property(&mut self, path: &[u8], value: &[u8]) {
-        self.facts.properties.borrow_mut().set(path, value);
+        self.info.properties.borrow_mut().set(path, value);
     }
 }

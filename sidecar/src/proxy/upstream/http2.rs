@@ -1,4 +1,4 @@
-//! An HTTP/2 connection to an instance, which the calls of many clients share.
+//! Runs an HTTP/2 connection to an instance, which the calls of many clients share.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -14,29 +14,31 @@ use super::pool::Sent;
 use super::upload::RequestBody;
 use crate::net;
 use crate::proxy::settings::{HTTP2_STREAM_WINDOW, MAX_RESPONSE_HEADER_BYTES};
-use crate::proxy::worker::ThisThread;
+use crate::proxy::worker::LocalExecutor;
 
-/// The most calls that one broken connection cuts, however many the instance allows.
+/// A connection carries at most this many calls, whatever the instance allows. That limits how many
+/// fail when it breaks.
 const MAX_STREAMS: usize = 100;
 
-/// The largest that HTTP/2 allows, so that streams which nobody reads never use it up. The crate
-/// `h2` also sizes by it how many small frames may lie unread before it ends the connection.
+/// This is the largest window that HTTP/2 allows, so streams that nobody reads never use it up. The
+/// crate `h2` also derives from it how many small frames may be unread before it closes the
+/// connection.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 
-type Driver = http2::Connection<TokioIo<Box<dyn net::Stream>>, RequestBody, ThisThread>;
+type Driver = http2::Connection<TokioIo<Box<dyn net::Stream>>, RequestBody, LocalExecutor>;
 
 pub(super) struct Connection {
     sender: RefCell<SendRequest<RequestBody>>,
-    /// It knows how many streams the instance allows. Its task owns it.
+    /// The driver knows how many streams the instance allows. The connection's task owns it.
     driver: Weak<RefCell<Driver>>,
     streams: Cell<usize>,
-    /// The streams that wait for the instance to take more of their request's body.
+    /// This counts the streams that wait for the instance to take more of their request's body.
     blocked_streams: Cell<usize>,
 }
 
 impl Connection {
     pub(super) async fn handshake(socket: Box<dyn net::Stream>) -> hyper::Result<Rc<Self>> {
-        let (sender, driver) = http2::Builder::new(ThisThread)
+        let (sender, driver) = http2::Builder::new(LocalExecutor)
             .initial_stream_window_size(HTTP2_STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             // The instance has yet to say how many it allows.
@@ -61,8 +63,8 @@ impl Connection {
         self.sender.borrow().is_closed()
     }
 
-    /// Whether another call would go out at once. A blocked stream may have used up the instance's
-    /// window for the whole connection.
+    /// Returns whether another call would go out at once. A blocked stream may have used up the
+    /// instance's window for the whole connection.
     pub(super) fn has_room(&self) -> bool {
         let allowed = self.driver.upgrade().map(|it| it.borrow().current_max_send_streams());
         self.streams.get() < allowed.unwrap_or(0).min(MAX_STREAMS)
@@ -76,7 +78,8 @@ impl Connection {
     }
 }
 
-/// One call. Its request's body and its response both hold it, since either may end last.
+/// Represents one call. The request's body and the response both hold it, because either may end
+/// last.
 pub(super) struct Stream {
     connection: Rc<Connection>,
     blocked: Cell<bool>,

@@ -1,4 +1,4 @@
-//! Sends a request to the instances that the routing filter chose, with Envoy's retries.
+//! Sends a request to the instances that the routing filter chose, and retries as Envoy does.
 
 mod http2;
 mod pool;
@@ -18,9 +18,9 @@ use hyper::{Method, Request, Response, StatusCode, Uri};
 use serin_routemap::MAX_TRIES;
 use tokio::time::{Instant, sleep_until};
 
-use super::facts::Facts;
 use super::head::RequestHead;
 use super::reply::Refusal;
+use super::request_info::RequestInfo;
 use super::worker::Worker;
 use super::{Limits, forwarding};
 use crate::net::Address;
@@ -34,13 +34,13 @@ const BAD_BODY: Refusal = Refusal::bad_request("the request's body is broken");
 const SLOW_BODY: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body stalled");
 const UNREACHABLE: Refusal = Refusal::unavailable("no instance accepted a connection");
 const BROKEN: Refusal = Refusal::unavailable("the connection to the instance broke");
-const GARBLED: Refusal =
+const INVALID_RESPONSE: Refusal =
     Refusal(StatusCode::BAD_GATEWAY, "the instance's response is not valid HTTP");
 const SLOW: Refusal = Refusal(StatusCode::GATEWAY_TIMEOUT, "the instance did not respond in time");
 
 pub(super) async fn send(
     worker: &Worker,
-    facts: &Facts,
+    info: &RequestInfo,
     head: &RequestHead,
     upload: Option<&Rc<Upload>>,
 ) -> Result<(Response<Incoming>, Lease), Refusal> {
@@ -50,11 +50,11 @@ pub(super) async fn send(
     let mut refusal = NOT_STEERED;
     for attempt in 0..MAX_TRIES {
         let (address, destination, host) =
-            choose(facts, attempt, protocol, tls).ok_or(NOT_STEERED)?;
-        facts.attempts.update(|attempts| attempts + 1);
-        facts.upstream.set(Some(address));
+            choose(info, attempt, protocol, tls).ok_or(NOT_STEERED)?;
+        info.attempts.update(|attempts| attempts + 1);
+        info.upstream.set(Some(address));
         let lease = worker.pool.lease(destination).await;
-        facts.connect_failed.set(lease.is_err());
+        info.connect_failed.set(lease.is_err());
         let mut lease = match lease {
             Ok(lease) => lease,
             Err(error) => {
@@ -69,19 +69,20 @@ pub(super) async fn send(
         }
         head.line.scheme = if tls { Scheme::HTTPS } else { Scheme::HTTP };
         let request = request(head, upload, protocol).ok_or(BAD_HOST)?;
-        let mut failure = match in_time(lease.send(request), upload, &worker.shared.limits).await? {
-            Ok(response) => {
-                upload.inspect(|upload| upload.forget());
-                return Ok((response, lease));
-            }
-            Err(failure) => failure,
-        };
+        let mut failure =
+            match with_timeout(lease.send(request), upload, &worker.shared.limits).await? {
+                Ok(response) => {
+                    upload.inspect(|upload| upload.discard_kept());
+                    return Ok((response, lease));
+                }
+                Err(failure) => failure,
+            };
         let (unsent, error) = (failure.take_message().is_some(), failure.into_error());
         if upload.is_some_and(|upload| upload.progress() == Progress::Failed) {
             return Err(BAD_BODY);
         }
         tracing::debug!(%address, ?error, "a request to an instance failed");
-        refusal = if error.is_parse() { GARBLED } else { BROKEN };
+        refusal = if error.is_parse() { INVALID_RESPONSE } else { BROKEN };
         let harmless = is_safe || unsent || was_refused(&error);
         if !(harmless && upload.is_none_or(|upload| upload.can_replay())) {
             break;
@@ -90,14 +91,15 @@ pub(super) async fn send(
     Err(refusal)
 }
 
-/// The instance for an attempt, and any `Host` to give it. As in Envoy, the last is tried again.
+/// Returns the instance for an attempt, and the `Host` to send if it is rewritten. As in Envoy, the
+/// last instance is tried again when no other is left.
 fn choose(
-    facts: &Facts,
+    info: &RequestInfo,
     attempt: usize,
     protocol: Protocol,
     tls: bool,
 ) -> Option<(SocketAddr, Destination, Option<HeaderValue>)> {
-    let properties = facts.properties.borrow();
+    let properties = info.properties.borrow();
     let plan = properties.plan();
     let address = plan.addresses.iter().take(attempt + 1).next_back()?.parse().ok()?;
     let name = plan.hosts.iter().take(attempt + 1).next_back().copied();
@@ -113,7 +115,7 @@ pub(super) fn request(
 ) -> Option<Request<RequestBody>> {
     let uri = match protocol {
         Protocol::Http1 => {
-            // Left to itself, hyper takes a GET of unknown length to have no body.
+            // Without this header, hyper assumes that a GET of unknown length has no body.
             if upload.is_some() && !fields.contains_key(CONTENT_LENGTH) {
                 fields.try_insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")).ok()?;
             }
@@ -130,8 +132,9 @@ pub(super) fn request(
     Some(request)
 }
 
-/// The instance's time runs only while it has the whole request, or does not take more of it.
-async fn in_time<T>(
+/// Waits for the response. The response timeout runs only while the instance has the whole request
+/// or is not reading it. While the client is slow, the idle timeout runs instead.
+async fn with_timeout<T>(
     response: impl Future<Output = T>,
     upload: Option<&Rc<Upload>>,
     limits: &Limits,
@@ -143,7 +146,7 @@ async fn in_time<T>(
             return Poll::Ready(Ok(response));
         }
         while check.as_mut().poll(context).is_ready() {
-            let since = upload.map_or(started, |upload| upload.moved().max(started));
+            let since = upload.map_or(started, |upload| upload.last_activity().max(started));
             let (deadline, refusal) = match upload.map(|upload| upload.progress()) {
                 Some(Progress::AwaitsClient) => (since + limits.idle_timeout, SLOW_BODY),
                 _ => (since + limits.response_timeout, SLOW),
@@ -159,7 +162,7 @@ async fn in_time<T>(
     .await
 }
 
-/// Whether an HTTP/2 server has said that it did nothing with the request.
+/// Returns whether an HTTP/2 server has said that it did nothing with the request.
 fn was_refused(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause.is_some_and(|cause| match cause.reason() {

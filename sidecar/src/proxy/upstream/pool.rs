@@ -1,4 +1,4 @@
-//! One worker's connections to instances.
+//! Pools one worker's connections to instances.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -34,36 +34,37 @@ pub(in crate::proxy) enum Protocol {
 pub(in crate::proxy) struct Destination {
     pub(in crate::proxy) address: Address,
     pub(in crate::proxy) protocol: Protocol,
-    /// The name to ask for and verify; none for a connection in clear.
+    /// TLS asks for this name and verifies it. It is `None` for a plaintext connection.
     pub(in crate::proxy) tls_name: Option<Box<str>>,
 }
 
 enum Connection {
-    /// In the pool only between requests.
+    /// An HTTP/1 connection is in the pool only between requests.
     Http1(http1::SendRequest<RequestBody>),
-    /// Always in the pool.
+    /// An HTTP/2 connection stays in the pool while requests use it.
     Http2(Rc<http2::Connection>),
 }
 
-/// What one request is sent on.
+/// One request is sent on this.
 enum Sender {
     Http1(http1::SendRequest<RequestBody>),
     Http2(Rc<http2::Stream>),
 }
 
-/// The connections to one destination with the time of their last use, the latest last.
-type Shelf = RefCell<Vec<(Connection, Instant)>>;
+/// Lists the connections to one destination, each with the time of its last use. The newest entry
+/// is last.
+type ConnectionList = RefCell<Vec<(Connection, Instant)>>;
 
 pub(in crate::proxy) struct Pool {
     connect_timeout: Duration,
     tls: Option<tls::Connector>,
-    shelves: RefCell<HashMap<Destination, Rc<Shelf>>>,
+    lists: RefCell<HashMap<Destination, Rc<ConnectionList>>>,
 }
 
-/// The use of a connection for one request. Dropping it gives the connection back.
+/// Reserves a connection for one request. Dropping the lease returns the connection to the pool.
 pub(in crate::proxy) struct Lease {
     sender: Option<Sender>,
-    shelf: Rc<Shelf>,
+    list: Rc<ConnectionList>,
 }
 
 impl Pool {
@@ -71,7 +72,7 @@ impl Pool {
         connect_timeout: Duration,
         tls: Option<tls::Connector>,
     ) -> Rc<Self> {
-        let pool = Rc::new(Self { connect_timeout, tls, shelves: RefCell::default() });
+        let pool = Rc::new(Self { connect_timeout, tls, lists: RefCell::default() });
         let swept = pool.clone();
         spawn_local(async move {
             loop {
@@ -86,20 +87,20 @@ impl Pool {
         &self,
         destination: Destination,
     ) -> Result<Lease, BoxError> {
-        let shelf = self.shelves.borrow_mut().entry(destination.clone()).or_default().clone();
-        if let Some(sender) = take(&mut shelf.borrow_mut(), destination.protocol) {
-            return Ok(Lease { sender: Some(sender), shelf: shelf.clone() });
+        let list = self.lists.borrow_mut().entry(destination.clone()).or_default().clone();
+        if let Some(sender) = take(&mut list.borrow_mut(), destination.protocol) {
+            return Ok(Lease { sender: Some(sender), list: list.clone() });
         }
-        // Boxed, or every request's future would have room for a TLS handshake.
+        // The future is boxed, or every request's future would need room for a TLS handshake.
         let connecting = Box::pin(timeout(self.connect_timeout, self.connect(&destination)));
         let sender = match connecting.await?? {
             Connection::Http1(sender) => Sender::Http1(sender),
             Connection::Http2(shared) => {
-                shelf.borrow_mut().push((Connection::Http2(shared.clone()), Instant::now()));
+                list.borrow_mut().push((Connection::Http2(shared.clone()), Instant::now()));
                 Sender::Http2(shared.open_stream())
             }
         };
-        Ok(Lease { sender: Some(sender), shelf })
+        Ok(Lease { sender: Some(sender), list })
     }
 
     async fn connect(&self, destination: &Destination) -> Result<Connection, BoxError> {
@@ -121,15 +122,15 @@ impl Pool {
     }
 
     fn sweep(&self, now: Instant) {
-        self.shelves.borrow_mut().retain(|_, shelf| {
-            shelf.borrow_mut().retain(|(connection, used)| {
+        self.lists.borrow_mut().retain(|_, list| {
+            list.borrow_mut().retain(|(connection, used)| {
                 let closed = match connection {
                     Connection::Http1(sender) => sender.is_closed(),
                     Connection::Http2(shared) => shared.is_closed(),
                 };
                 !closed && now - *used < KEEP_UNUSED_FOR
             });
-            Rc::strong_count(shelf) > 1 || !shelf.borrow().is_empty()
+            Rc::strong_count(list) > 1 || !list.borrow().is_empty()
         });
     }
 }
@@ -145,16 +146,17 @@ async fn open(address: &Address) -> io::Result<Box<dyn Stream>> {
     })
 }
 
-/// Favours the same few connections, so that the others fall out of use.
-fn take(shelf: &mut Vec<(Connection, Instant)>, protocol: Protocol) -> Option<Sender> {
+/// Takes a usable connection. It prefers the same few, so that the others become idle and are
+/// closed.
+fn take(list: &mut Vec<(Connection, Instant)>, protocol: Protocol) -> Option<Sender> {
     match protocol {
         Protocol::Http1 => {
-            std::iter::from_fn(|| shelf.pop()).find_map(|(connection, _)| match connection {
+            std::iter::from_fn(|| list.pop()).find_map(|(connection, _)| match connection {
                 Connection::Http1(sender) if sender.is_ready() => Some(Sender::Http1(sender)),
                 _ => None,
             })
         }
-        Protocol::Http2 => shelf.iter_mut().find_map(|(connection, used)| match connection {
+        Protocol::Http2 => list.iter_mut().find_map(|(connection, used)| match connection {
             Connection::Http2(shared) if shared.has_room() => {
                 *used = Instant::now();
                 Some(Sender::Http2(shared.open_stream()))
@@ -181,9 +183,9 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
-        let shelf = self.shelf.clone();
+        let list = self.list.clone();
         let put_back =
-            move |sender| shelf.borrow_mut().push((Connection::Http1(sender), Instant::now()));
+            move |sender| list.borrow_mut().push((Connection::Http1(sender), Instant::now()));
         if sender.is_ready() {
             put_back(sender);
         } else if !sender.is_closed() {

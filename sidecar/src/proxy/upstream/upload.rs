@@ -1,4 +1,4 @@
-//! A request's body, whose start is kept so that another attempt can send it again.
+//! Sends a request's body, and keeps its start so that another attempt can send it again.
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
@@ -26,13 +26,13 @@ pub(super) enum Progress {
 
 pub(in crate::proxy) struct Upload {
     body: RefCell<Body>,
-    /// All that has been read, unless that was too much.
+    /// This holds all that has been read. It is `None` once that is too much to keep.
     kept: RefCell<Option<Vec<Frame<Bytes>>>>,
     read_bytes: Cell<usize>,
     /// Only the latest attempt may read.
     attempt: Cell<u8>,
     progress: Cell<Progress>,
-    moved: Cell<Instant>,
+    last_activity: Cell<Instant>,
 }
 
 impl Upload {
@@ -43,13 +43,13 @@ impl Upload {
             read_bytes: Cell::new(0),
             attempt: Cell::new(0),
             progress: Cell::new(Progress::AwaitsInstance),
-            moved: Cell::new(Instant::now()),
+            last_activity: Cell::new(Instant::now()),
         })
     }
 
-    /// When a part was last passed on.
-    pub(in crate::proxy) fn moved(&self) -> Instant {
-        self.moved.get()
+    /// Returns when a part of the body was last forwarded.
+    pub(in crate::proxy) fn last_activity(&self) -> Instant {
+        self.last_activity.get()
     }
 
     pub(super) fn progress(&self) -> Progress {
@@ -60,8 +60,8 @@ impl Upload {
         self.kept.borrow().is_some()
     }
 
-    /// For when there will be no further attempt.
-    pub(super) fn forget(&self) {
+    /// Frees the kept frames. Call this when there will be no further attempt.
+    pub(super) fn discard_kept(&self) {
         self.kept.take();
     }
 
@@ -81,7 +81,7 @@ impl Upload {
             }
         });
         if polled.is_ready() {
-            self.moved.set(Instant::now());
+            self.last_activity.set(Instant::now());
         }
         polled
     }
@@ -104,24 +104,24 @@ fn copy(frame: &Frame<Bytes>) -> Frame<Bytes> {
     }
 }
 
-/// One attempt's reading of an [`Upload`].
+/// Reads an [`Upload`] for one attempt.
 pub(in crate::proxy) struct RequestBody {
     upload: Option<Rc<Upload>>,
     attempt: u8,
-    /// What earlier attempts have read.
-    again: std::vec::IntoIter<Frame<Bytes>>,
-    /// The HTTP/2 stream that carries it.
+    /// Earlier attempts have read these frames, so they are sent first.
+    replay: std::vec::IntoIter<Frame<Bytes>>,
+    /// This HTTP/2 stream carries the body.
     pub(super) stream: Option<Rc<Stream>>,
 }
 
 impl RequestBody {
     pub(super) fn new(upload: Option<&Rc<Upload>>) -> Self {
         let mut body =
-            Self { upload: upload.cloned(), attempt: 0, again: Default::default(), stream: None };
+            Self { upload: upload.cloned(), attempt: 0, replay: Default::default(), stream: None };
         if let Some(upload) = upload {
             upload.attempt.update(|attempt| attempt + 1);
             body.attempt = upload.attempt.get();
-            body.again =
+            body.replay =
                 Vec::from_iter(upload.kept.borrow().iter().flatten().map(copy)).into_iter();
         }
         body
@@ -141,8 +141,8 @@ impl hyper::body::Body for RequestBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        let Self { upload, attempt, again, stream } = self.get_mut();
-        let polled = match (upload, again.next()) {
+        let Self { upload, attempt, replay, stream } = self.get_mut();
+        let polled = match (upload, replay.next()) {
             (None, _) => Poll::Ready(None),
             (_, Some(frame)) => Poll::Ready(Some(Ok(frame))),
             (Some(upload), None) if upload.attempt.get() == *attempt => upload.poll_frame(context),
@@ -159,7 +159,7 @@ impl hyper::body::Body for RequestBody {
         let ended = |upload: &Rc<Upload>| {
             upload.attempt.get() == self.attempt && upload.progress.get() == Progress::Ended
         };
-        self.again.len() == 0 && self.upload.as_ref().is_none_or(ended)
+        self.replay.len() == 0 && self.upload.as_ref().is_none_or(ended)
     }
 }
 

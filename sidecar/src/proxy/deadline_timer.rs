@@ -1,4 +1,4 @@
-//! A timer for a deadline that is put off far more often than it is met.
+//! This timer is cheap for a deadline that is postponed far more often than it is reached.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 #[derive(Default)]
-pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
+pub(super) struct DeadlineTimer(Option<Pin<Box<Sleep>>>);
 
-impl Alarm {
-    /// A later deadline is noted only when the earlier one comes, so it costs nothing until then.
+impl DeadlineTimer {
+    /// A postponed deadline takes effect only when the earlier one is reached, so postponing costs
+    /// nothing.
     pub(super) fn poll(&mut self, deadline: Instant, context: &mut Context<'_>) -> Poll<()> {
         let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         if deadline < sleep.deadline() {

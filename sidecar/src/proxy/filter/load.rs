@@ -10,20 +10,20 @@ use serin_host::{Config, LogLevel, MetricReader, Module, Plugin};
 use serin_routemap::host::Plan;
 use tracing::Level;
 
-use super::{Target, View};
+use super::{CallTarget, View};
 use crate::net::Address;
 use crate::proxy::UserFilter;
 
-pub(in crate::proxy) struct Program {
+pub(in crate::proxy) struct LoadedFilter {
     pub(super) plugin: Plugin<View>,
-    /// Names it in errors.
+    /// Error messages call the filter by this name.
     pub(super) origin: String,
-    pub(super) targets: HashMap<String, Target>,
+    pub(super) targets: HashMap<String, CallTarget>,
     pub(super) keeps_request: bool,
 }
 
-impl Program {
-    pub(in crate::proxy) fn routing(file: Option<&Path>, feed: Target) -> anyhow::Result<Self> {
+impl LoadedFilter {
+    pub(in crate::proxy) fn routing(file: Option<&Path>, feed: CallTarget) -> anyhow::Result<Self> {
         let configuration = b"steer=properties feed=serin_feed name=proxy".into();
         Self::load("serin", file, configuration, [("serin_feed".into(), feed)].into())
     }
@@ -32,26 +32,27 @@ impl Program {
         let name = filter.module.file_stem().unwrap_or_default().to_string_lossy();
         let configuration = filter.configuration.as_deref().map(read).transpose()?;
         let targets = filter.upstreams.iter().cloned();
-        let targets = targets.map(|(name, address)| (name, Target::Server(Address::Tcp(address))));
-        let program = Self::load(
+        let targets =
+            targets.map(|(name, address)| (name, CallTarget::Server(Address::Tcp(address))));
+        let loaded = Self::load(
             &name,
             Some(&filter.module),
             configuration.unwrap_or_default(),
             targets.collect(),
         )?;
-        Ok(Self { keeps_request: true, ..program })
+        Ok(Self { keeps_request: true, ..loaded })
     }
 
     pub(in crate::proxy) fn metrics(&self) -> MetricReader {
         self.plugin.metric_reader()
     }
 
-    /// With no file, the embedded filter.
+    /// Loads the filter in `file`, or the embedded filter if there is no file.
     fn load(
         name: &str,
         file: Option<&Path>,
         configuration: Vec<u8>,
-        targets: HashMap<String, Target>,
+        targets: HashMap<String, CallTarget>,
     ) -> anyhow::Result<Self> {
         let wasm = file.map(read).transpose()?;
         let origin = file

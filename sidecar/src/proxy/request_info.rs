@@ -1,4 +1,5 @@
-//! What is known of one request, which filters read as properties and the access log records.
+//! Holds what is known about one request. Filters read it as properties, and the access log records
+//! it.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -11,22 +12,22 @@ use serin_routemap::host::Plan;
 use serin_routemap::host::property::{self, attribute};
 use tokio::time::Instant;
 
-pub(super) struct Facts {
-    /// The client, as far as trusted proxies tell.
+pub(super) struct RequestInfo {
+    /// This is the client's address, as reported by trusted proxies if there are any.
     pub(super) source: SocketAddr,
     destination: SocketAddr,
     protocol: Version,
     pub(super) started: Instant,
     pub(super) attempts: Cell<u8>,
-    /// The instance that was tried last.
+    /// This instance was tried last.
     pub(super) upstream: Cell<Option<SocketAddr>>,
     pub(super) connect_failed: Cell<bool>,
     pub(super) status: Cell<Option<StatusCode>>,
-    /// What filters have set.
+    /// Filters have set these properties.
     pub(super) properties: RefCell<Properties>,
 }
 
-impl Facts {
+impl RequestInfo {
     pub(super) fn new(source: SocketAddr, destination: SocketAddr, protocol: Version) -> Self {
         Self {
             source,
@@ -41,7 +42,7 @@ impl Facts {
         }
     }
 
-    /// By Envoy's names, and in its encodings.
+    /// Returns a property. The names and the encodings are Envoy's.
     pub(super) fn property(&self, path: &[u8]) -> Option<Cow<'static, [u8]>> {
         let number = |number: u64| number.to_le_bytes().to_vec();
         let address = |address: SocketAddr| address.to_string().into_bytes();
@@ -72,7 +73,8 @@ impl Facts {
     }
 }
 
-/// Names and values in turn, each after its length, so that a request needs one allocation.
+/// Stores names and values alternately, each after its length, so that a request needs only one
+/// allocation.
 #[derive(Default)]
 pub(super) struct Properties(Vec<u8>);
 
@@ -131,7 +133,7 @@ impl Properties {
 struct Entry<'a> {
     name: &'a [u8],
     value: &'a [u8],
-    /// The position of the whole entry in the buffer.
+    /// The whole entry occupies this part of the buffer.
     range: Range<usize>,
 }
 

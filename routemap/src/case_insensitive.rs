@@ -1,16 +1,16 @@
-//! A hash map whose keys ignore ASCII case, and whose look-ups copy nothing.
+//! This hash map ignores the ASCII case of its keys, and copies nothing for a look-up.
 
 use hashbrown::HashTable;
 
-pub(crate) struct FoldedMap<V>(HashTable<(Box<[u8]>, V)>);
+pub(crate) struct CaseInsensitiveMap<V>(HashTable<(Box<[u8]>, V)>);
 
-impl<V> Default for FoldedMap<V> {
+impl<V> Default for CaseInsensitiveMap<V> {
     fn default() -> Self {
         Self(HashTable::new())
     }
 }
 
-impl<V> FoldedMap<V> {
+impl<V> CaseInsensitiveMap<V> {
     pub(crate) fn get(&self, key: &[u8]) -> Option<&V> {
         if self.0.is_empty() {
             return None;
@@ -32,7 +32,7 @@ impl<V> FoldedMap<V> {
 fn hash(key: &[u8]) -> u64 {
     key.chunks(8).fold(key.len() as u64, |state, chunk| {
         let word = chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        // Bit 5 is all that tells the cases of a letter apart.
+        // The two cases of a letter differ only in bit 5.
         crate::hash::mix(state ^ (word | 0x2020_2020_2020_2020))
     })
 }

@@ -1,57 +1,57 @@
-//! Finding the app for a host and path.
+//! Finds the app that serves a host and path.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::sync::Arc;
 
 use crate::Request;
-use crate::folded::FoldedMap;
+use crate::case_insensitive::CaseInsensitiveMap;
 use crate::path::{is_under, normalise_path, split_target};
 use crate::router::LiveApp;
 
-/// The longest name that DNS allows. It also bounds the search for a wildcard.
+/// DNS allows no longer name. The limit also bounds the search for a wildcard.
 const MAX_HOST_BYTES: usize = 253;
 
-pub(crate) struct Mount {
+pub(crate) struct PrefixRoute {
     prefix: String,
-    /// An index into the router's apps.
+    /// This is an index into the router's apps.
     pub(crate) app: usize,
 }
 
-/// Each list of mounts has the longest prefix first.
+/// Each list of routes has the longest prefix first.
 #[derive(Default)]
-pub(crate) struct Mounts {
-    exact: FoldedMap<Vec<Mount>>,
-    /// Keyed by what follows the `*`, so `*` alone has the empty key.
-    suffixes: FoldedMap<Vec<Mount>>,
-    first_labels: FoldedMap<Vec<Mount>>,
+pub(crate) struct HostTable {
+    exact: CaseInsensitiveMap<Vec<PrefixRoute>>,
+    /// The key is the text after the `*`, so `*` alone has the empty key.
+    suffixes: CaseInsensitiveMap<Vec<PrefixRoute>>,
+    first_labels: CaseInsensitiveMap<Vec<PrefixRoute>>,
 }
 
-impl Mounts {
+impl HostTable {
     pub(crate) fn new(apps: &[Arc<LiveApp>]) -> Self {
-        let mut mounts = Self::default();
+        let mut host_table = Self::default();
         for (app, live) in apps.iter().enumerate() {
             for host in &live.settings.hosts {
                 let (table, key) = match (host.strip_prefix('*'), host.strip_suffix(".*")) {
-                    (Some(suffix), _) => (&mut mounts.suffixes, suffix),
-                    (_, Some(label)) => (&mut mounts.first_labels, label),
-                    _ => (&mut mounts.exact, host.as_str()),
+                    (Some(suffix), _) => (&mut host_table.suffixes, suffix),
+                    (_, Some(label)) => (&mut host_table.first_labels, label),
+                    _ => (&mut host_table.exact, host.as_str()),
                 };
                 let list = table.get_or_insert(key.as_bytes(), Vec::new());
                 for prefix in &live.settings.paths {
-                    let at = list.partition_point(|mount| mount.prefix.len() >= prefix.len());
-                    list.insert(at, Mount { prefix: prefix.clone(), app });
+                    let at = list.partition_point(|route| route.prefix.len() >= prefix.len());
+                    list.insert(at, PrefixRoute { prefix: prefix.clone(), app });
                 }
             }
         }
-        mounts
+        host_table
     }
 
     /// Tries the exact host, wildcards from the longest, the first label and then `*`.
-    pub(crate) fn find(&self, request: &impl Request) -> Option<&Mount> {
+    pub(crate) fn find(&self, request: &impl Request) -> Option<&PrefixRoute> {
         let authority = request.header(":authority").unwrap_or_default();
         let host = Some(host_of(&authority)).filter(|host| host.len() <= MAX_HOST_BYTES)?;
-        // Most apps have no paths, and so never pay for reading one.
+        // Most apps have no path prefixes, so the path is read only when it is needed.
         let path = LazyCell::new(|| normal_path(request));
         let dots = || (1..host.len()).filter(|&at| host[at] == b'.');
 
@@ -61,7 +61,7 @@ impl Mounts {
             .chain([(&self.suffixes, &[][..])])
             .filter_map(|(table, key)| table.get(key))
             .flatten()
-            .find(|mount| mount.prefix.is_empty() || is_under(&path, &mount.prefix))
+            .find(|route| route.prefix.is_empty() || is_under(&path, &route.prefix))
     }
 }
 
@@ -72,7 +72,7 @@ fn normal_path(request: &impl Request) -> Cow<'_, [u8]> {
     }
 }
 
-/// The authority without its port and final dot.
+/// Returns the authority without its port and final dot.
 fn host_of(authority: &[u8]) -> &[u8] {
     let end = match authority {
         [b'[', ..] => authority.iter().position(|&byte| byte == b']').map(|at| at + 1),
