@@ -20,6 +20,7 @@ mod forwarding_headers;
 mod gossip;
 mod groups;
 mod harness;
+mod host_plan;
 mod hostile_guests;
 mod hosts;
 mod init_nginx;
