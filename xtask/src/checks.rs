@@ -17,7 +17,7 @@ const THREADS: &str = "RUST_TEST_THREADS";
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 /// The test targets that run no other program.
-const UNIT_TESTS: [&str; 5] = ["--lib", "--test", "routing", "--test", "hostile"];
+const UNIT_TESTS: [&str; 4] = ["--lib", "--test=routing", "--test=hostile", "--test=layers"];
 
 /// Checks the format, runs clippy and runs the unit tests. It installs nothing.
 pub fn quick() -> Result<()> {

@@ -17,7 +17,7 @@ pub const PACKAGE: &str = "serin-filter";
 /// The checked-in module, from the workspace root.
 pub const MODULE: &str = "sidecar/filter/filter.wasm";
 const DIGEST: &str = "sidecar/filter/sources.digest";
-const CRATES: [&str; 2] = ["routemap", "wasm-filter"];
+const CRATES: [&str; 3] = ["routemap", "util", "wasm-filter"];
 
 /// Builds the filter from the current source.
 pub fn build() -> Result<Vec<u8>> {

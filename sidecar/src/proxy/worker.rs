@@ -23,7 +23,7 @@ use crate::stats::Stats;
 
 /// Holds what all workers share.
 pub(super) struct Shared {
-    /// This process's feed counts and logs refusals, even if the routes come from another feed.
+    /// The proxy counts its own refusals here, whichever feed its routes come from.
     pub(super) stats: Arc<Stats>,
     pub(super) limits: Limits,
     pub(super) trusted_proxies: Vec<IpNet>,
