@@ -14,7 +14,7 @@ use serin_routing::rules::{self, Keys};
 
 use crate::feed::{Answer, Feed};
 
-/// Reads lines of `key=value` as one app's keys. A filter must take whatever comes of them.
+/// Reads lines of `key=value` as one app's keys. A filter must accept the resulting map.
 pub fn kv(lines: &[u8]) {
     let pair = |line: &[u8]| {
         let (key, value) = line.split_at(line.iter().position(|&byte| byte == b'=')?);
@@ -44,7 +44,8 @@ pub fn kv(lines: &[u8]) {
     assert!(outcome.is_ok(), "{outcome:?}");
 }
 
-/// Gives a feed each message as a poll, a report and a map. What it answers must apply.
+/// Gives a feed each message as a poll, a report and a map. A router must accept every update that
+/// the feed returns.
 pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let runtime = runtime.expect("a runtime with no I/O starts");

@@ -1,4 +1,4 @@
-//! Why a request goes where it does, by the code and the map that filters use.
+//! Explains where a request would go and why, with the same code and map that filters use.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -16,11 +16,11 @@ use crate::feed::Published;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Question {
     pub(crate) url: String,
-    /// Each as `Name: value`.
+    /// The request's headers, each as `Name: value`.
     #[serde(default)]
     pub(crate) headers: Vec<String>,
     pub(crate) client_ip: Option<IpAddr>,
-    /// As a proxy's own configuration may name it for a route.
+    /// The app, if the proxy's own configuration names one for the route.
     pub(crate) app: Option<String>,
 }
 
@@ -30,18 +30,18 @@ pub(crate) struct Explanation {
     pub(crate) map: u64,
     pub(crate) app: Option<String>,
     pub(crate) held: Option<Hold>,
-    /// Where the key is, such as `cookie:aid_3`.
+    /// Where the grouping key is read from, such as `cookie:aid_3`.
     pub(crate) grouping: Option<String>,
     pub(crate) key: String,
-    /// A word for programs; none for a refusal.
+    /// The machine-readable name of the rule, or `None` if the request is refused.
     pub(crate) rule: Option<String>,
-    /// The rule, or the refusal, in a sentence.
+    /// A sentence that explains the rule or the refusal.
     pub(crate) reason: String,
-    /// The status with which it is refused, if it is.
+    /// The HTTP status, if the request is refused.
     pub(crate) refused: Option<u16>,
-    /// Where it goes: one version, unless it is placed at random.
+    /// The versions that the request may go to. There is one, unless the choice is random.
     pub(crate) versions: Vec<Destination>,
-    /// What the instance is asked for.
+    /// The path and query that the instance receives.
     pub(crate) target: String,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Explanation {
 pub(crate) struct Destination {
     pub(crate) id: String,
     pub(crate) chance: f64,
-    /// Each as `ip:port`.
+    /// The version's instances, each as `ip:port`.
     pub(crate) instances: Vec<String>,
 }
 
@@ -77,7 +77,8 @@ impl Question {
         self.read().map(drop)
     }
 
-    /// By hand, since a URL parser would tidy the path, and that is for the router to do.
+    /// Parses the request by hand. A URL parser would normalise the path, which is the router's
+    /// job.
     fn read(&self) -> Result<Asked<'_>, BadQuestion> {
         let url = self.url.trim().split('#').next().unwrap_or_default();
         let has_scheme =

@@ -6,7 +6,7 @@ use serin_routemap::feed::{Counts, LATENCY_BOUNDS_MICROS};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Of the bounds that filters count by, every doubling from 1 ms to 17 s is shown.
+/// The range of histogram bounds that are shown: each power of two from about 1 ms to 17 s.
 const SHOWN_BOUNDS: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 24;
 
 type Labels<'a> = [(&'a str, &'a str)];
@@ -40,7 +40,7 @@ impl Exposition {
 }
 
 impl Family<'_> {
-    /// Its one value.
+    /// Writes the only sample of a metric that has no labels.
     pub(super) fn is(&mut self, value: impl Display) {
         self.sample(&[], value);
     }

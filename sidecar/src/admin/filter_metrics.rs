@@ -1,16 +1,17 @@
 //! The metrics that the filter of `--filter` defines.
 //!
-//! A filter may choose any text as a name. So the name is a label of one family for each kind,
-//! where it needs no change to be valid, and can clash with nothing.
+//! A filter may use any text as a metric's name. So each kind of metric is one family, with the
+//! name as a label. There the name is always valid and cannot clash with another metric.
 
 use serin_host::{MetricKind, MetricReading};
 
 use super::exposition::Exposition;
 
-/// A histogram repeats its name on some twenty lines, so the number of metrics bounds too little.
+/// The limit on output. Limiting the number of metrics is not enough, since a histogram repeats its
+/// name on about twenty lines.
 const MAX_BYTES: usize = 4 << 20;
 
-/// At least what a line takes besides the name.
+/// An upper bound on the bytes of a line, without the metric's name.
 const LINE_BYTES: usize = 72;
 
 pub(super) fn write(out: &mut Exposition, all: &[MetricReading]) {
@@ -28,7 +29,7 @@ pub(super) fn write(out: &mut Exposition, all: &[MetricReading]) {
     }
     let mut gauges = out.gauge("filter_value", "The filter's gauges.");
     for MetricReading { metric, .. } in of(MetricKind::Gauge) {
-        // One that was lowered past zero has wrapped round.
+        // A gauge that went below zero has wrapped around, so read it as signed.
         gauges.sample(&[("name", &metric.name)], metric.value.cast_signed());
     }
     let mut histograms = out.histogram("filter_samples", "The filter's histograms.");
@@ -45,7 +46,7 @@ pub(super) fn write(out: &mut Exposition, all: &[MetricReading]) {
         .is(all.len() - shown.len());
 }
 
-/// At least the bytes of its lines.
+/// Returns an upper bound on the bytes of the metric's lines.
 fn size(MetricReading { metric, buckets, .. }: &MetricReading) -> usize {
     let lines = if buckets.is_empty() { 1 } else { buckets.len() + 3 };
     let escapes = metric.name.matches(['\\', '"', '\n']).count();

@@ -11,7 +11,7 @@ use crate::control::rollout::Phase;
 use crate::feed::Feed;
 use crate::util::{clock, lock};
 
-/// Names come from Consul, so each kind of label has a limit.
+/// Label values come from Consul, so the number of series is limited.
 const MAX_VERSIONS: usize = 2500;
 const MAX_PROBLEMS: usize = 100;
 
@@ -78,7 +78,7 @@ fn problems(out: &mut Exposition, status: &Status) {
 
 fn refusals(out: &mut Exposition, status: &Status, feed: &Feed) {
     out.gauge("unserved_apps", "The apps whose requests get 503.").is(status.unserved.len());
-    // Disabled apps come last, so that they cannot crowd out one that has failed.
+    // Disabled apps come last, so that the limit does not hide an app that has failed.
     let mut unserved = Vec::from_iter(&status.unserved);
     unserved.sort_by_key(|of| of.it.reason == Reason::Disabled.word());
     let mut info = out.gauge("unserved_info", "1 for each of the first 100 of them.");
@@ -139,7 +139,7 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let all = status.apps.iter().flat_map(|(app, status)| {
         status.versions.iter().map(move |(id, version)| (&**app, &**id, version))
     });
-    // Copied, so that reports do not wait while megabytes of text are written.
+    // Copy the counts, so that reports do not wait for the lock while megabytes are written.
     let shown = {
         let traffic = feed.stats.traffic();
         Vec::from_iter(all.clone().take(MAX_VERSIONS).map(|(app, id, version)| {

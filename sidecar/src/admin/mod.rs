@@ -29,10 +29,10 @@ use ttl_cache::TtlCache;
 
 const MAX_QUESTION_BYTES: usize = 256 << 10;
 
-/// Where the process is in its life.
+/// The stage of the process's lifecycle.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Phase {
-    /// The built-in proxy does not listen yet.
+    /// The built-in proxy is not listening yet.
     Starting,
     Serving,
     Draining,
@@ -48,7 +48,7 @@ pub(crate) struct Admin {
     rollouts: TtlCache<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
     saved: Option<Arc<Saved>>,
-    /// Set once the built-in proxy runs a filter of the user's.
+    /// The reader of the user's filter's metrics. It is set once the built-in proxy runs one.
     #[cfg(feature = "proxy")]
     pub(crate) filter_metrics: std::sync::OnceLock<serin_host::MetricReader>,
 }
@@ -154,7 +154,7 @@ impl Admin {
 
     fn published(&self) -> Result<Arc<Published>, Refusal> {
         let cause = "the first routes are not complete; `serin status` says why";
-        // A map that only a filter vouches for is passed on to other filters, and no more.
+        // A map that was recovered from a filter is served only to other filters.
         let published = self.feed.published().filter(|published| !published.routes.from_filter);
         published.ok_or_else(|| not_ready(cause))
     }
@@ -174,7 +174,7 @@ fn app_of(request: &Request) -> Result<Option<String>, Refusal> {
     Ok(Some(percent_decode_str(name).decode_utf8_lossy().into_owned()))
 }
 
-/// For work that grows with the routes: changes must not wait for it.
+/// Runs work that grows with the routes on another thread, so that it does not delay changes.
 async fn run_blocking(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     tokio::task::spawn_blocking(work).await.map_err(broken)?
 }

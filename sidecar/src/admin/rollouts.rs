@@ -12,7 +12,7 @@ use crate::control::rollout::Summary;
 
 const LISTED: usize = 100;
 
-/// How often to look whether a rollout has moved. That takes a pass over all apps.
+/// How often to check whether a rollout has advanced. Each check scans all apps.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 impl Admin {
@@ -21,8 +21,8 @@ impl Admin {
         self.rollouts.get(read(fleet.store().clone())).await
     }
 
-    /// Reads the rollouts at each of their steps, so that an outage of Consul finds them known
-    /// even if nobody has asked for the status.
+    /// Reads the rollouts at each step, so that they are known during a Consul outage even if
+    /// nobody asked for the status before it.
     pub(crate) async fn follow_rollouts(&self) -> Infallible {
         let (mut seen, mut markers) = (Weak::new(), Vec::new());
         loop {
@@ -41,7 +41,7 @@ impl Admin {
     }
 }
 
-/// The latest first, but before them those that are not over.
+/// Reads the rollouts. Unfinished ones come first, and each group is ordered latest first.
 async fn read(store: KvLayout) -> Result<Vec<Summary>, serin_consul::Error> {
     let mut rollouts = store.rollouts().await?;
     rollouts

@@ -18,10 +18,10 @@ use crate::stats::Refusing;
 use crate::stats::traffic::{self, Series, Slot, Traffic};
 use crate::util::{clock, lock, log_queue};
 
-/// A pool may have thousands, and the page asks every second.
+/// The limit on listed members. A pool may have thousands, and the page polls every second.
 const MEMBERS_LISTED: usize = 200;
 
-/// Every field has a default, so that a sidecar of another release can be read.
+/// A sidecar's status. Every field has a default, so that another release's status can be read.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
@@ -29,14 +29,14 @@ pub(crate) struct Status {
     pub(crate) version: String,
     pub(crate) map: Option<u64>,
     pub(crate) source: SourceStatus,
-    /// Its `--apps`.
+    /// The globs of the sidecar's `--apps`.
     pub(crate) app_globs: Vec<String>,
     pub(crate) stale: Vec<Fault>,
     pub(crate) holds: Vec<Of<Hold>>,
     pub(crate) rejected: Vec<Of<Finding>>,
     /// The apps whose requests get 503.
     pub(crate) unserved: Vec<Of<UnservedStatus>>,
-    /// What proxies have refused in the last minute.
+    /// The requests that proxies have refused in the last minute.
     pub(crate) refused: Vec<Refusing>,
     /// The healthy instances that get no traffic.
     pub(crate) stranded: Vec<Of<Finding>>,
@@ -48,9 +48,9 @@ pub(crate) struct Status {
     pub(crate) window_seconds: u64,
     pub(crate) apps: BTreeMap<Arc<str>, AppStatus>,
     pub(crate) proxies: Vec<WorkerStatus>,
-    /// The latest first, but before them those that are not over.
+    /// The rollouts. Unfinished ones come first, and each group is ordered latest first.
     pub(crate) rollouts: Vec<Summary>,
-    /// Whether `rollouts` are the last known ones, as Consul cannot be read.
+    /// Whether Consul cannot be read, so that `rollouts` are the last known ones.
     pub(crate) rollouts_stale: bool,
     #[serde(skip_deserializing)]
     changes: Vec<Change>,
@@ -74,7 +74,7 @@ pub(crate) enum SourceKind {
     Unknown,
 }
 
-/// Something of one app.
+/// A value, and the app that it belongs to.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Of<T> {
     pub(crate) app: Arc<str>,
@@ -84,7 +84,7 @@ pub(crate) struct Of<T> {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct UnservedStatus {
-    /// A word for programs, such as `no_version_up`.
+    /// The machine-readable reason, such as `no_version_up`.
     pub(crate) reason: String,
     pub(crate) cause: String,
 }
@@ -92,9 +92,9 @@ pub(crate) struct UnservedStatus {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GossipStatus {
     pub(crate) cut_off: bool,
-    /// The other members, by status.
+    /// The number of other members with each status.
     pub(crate) counts: BTreeMap<String, usize>,
-    /// The servers first, and then those that fare worst.
+    /// The members, with servers first and then those in the worst state.
     pub(crate) members: Vec<MemberStatus>,
 }
 
@@ -125,9 +125,9 @@ pub(crate) struct VersionStatus {
     pub(crate) up: bool,
     pub(crate) disabled: bool,
     pub(crate) instances: usize,
-    /// Its part of the traffic that no group claims.
+    /// The version's intended share of the traffic that no group claims.
     pub(crate) wanted: f64,
-    /// Its part of all the app's traffic; none without any.
+    /// The version's measured share of all the app's traffic, or `None` if there was no traffic.
     pub(crate) measured: Option<f64>,
     pub(crate) requests: u64,
     pub(crate) errors: u64,
@@ -196,7 +196,7 @@ impl Admin {
             window_seconds: traffic::WINDOW_SECONDS,
             apps: apps().map(app_status).collect(),
             proxies,
-            // A token that may not read them has no last known ones either.
+            // A token that may not read rollouts has no last known ones, so nothing is stale.
             rollouts_stale: rollouts.is_stale && !rollouts.value.is_empty(),
             rollouts: rollouts.value,
             changes: history.changes(),

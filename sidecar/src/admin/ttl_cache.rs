@@ -1,4 +1,4 @@
-//! Something from Consul that is read only when somebody wants to know.
+//! A short-lived cache for a value that is read from Consul on demand.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use crate::util::lock;
 
 const FRESH_FOR: Duration = Duration::from_secs(2);
 
-/// The status matters most when Consul is slow, so it does not wait long.
+/// How long a caller waits for Consul. It is short, as the status matters most when Consul is slow.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub(super) struct TtlCache<T> {
 #[derive(Clone, Default)]
 pub(super) struct Known<T> {
     pub(super) value: T,
-    /// Whether Consul gave no answer when it was last asked.
+    /// Whether the last read from Consul failed or timed out.
     pub(super) is_stale: bool,
 }
 

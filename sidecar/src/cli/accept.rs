@@ -1,4 +1,4 @@
-//! `serin accept`.
+//! The `serin accept` command.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! `serin explain`.
+//! The `serin explain` command.
 
 use std::net::IpAddr;
 

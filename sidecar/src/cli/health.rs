@@ -1,4 +1,4 @@
-//! `serin health`.
+//! The `serin health` command.
 
 use hyper::Method;
 

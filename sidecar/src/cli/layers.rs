@@ -28,8 +28,8 @@ fn parse_from<C: Parser>(
     environment: Environment<'_>,
 ) -> Result<C, clap::Error> {
     let mut command = name_variables_in_help(C::command());
-    // A required option may come from a lower layer, so this first look forgives errors.
-    // It still ends at `--help`, which a broken file must not prevent.
+    // A required option may come from a variable or the file, so this first pass ignores errors. It
+    // still stops at `--help`, which must work even if the file is broken.
     let lenient = command.clone().ignore_errors(true);
     let given = lenient.clone().try_get_matches_from(&args)?;
     let mut built = command.clone();
@@ -46,7 +46,7 @@ fn parse_from<C: Parser>(
     let mut insertions = Vec::new();
     let (mut level, mut matches) = (&built, &given);
     for start in level_starts(&lenient, &args, depth(&given)) {
-        // Settings would make a bare command look used, and clap would withhold its help.
+        // Added flags would keep clap from showing its help for a bare command.
         if level.is_subcommand_required_set() && matches.subcommand().is_none() {
             break;
         }
@@ -70,8 +70,8 @@ fn depth(matches: &ArgMatches) -> usize {
     matches.subcommand().map_or(0, |(_, inner)| 1 + depth(inner))
 }
 
-/// Where the arguments of the program and of each subcommand begin.
-/// clap is asked, because a subcommand's name can also be some option's value.
+/// Returns where the arguments of the program and of each subcommand begin. It asks clap, because a
+/// subcommand's name can also be an option's value.
 fn level_starts(lenient: &Command, args: &[OsString], deepest: usize) -> Vec<usize> {
     let mut starts = vec![args.len().min(1)];
     for end in 2..=args.len() {
@@ -86,8 +86,8 @@ fn level_starts(lenient: &Command, args: &[OsString], deepest: usize) -> Vec<usi
     starts
 }
 
-/// The option's long name, if it is a setting and not `--help` or the like.
-/// `hide_env` marks an option that counts only when it is typed.
+/// Returns the option's long name if it is a setting, unlike `--help`. `hide_env` marks an option
+/// that counts only on the command line.
 fn setting_name(arg: &Arg) -> Option<&str> {
     use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
     let takes_value = matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count);
@@ -113,7 +113,7 @@ fn name_variables_in_help(command: Command) -> Command {
 
 struct File {
     path: PathBuf,
-    /// By option name: the key as it was written, and its value.
+    /// Each key as it was written and its value, by option name.
     keys: BTreeMap<String, (String, Value)>,
 }
 
@@ -150,7 +150,7 @@ impl File {
     }
 }
 
-/// The settings of every subcommand, since one file serves them all.
+/// Returns the settings of every subcommand, since one file serves them all.
 fn known_keys(command: &Command) -> BTreeSet<&str> {
     let own = command.get_arguments().filter_map(setting_name).filter(|name| *name != CONFIG);
     own.chain(command.get_subcommands().flat_map(known_keys)).collect()
@@ -161,11 +161,11 @@ struct Layers<'a> {
     file: Option<File>,
 }
 
-/// What a variable or a key says of one option.
+/// The value that a variable or a key gives one option.
 struct Setting {
-    /// Names the variable, or the file and key, for messages.
+    /// The variable, or the file and key, as messages name it.
     origin: String,
-    /// None for a value that no option could take, such as a table.
+    /// The values, or `None` for something that no option can take, such as a table.
     values: Option<Vec<OsString>>,
 }
 
@@ -186,14 +186,15 @@ impl Layers<'_> {
         Some(Setting { origin: format!("key '{key}' in {}", file.path.display()), values })
     }
 
-    /// The flags that stand for the variables and keys of one command's own options.
+    /// Returns the flags that stand for the variables and keys of one command's own options.
     fn flags(&self, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>, String> {
         let is_given = |arg: &&Arg| {
             let id = arg.get_id().as_str();
             given.try_contains_id(id).unwrap_or(false)
                 && given.value_source(id) == Some(ValueSource::CommandLine)
         };
-        // A switch set to false is settled, but conflicts with nothing.
+        // A boolean flag that is set to false is settled but not active, so it conflicts with
+        // nothing.
         let mut active: Vec<&Arg> = command.get_arguments().filter(is_given).collect();
         let mut settled = active.clone();
         let mut flags = Vec::new();
@@ -285,7 +286,7 @@ fn boolean(value: &OsStr) -> Option<bool> {
     }
 }
 
-/// Tries the value on its own, as clap would later blame a flag that nobody typed.
+/// Builds the flag and checks its value now, as clap would later blame a flag that nobody typed.
 fn checked_flag(arg: &Arg, name: &str, value: &OsStr) -> Result<OsString, String> {
     let parser = arg.get_value_parser();
     let mut flag = OsString::from(format!("--{name}="));

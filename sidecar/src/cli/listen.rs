@@ -1,4 +1,4 @@
-//! Where `serin run` listens for filters and for people, and whom it answers there.
+//! The flags of the feed and admin listeners of `serin run`: addresses, tokens and TLS.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -50,7 +50,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// The feed's listener, and the admin API's.
+    /// Binds the feed's listener and the admin API's, and returns them in that order.
     pub(super) async fn bind(&self) -> anyhow::Result<(Listener, Listener)> {
         let (feed, admin) = self.auths().map_err(UsageError::from)?;
         Ok((listen(&self.feed, feed).await?, listen(&self.admin, admin).await?))
@@ -103,14 +103,14 @@ async fn listen(address: &Address, auth: ListenerAuth) -> anyhow::Result<Listene
     Ok(listener.with_context(context)?.with_auth(auth))
 }
 
-/// The name that a client expects in a listener's certificate.
+/// Parses the name that a client expects in a listener's certificate.
 pub(super) fn parse_server_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim().trim_matches(['[', ']']);
     let valid = rustls::pki_types::ServerName::try_from(name).is_ok();
     valid.then(|| name.to_owned()).ok_or("expected a host name or an IP address, with no port")
 }
 
-/// The name to expect of a feed: the one that was given, or else its IP address.
+/// Returns the name to expect in a feed's certificate: the given one, or else its IP address.
 pub(super) fn server_name(given: Option<&str>, feed: &Address) -> String {
     match (given, feed) {
         (Some(name), _) => name.to_owned(),

@@ -1,4 +1,4 @@
-//! Logging, to standard error.
+//! Sets up logging to standard error.
 
 use std::io::{Write, stderr};
 
@@ -54,7 +54,7 @@ impl Args {
             Some(queue) => BoxMakeWriter::new(move || queue.clone()),
             None => BoxMakeWriter::new(stderr),
         };
-        // Only our own events, as those of other crates could show secrets.
+        // Log only serin's own events, as those of other crates could show secrets.
         let logs = tracing_subscriber::registry()
             .with(Targets::new().with_target("serin", self.log_level));
         let lines = tracing_subscriber::fmt::layer()
@@ -71,7 +71,7 @@ impl Args {
 }
 
 impl Log {
-    /// Tells of the error that ends the program.
+    /// Reports the error that ends the program.
     pub(super) fn fatal(&mut self, error: &anyhow::Error) {
         let line = format!("error: {error:#}\n");
         match (self.format, &mut self.queue) {

@@ -1,4 +1,4 @@
-//! The gossip source: its flags, laid over a Consul agent's own configuration.
+//! The flags of the gossip source, which override a Consul agent's own configuration.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -92,14 +92,14 @@ impl Args {
             .or_else(|| Some(agent.data_dir.as_ref()?.join("serin")))
             .or_else(|| state_folder(&datacenter, &node_name));
 
-        // What is inherited counts only until serin has stored its own.
-        // Under another name the agent may still run, and two names with one ID break a cluster.
+        // Inherited state counts only until serin has stored its own. If serin uses another name,
+        // the agent may still be running, and two names with one ID break a cluster.
         let node_id = if node_name == agent_name {
             agent.node_id.take().or_else(|| inherit(agent.stored_node_id()))
         } else {
             None
         };
-        // As in Consul, a stored keyring beats `encrypt`, which a rotation leaves stale.
+        // As in Consul, a stored keyring overrides `encrypt`, which is stale after a key rotation.
         let stored = inherit(agent.stored_keys()).unwrap_or_default();
         let key = self.key()?.or(stored.first().cloned()).or(agent.key.take());
         let more_keys = stored.into_iter().filter(|other| Some(other) != key.as_ref()).collect();
@@ -185,9 +185,9 @@ impl Args {
         ))
     }
 
-    /// Not left to clap, whose errors quote the value and so a provider's secret.
+    /// Parses `--join`. clap's errors would quote the value, which may hold a provider's secret.
     fn join_targets(&self) -> anyhow::Result<Vec<JoinTarget>> {
-        // A provider's selectors have commas of their own.
+        // A provider's selectors contain commas, so they are not split.
         let targets = self.join.iter().flat_map(|text| {
             let is_list = !text.contains('=');
             text.split(move |c| is_list && c == ',')
@@ -205,13 +205,15 @@ impl Args {
     }
 }
 
-/// The configuration alone may be enough to join, so this does not fail.
+/// Returns the agent's stored value. An error is only logged, since the configuration alone may be
+/// enough to join.
 fn inherit<T>(stored: Result<Option<T>, impl std::fmt::Display>) -> Option<T> {
     stored.inspect_err(|error| tracing::warn!("{error}; going on without it")).ok().flatten()
 }
 
-/// A token variable beats the agent's tokens, as it does in a request to the agent. The TLS
-/// variables only fill gaps, since beside an agent they may be meant for its HTTPS port.
+/// Applies Consul's environment variables. A token variable overrides the agent's tokens, as in a
+/// request to the agent. The TLS variables only fill gaps, since they may be meant for the agent's
+/// HTTPS port.
 fn with_variables(mut rpc: RpcConfig) -> RpcConfig {
     rpc.token = text_variable("CONSUL_HTTP_TOKEN").or(rpc.token).or(rpc.agent_token.clone());
     rpc.token_file = path_variable("CONSUL_HTTP_TOKEN_FILE");
@@ -230,7 +232,7 @@ fn with_variables(mut rpc: RpcConfig) -> RpcConfig {
 }
 
 fn state_folder(datacenter: &str, node: &str) -> Option<PathBuf> {
-    // systemd lists a unit's folders with colons between.
+    // systemd separates a unit's folders with colons.
     let base = path_variable("STATE_DIRECTORY")
         .and_then(|folders| env::split_paths(&folders).next())
         .or_else(|| path_variable("XDG_STATE_HOME").filter(|folder| folder.is_absolute()))

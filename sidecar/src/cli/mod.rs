@@ -128,7 +128,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
 }
 
-/// One thread does all the control work: it is little, and this keeps the process small.
+/// Runs `work` on one thread. The control work is light, and one thread keeps the process small.
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the event loop")?;
@@ -137,7 +137,7 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
     outcome
 }
 
-/// Unlike `print!`, this does not panic when the reader, such as `head`, has had enough.
+/// Unlike `print!`, this does not panic when a reader such as `head` closes the pipe.
 fn print(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
@@ -155,7 +155,8 @@ fn completions(shell: Shell) -> anyhow::Result<()> {
     print(&String::from_utf8_lossy(&script))
 }
 
-/// Of an app or a version. An unset shell variable must not come to mean all of them.
+/// Parses the name of an app or a version. An empty name is refused, so that an unset shell
+/// variable cannot mean all of them.
 fn parse_name(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("the name is empty")
 }

@@ -127,7 +127,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// The feed to follow, if the process is to be a proxy and nothing else.
+    /// Returns the feed to follow, if the process runs only as a proxy.
     pub(super) fn remote_feed(&self) -> anyhow::Result<Option<RemoteFeed>> {
         let Some(address) = self.proxy_feed.clone() else { return Ok(None) };
         let source =
@@ -142,7 +142,7 @@ impl Args {
         }))
     }
 
-    /// `None` if no proxy is asked for.
+    /// Returns the proxy's settings, or `None` without `--proxy`.
     pub(super) fn settings(self) -> Option<Settings> {
         let listen = self.proxy?;
         Some(Settings {

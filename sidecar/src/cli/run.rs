@@ -1,4 +1,4 @@
-//! `serin run`.
+//! The `serin run` command.
 
 use std::time::Duration;
 

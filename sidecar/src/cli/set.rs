@@ -1,4 +1,4 @@
-//! `serin set`.
+//! The `serin set` command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,7 +21,7 @@ Examples:
   serin set web --disable v2                Stop all traffic to v2, groups included
   serin set web --groups 'v2=alice,~^qa-'   Send these users to v2";
 
-// `hide_env` keeps what one run is told out of variables and files.
+// `hide_env` keeps the options for a single run from being set by a variable or a file.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The app, which is the name of its Consul service

@@ -1,4 +1,4 @@
-//! `serin status`.
+//! The `serin status` command.
 
 use hyper::Method;
 use serde_json::Value;
@@ -100,7 +100,7 @@ fn overview(status: &Status) -> String {
     lines
 }
 
-/// Any client can ask for an unknown app, so those refusals say nothing about serin.
+/// Refusals for an unknown app do not count here, since any client can cause them.
 fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
         || status.save_failure.is_some()

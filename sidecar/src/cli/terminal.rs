@@ -1,4 +1,4 @@
-//! Text for people: colours and tables.
+//! Colours and tables for terminal output.
 
 use std::env;
 use std::io::{IsTerminal, stdout};
@@ -16,10 +16,10 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
-/// Takes the cursor back, and clears its line.
+/// Moves the cursor to the start of its line, and clears the line.
 pub(crate) const REDRAW: &str = "\r\x1b[K";
 
-/// Whether lines written there can be coloured and redrawn.
+/// Returns whether lines written to the stream can be coloured and redrawn.
 pub(crate) fn is_live(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
@@ -28,7 +28,7 @@ pub(crate) fn takes_colour(stream: &impl IsTerminal) -> bool {
     is_live(stream) && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// For standard output. Whatever the text holds, it cannot drive the terminal.
+/// Styles text for standard output, and escapes it so that it cannot control the terminal.
 pub(crate) fn paint(style: Style, text: &str) -> String {
     let text = printable(text);
     if takes_colour(&stdout()) { format!("{style}{text}{style:#}") } else { text }
@@ -42,7 +42,7 @@ pub(crate) fn style_of(state: State) -> Style {
     }
 }
 
-/// A line such as `warning: ...`.
+/// Returns a line such as `warning: ...`.
 pub(crate) fn labelled(style: Style, label: &str, text: &str) -> String {
     format!("{} {}\n", paint(style, &format!("{label}:")), printable(text))
 }
@@ -54,13 +54,13 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
         Self(vec![headings.map(|heading| (DIM, heading.to_owned()))])
     }
 
-    /// The last cell, which says how the row fares, gets the style.
+    /// Adds a row. Only the last cell, which holds the row's state, gets the style.
     pub(crate) fn row(&mut self, style: Style, cells: [&str; COLUMNS]) {
         let style_of = |column| if column + 1 == COLUMNS { style } else { PLAIN };
         self.0.push(std::array::from_fn(|column| (style_of(column), printable(cells[column]))));
     }
 
-    /// Empty if it has no rows.
+    /// Returns the table as text, which is empty if there are no rows.
     pub(crate) fn render(&self) -> String {
         let widest = |column: usize| self.0.iter().map(|row| row[column].1.width()).max();
         let widths: [_; COLUMNS] = std::array::from_fn(|column| widest(column).unwrap_or(0));
@@ -74,7 +74,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 }
 
-/// How long ago that was, in its largest unit.
+/// Returns how long ago `time` was, in one unit, such as `5m`.
 pub(crate) fn age(time: SystemTime) -> String {
     match time.elapsed().unwrap_or(Duration::ZERO).as_secs() {
         seconds @ ..120 => format!("{seconds}s"),

@@ -1,4 +1,4 @@
-//! Reading one app from Consul, for the commands and rollouts that change it.
+//! Reads one app from Consul, for the commands and rollouts that change it.
 
 use serin_consul::Error;
 use serin_routing::compile::Service;
@@ -8,7 +8,7 @@ use serin_routing::text::did_you_mean;
 use super::KvLayout;
 
 impl KvLayout {
-    /// Reads only the app's keys, so every version looks down.
+    /// Reads the app's keys but not its instances, so every version appears to be down.
     pub(crate) async fn read_app_keys(&self, app: &str) -> Result<AppSnapshot, Error> {
         let entries = self.read(&format!("{}{app}/", self.prefixes.routing)).await?;
         let is_unknown = entries.is_empty();

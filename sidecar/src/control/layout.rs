@@ -1,4 +1,4 @@
-//! Where serin's keys are in Consul.
+//! The layout of serin's keys in Consul.
 
 use serin_consul::{Client, Error, KvEntry};
 
@@ -12,7 +12,7 @@ pub(crate) struct KvLayout {
     pub(crate) prefixes: Prefixes,
 }
 
-/// Each prefix ends in a slash.
+/// The KV folders that serin uses. Each ends in a slash.
 #[derive(Clone)]
 pub(crate) struct Prefixes {
     /// The folder of the routing keys.
@@ -21,7 +21,8 @@ pub(crate) struct Prefixes {
     pub(crate) state: String,
 }
 
-/// Reports among the routing keys would be read as apps, and each would cause another report.
+/// The error for prefixes that overlap. Reports among the routing keys would be read as apps, and
+/// each would cause another report.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "--state-prefix {state} puts serin's own keys among those of --prefix {routing}; choose another"
@@ -45,17 +46,17 @@ impl KvLayout {
         format!("{}{FLEET}", self.prefixes.state)
     }
 
-    /// It has a key for each sidecar that has proxies, which outlasts the sidecar's report.
+    /// Returns the folder of presence keys. Each sidecar that has proxies keeps one there.
     pub(super) fn presence_folder(&self) -> String {
         self.fleet_folder() + "seen/"
     }
 
-    /// It has the requests of `serin accept --all`.
+    /// Returns the folder for the requests of `serin accept --fleet`.
     pub(super) fn accept_folder(&self) -> String {
         self.fleet_folder() + "accept/"
     }
 
-    /// It has each sidecar's counts for the app's rollout.
+    /// Returns the folder of each sidecar's counts for the app's rollout.
     pub(super) fn counts_folder(&self, app: &str) -> String {
         format!("{}counts/{app}/", self.fleet_folder())
     }

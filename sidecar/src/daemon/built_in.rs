@@ -1,4 +1,4 @@
-//! Starting and draining the built-in proxy.
+//! Starts and drains the built-in proxy.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What the daemon is started from. The command line fills it in.
+//! The daemon's configuration, which the command line fills in.
 
 use std::path::PathBuf;
 
@@ -16,9 +16,9 @@ pub(crate) struct Config {
     pub(crate) source: SourceConfig,
     pub(crate) feed: Listener,
     pub(crate) admin: Listener,
-    /// Whether it keeps a report in Consul.
+    /// Whether the sidecar keeps a report in Consul.
     pub(crate) reports: bool,
-    /// Whether it runs the rollouts that were started with `--detach`.
+    /// Whether the sidecar runs the rollouts that were started with `--detach`.
     pub(crate) is_controller: bool,
     pub(crate) webhook: Option<Webhook>,
     #[cfg(feature = "proxy")]
@@ -40,7 +40,7 @@ pub(crate) enum SourceKind {
     Member(Box<MemberConfig>),
 }
 
-/// All that a member of Consul's gossip pool needs.
+/// The settings of a member of Consul's gossip pool.
 pub(crate) struct MemberConfig {
     pub(crate) gossip: GossipConfig,
     pub(crate) rpc: RpcConfig,

@@ -1,10 +1,11 @@
-//! Which signals make a member leave the cluster.
+//! Decides which signals make a member leave the cluster.
 
 use serin_consul::Gossip;
 
 use super::signals::Signal;
 
-/// Consul's two settings, which are opposite in sense. Operators mix them up, so the log names them.
+/// Consul's two leave settings. They have opposite senses and are easy to confuse, so the log names
+/// them.
 #[derive(Clone, Copy)]
 pub(crate) struct LeavePolicy {
     pub(crate) leave_on_terminate: bool,
@@ -12,7 +13,7 @@ pub(crate) struct LeavePolicy {
 }
 
 impl LeavePolicy {
-    /// Whether the signal leaves, and the setting that says so.
+    /// Returns whether the signal makes the member leave, and the setting that decides it.
     fn decide(self, signal: Signal) -> (bool, String) {
         let Self { leave_on_terminate: leave, skip_leave_on_interrupt: skip } = self;
         match signal {

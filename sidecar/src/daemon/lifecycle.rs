@@ -1,4 +1,4 @@
-//! The life of a sidecar, from its start to its last work after a signal.
+//! The lifecycle of a sidecar, from startup to shutdown.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,10 +16,11 @@ use crate::feed::Feed;
 use crate::pipeline::ChangeLog;
 use crate::util::open_files;
 
-/// A stop must not hang on a Consul that does not answer.
+/// The limit on leaving the fleet, so that shutdown does not hang if Consul does not answer.
 const LEAVE_FLEET_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Runs until a signal stops it. The caller makes `signals` first, so that none is missed.
+/// Runs the sidecar until a signal stops it. The caller creates `signals` first, so that none is
+/// missed.
 pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<()> {
     // Each worker of each proxy keeps connections to the feed, and each watch may have one.
     open_files::raise_limit();
@@ -49,7 +50,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         #[cfg(feature = "proxy")]
         let (proxy, early) = tokio::select! {
             proxy = daemon.start_proxy(config.proxy) => match (proxy, &membership) {
-                // Otherwise a mistyped flag would leave a failed node in the catalog.
+                // Leave the cluster, or a mistyped flag would put a failed node in the catalog.
                 (Err(error), Some((gossip, _))) => {
                     finish(gossip.leave(), signals).await;
                     return Err(error);
@@ -115,7 +116,7 @@ impl Daemon {
     }
 }
 
-/// Does the last work, unless another signal cuts it short.
+/// Runs the shutdown work, unless another signal interrupts it.
 pub(super) async fn finish(work: impl Future, mut signals: Signals) {
     tokio::select! {
         _ = work => {}

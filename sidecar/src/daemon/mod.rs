@@ -26,7 +26,7 @@ pub(crate) use leaving::LeavePolicy;
 pub(crate) use lifecycle::run;
 pub(crate) use signals::Signals;
 
-/// The parts of a sidecar, joined to each other. [`run`] supervises one, and the demo drives one.
+/// The connected parts of a sidecar. Both [`run`] and the demo use it.
 pub(crate) struct Daemon {
     pub(crate) feed: Arc<Feed>,
     admin: Arc<Admin>,

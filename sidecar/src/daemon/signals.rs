@@ -1,4 +1,4 @@
-//! The signals that stop the process. One that comes early waits to be heard.
+//! The signals that stop the process. A signal that arrives early is kept until it is awaited.
 
 use anyhow::Context;
 use tokio::signal::unix::{self, SignalKind};
@@ -32,7 +32,7 @@ impl Signals {
         ]))
     }
 
-    /// `kill`, Ctrl-C, or the terminal closing.
+    /// Waits for SIGTERM, SIGINT or SIGHUP.
     pub(crate) async fn any(&mut self) -> Signal {
         let [terminate, interrupt, hang_up] = &mut self.0;
         tokio::select! {
@@ -42,7 +42,8 @@ impl Signals {
         }
     }
 
-    /// Passes over SIGHUP, which scripts written for a template renderer send after every change.
+    /// Waits for SIGTERM or SIGINT. SIGHUP is ignored, because scripts written for a template
+    /// renderer send it after every change.
     pub(crate) async fn stop(&mut self) -> Signal {
         loop {
             match self.any().await {
@@ -52,7 +53,7 @@ impl Signals {
         }
     }
 
-    /// The outcome of `work`, or `None` if any signal comes first.
+    /// Returns the outcome of `work`, or `None` if any signal comes first.
     #[cfg(feature = "proxy")]
     pub(crate) async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {

@@ -1,4 +1,4 @@
-//! Opening the source of routes, and starting the pipeline on it.
+//! Opens the source of routes, and starts the pipeline on it.
 
 use serin_consul::{Client, Gossip, RpcConfig};
 use serin_routing::compile::Compiler;
@@ -12,13 +12,13 @@ use crate::pipeline::{Pipeline, Source};
 pub(super) struct Started {
     pub(super) pipeline: Pipeline,
     pub(super) saved: Option<Saved>,
-    /// `None` if the sidecar cannot keep keys of its own, as when it follows a file.
+    /// The sidecar's own keys in Consul, or `None` if it cannot keep any, as with a file source.
     pub(super) store: Option<KvLayout>,
     pub(super) membership: Option<(Gossip, LeavePolicy)>,
 }
 
 impl SourceConfig {
-    /// The sidecar's name in the gossip pool, if it joins one.
+    /// Returns the sidecar's name in the gossip pool, if it joins one.
     pub(super) fn node_name(&self) -> Option<String> {
         match &self.kind {
             SourceKind::Plain(_) => None,
@@ -46,7 +46,7 @@ impl SourceConfig {
                 (source, Some((gossip, member.leaving)))
             }
         };
-        // This is no error, since a sidecar with `--prefix serin/` must go on working.
+        // An overlap is only a warning, since a sidecar with `--prefix serin/` must keep working.
         let apart =
             self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
         let client = source.client().filter(|_| apart.is_ok());

@@ -1,4 +1,4 @@
-//! Where a server listens.
+//! The address that a server listens on.
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -20,7 +20,7 @@ pub(crate) enum AddressError {
 }
 
 impl Address {
-    /// `IP:PORT`; also `localhost:PORT`, and `:PORT` for every IPv4 address.
+    /// Parses `IP:PORT`, `localhost:PORT`, or `:PORT`, which means every IPv4 address.
     pub(crate) fn parse_tcp(text: &str) -> Result<SocketAddr, AddressError> {
         let text = text.trim();
         let with_port = |ip: Ipv4Addr, port: &str| port.parse().map(|port| (ip, port).into()).ok();
@@ -34,7 +34,7 @@ impl Address {
         address.ok_or(AddressError::NotTcp)
     }
 
-    /// Whether only this machine can reach it.
+    /// Returns whether only this machine can reach the address.
     pub(crate) fn is_local(&self) -> bool {
         match self {
             Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
@@ -42,7 +42,7 @@ impl Address {
         }
     }
 
-    /// Where a client finds a server that listens on `address`: on loopback, if it is on all.
+    /// Returns where a client reaches a server on `address`. A wildcard address becomes loopback.
     pub(crate) fn reachable(address: SocketAddr) -> SocketAddr {
         match address {
             _ if !address.ip().is_unspecified() => address,

@@ -1,4 +1,4 @@
-//! Which requests a listener answers.
+//! Decides which requests a listener answers.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -17,7 +17,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    /// As in its flags.
+    /// Returns the listener's name as its flags spell it.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Feed => "feed",
@@ -42,7 +42,7 @@ pub(crate) struct ListenerAuth {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Admitted {
-    /// For a probe, which anybody may make.
+    /// The request is a health probe with no valid token, which anyone may make.
     Unverified,
     Known,
 }
@@ -61,12 +61,12 @@ pub(super) enum Refusal {
 
 impl ListenerAuth {
     pub(super) fn check<B>(&self, request: &Request<B>) -> Result<Admitted, Refusal> {
-        // Even with a token, which a browser that knows it adds to any page's requests.
+        // This applies even with a token, since a browser adds saved credentials for any page.
         if from_foreign_page(request, self.tls.is_some()) {
             return Err(Refusal::ForeignPage);
         }
         let Some(tokens) = &self.tokens else {
-            // A page can point its own name here, and so be of the same origin.
+            // DNS rebinding can give a page the same origin, so accept only an IP or localhost.
             let by_address = request.headers().get(HOST).is_none_or(is_address);
             return if by_address { Ok(Admitted::Known) } else { Err(Refusal::ForeignName) };
         };
@@ -98,7 +98,7 @@ impl ListenerAuth {
     }
 }
 
-/// A bearer token, or the password of any user.
+/// Returns the bearer token, or the Basic password with any user name.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
@@ -121,7 +121,7 @@ fn is_address(host: &HeaderValue) -> bool {
 fn from_foreign_page<B>(request: &Request<B>, over_tls: bool) -> bool {
     let header = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
     let is_ours = |origin: &[u8]| {
-        // A server in clear may be behind something that ends TLS.
+        // A plaintext server may be behind a proxy that terminates TLS.
         let plaintext = origin.strip_prefix(b"http://").filter(|_| !over_tls);
         let host = origin.strip_prefix(b"https://").or(plaintext);
         host.is_some() && host == header(HOST.as_str())
@@ -139,7 +139,7 @@ mod tests {
     use super::Refusal::*;
     use super::*;
 
-    /// `request` is a method, a path, a host, and headers, between bars.
+    /// `request` is a method, a path, a host and any headers, separated by `|`.
     fn check(auth: &ListenerAuth, request: &str) -> Result<Admitted, Refusal> {
         let parts: Vec<_> = request.split('|').collect();
         let mut request = Request::builder().method(parts[0]).uri(parts[1]).header(HOST, parts[2]);

@@ -1,4 +1,4 @@
-//! One HTTP request on a connection of its own.
+//! Sends one HTTP request on its own connection.
 
 use bytes::Bytes;
 use http_body_util::Full;

@@ -1,4 +1,5 @@
-//! Bounds a listener's connections. An old one makes room, so that holding many shuts nobody out.
+//! Limits a listener's connections. A new connection evicts an old one, so a client that holds many
+//! cannot lock others out.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -9,14 +10,14 @@ use tokio::sync::Notify;
 use super::listener::Peer;
 use crate::util::lock;
 
-/// Connections that have yet to make a request which proves their right.
+/// The limit on connections that have not yet made an authorised request.
 const MAX_UNVERIFIED: usize = 256;
 
-/// Strangers are counted apart, so that they never displace a known client.
+/// Counts unverified connections separately, so that they never evict a known client.
 pub(super) struct ConnectionLimiter {
     unverified: Pool,
     known: Pool,
-    /// Counts arrivals and requests.
+    /// A logical clock that advances with each new connection and each authorised request.
     clock: u64,
 }
 
@@ -31,7 +32,7 @@ struct Entry {
     evicted: Arc<Notify>,
 }
 
-/// One connection's place, until it is dropped.
+/// One connection's slot in the limiter. Dropping the permit frees the slot.
 pub(super) struct Permit {
     limiter: Arc<Mutex<ConnectionLimiter>>,
     id: u64,
@@ -50,7 +51,8 @@ impl ConnectionLimiter {
 }
 
 impl Pool {
-    /// When it is full, the peer with the most connections loses its quietest.
+    /// Adds a connection. A full pool first evicts the longest idle connection of the peer that has
+    /// the most.
     fn enter(&mut self, id: u64, entry: Entry) {
         if self.entries.len() >= self.capacity {
             let mut held = HashMap::<Peer, usize>::new();
@@ -75,7 +77,7 @@ impl Permit {
         Self { limiter: shared.clone(), id, evicted }
     }
 
-    /// Notes a request that proved its right.
+    /// Records an authorised request, which makes the connection known.
     pub(super) fn verify(&self) {
         let limiter = &mut *lock(&self.limiter);
         limiter.clock += 1;
@@ -85,7 +87,7 @@ impl Permit {
         }
     }
 
-    /// Ends when the connection must make room.
+    /// Waits until the connection is evicted.
     pub(super) async fn evicted(&self) {
         self.evicted.notified().await;
     }

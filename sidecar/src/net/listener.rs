@@ -12,14 +12,14 @@ use tokio::net::{TcpListener, UnixListener};
 
 use super::{Address, ListenerAuth};
 
-/// Accepting fails when file descriptors run out, and would then fail again at once.
+/// The pause after a failed accept. With no file descriptors left, a retry would fail at once.
 pub(crate) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// A client's address. It has none on a unix socket.
+/// A client's IP address, or `None` on a unix socket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Peer(pub(super) Option<IpAddr>);
 
@@ -55,13 +55,13 @@ impl Listener {
         Ok(Self { socket, address, auth: ListenerAuth::default() })
     }
 
-    /// Without this it asks for no token, and speaks in clear.
+    /// Sets the tokens and TLS. By default a listener needs no token and serves plaintext.
     pub(crate) fn with_auth(mut self, auth: ListenerAuth) -> Self {
         self.auth = auth;
         self
     }
 
-    /// With the port that it was given, where it asked for any.
+    /// Returns the bound address, with the actual port if port 0 was requested.
     pub(crate) fn address(&self) -> &Address {
         &self.address
     }
@@ -70,7 +70,7 @@ impl Listener {
         Ok(match &self.socket {
             Socket::Tcp(socket) => {
                 let (stream, peer) = socket.accept().await?;
-                // It fails only for a client that has left, which must not hold up the others.
+                // This fails only if the client has left, which must not delay the others.
                 let _ = stream.set_nodelay(true);
                 (Box::new(stream), Peer(Some(peer.ip().to_canonical())))
             }
@@ -90,7 +90,7 @@ impl Drop for Listener {
 fn bind_unix(path: &Path) -> io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
     let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-    // A killed sidecar leaves its socket behind; a running one must not lose its own.
+    // Remove the socket that a killed sidecar left behind, but never one that is in use.
     if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(refused) {
         fs::remove_file(path)?;
     }
@@ -98,7 +98,7 @@ fn bind_unix(path: &Path) -> io::Result<UnixListener> {
         fs::create_dir_all(folder)?;
     }
     let socket = UnixListener::bind(path)?;
-    // Proxies run as other users. As open as loopback, unless the folder says otherwise.
+    // Proxies run as other users, so any user may connect unless the folder's mode forbids it.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Ok(socket)
 }

@@ -29,7 +29,7 @@ pub(crate) use token::{TokenSource, Tokens};
 pub(crate) type Request = hyper::Request<Incoming>;
 pub(crate) type Response = hyper::Response<Full<Bytes>>;
 
-/// Lives as long as the connection that a request came on.
+/// A marker that lives as long as the connection that a request came on.
 pub(crate) struct Connection;
 
 pub(crate) fn respond(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-/// Reading the files again sees every way of replacing them, such as a swap of linked folders.
+/// How often the files are read. Polling sees every kind of replacement, even a symlink swap.
 const REREAD_EVERY: Duration = Duration::from_secs(1);
 
 /// The last good value that a file has held.
@@ -19,7 +19,8 @@ impl<T: PartialEq + Send + Sync + 'static> Reloading<T> {
         Self(Arc::new(ArcSwap::from_pointee(value)))
     }
 
-    /// Calls `load` on a thread, for as long as the result lives. `what` and `file` are for the log.
+    /// Calls `load` periodically on a thread, until the returned value is dropped. `what` and
+    /// `file` are for the log.
     pub(super) fn start(
         first: T,
         what: &'static str,

@@ -1,4 +1,4 @@
-//! Serves a listener's connections, under its guard.
+//! Serves a listener's connections, and checks each request with its `ListenerAuth`.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -20,21 +20,21 @@ use super::listener::{PAUSE_AFTER_ERROR, Peer, Stream};
 use super::{Connection, Listener, ListenerAuth, Request, Response, Role, text};
 use crate::util::lock;
 
-/// Longer than a client keeps an idle connection, so that the client is the one to close it.
+/// This is longer than a client keeps an idle connection, so that the client closes it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Longer than any poll waits, so only a stalled body meets it.
+/// This is longer than any poll waits, so only a stalled body reaches it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 
-/// A proxy's worker keeps two.
+/// Each proxy worker keeps two connections to the feed.
 const MAX_FEED_CONNECTIONS: usize = 16_384;
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 
 const REMIND_AFTER: Duration = Duration::from_secs(3600);
 const MAX_LOGGED: usize = 256;
 
-/// Keeps another site from framing or embedding an answer, and a cache from keeping it.
+/// These headers stop other sites from framing or embedding a response, and caches from storing it.
 const FOR_BROWSERS: [(&str, &str); 4] = [
     ("x-frame-options", "DENY"),
     ("content-security-policy", "frame-ancestors 'none'"),
@@ -72,14 +72,14 @@ where
                 () = permit.evicted() => {}
             }
         });
-        // Or a burst of clients would displace each other before any was read.
+        // Without this yield, a burst of clients could evict each other before any was read.
         tokio::task::yield_now().await;
     }
 }
 
 struct Server {
     auth: ListenerAuth,
-    /// What has been logged, and since when. A refused proxy asks again every second.
+    /// The refusals logged so far, and since when. A refused proxy retries every second.
     logged: Mutex<(Instant, HashSet<(Peer, String)>)>,
 }
 
@@ -132,7 +132,7 @@ impl Server {
                 peer,
                 format!("TLS failed ({error}); does it use TLS, and trust the certificate?"),
             ),
-            // Such as a check that the port is open.
+            // Other errors are routine, such as those from a check that the port is open.
             Err(_) => {}
         }
         None
@@ -140,7 +140,7 @@ impl Server {
 
     async fn refuse(self: Arc<Self>, request: Request, peer: Peer, refusal: Refusal) -> Response {
         self.log_refusal(peer, refusal.to_string());
-        // Closing on an unread body would reset the connection, and the client not learn why.
+        // Closing with an unread body resets the connection, and the client would miss the reason.
         let body = Limited::new(request.into_body(), MAX_BUFFER_BYTES).collect();
         let _ = timeout(HANDSHAKE_TIMEOUT, body).await;
         self.auth.refuse(refusal)

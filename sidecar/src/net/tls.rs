@@ -1,4 +1,4 @@
-//! Certificates, for every server and client of the sidecar's own.
+//! TLS configuration for the sidecar's own servers and clients.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -39,7 +39,8 @@ pub(crate) fn acceptor(files: &KeyPair, protocols: &[&[u8]]) -> anyhow::Result<T
     Ok(Arc::new(config).into())
 }
 
-/// Trusts `ca`, or else the system's authorities. `ca_flag` is the flag that names it.
+/// Returns a client configuration that trusts `ca`, or else the system's authorities. `ca_flag` is
+/// the flag that an error suggests.
 pub(crate) fn client(
     ca: Option<&Path>,
     ca_flag: &str,
@@ -97,7 +98,7 @@ impl ResolvesClientCert for Identity {
 
 fn load(KeyPair { cert, key }: &KeyPair) -> anyhow::Result<Certified> {
     let chain = certificates(cert)?;
-    // The parser's error may quote the file.
+    // The parser's error is dropped, because it may quote the key.
     let secret = PrivateKeyDer::from_pem_slice(&read(key)?)
         .map_err(|_| anyhow!("{} holds no unencrypted private key in PEM form", key.display()))?;
     let pair = CertifiedKey::from_der(chain, secret, &provider()).with_context(|| {

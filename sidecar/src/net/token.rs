@@ -15,10 +15,10 @@ const MIN_CHARS: usize = 16;
 const MAX_CHARS: usize = 1024;
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
-/// Those of a bearer token, which are also safe in a filter's configuration and in YAML.
+/// The punctuation of a bearer token. It is also safe in a filter's configuration and in YAML.
 const PUNCTUATION: &str = "-._~+/=";
 
-/// One or more. A listener takes any, so that clients can move to a new one at their own pace.
+/// One or more tokens. A listener accepts any of them, so that clients can rotate gradually.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Tokens(Vec<String>);
 
@@ -35,7 +35,7 @@ pub(crate) enum TokenError {
 }
 
 impl Tokens {
-    /// One on each line.
+    /// Parses one token from each line that is not blank.
     pub(super) fn parse(text: &str) -> Result<Self, TokenError> {
         let lines = text.lines().map(serin_util::text::trim);
         let tokens = lines.filter(|line| !line.is_empty()).map(|token| {
@@ -60,12 +60,12 @@ impl Tokens {
         read().with_context(|| format!("cannot use the token file {}", path.display()))
     }
 
-    /// The one that a client presents.
+    /// Returns the token that a client presents.
     pub(crate) fn first(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }
 
-    /// The value of a client's `Authorization` header.
+    /// Returns the value of a client's `Authorization` header.
     pub(crate) fn bearer(&self) -> HeaderValue {
         let value = HeaderValue::try_from(format!("Bearer {}", self.first()));
         let mut value = value.expect("a token has only characters that a header may");
@@ -73,7 +73,8 @@ impl Tokens {
         value
     }
 
-    /// Takes the same time wherever `offered` differs.
+    /// Returns whether `offered` is one of the tokens. The time taken does not reveal where it
+    /// differs.
     pub(super) fn include(&self, offered: &[u8]) -> bool {
         let matches = self.0.iter().map(|token| token.as_bytes().ct_eq(offered));
         matches.fold(Choice::from(0), |any, this| any | this).into()
@@ -84,10 +85,10 @@ impl Tokens {
     }
 }
 
-/// Tokens as they were at start, and where they came from.
+/// The tokens that were read at startup, and where they came from.
 pub(crate) struct TokenSource {
     pub(crate) tokens: Tokens,
-    /// None for a variable.
+    /// The token file, or `None` if the tokens came from an environment variable.
     pub(crate) file: Option<PathBuf>,
 }
 

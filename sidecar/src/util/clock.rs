@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-/// It never jumps, so setting the system's clock ends no hold.
+/// Returns a time of day that never jumps, so that setting the system clock cannot end a hold.
 pub(crate) fn now() -> SystemTime {
     static START: LazyLock<(SystemTime, Instant)> =
         LazyLock::new(|| (SystemTime::now(), Instant::now()));
     START.0 + START.1.elapsed()
 }
 
-/// With no time, for ever.
+/// Sleeps until `time`, or forever if it is `None`.
 pub(crate) async fn sleep_until(time: Option<SystemTime>) {
     match time {
         Some(time) => tokio::time::sleep(time.duration_since(now()).unwrap_or_default()).await,

@@ -1,17 +1,18 @@
-//! Standard error behind a queue and a thread, so that a reader who stalls costs only lines.
+//! Writes to standard error through a queue and a thread, so that a stalled reader loses log lines
+//! but never blocks the sidecar.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-/// Room for a line about each of a few thousand apps that change at once.
+/// The queue has room for one line per app when a few thousand apps change at once.
 const MAX_WAITING_LINES: usize = 4096;
 
 /// How long the last lines may delay the end of the process.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// There is one standard error in a process.
+/// The count of dropped lines. It is global because a process has one standard error.
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone)]
@@ -19,11 +20,11 @@ pub(crate) struct LogQueue(SyncSender<Entry>);
 
 enum Entry {
     Line(Vec<u8>),
-    /// Dropping the sender says that all earlier lines are written.
+    /// Dropping this sender signals that all earlier lines are written.
     Flush(#[expect(dead_code, reason = "it is only dropped")] SyncSender<()>),
 }
 
-/// The lines that have found no room since the process started.
+/// Returns how many lines were dropped from a full queue since the process started.
 pub(crate) fn dropped_lines() -> u64 {
     DROPPED.load(Ordering::Relaxed)
 }
@@ -46,7 +47,7 @@ impl LogQueue {
     }
 }
 
-/// Each call must bring one whole line.
+/// Each call to `write` must pass one whole line.
 impl Write for LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if self.0.try_send(Entry::Line(line.to_vec())).is_err() {
@@ -65,7 +66,7 @@ fn write_lines(waiting: &Receiver<Entry>) {
     while let Ok(first) = waiting.recv() {
         for entry in [first].into_iter().chain(waiting.try_iter()) {
             if let Entry::Line(line) = entry {
-                // There is nowhere to tell of a failure.
+                // There is nowhere to report a failure.
                 let _ = io::stderr().write_all(&line);
             }
         }

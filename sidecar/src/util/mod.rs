@@ -1,4 +1,4 @@
-//! Small parts that any other module may use.
+//! Small helpers that any other module may use.
 
 pub(crate) mod clock;
 pub(crate) mod log_queue;
@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// The embedded filter. `cargo xtask filter` rebuilds it.
 pub(crate) const FILTER_WASM: &[u8] = include_bytes!("../../filter/filter.wasm");
 
-/// Ignores poison, since a lock is only ever held round steps that leave the data whole.
+/// Locks the mutex and ignores poisoning, since every critical section leaves its data valid.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

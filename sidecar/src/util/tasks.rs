@@ -1,10 +1,10 @@
-//! Tasks that end when they are no longer wanted.
+//! Tasks that are aborted when they are no longer needed.
 
 use std::collections::BTreeMap;
 
 use tokio::task::AbortHandle;
 
-/// Ends its task when dropped.
+/// A handle that aborts its task when dropped.
 pub(crate) struct Task(AbortHandle);
 
 impl Task {
@@ -19,7 +19,7 @@ impl Drop for Task {
     }
 }
 
-/// One task for each of a changing set of things.
+/// One task for each key in a changing set.
 pub(crate) struct Tasks<K>(BTreeMap<K, Task>);
 
 impl<K> Default for Tasks<K> {
@@ -29,12 +29,12 @@ impl<K> Default for Tasks<K> {
 }
 
 impl<K: Ord + Clone> Tasks<K> {
-    /// In order.
+    /// Returns the keys in sorted order.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
         self.0.keys()
     }
 
-    /// Starts and ends tasks so that just those for `wanted` are running.
+    /// Starts and aborts tasks so that there is exactly one for each key in `wanted`.
     pub(crate) fn keep<F>(&mut self, wanted: impl Iterator<Item = K>, work: impl Fn(K) -> F)
     where
         F: Future<Output = ()> + Send + 'static,

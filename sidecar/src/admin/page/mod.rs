@@ -5,7 +5,7 @@ use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
 
 use crate::net::{Response, respond};
 
-/// Nothing inline and nothing from elsewhere, so text that slipped into markup could still not run.
+/// The policy forbids inline and external scripts, so text injected into the markup cannot run.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'";
 

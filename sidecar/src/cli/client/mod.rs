@@ -61,7 +61,7 @@ impl Args {
         self.admin.is_some()
     }
 
-    /// Reads the token and the authorities. It opens no connection yet.
+    /// Reads the token and the CA certificates, but opens no connection yet.
     pub(super) fn client(self) -> Result<Client, UsageError> {
         let source =
             TokenSource::find(self.admin_token_file.as_deref(), Role::Admin.token_variable())?;
@@ -78,7 +78,7 @@ impl Args {
 }
 
 impl Client {
-    /// The JSON of a 200.
+    /// Sends a request with no body, and parses the JSON of a 200 response.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -87,7 +87,7 @@ impl Client {
         self.read(&self.send(method, path, Vec::new()).await?)
     }
 
-    /// Like [`ask`](Self::ask), with a body of JSON.
+    /// Works like [`ask`](Self::ask), but posts a JSON body.
     pub(super) async fn post<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -102,7 +102,7 @@ impl Client {
         })
     }
 
-    /// The body of a 200. Any other outcome is an error that says what to do.
+    /// Returns the body of a 200 response. Any other outcome is an error that says what to do.
     pub(super) async fn send(
         &self,
         method: Method,
@@ -184,7 +184,7 @@ async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> 
     timeout(CONNECT_TIMEOUT, step).await.map_err(|_| io::ErrorKind::TimedOut)?
 }
 
-/// Text as the value of a query's parameter.
+/// Percent-encodes text for use as the value of a query parameter.
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

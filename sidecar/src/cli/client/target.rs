@@ -1,4 +1,4 @@
-//! Where a command finds the admin API.
+//! The address at which a command reaches the admin API.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ impl Target {
         }
     }
 
-    /// For the `Host` header.
+    /// Returns the value of the `Host` header.
     pub(super) fn authority(&self) -> String {
         match &self.place {
             Place::Host(host, port) if host.contains(':') => format!("[{host}]:{port}"),
@@ -39,7 +39,7 @@ impl Target {
     }
 }
 
-/// Whatever `serin run --admin` takes, since one file of settings serves both; and host names.
+/// Accepts host names, and whatever `serin run --admin` does, since one settings file serves both.
 impl FromStr for Target {
     type Err = &'static str;
 

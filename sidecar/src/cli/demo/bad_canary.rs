@@ -1,4 +1,4 @@
-//! The demo's last act: a bad canary, caught by the verdict that rollouts use.
+//! The demo's last part, in which the verdict that rollouts use catches a bad canary.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ pub(super) const SHARE: u8 = 10;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Returns whether it got to the end.
+/// Runs the bad release, and returns `false` if a signal interrupted it.
 pub(super) async fn run(
     store: &Store,
     servers: &Servers,

@@ -16,7 +16,7 @@ pub(in crate::cli) struct Args {
     pace: Duration,
 
     /// Go through this Consul, and not a temporary file
-    // The demo writes, and a variable or a key that is there for `serin run` may name production.
+    // Only a typed flag counts: the demo writes, and `serin run`'s settings may name production.
     #[arg(long, value_name = "URL", hide_env = true)]
     consul_addr: Option<String>,
 }

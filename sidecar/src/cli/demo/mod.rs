@@ -26,13 +26,13 @@ const BAD_VERSION: &str = "v3";
 /// The canary's weight at each step, in percent.
 const STEPS: [u8; 7] = [0, 1, 5, 25, 50, 75, 100];
 
-/// A step lasts until it has this many answers, so that its split means something.
+/// A step lasts until it has this many answers, so that its measured split is meaningful.
 const MIN_ANSWERS: u64 = 200;
 
 const FRAME: Duration = Duration::from_millis(50);
 
 struct Settings {
-    /// `None` for a temporary file.
+    /// The Consul to use, or `None` to use a temporary file.
     consul: Option<Client>,
     pace: Duration,
     keep: bool,
@@ -89,8 +89,8 @@ async fn run_steps(
     Ok(())
 }
 
-/// Returns whether it reached the last step. It never stops during a write, which could then land
-/// after the clean-up.
+/// Returns whether the last step finished. A signal never interrupts a write, which could otherwise
+/// take effect after the clean-up.
 async fn step_through(
     pace: Duration,
     store: &Store,

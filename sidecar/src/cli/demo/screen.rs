@@ -1,5 +1,5 @@
-//! What the demo shows. Only the last line is ever redrawn, so a terminal needs no restoring and
-//! keeps the whole story in its scrollback.
+//! The demo's output. Only the last line is ever redrawn, so the terminal needs no restoring and
+//! keeps all the output in its scrollback.
 
 use std::io::{Write, stdout};
 use std::net::SocketAddr;
@@ -22,7 +22,7 @@ const FIGURES: usize = 40;
 const MIN_BAR: usize = 10;
 const MAX_BAR: usize = 40;
 
-/// One step, so far.
+/// The figures of one step so far.
 pub(super) struct Row {
     pub(super) weight: u8,
     pub(super) applied_in: Option<Duration>,
@@ -31,7 +31,7 @@ pub(super) struct Row {
 }
 
 pub(super) struct Screen {
-    /// `None` where lines cannot be redrawn.
+    /// The terminal's width, or `None` if lines cannot be redrawn.
     columns: Option<usize>,
     colour: bool,
 }
@@ -137,7 +137,7 @@ impl Screen {
         self.say(Style::new(), "Ctrl-C stops the demo and cleans up.");
     }
 
-    /// 0 where there is no room for one.
+    /// Returns the width of the bar, or 0 if there is no room for one.
     fn bar_width(&self) -> usize {
         let room = self.columns.unwrap_or(0).saturating_sub(FIGURES);
         if room < MIN_BAR { 0 } else { room.min(MAX_BAR) }
@@ -171,7 +171,7 @@ impl Screen {
         format!("{:6} %  {bar}{:>9}{applied:>12}{failed}", row.weight, row.measured())
     }
 
-    /// Prints prose, broken between words.
+    /// Prints text, wrapped between words.
     fn say(&self, style: Style, text: &str) {
         let (width, mut line) = (self.columns.unwrap_or(80).min(80), String::new());
         for word in text.split(' ') {
@@ -211,7 +211,8 @@ fn plain_row(row: &Row) -> String {
     )
 }
 
-/// A version with any traffic keeps a cell, so that a bar of one kind means all of it.
+/// Returns the canary's cells in the bar. A version with any traffic gets at least one cell, so a
+/// uniform bar means that one version has all the traffic.
 fn cells(share: f64, width: usize) -> usize {
     let rounded = (share * width as f64).round() as usize;
     rounded.max(usize::from(share > 0.0)).min(width.saturating_sub(usize::from(share < 1.0)))
@@ -221,7 +222,7 @@ fn millis(time: Duration) -> String {
     format!("{:.1} ms", time.as_secs_f64() * 1000.0)
 }
 
-/// A reader that has gone must not keep the demo from cleaning up.
+/// Prints text and ignores errors, since a closed pipe must not keep the demo from cleaning up.
 fn show(text: &str) {
     let mut out = stdout().lock();
     let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());

@@ -72,7 +72,7 @@ impl Servers {
         tokio::task::spawn_blocking(wait).await?
     }
 
-    /// What the proxy has counted of each version, while one is on trial.
+    /// Returns the proxy's counts for each version while the bad version is being judged.
     pub(super) fn samples(&self) -> BTreeMap<String, Sample> {
         self.daemon.feed.rounds().remove(&self.app).unwrap_or_default().versions
     }

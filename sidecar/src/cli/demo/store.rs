@@ -1,4 +1,4 @@
-//! Where the demo keeps its keys and instances: a temporary file, or its own corner of Consul.
+//! Where the demo keeps its keys and instances: a temporary file, or its own folder in Consul.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use super::{BAD_VERSION, VERSIONS};
 use crate::cli::files;
 use crate::pipeline::Source;
 
-/// The key that the visitor is invited to flip.
+/// The key that the demo invites the user to change.
 const DISABLE_KEY: &str = "versions/v2/disabled";
 
 pub(super) struct Store {
@@ -31,7 +31,7 @@ enum Place {
 }
 
 impl Store {
-    /// Writes nothing yet.
+    /// Creates the store, but writes no keys yet.
     pub(super) fn new(consul: Option<Client>, backends: [SocketAddr; 3]) -> anyhow::Result<Self> {
         let Some(client) = consul else {
             let folder = TempDir::with_prefix("serin-demo-");
@@ -39,7 +39,7 @@ impl Store {
             let place = Place::File { path: folder.path().join("routes.json"), folder };
             return Ok(Self { app: "shop".into(), prefix: "canary/apps/".into(), backends, place });
         };
-        // One name for the folder, the service and the node, and one that nobody else has.
+        // The folder, the service and the node share one random name, to avoid any clash.
         let app = format!("serin-demo-{:08x}", fastrand::u32(..));
         Ok(Self { prefix: format!("{app}/"), app, backends, place: Place::Consul(client) })
     }
@@ -58,7 +58,7 @@ impl Store {
         }
     }
 
-    /// A shell command that disables the canary.
+    /// Returns a shell command that disables the canary.
     pub(super) fn disable_command(&self) -> String {
         match &self.place {
             Place::File { path, .. } => {
@@ -90,7 +90,7 @@ impl Store {
     /// Writes the keys and instances, as one change.
     async fn write(&self, weights: [u8; 2], mut keys: Vec<(&str, String)>) -> anyhow::Result<()> {
         keys.extend([
-            // So that a browser or a bare curl reaches the app.
+            // These hosts let a browser or a plain curl reach the app.
             ("hosts", "127.0.0.1,localhost".to_owned()),
             ("versions/v1/weight", weights[0].to_string()),
             ("versions/v2/weight", weights[1].to_string()),
@@ -141,7 +141,7 @@ impl Store {
     }
 }
 
-/// The text as one word of a shell.
+/// Quotes the text as one shell word.
 fn quoted(text: &str) -> String {
     if text.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) {
         return text.to_owned();

@@ -1,4 +1,4 @@
-//! What the users saw.
+//! Counts the responses that the demo's users got.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -8,12 +8,12 @@ pub(super) struct Tally {
     pub(super) requests: u64,
     pub(super) failed: u64,
     pub(super) first_failure: Option<String>,
-    /// The answers of each version in this step.
+    /// The number of answers from each version in this step.
     pub(super) split: [u64; 2],
-    /// The users who were given the old version after the canary.
+    /// The users who got the old version after they had got the canary.
     pub(super) sent_back: BTreeSet<usize>,
     on_canary: BTreeSet<usize>,
-    /// `None` while a change is on its way, when either version is a right answer.
+    /// When the step began. It is `None` while a change propagates, when either version is correct.
     step_began: Option<Instant>,
 }
 
@@ -26,7 +26,7 @@ impl Tally {
         self.step_began = None;
     }
 
-    /// `outcome` is whether the canary answered, or why nothing did.
+    /// Records one request. `outcome` is whether the canary answered, or why the request failed.
     pub(super) fn record(&mut self, user: usize, sent: Instant, outcome: Result<bool, String>) {
         self.requests += 1;
         match outcome {

@@ -1,4 +1,4 @@
-//! Users who keep sending requests to the proxy.
+//! Simulated users who keep sending requests to the proxy.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,7 +21,7 @@ use crate::util::lock;
 pub(super) const USERS: usize = 1000;
 const CONNECTIONS: usize = 8;
 
-/// For each connection, so that every user comes once a second.
+/// The time between requests on each connection, so that every user sends one a second.
 const PERIOD: Duration = Duration::from_millis(8);
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,7 +79,8 @@ impl Shared {
     }
 }
 
-/// Whether the canary answered. Nothing is retried, and a failure costs its connection.
+/// Sends one request, and returns whether the canary answered. A failure closes the connection and
+/// is not retried.
 async fn ask(
     kept: &mut Option<Connection>,
     proxy: SocketAddr,

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::Feed;
 use crate::net::Address;
 
-/// Values go in as JSON, which is also YAML and keeps any path plain text.
+/// Returns Envoy's configuration. Values are inserted as JSON, which is valid YAML and escapes any
+/// path.
 pub(super) fn configuration(
     listen: SocketAddr,
     feed: &Feed,
@@ -39,7 +40,7 @@ pub(super) fn configuration(
     Ok(super::fill(include_str!("envoy.yaml"), &values))
 }
 
-/// A second filter chain, for connections from trusted proxies.
+/// Returns a second filter chain, for connections from trusted proxies.
 fn trusted_chain(networks: &[IpNet]) -> String {
     if networks.is_empty() {
         return String::new();
@@ -62,7 +63,7 @@ fn transport_socket(ca: &Value, name: &str) -> Value {
             "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
             "sni": if is_ip { "" } else { name },
             "common_tls_context": {
-                // With its default of 1.2, Envoy refuses a certificate on the curve P-384.
+                // With its default maximum of TLS 1.2, Envoy refuses a P-384 certificate.
                 "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
                 "validation_context": {
                     "trusted_ca": {"filename": ca},

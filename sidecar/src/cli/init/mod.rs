@@ -1,4 +1,4 @@
-//! `serin init`: a proxy's configuration, written once.
+//! The `serin init` command, which writes a proxy's configuration once.
 
 mod envoy;
 mod nginx;
@@ -63,11 +63,11 @@ pub(super) struct Args {
     force: bool,
 }
 
-/// How the proxy is to reach the sidecar.
+/// How the proxy reaches the sidecar.
 struct Feed {
     address: Address,
     token: Option<TokenSource>,
-    /// The authorities' file, and the name to expect.
+    /// The CA file, and the name to expect in the certificate.
     tls: Option<(PathBuf, String)>,
 }
 
@@ -133,7 +133,7 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     super::print(&format!("Wrote {file:?} and {filter:?}. {start}{}", note.unwrap_or_default()))
 }
 
-/// Absolute, so that the proxy can be started from any folder.
+/// Makes the path absolute, so that the proxy can be started from any folder.
 fn absolute(path: &Path) -> anyhow::Result<PathBuf> {
     path::absolute(path).with_context(|| format!("cannot tell where {path:?} is"))
 }

@@ -13,7 +13,7 @@ use crate::net::Address;
 
 const DEFAULT_MODULE: &str = "/usr/lib/nginx/modules/ngx_http_serin_module.so";
 
-/// Where a token from a variable is kept, since nginx will not have the variable.
+/// The file for a token from an environment variable, since nginx will not have the variable.
 pub(super) const TOKEN_FILE: &str = "feed.token";
 
 #[derive(clap::Args)]
@@ -78,10 +78,10 @@ impl Args {
         Ok(fill(include_str!("nginx.conf"), &values))
     }
 
-    /// How to start nginx, and what could keep it from working.
+    /// Returns text that says how to start nginx, and what could keep it from working.
     pub(super) fn instructions(&self, folder: &Path, feed: &Address) -> anyhow::Result<String> {
         let mut text = format!("Start nginx with:\n\n    nginx -p {folder:?} -c nginx.conf\n");
-        // No error, since the configuration may be meant for another machine.
+        // A missing module is not an error, since the configuration may be for another machine.
         let module = absolute(&self.module)?;
         if !module.is_file() {
             text += &format!(
@@ -107,7 +107,7 @@ fn is_dual_stack(address: SocketAddr) -> bool {
     address.is_ipv6() && address.ip().is_unspecified()
 }
 
-/// One argument of a directive that expands no variables.
+/// Quotes a path as one argument of a directive that expands no variables.
 fn quote(prefix: &str, path: &Path) -> anyhow::Result<String> {
     let text = path.to_str().with_context(|| format!("{path:?} is not UTF-8"))?;
     Ok(format!("\"{prefix}{}\"", text.replace('\\', r"\\").replace('"', "\\\"")))

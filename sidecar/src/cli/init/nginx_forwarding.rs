@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 
-/// Kept from a trusted proxy, and removed otherwise. nginx cannot remove headers by prefix.
+/// The headers that are kept from a trusted proxy and removed otherwise. They are listed because
+/// nginx cannot remove headers by prefix.
 const OTHER_HEADERS: [&str; 9] = [
     "Forwarded",
     "X-Real-IP",
@@ -20,17 +21,17 @@ const DEFAULTED_HEADERS: [(&str, &str); 2] =
     [("X-Forwarded-Host", "$http_host"), ("X-Forwarded-Proto", "$scheme")];
 
 pub(super) struct Forwarding {
-    /// For the `http` block.
+    /// The lines for the `http` block.
     definitions: Vec<String>,
     /// Each header with its value. nginx sends no header whose value is empty.
     headers: Vec<(&'static str, String)>,
 }
 
 impl Forwarding {
-    /// `dual_stack` says whether IPv4 clients reach a listener for IPv6.
+    /// `dual_stack` says whether IPv4 clients can reach an IPv6 listener.
     pub(super) fn new(trusted: &[IpNet], dual_stack: bool) -> Self {
         let mut forwarding = Self { definitions: Vec::new(), headers: Vec::new() };
-        // `set_real_ip_from` puts the client in the peer's place.
+        // `set_real_ip_from` replaces the peer's address in `$remote_addr` with the client's.
         let mut peer = if trusted.is_empty() { "$remote_addr" } else { "$realip_remote_addr" };
         if dual_stack {
             forwarding.definitions.extend([
@@ -83,7 +84,7 @@ impl Forwarding {
         }
     }
 
-    /// Sends `own` unless a trusted proxy sent the header, and then what `kept` makes of that.
+    /// Sets the header to `own`. If a trusted proxy sent it, `kept` derives the value from that.
     fn keep_or_set(&mut self, name: &'static str, own: &str, kept: impl Fn(&str) -> String) {
         let (sent, result) = (self.define_trusted(name), variable("outgoing", name));
         self.definitions
@@ -97,12 +98,12 @@ impl Forwarding {
         trusted
     }
 
-    /// For the `http` block.
+    /// Returns the lines for the `http` block.
     pub(super) fn definitions(&self) -> String {
         self.definitions.join("\n    ")
     }
 
-    /// For a location. `directive` is `proxy_set_header` or `grpc_set_header`.
+    /// Returns the lines for a location. `directive` is `proxy_set_header` or `grpc_set_header`.
     pub(super) fn headers(&self, directive: &str) -> String {
         let lines = self.headers.iter().map(|(name, value)| format!("{directive} {name} {value};"));
         Vec::from_iter(lines).join("\n            ")

@@ -1,4 +1,4 @@
-//! How two documents of routes differ. They are JSON, as one may be from another release.
+//! Compares two documents of routes. They stay JSON, as one may come from another release.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use crate::cli::client::Client;
 
-/// These follow from the rest, or get no traffic.
+/// The fields that are not compared, because they follow from the rest or get no traffic.
 const DERIVED: [&str; 6] = ["excluded", "unassigned", "rejected", "warnings", "held", "unserved"];
 
 /// The apps to compare: those that neither side's `--apps` leaves out.
@@ -22,7 +22,7 @@ impl<'a> Scope<'a> {
         Self { plan, sidecar: globs_of(client).await.unwrap_or_default() }
     }
 
-    /// What to say of the sidecar, after its address.
+    /// Returns the rest of the sentence that begins with the sidecar's address.
     pub(super) fn verdict(&self, differences: &[String]) -> String {
         let globs = Vec::from_iter(self.sidecar.iter().map(ToString::to_string)).join(",");
         let within = if globs.is_empty() { globs } else { format!(", within its --apps {globs}") };
@@ -39,13 +39,13 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// A sidecar's `--apps`. One of the first release does not tell them.
+/// Returns a sidecar's `--apps` globs. The first release does not report them.
 async fn globs_of(client: &Client) -> Option<Vec<WildMatch>> {
     let status: Value = client.ask(Method::GET, "/v1/status").await.ok()?;
     status["app_globs"].as_array()?.iter().map(|glob| glob.as_str().map(WildMatch::new)).collect()
 }
 
-/// One line for each difference between two `apps` objects.
+/// Returns one line for each difference between two `apps` objects.
 pub(super) fn between(live: &Value, planned: &Value, scope: &Scope) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, live, planned) in pairs(live, planned).filter(|(name, ..)| scope.covers(name)) {
@@ -66,7 +66,7 @@ fn compare(place: &str, live: &Value, planned: &Value, lines: &mut Vec<String>) 
         ));
         return;
     }
-    // A field that only one side has comes of another release.
+    // A field that only one side has comes from another release, so it is skipped.
     let known =
         pairs(live, planned).filter(|(_, live, planned)| !live.is_null() && !planned.is_null());
     for (field, live, planned) in known.filter(|(field, ..)| !DERIVED.contains(field)) {
@@ -88,7 +88,7 @@ fn compare(place: &str, live: &Value, planned: &Value, lines: &mut Vec<String>) 
     }
 }
 
-/// The entries of two objects that differ, by name. A missing one is null.
+/// Returns the entries that differ between two objects, by name. A missing entry is null.
 fn pairs<'a>(
     one: &'a Value,
     other: &'a Value,

@@ -1,4 +1,4 @@
-//! `serin plan`: the live pipeline, stopped at its first routes.
+//! The `serin plan` command, which runs the real pipeline until it has its first routes.
 
 mod difference;
 
@@ -95,7 +95,7 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
     table.render() + if findings.is_empty() { "" } else { "\n" } + &findings
 }
 
-/// There need be no sidecar, so only one that was named is missed.
+/// Prints how the sidecar differs. An unreachable one causes a warning only if `--admin` names it.
 async fn compare(routes: &Routes, options: &Options, admin: client::Args) -> anyhow::Result<()> {
     let named = admin.is_named();
     let client = admin.client()?;

@@ -1,4 +1,4 @@
-//! Showing a rollout as it goes.
+//! Shows a rollout's progress as it runs.
 
 use std::io::stdout;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ const REPEAT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Screen {
-    /// Rounds rise with events, and outlast the trimming of their list.
+    /// The last round shown. Rounds count events, even after old events are dropped from the list.
     round: Option<u32>,
     waiting: Option<(String, Instant)>,
 }
@@ -49,7 +49,7 @@ pub(super) async fn until_live(
     rollout: &Rollout,
     patience: Duration,
 ) -> anyhow::Result<()> {
-    // A rollback applies beside a bad key or a hold, as the switch that it sets does.
+    // A rollback disables the canary, and that applies despite a bad key or a hold.
     set::wait(store, &rollout.app, rollout.phase == Phase::RolledBack, patience)
         .await
         .with_context(|| format!("in Consul it is {}", rollout.phase))
@@ -78,7 +78,7 @@ impl Screen {
             told.is_some_and(|(told, _)| *told == it.waiting_for)
         };
         match progress {
-            // Wrapping is off while it is written, as only one line can be redrawn.
+            // Line wrapping is turned off for this line, as only one line can be redrawn.
             Some(progress) if live => {
                 text += &format!("\x1b[?7l  {}\x1b[?7h", paint(DIM, &progress.to_string()))
             }
@@ -88,7 +88,7 @@ impl Screen {
             }
             _ => {}
         }
-        // A rollout goes on whether or not anybody reads of it.
+        // The rollout continues even if its output cannot be written.
         let _ = print(&text);
     }
 }

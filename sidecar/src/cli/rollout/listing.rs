@@ -1,4 +1,4 @@
-//! `serin rollout status`.
+//! The `serin rollout status` command.
 
 use anstyle::Style;
 

@@ -1,4 +1,4 @@
-//! `serin rollout`.
+//! The `serin rollout` command.
 
 mod follow;
 pub(super) mod listing;

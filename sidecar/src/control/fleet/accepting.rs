@@ -1,5 +1,5 @@
-//! Ending holds everywhere. The wish stands in Consul for some seconds, as a key of the sidecar
-//! that was asked. Only sidecars that have a hold watch for such keys.
+//! Ends holds on every sidecar. The sidecar that was asked keeps an `AcceptRequest` in Consul for
+//! some seconds. Only sidecars that have a hold watch for these requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -15,23 +15,23 @@ use crate::util::clock;
 
 const FORMAT: u32 = 1;
 
-/// Long enough for clocks that are somewhat apart.
+/// How long a request is valid. It is long enough to allow for clock skew.
 const VALID_FOR: Duration = Duration::from_secs(120);
 
-/// The least that a wish stands, since the youngest holds are in no report.
+/// The least time that a request stays in Consul, since reports omit the newest holds.
 const ROUND: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Looking for holds takes a pass over all apps, which a stream of changes must not wait for.
+/// The delay before looking for holds. That scans all apps, which must not slow a run of changes.
 const LOOK_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 struct AcceptRequest {
     format: u32,
     prefix: String,
-    /// None for every app.
+    /// The app whose hold to end, or `None` for every app.
     app: Option<String>,
-    /// A restore can bring back a wish of long ago.
+    /// When the request was made. Restoring a Consul snapshot can bring back an old request.
     #[serde(with = "serin_routing::rfc3339")]
     made_at: SystemTime,
 }
@@ -42,7 +42,7 @@ impl AcceptRequest {
     }
 }
 
-/// The apps that each sidecar holds, by its name.
+/// The apps that each sidecar holds, by the sidecar's name.
 type Holds = BTreeMap<String, BTreeSet<String>>;
 
 /// The document of `/v1/fleet/accept`.
@@ -55,7 +55,7 @@ pub(crate) struct Acceptance {
 
 impl Fleet {
     pub(crate) async fn accept(self: &Arc<Self>, app: Option<String>) -> Result<Acceptance, Error> {
-        // A task of its own, so that the wish is withdrawn even if the caller goes away.
+        // A separate task deletes the request even if the caller goes away.
         let fleet = self.clone();
         let outcome = tokio::spawn(async move { fleet.request_accept(app).await }).await;
         outcome.map_err(|error| Error::Unexpected(error.to_string()))?
@@ -79,7 +79,7 @@ impl Fleet {
                 outcome => break outcome,
             }
         };
-        // Left standing, it would end holds that have yet to begin.
+        // A request that stayed in Consul would also end holds that begin later.
         if let Err(error) =
             self.store.client.transact(&[Operation::DeleteKeys { prefix: key }]).await
         {
@@ -99,7 +99,7 @@ impl Fleet {
         Ok((reports.len(), holds))
     }
 
-    /// Carries out the wishes of other sidecars, and its own.
+    /// Applies the accept requests of every sidecar, including this one.
     pub(crate) async fn follow_accept_requests(&self) -> Infallible {
         loop {
             self.until_holding(true).await;

@@ -1,4 +1,4 @@
-//! A session that is opened when it is needed, and again whenever Consul has ended it.
+//! A Consul session that is opened on first use, and reopened whenever Consul has ended it.
 
 use std::sync::Mutex;
 
@@ -28,13 +28,13 @@ impl Lease {
         }
     }
 
-    /// Sets a key that goes when this process does.
+    /// Sets a key that Consul deletes when the session ends.
     pub(crate) async fn set(&self, key: String, value: Vec<u8>) -> Result<(), Error> {
         let session = self.session().await?;
         self.client.transact(&[Operation::LockKey { key, value, session }]).await
     }
 
-    /// Returns whether its keys still stand.
+    /// Renews the session, and returns whether it is still alive.
     pub(crate) async fn renew(&self) -> Result<bool, Error> {
         let Some(session) = lock(&self.session).clone() else { return Ok(false) };
         let lives = self.client.renew_session(&session).await?;
@@ -42,7 +42,7 @@ impl Lease {
         Ok(lives)
     }
 
-    /// If this fails, Consul ends the session by itself in a while.
+    /// Closes the session. If that fails, the session expires later.
     pub(crate) async fn end(&self) {
         let session = lock(&self.session).take();
         if let Some(session) = session {

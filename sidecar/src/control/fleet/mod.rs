@@ -28,9 +28,9 @@ pub(crate) struct Fleet {
     store: KvLayout,
     feed: Arc<Feed>,
     control: PipelineHandle,
-    /// The part of its report that never changes.
+    /// The fields of the sidecar's report that never change.
     template: Report,
-    /// Its name, made unique: two containers may well have one name.
+    /// The sidecar's name with a random suffix, since two containers may have the same name.
     id: String,
     lease: Lease,
     silent_because: Mutex<Option<String>>,
@@ -39,7 +39,7 @@ pub(crate) struct Fleet {
 /// The document of `/v1/fleet`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FleetStatusDocument {
-    /// What Consul has.
+    /// The revision of the routing keys in Consul.
     pub(crate) keys: Revision,
     pub(crate) sidecars: Vec<SidecarStatus>,
     #[serde(default)]
@@ -50,12 +50,12 @@ pub(crate) struct FleetStatusDocument {
 pub(crate) struct SidecarStatus {
     #[serde(flatten)]
     pub(crate) report: Report,
-    /// Empty if it agrees with Consul.
+    /// The ways in which the sidecar differs from Consul. The list is empty if they agree.
     pub(crate) disagreements: Vec<String>,
 }
 
 impl KvLayout {
-    /// The reports among the fleet's keys, by the id of their sidecar.
+    /// Returns the reports among the fleet's keys, by sidecar id.
     pub(crate) fn reports_among(&self, entries: &[KvEntry]) -> BTreeMap<String, Report> {
         Report::all(entries, &self.fleet_folder(), &self.prefixes.routing)
     }
@@ -64,7 +64,7 @@ impl KvLayout {
         Ok(self.reports_among(&self.read(&self.fleet_folder()).await?).into_values().collect())
     }
 
-    /// Whether any sidecar runs detached rollouts.
+    /// Returns whether any sidecar runs detached rollouts.
     pub(crate) async fn has_controller(&self) -> Result<bool, Error> {
         Ok(self.reports().await?.iter().any(|report| report.controller))
     }
@@ -97,7 +97,7 @@ impl Fleet {
         }
     }
 
-    /// Has its report say that it runs detached rollouts, or not.
+    /// Sets whether the report says that this sidecar runs detached rollouts.
     pub(crate) fn controlling(mut self, controller: bool) -> Self {
         self.template.controller = controller;
         self
@@ -136,9 +136,9 @@ impl Fleet {
         Ok(FleetStatusDocument { keys, sidecars: sidecars.collect(), vanished })
     }
 
-    /// Takes its report away.
+    /// Removes this sidecar's presence key and report from Consul.
     pub(crate) async fn leave(&self) {
-        // In this order, so that it never looks like a sidecar that has vanished.
+        // The presence key goes first, so that the sidecar never appears to have vanished.
         self.end_presence().await;
         self.lease.end().await;
     }

@@ -1,7 +1,7 @@
-//! A trace of each sidecar that outlasts its report.
+//! The presence key of each sidecar, which outlasts its report.
 //!
-//! A report goes with its session, so a sidecar that is frozen or killed would look like one that
-//! never was, while its proxies keep their old routes. Only a clean stop removes the trace.
+//! A report is deleted when its session ends. Without this key, a frozen or killed sidecar would go
+//! unnoticed while its proxies keep their old routes. A clean stop removes the key.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -13,15 +13,15 @@ use super::report::{Report, routes};
 use super::{Fleet, KvLayout, key_part};
 use crate::util::clock;
 
-/// It rises only for a change that an older reader would misread.
+/// The format version. Raise it only for a change that an older reader would misread.
 const FORMAT: u32 = 1;
 
 pub(super) const RENEW_EVERY: Duration = Duration::from_secs(5 * 60);
 
-/// After this long without a renewal, the sidecar's proxies are taken to be gone too.
+/// After this long without a renewal, the sidecar's proxies are assumed to be gone too.
 const VALID_FOR: Duration = Duration::from_secs(15 * 60);
 
-/// Consul's limit on a transaction, less the sidecar's own key.
+/// Consul's limit on operations in a transaction, minus one for the sidecar's own key.
 const MAX_DELETIONS: usize = 63;
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,7 @@ struct Presence {
     format: u32,
     name: String,
     prefix: String,
-    /// Its `--apps`.
+    /// The globs of the sidecar's `--apps`.
     apps: Vec<String>,
     #[serde(with = "serin_routing::rfc3339")]
     seen_at: SystemTime,
@@ -55,7 +55,7 @@ impl KvLayout {
         read.filter(|(_, presence)| presence.format == FORMAT)
     }
 
-    /// Those among the fleet's keys that route `app`, or any app.
+    /// Returns the vanished sidecars that route `app`, or all of them if `app` is `None`.
     pub(super) fn vanished_among(
         &self,
         entries: &[KvEntry],
@@ -80,12 +80,12 @@ impl Presence {
 }
 
 impl Fleet {
-    /// By name, so that a sidecar which comes back replaces its own trace.
+    /// The key uses the name and not the id, so that a restarted sidecar replaces its own key.
     fn presence_key(&self) -> String {
         self.store.presence_folder() + &key_part(self.name())
     }
 
-    /// With `tidy`, it also deletes the traces that are no longer valid.
+    /// Writes this sidecar's presence key. With `tidy`, it also deletes expired presence keys.
     pub(super) async fn renew_presence(&self, tidy: bool) -> Result<(), Error> {
         let Report { name, prefix, apps, .. } = self.template.clone();
         let presence = Presence { format: FORMAT, name, prefix, apps, seen_at: clock::now() };
@@ -99,7 +99,7 @@ impl Fleet {
         self.store.client.transact(&Vec::from_iter(operations)).await
     }
 
-    /// If this fails, the sidecar counts as vanished for a while.
+    /// Deletes the presence key. If that fails, the sidecar counts as vanished until it expires.
     pub(super) async fn end_presence(&self) {
         let _ =
             self.store.client.transact(&[Operation::DeleteKey { key: self.presence_key() }]).await;

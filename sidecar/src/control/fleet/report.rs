@@ -1,4 +1,4 @@
-//! What each sidecar tells Consul of itself. Nothing in it follows the health of instances.
+//! The report that each sidecar keeps in Consul. It does not track the health of instances.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,10 +9,10 @@ use serin_routing::routes::{Revision, Unapplied};
 use serin_routing::text::count;
 use wildmatch::WildMatch;
 
-/// It rises only for a change that an older reader would misread.
+/// The format version. Raise it only for a change that an older reader would misread.
 pub(super) const FORMAT: u32 = 1;
 
-/// Of apps, and of workers. These keep a report well under Consul's limit on a value.
+/// This limit and the next keep a report well under Consul's limit on the size of a value.
 pub(super) const MAX_APPS_LISTED: usize = 500;
 pub(super) const MAX_WORKERS_LISTED: usize = 50;
 
@@ -20,32 +20,32 @@ pub(super) const MAX_WORKERS_LISTED: usize = 50;
 #[serde(default)]
 pub(crate) struct Report {
     pub(super) format: u32,
-    /// The same after a restart, so two may have it for a while.
+    /// The sidecar's name. It survives a restart, so two reports may share it for a while.
     pub(crate) name: String,
     pub(crate) version: String,
     pub(super) prefix: String,
-    /// Its `--apps`.
+    /// The globs of the sidecar's `--apps`.
     pub(super) apps: Vec<String>,
-    /// Its `--controller`.
+    /// Whether the sidecar runs with `--controller`.
     pub(super) controller: bool,
-    /// The keys that its routes follow. None while it starts.
+    /// The revision of the keys that the routes follow, or `None` while the sidecar starts.
     pub(crate) keys: Option<Revision>,
-    /// The apps whose routes do not follow those keys.
+    /// The apps whose routes do not follow that revision, each with the reason.
     pub(super) unapplied: BTreeMap<String, Unapplied>,
     pub(super) held: Vec<String>,
-    /// Whether it had more apps to list than there is room for.
+    /// Whether `unapplied` was cut off at `MAX_APPS_LISTED`.
     pub(super) abridged: bool,
     pub(super) stale: Option<String>,
     pub(crate) workers: usize,
-    /// The workers that lack those keys.
+    /// The proxy workers that have not applied that revision.
     pub(super) behind: Vec<String>,
 }
 
-/// A change of one app's keys, to wait for.
+/// A change to one app's keys that a caller waits for.
 pub(crate) struct Goal<'a> {
     pub(crate) app: &'a str,
     pub(crate) index: u64,
-    /// Whether it only disables, which applies through any hold or bad value.
+    /// Whether the change only disables. Such a change applies despite a hold or a bad value.
     pub(crate) only_disables: bool,
 }
 
@@ -60,12 +60,12 @@ pub(crate) enum Lag {
     Abridged,
     Workers(Vec<String>),
     Silent,
-    /// With the key that remembers it.
+    /// The sidecar vanished. The value is its presence key.
     Vanished(String),
 }
 
 impl Report {
-    /// Of a sidecar that has applied the keys up to an index.
+    /// Returns the report of a sidecar that has applied the keys up to `index`.
     #[cfg(test)]
     pub(crate) fn sample(name: &str, index: u64) -> Self {
         Self {
@@ -76,12 +76,12 @@ impl Report {
         }
     }
 
-    /// The reports among the fleet's keys that concern `prefix`, by key.
+    /// Returns the reports in `folder` that concern `prefix`, by sidecar id.
     pub(super) fn all(entries: &[KvEntry], folder: &str, prefix: &str) -> BTreeMap<String, Self> {
         let reports = entries.iter().filter_map(|entry| {
             let id =
                 entry.key.strip_prefix(folder).filter(|id| !id.is_empty() && !id.contains('/'))?;
-            // One that cannot be read may still stand for live proxies.
+            // An unreadable report is kept, since its sidecar may still have live proxies.
             let unreadable =
                 || Self { name: id.to_owned(), prefix: prefix.to_owned(), ..Self::default() };
             Some((
@@ -96,7 +96,7 @@ impl Report {
         routes(&self.apps, app)
     }
 
-    /// What stands between this sidecar and the goal.
+    /// Returns why this sidecar has not reached the goal, or `None` if it has.
     pub(crate) fn lag(&self, goal: &Goal) -> Option<Lag> {
         let unapplied = self.unapplied.get(goal.app);
         match self.keys {
@@ -112,7 +112,7 @@ impl Report {
         }
     }
 
-    /// Every way in which it differs from the keys that Consul has.
+    /// Returns every way in which this sidecar differs from the keys in Consul.
     pub(super) fn disagreements(&self, current: Revision) -> Vec<Lag> {
         let overall = match self.keys {
             _ if self.format != FORMAT => Some(Lag::Unreadable),
@@ -133,7 +133,7 @@ impl Report {
     }
 }
 
-/// Whether a sidecar with these `--apps` routes the app.
+/// Returns whether a sidecar with these `--apps` globs routes the app.
 pub(super) fn routes(globs: &[String], app: &str) -> bool {
     globs.is_empty() || globs.iter().any(|glob| WildMatch::new(glob).matches(app))
 }

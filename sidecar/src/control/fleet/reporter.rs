@@ -1,4 +1,4 @@
-//! Keeping this sidecar's report in Consul.
+//! Keeps this sidecar's report up to date in Consul.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -15,20 +15,20 @@ use super::{Fleet, presence};
 use crate::feed::Published;
 use crate::util::{clock, lock};
 
-/// The bound on writes: two a second.
+/// The least time between two writes of the report.
 const SPACING: Duration = Duration::from_millis(500);
 
-/// Workers get this long to apply a change, so that it mostly costs one write and not two.
+/// Workers get this long to apply a change, so that a change usually costs one write, not two.
 const GRACE: Duration = Duration::from_millis(300);
 const POLL_EVERY: Duration = Duration::from_millis(10);
 
-/// How often to look for news that wakes nobody, such as a worker that has come or gone.
+/// How often to check for changes that send no notification, such as a worker coming or going.
 const IDLE: Duration = Duration::from_secs(1);
 
-/// After a restart, the proxies of the run before need this long to be heard from.
+/// After a restart, the proxies of the previous run need this long to reconnect.
 const RECONNECT_TIME: Duration = Duration::from_millis(1500);
 
-/// A shorter hold, as when a check flaps, causes no write.
+/// The age at which a hold is reported. A brief one, as when a check flaps, causes no write.
 const LASTING_HOLD: Duration = Duration::from_secs(5);
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -37,12 +37,12 @@ const RETRY_WHEN_DENIED: Duration = Duration::from_secs(15);
 pub(super) struct Reporter<'a> {
     fleet: &'a Fleet,
     started_at: Instant,
-    /// What the routes made of the keys, and a map that has all of that.
+    /// The revision of the keys, the unapplied apps, and the first map seen with both.
     mark: Option<(Option<Revision>, BTreeMap<String, Unapplied>, MapId)>,
     seen: Weak<Published>,
     written: Option<Vec<u8>>,
     renewed_at: Instant,
-    /// When it last wrote the trace that outlasts its report.
+    /// When the presence key was last written.
     present_at: Option<Instant>,
 }
 
@@ -76,13 +76,13 @@ impl Fleet {
             }
             *lock(&self.silent_because) = Some(error.to_string());
             sleep(if denied { RETRY_WHEN_DENIED } else { RETRY }).await;
-            // The session may be what failed.
+            // The session may have caused the failure, so check it and write the report again.
             reporter.written = None;
             let _ = self.lease.renew().await;
         }
     }
 
-    /// Says in the status that it does not report.
+    /// Makes the status say that `--no-report` is set.
     pub(crate) fn keep_silent(&self) {
         *lock(&self.silent_because) = Some("--no-report is set".to_owned());
     }
@@ -94,14 +94,14 @@ impl Reporter<'_> {
         let key = store.fleet_folder() + id;
         if self.written.is_some() && self.renewed_at.elapsed() >= Session::RENEW_EVERY {
             self.renewed_at = Instant::now();
-            // A restore or a deletion can take the key and leave the session.
+            // A snapshot restore or a deletion can remove the key while the session lives on.
             let stands = lease.renew().await?
                 && store.read(&key).await?.first().map(|entry| &entry.value)
                     == self.written.as_ref();
             self.written.take_if(|_| !stands);
         }
         let report = self.settled_report().await;
-        // A sidecar that no proxy has followed leaves nothing stale behind.
+        // Only a sidecar with proxies can leave stale routes, so only it needs a presence key.
         let is_due = self
             .present_at
             .is_none_or(|at| self.written.is_none() || at.elapsed() >= presence::RENEW_EVERY);
@@ -128,7 +128,7 @@ impl Reporter<'_> {
 
     async fn settled_report(&mut self) -> Report {
         let give_up = Instant::now() + GRACE;
-        // This first pause also keeps the work off the path of the change.
+        // This first pause also keeps the work below from delaying the change itself.
         sleep(POLL_EVERY).await;
         let stale = self.fleet.control.faults().await.into_iter().next();
         let stale =

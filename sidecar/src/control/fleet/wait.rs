@@ -1,4 +1,4 @@
-//! Waiting until every proxy of every sidecar has applied a change.
+//! Waits until every proxy of every sidecar has applied a change.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use super::KvLayout;
 use super::presence::Vanished;
 use super::report::{Goal, Lag, Report};
 
-/// A sidecar that has just started reports within this time.
+/// The wait when no sidecar reports. One that has just started reports within this time.
 const TIMEOUT_WITH_NO_SIDECAR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
@@ -35,11 +35,11 @@ pub(crate) enum NotApplied {
 #[derive(Debug, PartialEq)]
 pub(crate) struct LaggingSidecars(Vec<(String, Lag)>);
 
-/// The reports as they come and go.
+/// The state of the sidecars during one wait.
 #[derive(Default)]
 struct Progress {
     present: BTreeMap<String, Report>,
-    /// The names of those that have ever lagged.
+    /// The name of each sidecar that lagged in its last report, by id, even if that report is gone.
     lagged: BTreeMap<String, String>,
     vanished: Vec<Vanished>,
 }
@@ -58,7 +58,7 @@ impl Progress {
 
     fn lagging_sidecars(&self, goal: &Goal) -> LaggingSidecars {
         let lagging = self.present.values().filter_map(|it| Some((it.name.clone(), it.lag(goal)?)));
-        // A sidecar that dies leaves its proxies running, unless it has come back under its name.
+        // A dead sidecar's proxies keep running, so it lags until it returns under the same name.
         let gone = self.lagged.values().filter(|name| {
             self.present.values().all(|it| it.name != **name)
                 && self.vanished.iter().all(|it| it.name != **name)

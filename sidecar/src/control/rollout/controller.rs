@@ -1,4 +1,4 @@
-//! Running one app's rollout, or following it while another controller has the lock.
+//! Runs one app's rollout, or follows it while another controller has the lock.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ impl Controller {
         Self { rollouts, app, lease }
     }
 
-    /// Finds out, before any weight has moved, whether the token may hold a lock.
+    /// Checks that the token may open a session for the lock, before any weight changes.
     pub(crate) async fn prepare(&self) -> Result<(), ConsulError> {
         self.lease.session().await.map(drop)
     }
@@ -48,7 +48,7 @@ impl Controller {
         loop {
             let progress = match self.poll(&mut state).await {
                 Ok(progress) => progress,
-                // Whatever changed, the next look sees it. So too for a write that may have landed.
+                // The next poll sees whatever changed, including a write that may have succeeded.
                 Err(Error::Consul(error)) => {
                     state.lock.take_if(|_| matches!(error, ConsulError::RolledBack(_)));
                     Some(Progress::of(format!("Consul: {error}")))
@@ -65,7 +65,7 @@ impl Controller {
         }
     }
 
-    /// Frees the lock at once, and not after Consul's wait.
+    /// Releases the lock at once, without waiting for the session to expire.
     pub(crate) async fn leave(&self) {
         self.lease.end().await;
     }
@@ -74,7 +74,7 @@ impl Controller {
         let (RolloutStore { kv: store, .. }, app) = (&self.rollouts, &self.app);
         let stored = self.rollouts.read(app).await?.ok_or_else(|| Error::NoRollout(app.clone()))?;
         let followed = state.rollout.as_ref().map(|rollout| &rollout.id);
-        // It ended and another began between two looks; whoever follows it wants its own ending.
+        // If the rollout ended and another began between two polls, report how the first ended.
         let ended = stored.record.earlier.iter().find(|earlier| Some(&earlier.id) == followed);
         if let (Some(ended), Some(rollout)) = (ended, &mut state.rollout) {
             rollout.phase = ended.phase;
@@ -113,7 +113,7 @@ impl Controller {
         }
     }
 
-    /// The session that has the lock, if this controller's can.
+    /// Takes or renews the lock and returns its session, or `None` if the lock is not available.
     async fn lock(&self, state: &mut RunState) -> Result<Option<Session>, ConsulError> {
         match &state.lock {
             Some((session, renewed_at)) if renewed_at.elapsed() < Session::RENEW_EVERY => {

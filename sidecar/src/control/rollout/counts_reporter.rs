@@ -1,4 +1,4 @@
-//! A sidecar's part in rollouts: telling Consul what its filters have counted.
+//! Reports to Consul what this sidecar's filters have counted for each rollout.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -15,7 +15,7 @@ use crate::control::fleet::Fleet;
 use crate::feed::Feed;
 use crate::stats::Round;
 
-/// It is written even when nothing was counted, as a sign of life.
+/// How often the counts are written. They double as a heartbeat, so empty ones are written too.
 const EVERY: Duration = Duration::from_secs(1);
 
 /// One sidecar's counts for one round of a rollout.
@@ -23,13 +23,13 @@ const EVERY: Duration = Duration::from_secs(1);
 pub(super) struct StepCounts {
     pub(super) format: u32,
     pub(super) marker: String,
-    /// Rises with each write.
+    /// A heartbeat counter that rises with each write.
     pub(super) beat: u64,
     pub(super) versions: BTreeMap<String, Sample>,
 }
 
 impl StepCounts {
-    /// Those among the fleet's keys that are about an app, by the id of their sidecar.
+    /// Returns the app's counts among the fleet's keys, by sidecar id.
     pub(super) fn all(store: &KvLayout, app: &str, entries: &[KvEntry]) -> BTreeMap<String, Self> {
         let folder = store.counts_folder(app);
         let read = |entry: &KvEntry| {
@@ -41,7 +41,8 @@ impl StepCounts {
     }
 }
 
-/// A failed write is not told of here: the rollout says that it waits for this sidecar.
+/// Keeps this sidecar's counts in Consul. A failed write is not logged, because the rollout already
+/// says that it waits for this sidecar.
 pub(crate) async fn report_counts(fleet: &Fleet, feed: &Feed) -> Infallible {
     let (mut written, mut ticks, mut beat) = (BTreeSet::new(), interval(EVERY), 0);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

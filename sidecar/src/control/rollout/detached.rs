@@ -1,4 +1,4 @@
-//! `serin run --controller`: running the rollouts that were started with `--detach`.
+//! Runs the rollouts that were started with `--detach`, for `serin run --controller`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use super::controller::Controller;
 use super::store::RolloutStore;
 use crate::util::tasks::Tasks;
 
-/// Frees the lock when its task is ended, so that another sidecar can take over at once.
+/// Releases the lock when dropped, so that another sidecar can take over at once.
 struct LockHolder(Arc<Controller>);
 
 impl Drop for LockHolder {
@@ -19,7 +19,7 @@ impl Drop for LockHolder {
     }
 }
 
-/// Every such sidecar tries for each lock, and all but one only follow.
+/// Runs every detached rollout. Each controller tries to take each lock; the losers only follow.
 pub(crate) async fn run_detached(rollouts: &RolloutStore) -> Infallible {
     let mut watch = rollouts.kv.client.watch_keys(&rollouts.kv.rollouts_folder());
     let (mut tasks, mut told) = (Tasks::default(), None);

@@ -1,8 +1,8 @@
 //! Rollouts that step a canary's weight up, judge it, and roll back by themselves.
 //!
-//! All that matters is in Consul, and each change of it is one transaction with the weights.
-//! `planner` decides, `rollouts` reads and writes, `controller` joins the two, and `sidecar` is a
-//! sidecar's part.
+//! A rollout's state is in Consul, and changes in one transaction with the weights. `planner`
+//! decides, `store` reads and writes, `controller` joins the two, and `counts_reporter` publishes
+//! each sidecar's counts.
 
 mod controller;
 mod counts_reporter;

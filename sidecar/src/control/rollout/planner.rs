@@ -1,4 +1,4 @@
-//! What a running rollout should do next. No I/O, and it is told the time.
+//! Decides what a running rollout does next. It does no I/O, and the caller passes in the time.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,28 +12,28 @@ use super::counts_reporter::StepCounts;
 use super::record::{Evidence, Phase, Rollout};
 use crate::control::fleet::{Goal, Report};
 
-/// Sidecars testify every second. One that has not for this long is missing.
+/// Sidecars write their counts every second. One that has not for this long is missing.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// What was read of the app and the fleet, just now.
+/// The latest state of the app and the fleet, as read from Consul.
 pub(super) struct Observation<'a> {
     pub(super) app: &'a AppRoutes,
-    /// The index of the last write to its keys.
+    /// The index of the last write to the app's keys.
     pub(super) index: u64,
-    /// Why its instances cannot be read, if they cannot.
+    /// The error from reading the app's instances, if there was one.
     pub(super) instances_error: Option<&'a str>,
-    /// By the id of their sidecar, as the next are.
+    /// The sidecars' reports. This map and `step_counts` are keyed by sidecar id.
     pub(super) reports: BTreeMap<String, Report>,
     pub(super) step_counts: BTreeMap<String, StepCounts>,
 }
 
 pub(super) enum NextAction {
     Wait(Progress),
-    /// Write the rollout thus.
+    /// The controller should write this new state of the rollout.
     Write(Box<Rollout>),
 }
 
-/// Why a rollout stands where it does.
+/// What a rollout is waiting for, and the evidence so far.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Progress {
     pub(crate) waiting_for: String,
@@ -41,22 +41,23 @@ pub(crate) struct Progress {
     pub(crate) evidence: Option<Evidence>,
 }
 
-/// Knows only the round under way, so one that takes over gives the step its whole time again.
+/// Plans a rollout's next action. It remembers only the current round, and only in memory, so a
+/// controller that takes over restarts the step's timer.
 #[derive(Default)]
 pub(super) struct StepPlanner {
     marker: String,
     applied_at: Option<SystemTime>,
-    /// By id. They stay when their sidecar goes, since what it counted did happen.
+    /// The sidecars by id. One that has left is kept, since its counts are still valid.
     sidecars: BTreeMap<String, CountingSidecar>,
 }
 
 struct CountingSidecar {
     name: String,
     counts: Option<StepCounts>,
-    /// When its testimony was last seen to change. The first that is seen may be of any age.
+    /// When its counts last changed. The first counts seen do not set this, as they may be old.
     heard_at: Option<SystemTime>,
     known_since: SystemTime,
-    /// Whether it was silent when its report was last there.
+    /// Whether the sidecar was silent when its report was last seen.
     is_silent: bool,
 }
 
@@ -172,7 +173,8 @@ impl StepPlanner {
         }
     }
 
-    /// With all traffic on the canary, the baseline is that of the step before.
+    /// Sums the counts of the current step. In the last step the canary has all traffic, so the
+    /// baseline comes from the step before.
     fn period(&self, rollout: &Rollout) -> Period {
         let mut period = Period::default();
         for (id, sample) in
@@ -191,8 +193,8 @@ impl StepPlanner {
         period
     }
 
-    /// A sidecar that stops takes its report along at once. One that fell silent first was
-    /// killed or cut off, and its proxies may go on unheard.
+    /// Returns the names of the missing sidecars. A clean stop removes a sidecar's report at once.
+    /// A sidecar that fell silent first was killed or cut off, and its proxies may serve uncounted.
     fn missing(&self, rollout: &Rollout, observed: &Observation) -> Vec<String> {
         let silent =
             self.sidecars.values().filter(|sidecar| sidecar.is_silent).map(|sidecar| &sidecar.name);
@@ -208,7 +210,7 @@ impl StepPlanner {
         names
     }
 
-    /// What keeps the step's time from running, or the step from ending.
+    /// Returns what keeps the step's timer from starting, or the step from ending.
     fn obstacle(&self, rollout: &Rollout, observed: &Observation) -> Option<String> {
         let goal = Goal { app: &rollout.app, index: observed.index, only_disables: false };
         let present = || {
@@ -248,7 +250,7 @@ fn describe_failure(measure: Measure) -> &'static str {
     }
 }
 
-/// How the app's keys are not as the rollout left them.
+/// Describes how someone else has changed the app's keys since the rollout wrote them.
 fn interference(rollout: &Rollout, app: &AppRoutes) -> Option<String> {
     let expected: BTreeMap<_, f64> =
         rollout.weights().into_iter().map(|(id, it)| (id, it.parse().unwrap_or(0.0))).collect();

@@ -1,4 +1,4 @@
-//! What Consul keeps of an app's rollouts.
+//! The record of an app's rollouts that is stored in Consul.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,10 +18,10 @@ const EVENTS_KEPT: usize = 120;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) format: u32,
-    /// Of the routing keys that it is about.
+    /// The prefix of the routing keys that the record is about.
     pub(super) prefix: String,
     pub(super) current: Rollout,
-    /// The latest first.
+    /// The earlier rollouts, latest first.
     pub(super) earlier: Vec<Summary>,
 }
 
@@ -37,15 +37,16 @@ pub(crate) struct Rollout {
     pub(super) step_seconds: f64,
     pub(super) tolerances: Tolerances,
     pub(super) allow_warning: bool,
-    /// Whether sidecars with `--controller` are to run it.
+    /// Whether sidecars with `--controller` should run the rollout.
     pub(crate) detached: bool,
-    /// The weights to go back to, as they were written.
+    /// The weights that a rollback restores, exactly as they were written.
     pub(super) before: BTreeMap<String, String>,
-    /// Each other version's part of what the canary does not get.
+    /// Each other version's fraction of the traffic that the canary does not get.
     pub(super) parts: BTreeMap<String, f64>,
-    /// Rises whenever a step begins, or begins again. Counts are kept apart by it.
+    /// A counter that rises with each event, such as a new or resumed step. Each round has its own
+    /// counts.
     pub(crate) round: u32,
-    /// Of the steps that have passed. They go when the rollout ends.
+    /// The samples of the steps that have passed. They are cleared when the rollout ends.
     pub(super) periods: Vec<Period>,
     /// The sidecars that fell silent and have not come back.
     pub(super) missing: Vec<String>,
@@ -65,12 +66,12 @@ pub(crate) enum Phase {
 pub(crate) struct Event {
     #[serde(with = "serin_routing::rfc3339")]
     pub(crate) at: SystemTime,
-    /// That which it began.
+    /// The phase that the rollout entered with this event.
     pub(crate) phase: Phase,
-    /// The canary's share from then on.
+    /// The canary's share after this event.
     pub(crate) percent: f64,
     pub(crate) cause: String,
-    /// Of the step that it ended.
+    /// The measurements of the step that this event ended.
     pub(crate) evidence: Option<Evidence>,
 }
 
@@ -80,7 +81,7 @@ pub(crate) struct Evidence {
     pub(crate) baseline: Figures,
 }
 
-/// A rollout, for people and for the admin API.
+/// A summary of a rollout, for the command line and the admin API.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) id: String,
@@ -90,7 +91,7 @@ pub(crate) struct Summary {
     pub(crate) steps: Vec<f64>,
     pub(crate) step: usize,
     pub(crate) events: Vec<Event>,
-    /// Whether it runs and nobody has its lock.
+    /// Whether the rollout is running but no controller has its lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) uncontrolled: bool,
 }
@@ -104,7 +105,7 @@ impl Record {
         let old = std::mem::replace(&mut self.current, rollout);
         if old.id != self.current.id {
             let mut summary = old.summary();
-            // Its start and its end.
+            // An earlier rollout keeps only its first and last events.
             let ends = old.events.first().into_iter().chain(old.events.last());
             summary.events = ends.cloned().collect();
             self.earlier.insert(0, summary);
@@ -113,7 +114,7 @@ impl Record {
         self
     }
 
-    /// The latest first.
+    /// Returns a summary of each rollout, latest first.
     pub(super) fn summaries(self) -> impl Iterator<Item = Summary> {
         std::iter::once(self.current.summary()).chain(self.earlier)
     }
@@ -133,12 +134,12 @@ impl Rollout {
         Duration::try_from_secs_f64(self.step_seconds).unwrap_or(Duration::MAX)
     }
 
-    /// The value of the app's key that has sidecars count for this round.
+    /// Returns the value of the app's rollout key, which makes sidecars count for this round.
     pub(super) fn marker(&self) -> String {
         format!("{}-{}", self.id, self.round)
     }
 
-    /// Those that its phase and step call for.
+    /// Returns the weights for the current phase and step.
     pub(super) fn weights(&self) -> Vec<(String, String)> {
         match self.phase {
             Phase::RolledBack => self.before.clone().into_iter().collect(),
@@ -154,7 +155,7 @@ impl Rollout {
         }
     }
 
-    /// As it is after entering a phase, or the next step of the same.
+    /// Returns the rollout after it enters `phase`, with a new round and an event that records it.
     pub(super) fn entering(
         mut self,
         phase: Phase,

@@ -6,10 +6,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serin_routing::rules::ScaleMode;
 
-/// Each keeps its samples in the record until the rollout ends.
+/// The limit on steps, since the record keeps each step's samples until the rollout ends.
 const MAX_STEPS: usize = 50;
 
-/// Percentages that rise, and end at 100 after at least one other.
+/// Two or more rising percentages, of which the last is 100.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<f64>")]
 pub(crate) struct Steps(Vec<f64>);
@@ -36,7 +36,7 @@ impl Steps {
         })
     }
 
-    /// Without those below the share that the canary has, which would take users out of it.
+    /// Drops the steps below the canary's current share, which would move users off the canary.
     pub(super) fn not_below(mut self, percent: f64) -> Self {
         self.0.retain(|step| *step >= percent - 1e-6);
         if self.0.len() < 2 {
@@ -49,7 +49,7 @@ impl Steps {
         &self.0
     }
 
-    /// Past the end, 100.
+    /// Returns the step's percentage, or 100 for a step past the end.
     pub(crate) fn percent(&self, step: usize) -> f64 {
         self.0.get(step).copied().unwrap_or(100.0)
     }
@@ -91,7 +91,8 @@ impl FromStr for Steps {
     }
 }
 
-/// The others keep their ratios, so nobody moves between them and nobody leaves the canary.
+/// Returns the weights that give the canary `percent`. The other versions keep their ratios, so no
+/// user moves between them or leaves the canary.
 pub(super) fn weights(
     parts: &BTreeMap<String, f64>,
     canary: &str,

@@ -1,4 +1,5 @@
-//! Reading and writing rollouts. Each write checks the record, so no two can cross, lock or no lock.
+//! Reads and writes rollouts. Each write is a check-and-set on the record, so concurrent writes
+//! cannot overwrite each other, even without the lock.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::webhook::Webhook;
 use crate::control::KvLayout;
 use crate::util::clock;
 
-/// Beside the weights: the marker, the record and the lock.
+/// The operations that a write needs besides the weights: the marker, the record and the lock.
 const OWN_OPERATIONS: usize = 3;
 const MAX_VERSIONS: usize = 60;
 
@@ -52,10 +53,10 @@ pub(crate) struct RolloutStore {
     pub(crate) webhook: Option<Webhook>,
 }
 
-/// What is asked of a new rollout.
+/// The settings of a new rollout.
 pub(crate) struct Plan {
     pub(crate) version: String,
-    /// By default, as the app's `scaleMode` says.
+    /// The steps, or `None` to use those of the app's `scaleMode`.
     pub(crate) steps: Option<Steps>,
     pub(crate) step_time: Duration,
     pub(crate) tolerances: Tolerances,
@@ -63,7 +64,7 @@ pub(crate) struct Plan {
     pub(crate) detached: bool,
 }
 
-/// An operator's word, which needs no controller.
+/// An operator's command to a rollout. Applying it needs no controller.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Instruction {
     Pause,
@@ -72,7 +73,7 @@ pub(crate) enum Instruction {
     Abort,
 }
 
-/// A record, and the index at which it was read.
+/// A record, and the modify index that its key had when it was read.
 pub(super) struct StoredRecord {
     pub(super) record: Record,
     index: u64,
@@ -98,13 +99,13 @@ impl KvLayout {
         Ok(StoredRecord { record, index: entry.modify_index })
     }
 
-    /// Those among the keys that can be read.
+    /// Returns the records among `entries`, and skips any that cannot be read.
     pub(super) fn records(&self, entries: &[KvEntry]) -> Vec<Record> {
         let states = entries.iter().filter(|entry| entry.key.ends_with("/state"));
         states.filter_map(|entry| Some(self.open(entry).ok()?.record)).collect()
     }
 
-    /// By app, and then the latest first.
+    /// Returns all rollouts, ordered by app and then latest first.
     pub(crate) async fn rollouts(&self) -> Result<Vec<Summary>, serin_consul::Error> {
         let entries = self.read(&self.rollouts_folder()).await?;
         let mut rollouts =
@@ -141,7 +142,7 @@ impl RolloutStore {
         app: &str,
         instruction: Instruction,
     ) -> Result<Rollout, Error> {
-        // A controller may be writing the next step at this very moment.
+        // A controller may be writing the next step at the same time, so retry on a conflict.
         for _ in 0..3 {
             match self.try_apply(app, instruction).await {
                 Err(Error::Consul(serin_consul::Error::RolledBack(_))) => {}
@@ -174,7 +175,8 @@ impl RolloutStore {
         self.write(Some(stored), rollout, &current, None).await
     }
 
-    /// Writes the rollout and its weights in one transaction, if neither has changed since it was read.
+    /// Writes the rollout and its weights in one transaction, unless either changed after it was
+    /// read.
     pub(super) async fn write(
         &self,
         stored: Option<StoredRecord>,
@@ -248,14 +250,15 @@ pub(super) fn draft(app: &str, plan: Plan, current: &AppSnapshot) -> Result<Roll
     }
 }
 
-/// An earlier version that is down is no reason to stop.
+/// Checks the rollout's edit for objections. Only the canary has to be up.
 fn check(rollout: &Rollout, current: &AppSnapshot) -> Result<(), Error> {
     let edit = edit(rollout, &current.now());
     let matters = |it: &Objection| !matches!(it, Objection::NotUp(id, _) if *id != rollout.version);
     edit.try_on(current).objections().into_iter().find(matters).map_or(Ok(()), |it| Err(it.into()))
 }
 
-/// A pause leaves the keys alone, and a version that was deleted meanwhile is not brought back.
+/// Returns the edit that the rollout's phase needs. A pause changes no keys, and a deleted version
+/// is not recreated, except for the canary of a rollout that goes forward.
 pub(super) fn edit(rollout: &Rollout, app: &AppRoutes) -> Edit {
     if rollout.phase == Phase::Paused {
         return Edit::default();

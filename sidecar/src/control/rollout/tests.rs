@@ -16,7 +16,7 @@ use super::*;
 use crate::control::fleet::Report;
 use crate::pipeline::tests::instance;
 
-/// `web`, with an instance of `v1` and one of `v2`.
+/// Returns the app `web` with these keys, one instance of `v1` and one of `v2`.
 fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
     let entry = |(modify_index, (key, value)): (u64, &(&str, &str))| KvEntry {
         key: format!("apps/web/{key}"),
@@ -40,15 +40,15 @@ fn plan(version: &str, steps: &str) -> Plan {
     }
 }
 
-/// A rollout from `v1` to `v2`, and a fleet that does as the test says.
+/// A rollout from `v1` to `v2`, with a simulated fleet.
 struct Run {
     rollout: Rollout,
     planner: StepPlanner,
     seconds: u64,
-    /// The beat of each sidecar that has a report. An id is its name and a number.
+    /// The heartbeat of each sidecar that has a report, by id. An id is a name and a number.
     beats: BTreeMap<&'static str, u64>,
     silent: Vec<&'static str>,
-    /// In each bucket of each sidecar's testimony: the requests to each version, and the canary's errors.
+    /// The requests to each version and the canary's errors, in each bucket of each sidecar.
     counts: (u64, u64),
     down: &'static [&'static str],
 }
@@ -69,7 +69,8 @@ impl Run {
         }
     }
 
-    /// Gives what it waits for after so many seconds, unless it has ended or paused.
+    /// Runs for `seconds`, or until the rollout ends or pauses, and returns what it last waited
+    /// for.
     fn pass(&mut self, seconds: u64) -> String {
         let mut waiting_for = String::new();
         for _ in 0..seconds {
@@ -234,7 +235,7 @@ fn steps_must_rise_to_100() {
     }
 }
 
-/// As format 1 was first written. It must open for ever.
+/// The file is a record as format 1 was first written. Every later release must read it.
 #[test]
 fn format_1_opens_whole() {
     let text = include_str!("format-1.json");

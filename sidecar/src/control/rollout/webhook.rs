@@ -1,4 +1,4 @@
-//! Telling a URL of each step and verdict. A rollout never waits for it.
+//! Posts each step and verdict to a URL. A rollout never waits for the webhook.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,7 @@ enum Job {
 #[derive(Clone)]
 pub(crate) struct Webhook(mpsc::Sender<Job>);
 
-/// Its URL is often a secret, so no message has more of it than the host.
+/// The webhook's endpoint. Its URL is often a secret, so messages show only the host.
 struct Receiver {
     url: Uri,
     tls: Option<TlsConnector>,
@@ -54,7 +54,7 @@ impl Webhook {
         Ok(Self(jobs))
     }
 
-    /// Of its last event.
+    /// Queues a post about the rollout's last event.
     pub(super) fn notify(&self, rollout: &Rollout) {
         let (Rollout { id, app, version, .. }, Some(event)) = (rollout, rollout.events.last())
         else {
@@ -71,7 +71,7 @@ impl Webhook {
         }
     }
 
-    /// Returns once all so far has been sent, or given up on.
+    /// Waits until every queued post has been sent or has failed.
     pub(crate) async fn flush(&self) {
         let (done, wait) = oneshot::channel();
         let _ = self.0.send(Job::Flush(done)).await;
