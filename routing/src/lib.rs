@@ -1,4 +1,4 @@
-//! From Consul's keys and instances to routes. This crate does no I/O, and is told the time.
+//! Turns Consul's keys and instances into routes. This crate does no I/O and reads no clock.
 //!
 //! It is internal to `serin`, and any release may change any of it.
 //!

@@ -1,18 +1,19 @@
-//! Checks of users' text, and the parts of messages about it.
+//! Checks of users' text, and helpers for writing messages.
 
-/// A hint to end a message with, or nothing if no known name is near.
+/// Returns a "did you mean" suffix for a message, or an empty string if no known name is close.
 pub fn did_you_mean<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> String {
     nearest(name, known).map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default()
 }
 
-/// The known name that `name` may be a typing mistake for.
+/// Returns the known name that `name` may be a typing mistake for.
 ///
-/// Case and spaces round it aside, up to a third of its characters may be wrong, or one of two.
+/// Case and surrounding spaces are ignored. Up to a third of the characters may be wrong, or one
+/// character in a name of two.
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let name = name.trim().to_lowercase();
     let length = name.chars().count();
     let allowed = if length == 2 { 1 } else { length / 3 };
-    // The lengths rule most names out, which spares comparing a very long one with each.
+    // Filtering by length first avoids comparing a very long name with every known one.
     let candidates = known.into_iter().filter(|it| it.chars().count().abs_diff(length) <= allowed);
     let distances = candidates.map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it));
     let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
@@ -28,21 +29,21 @@ pub fn is_host_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
-/// The text with its control characters escaped, so that it cannot drive a terminal.
+/// Escapes control characters, so that the text cannot control a terminal.
 pub fn printable(text: &str) -> String {
-    // The others reorder the text around them, or break its line.
+    // The characters in these ranges reorder the text around them or break its line.
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let shown = |c: char| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(shown).collect()
 }
 
-/// A part from 0 to 1, to two decimals at most.
+/// Formats a fraction from 0 to 1 as a percentage with at most two decimals.
 pub fn percent(part: f64) -> String {
     format!("{}%", (part * 1e4).round() / 100.0)
 }
 
-/// Such as `1 instance` or `2 instances`.
+/// Formats a count, such as `1 instance` or `2 instances`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,4 +1,4 @@
-//! All that is known of one app, and the routes that follow from it.
+//! One app's state, and the routes that follow from it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,25 +15,25 @@ use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
 use crate::rules::{self, AppKey, Finding, Reading, Rules};
 
 pub(super) struct AppState {
-    /// `None` for a restored app, until Consul defines it.
+    /// The app's definition. A restored app has none until Consul defines it.
     definition: Option<Definition>,
-    /// Whether its definition has changed during this run.
+    /// Whether the app's definition has changed during this run.
     pub(super) edited: bool,
     pub(super) origin: Origin,
-    /// Since when it is kept though Consul no longer defines it.
+    /// When Consul stopped defining the app, if the app is still kept.
     pub(super) removed_at: Option<SystemTime>,
-    /// What its keys say.
+    /// The result of reading the app's keys.
     reading: Reading,
-    /// The hosts and paths that it has won.
+    /// The hosts and paths that the app has been granted.
     pub(super) granted: Option<Mounts>,
-    /// Why those are not the ones that it asks for.
+    /// Why the granted hosts and paths differ from the requested ones.
     clash: Option<Finding>,
     pub(super) instance_set: InstanceSet,
-    /// Whether its instances cannot be read, for a reason that waiting will not mend.
+    /// Whether the app's instances cannot be read, for a reason that waiting will not fix.
     pub(super) refused: bool,
-    /// The other datacenters whose instances it needs.
+    /// The other datacenters whose instances the app needs.
     pub(super) datacenters: BTreeSet<String>,
-    /// `None` until it has had routes.
+    /// The app's serving state, which is `None` until it first has routes.
     pub(super) serving: Option<Serving>,
     pub(super) dirty: bool,
 }
@@ -45,7 +45,7 @@ impl AppState {
         Self { definition: Some(definition), ..Self::with(reading, origin) }
     }
 
-    /// An app that only an earlier run knows. [`Self::restore`] must follow.
+    /// Creates an app that only an earlier run knows. Call [`Self::restore`] next.
     pub(super) fn undefined(earlier: &AppRoutes) -> Self {
         Self::with(Rules::clone(&earlier.rules).into(), earlier.origin)
     }
@@ -67,7 +67,7 @@ impl AppState {
         }
     }
 
-    /// Takes an earlier run's routes as the last ones that it served.
+    /// Adopts an earlier run's routes as the last ones that the app served.
     pub(super) fn restore(&mut self, earlier: &AppRoutes) {
         let hold = |kind| earlier.hold.clone().filter(|hold| hold.kind == kind);
         if self.definition.is_none() {
@@ -101,7 +101,7 @@ impl AppState {
         self.dirty = true;
     }
 
-    /// The rules of its keys, or its last good ones if a change is rejected.
+    /// Returns the rules from the app's keys, or its last good rules if a change is rejected.
     fn rules(&self, is_rejected: bool) -> &Rules {
         self.last_good_rules().filter(|_| is_rejected).unwrap_or(&self.reading.rules)
     }
@@ -110,7 +110,7 @@ impl AppState {
         self.serving.as_ref()?.last_good_rules()
     }
 
-    /// Whether its new rules could change who has which host.
+    /// Whether the app's new rules could change which app owns a host.
     pub(super) fn disturbs_hosts(&self) -> bool {
         let rules = self.rules(!self.reading.rejected.is_empty());
         self.clash.is_some() || self.granted.as_ref().is_none_or(|it| !it.are_those_of(rules))
@@ -122,7 +122,7 @@ impl AppState {
         Claim { app, mounts, granted, last_good, lost: None }
     }
 
-    /// Takes what its claim came to.
+    /// Records the outcome of the app's claim to hosts and paths.
     pub(super) fn grant(
         &mut self,
         name: &str,
@@ -138,12 +138,13 @@ impl AppState {
         (self.granted, self.clash) = (Some(mounts), clash);
     }
 
-    /// The datacenters that its keys name.
+    /// Returns the failover datacenters that the app's keys name.
     pub(super) fn failover(&self) -> &[String] {
         &self.reading.rules.failover
     }
 
-    /// `None` until its instances are known, unless `use_saved` lets restored ones stand in.
+    /// Compiles the app's routes. Returns `None` until its instances are known, unless `use_saved`
+    /// allows restored instances to be used.
     pub(super) fn routes(
         &mut self,
         name: &str,
@@ -179,13 +180,13 @@ impl AppState {
             rejected,
             unapplied,
             warnings: self.reading.warnings.clone(),
-            // A hold may be giving those very instances its traffic.
+            // A hold may be sending traffic to the instances that look stranded.
             stranded: if hold.is_some() { Vec::new() } else { stranded::find(table, &folder) },
             hold,
         })
     }
 
-    /// Returns whether there is a table to serve.
+    /// Updates the serving state, and returns whether there is a table to serve.
     fn advance(
         &mut self,
         rules: &Arc<Rules>,
@@ -225,8 +226,8 @@ impl AppState {
         }
     }
 
-    /// Whether the catalog lists its tag only for instances that it does not expose, such as the
-    /// sidecar proxies of a mesh.
+    /// Whether only instances that cannot be exposed, such as a mesh's sidecar proxies, give the
+    /// service the expose tag in the catalog.
     pub(super) fn exposes_nothing(&self, options: &Options) -> bool {
         let Some(tag) = options.expose_tag.as_ref().filter(|_| self.origin == Origin::Tag) else {
             return false;
@@ -237,7 +238,7 @@ impl AppState {
             && !listing.instances().any(|instance| assignment::has_tag(instance, tag))
     }
 
-    /// Whether it is kept for nothing: Consul has removed it, and it can serve nobody.
+    /// Whether the app can be dropped: its removal hold has run out, and no version is up.
     pub(super) fn has_lapsed(&self, routes: &AppRoutes, context: &Context) -> bool {
         self.removal_ends(context).is_some_and(|end| end <= context.now)
             && self.instance_set.is_known()
@@ -245,7 +246,7 @@ impl AppState {
             && !routes.versions().any(|version| version.share.up)
     }
 
-    /// When its routes may next change with no news from Consul.
+    /// Returns when the app's routes may next change without an update from Consul.
     pub(super) fn deadline(&self, context: &Context) -> Option<SystemTime> {
         let removal = self.removal_ends(context).filter(|end| *end > context.now);
         removal.into_iter().chain(self.serving.as_ref()?.deadline(context)).min()
@@ -254,7 +255,7 @@ impl AppState {
     fn removal_ends(&self, context: &Context) -> Option<SystemTime> {
         match self.origin {
             Origin::Keys => context.hold_ends(self.removed_at?),
-            // A service with no instances is not in the catalog, so only their hold keeps it.
+            // A service with no instances leaves the catalog, so only held instances keep the app.
             Origin::Tag => self.removed_at,
         }
     }

@@ -20,7 +20,7 @@ pub struct UnknownApp {
 }
 
 impl Compiler {
-    /// Ends the hold of one app, or of all. Returns the names of those that were held.
+    /// Ends the hold of one app, or of all. Returns the names of the apps that were held.
     pub fn accept(&mut self, only: Option<&str>) -> Result<BTreeSet<String>, UnknownApp> {
         if let Some(name) = only.filter(|name| !self.apps.contains_key(*name)) {
             let hint = did_you_mean(name, self.apps.keys().map(String::as_str));
@@ -28,7 +28,7 @@ impl Compiler {
         }
         let mut accepted = BTreeSet::new();
         for (name, app) in &mut self.apps {
-            // Until Consul has answered, there is nothing to accept in the hold's place.
+            // Until Consul has answered, there are no routes to replace the held ones.
             let answered = self.definitions.are_known() && app.instance_set.is_known();
             if answered && app.hold().is_some() && only.is_none_or(|only| only == name) {
                 app.serving.iter_mut().for_each(Serving::release);
@@ -45,12 +45,12 @@ impl Compiler {
         Ok(accepted)
     }
 
-    /// How many apps are not routed, as there are more than [`MAX_APPS`].
+    /// Returns how many apps are not routed because there are more than [`MAX_APPS`].
     pub fn surplus(&self) -> usize {
         self.surplus
     }
 
-    /// Follows Consul's definitions, but keeps the apps whose removal is held and not `released`.
+    /// Applies Consul's definitions, but keeps apps whose removal is held and not `released`.
     pub(super) fn define(&mut self, released: &BTreeSet<String>) {
         if !self.definitions.are_known() {
             return;
@@ -83,7 +83,7 @@ impl Compiler {
         }
     }
 
-    /// Follows a change of one app's keys that leaves it defined.
+    /// Applies a change to one app's keys that leaves the app defined.
     pub(super) fn redefine(&mut self, name: &str) {
         let app = self.apps.get_mut(name).filter(|app| app.removed_at.is_none());
         if let Some((app, definition)) = app.zip(self.definitions.of(name)) {
@@ -92,7 +92,7 @@ impl Compiler {
         }
     }
 
-    /// The apps that Consul no longer defines, where that is not to be believed yet.
+    /// Returns the apps that Consul no longer defines and whose removal is held.
     fn withheld(&self) -> BTreeSet<String> {
         if self.options.hold_timeout.is_zero() {
             return BTreeSet::new();
@@ -106,7 +106,7 @@ impl Compiler {
         let doubtful = |(_, app): &(&String, &AppState)| {
             mass || app.origin == Origin::Tag || app.removed_at.is_some()
         };
-        // An app that has had no routes has none to keep.
+        // An app that never had routes has none to keep.
         let routed = |(name, app): &(&String, &AppState)| {
             (!self.complete || app.serving.is_some()) && !self.unexposed.contains(*name)
         };
@@ -114,7 +114,7 @@ impl Compiler {
         apps.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Only a change of hosts or paths concerns the apps that did not change.
+    /// Grants hosts and paths. Unchanged apps take part only if ownership could change.
     pub(super) fn settle_hosts(&mut self) {
         let contest = std::mem::take(&mut self.app_removed)
             || self.apps.values().any(|app| app.dirty && app.disturbs_hosts());
@@ -127,12 +127,12 @@ impl Compiler {
         let apps = self.apps.iter_mut().filter(|(_, app)| concerned(app));
         for ((name, app), (mounts, lost)) in apps.zip(outcomes) {
             app.grant(name, mounts, lost, &self.options);
-            // The hosts of its held rules may have a new owner.
+            // The hosts in the app's held rules may have a new owner.
             app.dirty |= app.serving.iter().any(|it| it.is_restored() || it.hold().is_some());
         }
     }
 
-    /// A hold keeps hosts that the app's keys have given up, but not against another app.
+    /// Removes from a held app's rules the hosts that another app now owns.
     pub(super) fn yield_hosts(&mut self, held: &str) {
         let Some(routes) = self.routes.apps.get(held) else { return };
         let others = self.routes.apps.iter().filter(|(name, _)| ***name != *held);

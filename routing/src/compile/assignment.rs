@@ -1,4 +1,4 @@
-//! Sorting an app's instances into its versions, and finding those that get traffic.
+//! Assigns an app's instances to its versions, and finds the instances that get traffic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ const DEFAULT_PORT: u16 = 80;
 pub(super) struct Assignment {
     pub(super) versions: BTreeMap<String, Arc<Backends>>,
     pub(super) unassigned: Arc<[Arc<Instance>]>,
-    /// Those of them that would serve if they had a version.
+    /// The unassigned instances that would serve if they had a version.
     pub(super) healthy_unassigned: Arc<Backends>,
 }
 
@@ -29,7 +29,7 @@ impl Assignment {
         self.with_traffic(rules).any(|(version, backends)| backends.enough_for(version))
     }
 
-    /// The versions that the rules would give such requests to.
+    /// Returns the versions that are meant to take the requests which no group claims.
     pub(super) fn with_traffic<'a>(
         &'a self,
         rules: &'a Rules,
@@ -77,7 +77,7 @@ pub(super) fn assign(
 
 pub(super) fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'r String> {
     let known = |id: &str| rules.versions.get_key_value(id).map(|(id, _)| id);
-    // Consul compares tags without case, and an id that people type is all in one case.
+    // Consul ignores the case of tags, and a typed id is usually all in one case.
     let folded = |tag: &String| known(&tag.to_lowercase()).or_else(|| known(&tag.to_uppercase()));
     let by_folded_tag = || instance.tags.iter().filter_map(folded).min();
     known(&instance.id)
@@ -91,7 +91,8 @@ pub(super) fn has_tag(instance: &Instance, tag: &str) -> bool {
     instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))
 }
 
-/// A tag exposes only the instances that carry it. A version that keys name has all of its own.
+/// Whether the instance needs the expose tag and lacks it. Only the catch-all version of an exposed
+/// app requires the tag.
 fn lacks_tag(instance: &Instance, version: &str, rules: &Rules, options: &Options) -> bool {
     let tag = options.expose_tag.as_ref().filter(|_| rules.exposed && version == CATCH_ALL);
     tag.is_some_and(|tag| !has_tag(instance, tag))
@@ -108,7 +109,7 @@ pub(super) fn is_withdrawn(instance: &Instance, rules: &Rules, options: &Options
         || version_of(instance, rules).is_some_and(|id| lacks_tag(instance, id, rules, options))
 }
 
-/// The port that an instance's traffic goes to, where `forced` is `upstreamPort`.
+/// Returns the port that gets an instance's traffic. `forced` is the value of `upstreamPort`.
 pub(super) fn port_of(instance: &Instance, forced: Option<u16>) -> u16 {
     forced.unwrap_or(if instance.port == 0 { DEFAULT_PORT } else { instance.port })
 }
@@ -127,7 +128,7 @@ fn admit(
         Health::Critical => return Err(Exclusion::Critical),
         Health::Maintenance => return Err(Exclusion::Maintenance),
     };
-    // An external node may have the name of a member that once was.
+    // An external node may have the name of a former gossip member.
     if instance.on_member
         && !lost_nodes.is_empty()
         && lost_nodes.contains(&instance.node.to_lowercase())

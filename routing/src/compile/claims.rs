@@ -1,25 +1,25 @@
-//! Settling which app has a host and path that several want.
+//! Decides which app gets a host and path that several apps claim.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::rules::{Rules, default_hosts};
 
-/// Each of the hosts with each of the paths. Both are in order.
+/// Every combination of the hosts and the paths. Both lists are sorted.
 #[derive(Clone, PartialEq)]
 pub(super) struct Mounts {
     pub(super) hosts: Vec<String>,
     pub(super) paths: Vec<String>,
 }
 
-/// One app's part in the contest.
+/// One app's claim to hosts and paths.
 pub(super) struct Claim<'a> {
     pub(super) app: &'a str,
-    /// What it asks for; on return, what it gets.
+    /// The mounts that the app requests. [`settle`] replaces them with the granted ones.
     pub(super) mounts: Mounts,
-    /// What it got last time.
+    /// The mounts that the app was granted last time.
     pub(super) granted: Option<&'a Mounts>,
     pub(super) last_good: Option<&'a Rules>,
-    /// On return, why it did not get what it asked for.
+    /// Why the app did not get the mounts that it requested. [`settle`] sets this.
     pub(super) lost: Option<String>,
 }
 
@@ -41,8 +41,8 @@ impl Mounts {
     }
 }
 
-/// The incumbent wins, else the first of `claims`. A loser falls back, and may then displace an
-/// app that moved into its old place, so this runs until nobody loses.
+/// Gives each mount to its current owner, or else to its first claim. A loser falls back to other
+/// mounts and may displace an app that took those, so this repeats until no claim loses.
 pub(super) fn settle(claims: &mut [Claim]) {
     loop {
         let losses = losses(claims);
@@ -55,7 +55,7 @@ pub(super) fn settle(claims: &mut [Claim]) {
     }
 }
 
-/// The hosts of `rules` on which none of `others` has one of its paths.
+/// Returns the hosts of `rules` on which none of `others` uses the same path.
 pub(super) fn free_hosts<'a>(
     rules: &Rules,
     others: impl Iterator<Item = &'a Rules>,
@@ -90,7 +90,8 @@ fn losses(claims: &[Claim]) -> Vec<(usize, String, String)> {
 }
 
 impl Claim<'_> {
-    /// To the last good rules; without any, to the default hosts; and then to fewer of those.
+    /// Falls back to the last good rules, or to the default hosts if there are none. Each later
+    /// loss drops the lost host.
     fn serve_saved(&mut self, lost_host: &str, cause: String) {
         let first_loss = self.lost.is_none();
         self.lost.get_or_insert(cause);

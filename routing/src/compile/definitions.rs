@@ -1,4 +1,4 @@
-//! Which apps Consul defines, and by what.
+//! The apps that Consul defines, by keys or by a tag.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,7 @@ use crate::rules::{Affects, AppKey, Keys, affected_by};
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Definition {
     pub(super) keys: Arc<Keys>,
-    /// Whether it carries the tag that exposes it.
+    /// Whether the service has the expose tag.
     pub(super) exposed: bool,
 }
 
@@ -23,15 +23,15 @@ impl Definition {
     }
 }
 
-/// The last that Consul said. Each part is `None` until it has.
+/// The latest keys and catalog from Consul. Each is `None` until Consul has answered.
 pub(super) struct Definitions {
     keyed: Option<BTreeMap<String, Arc<Keys>>>,
-    /// The index of the latest write among those.
+    /// The index of the latest write to the keys in `keyed`.
     index: u64,
-    /// The apps whose shard's watch has brought later keys, with the index of those.
+    /// The newer keys that a shard's watch has delivered for an app, with their index.
     ahead: BTreeMap<String, (u64, Arc<Keys>)>,
-    /// Every service by its name in lower case, as Consul ignores case. For one that carries the
-    /// tag, the name as it is registered.
+    /// Every service, by its name in lower case because Consul ignores case. The value is the
+    /// registered name if the service has the expose tag.
     services: Option<BTreeMap<String, Option<String>>>,
 }
 
@@ -44,7 +44,7 @@ impl Definitions {
     pub(super) fn set_keys(&mut self, entries: Vec<KvEntry>, options: &Options) {
         let (before, index) = (self.index, Revision::of(&entries).index);
         self.index = index;
-        // An index that falls may be a restore, which undoes later writes too.
+        // A lower index may mean a snapshot restore, which also undoes the newer writes.
         self.ahead.retain(|_, (own, _)| *own > index && index >= before);
         let apps = by_app(entries, options);
         let mut old = self.keyed.take().unwrap_or_default();
@@ -56,8 +56,8 @@ impl Definitions {
         self.keyed = Some(shared.collect());
     }
 
-    /// Takes what the watch of a few apps read, which comes sooner than the whole prefix does.
-    /// Returns their names.
+    /// Applies the keys from a shard's watch, which arrive sooner than the whole prefix does.
+    /// Returns the names of the apps among them.
     pub(super) fn set_some_keys(
         &mut self,
         entries: Vec<KvEntry>,
@@ -71,7 +71,8 @@ impl Definitions {
         .collect()
     }
 
-    /// What may concern other apps too, such as hosts or a deletion, waits for the whole prefix.
+    /// Applies one app's newer keys. A change that may affect other apps, such as new hosts or a
+    /// deletion, waits for the whole prefix.
     fn set_keys_of(&mut self, name: &str, index: u64, keys: Keys) {
         if self.ahead.get(name).is_some_and(|(own, _)| *own >= index) {
             self.ahead.remove(name);
@@ -106,7 +107,8 @@ impl Definitions {
         self.keyed.is_some() && self.services.is_some()
     }
 
-    /// Whether what defined an app is gone. Taking a tag off a service is not that: it is deliberate.
+    /// Whether the keys or the service that defined an app are gone. Removing the tag from a
+    /// service does not count, because that is deliberate.
     pub(super) fn has_lost(&self, name: &str, origin: Origin) -> bool {
         let keyed = self.keyed.as_ref().is_some_and(|apps| apps.contains_key(name));
         !keyed && (origin == Origin::Keys || self.service(name).is_none())
@@ -119,7 +121,7 @@ impl Definitions {
         (exposed || keys.is_some()).then(|| Definition { keys: keys.unwrap_or_default(), exposed })
     }
 
-    /// A service that has keys under another case of its name is that app, and no second one.
+    /// Returns every definition. A service and keys whose names differ only in case are one app.
     pub(super) fn all(&self) -> BTreeMap<String, Definition> {
         let keyed = || self.keyed.iter().flat_map(BTreeMap::keys);
         let taken = LazyCell::new(|| BTreeSet::from_iter(keyed().map(|name| name.to_lowercase())));
@@ -130,7 +132,7 @@ impl Definitions {
     }
 }
 
-/// Each app's keys, with the index of the latest write to them.
+/// Groups the keys by app, with the index of the latest write to each app's keys.
 fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, (u64, Keys)> {
     let mut apps = BTreeMap::<String, (u64, Keys)>::new();
     for entry in entries {
@@ -144,7 +146,7 @@ fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, (u64, Ke
     apps
 }
 
-/// Whether one change that removes `removed` of `all` apps is more likely a fault than a wish.
+/// Whether a change that removes `removed` of `all` apps is probably an accident.
 pub(super) fn is_mass_removal(removed: usize, all: usize) -> bool {
     removed == all || (all >= 4 && removed * 2 > all)
 }

@@ -1,4 +1,4 @@
-//! Finding instances for an app's last working rules, when its wanted rules have none.
+//! Finds instances for an app's last working rules when its wanted rules cannot serve.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -14,22 +14,24 @@ use super::table::Table;
 use crate::routes::{Backend, identity};
 use crate::rules::Rules;
 
-/// Checks that share a cause of failure still fail one by one, each on its own interval.
+/// How long after it stops serving an instance may still be held. Checks that fail for the same
+/// cause fail at different times, because each has its own interval.
 const JUST_BEFORE: Duration = Duration::from_secs(30);
 
-/// The address of a deregistered instance may pass to someone else.
+/// How long a deregistered instance may be held. The limit exists because its address may be
+/// reused.
 const DEREGISTERED_FOR: Duration = Duration::from_secs(60);
 
-/// What a hold relies on, from the least to the most doubtful.
+/// What a hold relies on, ordered from the safest to the riskiest.
 #[derive(Clone, Copy)]
 pub(super) enum Cause {
-    /// Earlier rules, with the instances that Consul lists for them.
+    /// The hold uses earlier rules, with the instances that Consul lists for them.
     Rules,
-    /// Also healthy instances that have moved to another version.
+    /// The hold also uses healthy instances that have moved to another version.
     Relabelled,
-    /// Healthy instances, but fewer than `minHealthy`.
+    /// The hold uses healthy instances, but fewer than `minHealthy`.
     TooFew,
-    /// Also instances that fail or have vanished.
+    /// The hold also uses instances that are failing or deregistered.
     Failing { since: SystemTime },
 }
 
@@ -39,16 +41,17 @@ pub(super) struct Former {
     pub(super) backend: Backend,
 }
 
-/// What an app was served by before the change.
+/// The state that served an app before the change.
 pub(super) struct Past<'a> {
     pub(super) table: &'a Table,
     pub(super) dropped: &'a [Former],
-    /// `None` unless it was held already.
+    /// The cause of the current hold, if the app was already held.
     pub(super) cause: Option<Cause>,
 }
 
 impl Past<'_> {
-    /// `None` if nothing is left to hold, or if what an operator switched off explains that.
+    /// Returns the table to hold and the cause. Returns `None` if nothing is left to hold, or if an
+    /// operator disabled or withdrew what was serving.
     pub(super) fn hold(
         &self,
         rules: Arc<Rules>,
@@ -72,7 +75,7 @@ impl Past<'_> {
             Some(Cause::Failing { since }) => since,
             _ => context.now,
         };
-        // A timer must never cause an outage, so it waits until Consul says that there is one.
+        // The timeout must not cause an outage, so it applies only while Consul is readable.
         let timed_out = context.hold_ends(since).is_some_and(|end| end <= context.now)
             && !instance_set.is_unreadable();
         let admitted =
@@ -87,8 +90,8 @@ impl Past<'_> {
         Some((table.with_minimum_waived(self.table), cause)).filter(|(table, _)| table.serves())
     }
 
-    /// Those that served until now or just before, as Consul now lists them, and are not switched
-    /// off. `None` if all that served until now are switched off.
+    /// Returns the current and recent backends as Consul now lists them, without the disabled and
+    /// withdrawn ones. Returns `None` if all that were serving are disabled or withdrawn.
     fn formers(
         &self,
         rules: &Rules,
@@ -124,7 +127,8 @@ impl Past<'_> {
     }
 }
 
-/// For each version whose healthy instances have moved to another, all healthy instances of that one.
+/// Pairs each version whose healthy instances have moved to another version with all the healthy
+/// instances of that other version.
 fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &'a Backend)> {
     let unassigned = &fresh.assignment.healthy_unassigned;
     let meta = |instance: &'a Instance| instance.meta.get(VERSION_META);
@@ -175,7 +179,7 @@ pub(super) fn is_healthy(backend: &Backend, context: &Context) -> bool {
     backend.missed_since.is_none() && context.options.admits(backend.instance.health)
 }
 
-/// When a deregistered instance must lose its traffic.
+/// Returns when a deregistered instance must stop getting traffic.
 pub(super) fn expiry(backend: &Backend) -> Option<SystemTime> {
     Some(backend.missed_since? + DEREGISTERED_FOR)
 }

@@ -1,4 +1,4 @@
-//! What is known of one app's instances, here and in the datacenters that it fails over to.
+//! One app's instances, in the local datacenter and in its failover datacenters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,10 +18,10 @@ type Instances = Arc<[Arc<Instance>]>;
 
 #[derive(Clone, Default)]
 struct Site {
-    /// The last that Consul gave, in order. `None` until it has.
+    /// The latest instances from Consul, sorted by identity, or `None` before the first answer.
     instances: Option<Instances>,
     unreadable: bool,
-    /// Whether a version has failed over to it.
+    /// Whether a version has failed over to this datacenter.
     in_use: bool,
 }
 
@@ -34,17 +34,17 @@ struct Sites {
 #[derive(Default)]
 pub(super) struct InstanceSet {
     latest: Sites,
-    /// What is being served. It trails `latest` while a version waits for a look-up.
+    /// The instances being served. They lag behind `latest` while a version waits for DNS.
     settled: Option<Sites>,
-    /// The host names among both.
+    /// The host names of the instances in `latest` and `settled`.
     pub(super) names: BTreeSet<String>,
-    /// When Consul last listed an instance at an address that it did not have before.
+    /// When Consul last listed a new instance, or a known one at a new address.
     pub(super) gained_at: Option<SystemTime>,
-    /// The last result of [`Self::settle`], so that a change of weights costs nothing per instance.
+    /// The cached result of [`Self::settle`], so that a weight change needs no work per instance.
     sorted: Option<(Sorting, Assignment)>,
 }
 
-/// What decides the version and the port of an instance, besides the versions' ids.
+/// The rules, other than the version ids, that decide an instance's version and port.
 #[derive(PartialEq)]
 struct Sorting {
     upstream_port: Option<u16>,
@@ -91,17 +91,18 @@ impl InstanceSet {
             && self.instances().any(|instance| nodes.contains(&instance.node.to_lowercase()))
     }
 
-    /// What Consul lists now. `forced_port` is the app's `upstreamPort`.
+    /// Returns the instances that Consul lists now. `forced_port` is the app's `upstreamPort`.
     pub(super) fn listing(&self, forced_port: Option<u16>) -> Listing<'_> {
         Listing::new(self.latest.lists().map(|list| &**list).collect(), forced_port)
     }
 
-    /// Has the next [`Self::settle`] sort the instances again.
+    /// Makes the next [`Self::settle`] assign the instances again.
     pub(super) fn forget_sorting(&mut self) {
         self.sorted = None;
     }
 
-    /// `None` until the instances are known: unknown is not the same as empty.
+    /// Returns the table for `rules`, or `None` while the instances are unknown. An empty list
+    /// counts as known.
     pub(super) fn settle(&mut self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
         let sorting = Sorting { upstream_port: rules.upstream_port, exposed: rules.exposed };
         let known = self.sorted.take().filter(|(known, assignment)| {
@@ -113,12 +114,13 @@ impl InstanceSet {
             Some((_, assignment)) => assignment,
             None => self.sort(&rules, context.network, context.options)?,
         };
-        // Where a version fails over to depends on every rule.
+        // Failover depends on every rule, so an assignment that may use it is not cached.
         self.sorted = rules.failover.is_empty().then(|| (sorting, assignment.clone()));
         Some(Table { rules, assignment })
     }
 
-    /// A look-up under way delays new instances only where going without would take a version down.
+    /// Assigns the instances to versions. After the first assignment, a pending DNS lookup delays
+    /// the new instances only if a version would otherwise go down.
     fn sort(&mut self, rules: &Rules, network: &Network, options: &Options) -> Option<Assignment> {
         let first = self.settled.is_none();
         let awaits_names = || self.names.iter().any(|name| network.is_awaited(name));
@@ -143,7 +145,7 @@ impl InstanceSet {
         Some(assignment)
     }
 
-    /// The instances being served, as these rules sort them.
+    /// Returns the table that assigns the instances being served by `rules`.
     pub(super) fn table(&self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
         let assignment = self.settled.as_ref()?.assign(&rules, context.network, context.options)?;
         Some(Table { rules, assignment })
@@ -172,7 +174,7 @@ impl Sites {
         std::iter::once(&self.here).chain(self.elsewhere.values()).flat_map(|site| &site.instances)
     }
 
-    /// Whether a version is not up here, and a datacenter that may have it has yet to answer.
+    /// Whether a version is down locally and a failover datacenter has yet to answer.
     fn awaits_others(&self, rules: &Rules, network: &Network, options: &Options) -> bool {
         let lacks_a_version = |alone: Assignment| {
             let mut versions = rules.versions.values().zip(alone.versions.values());
@@ -187,7 +189,7 @@ impl Sites {
         let here = self.here.instances.as_ref()?;
         let mut assignment = assignment::assign(here, rules, network, &network.lost_nodes, options);
         for (site, instances) in self.fallbacks(rules, here) {
-            // It may well be down, so it gets new traffic only where nothing else could.
+            // An unreadable datacenter may be down, so it gets new traffic only as a last resort.
             if site.unreadable && !site.in_use && assignment.serves(rules) {
                 continue;
             }
@@ -198,7 +200,7 @@ impl Sites {
             if down.peek().is_none() {
                 break;
             }
-            // Gossip knows only this datacenter, and node names repeat across them.
+            // Gossip covers only the local datacenter, and node names repeat across datacenters.
             let there = assignment::assign(instances, rules, network, &BTreeSet::new(), options);
             for (version, (id, backends)) in down {
                 let offer = &there.versions[id];
@@ -208,7 +210,7 @@ impl Sites {
         Some(assignment)
     }
 
-    /// The other datacenters' instances, best first.
+    /// Returns the failover datacenters' instances in order of preference, unreadable ones last.
     fn fallbacks(
         &self,
         rules: &Rules,
@@ -216,7 +218,7 @@ impl Sites {
     ) -> impl Iterator<Item = (&Site, &Instances)> {
         let mut sites = Vec::from_iter(rules.failover.iter().flat_map(|dc| self.elsewhere.get(dc)));
         sites.sort_by_key(|site| site.unreadable);
-        // One list of datacenters may be copied to all of them.
+        // Every datacenter may share one failover list, so the list may name the local one.
         let datacenter = |list: &Instances| list.first().map(|first| first.datacenter.clone());
         let ours = datacenter(here);
         let lists = sites.into_iter().filter_map(|site| Some((site, site.instances.as_ref()?)));
@@ -224,7 +226,7 @@ impl Sites {
     }
 }
 
-/// Takes another datacenter's instances if they are enough, and lists all that get no traffic.
+/// Uses another datacenter's instances if there are enough, and lists the rest as excluded.
 fn fail_over(ours: &Backends, offer: &Backends, enough: bool) -> Backends {
     let (chosen, idle) = if enough { (offer, ours) } else { (ours, offer) };
     let idle =

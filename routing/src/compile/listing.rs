@@ -1,4 +1,4 @@
-//! Finding what Consul now says of an instance that was serving.
+//! Finds Consul's current entry for an instance that was serving.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use crate::routes::{Address, Backend, identity};
 /// A node, an address and a port. An instance from a filter's map has no node.
 type Place<'a> = (&'a str, Address, u16);
 
-/// One service's instances in each datacenter, in order of [`identity`].
+/// One service's instances in each datacenter, sorted by [`identity`].
 pub(super) struct Listing<'a> {
     lists: Vec<&'a [Arc<Instance>]>,
     forced_port: Option<u16>,
@@ -28,7 +28,7 @@ impl<'a> Listing<'a> {
         self.lists.iter().copied().flatten()
     }
 
-    /// The instance, if it is still registered at that address.
+    /// Finds the instance, if it is still registered at the same address and port.
     pub(super) fn find_same(&self, known: &Instance) -> Option<&'a Arc<Instance>> {
         let found = self.lists.iter().find_map(|list| {
             list.get(list.binary_search_by(|each| identity(each).cmp(&identity(known))).ok()?)
@@ -36,7 +36,7 @@ impl<'a> Listing<'a> {
         (found.address == known.address && found.port == known.port).then_some(found)
     }
 
-    /// The same instance, or else one that is registered in its place under another ID.
+    /// Finds the same instance, or else one with another ID at the same node, address and port.
     pub(super) fn find(&self, backend: &Backend) -> Option<&'a Arc<Instance>> {
         let known = &*backend.instance;
         self.find_same(known).or_else(|| {

@@ -1,5 +1,5 @@
-//! From keys, instances and addresses to routes. No I/O, and it is told the time. Only changed
-//! apps cost work.
+//! Compiles keys, instances and addresses into routes. It does no I/O, and the caller supplies the
+//! time. Only the apps that changed are compiled again.
 
 mod app;
 mod apps;
@@ -39,15 +39,15 @@ use reuse::Reuse;
 
 #[derive(Default)]
 pub struct Options {
-    /// Empty, or ending in a slash.
+    /// The key prefix, which is empty or ends in a slash.
     pub prefix: String,
-    /// Empty for all apps.
+    /// The name patterns of the apps to route. An empty list routes all apps.
     pub apps: Vec<WildMatch>,
     pub expose_tag: Option<String>,
     pub allow_warning: bool,
     pub upstream_host: UpstreamHost,
     pub upstream_port: Option<u16>,
-    /// Zero turns holds off.
+    /// The time limit of a hold. Zero turns holds off.
     pub hold_timeout: Duration,
 }
 
@@ -69,7 +69,7 @@ impl Options {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     pub name: String,
-    /// `None` for this one.
+    /// The datacenter's name, or `None` for the local one.
     pub datacenter: Option<String>,
 }
 
@@ -79,22 +79,22 @@ impl From<&str> for Service {
     }
 }
 
-/// The whole current state of one thing.
+/// An update for the compiler. Each one replaces the previous state of its subject.
 pub enum Input {
     Keys(Vec<KvEntry>),
-    /// All the keys of some apps, ahead of the others'.
+    /// All the keys of a few apps, delivered ahead of the whole prefix.
     SomeKeys(Vec<KvEntry>),
     /// The tags of every service.
     Catalog(BTreeMap<String, Vec<String>>),
     Instances(Service, Vec<Instance>),
-    /// Its instances cannot be read just now.
+    /// The service's instances cannot be read for now.
     Unreadable(Service),
-    /// Its instances cannot be read, and waiting will not mend that.
+    /// The service's instances cannot be read, and waiting will not fix that.
     Refused(Service),
     /// The instances of a service that is not routed here.
     Unrouted(String, Vec<Instance>),
     Addresses(String, Lookup),
-    /// The nodes that gossip finds failed or gone.
+    /// The nodes that gossip reports as failed or departed.
     LostNodes(BTreeSet<String>),
 }
 
@@ -117,14 +117,14 @@ pub struct Compiler {
     now: SystemTime,
     definitions: Definitions,
     apps: BTreeMap<String, AppState>,
-    /// How many apps there is no room for.
+    /// The number of apps that are not routed because of [`MAX_APPS`].
     surplus: usize,
-    /// When to compile an app again, with no news of it.
+    /// When each app must be compiled again, even if no input changes.
     timers: BTreeMap<String, SystemTime>,
     network: Network,
     reuse: Reuse,
     restored: Option<Restored>,
-    /// Whether Consul has had its chance to answer before restored routes are served.
+    /// Whether the wait for Consul is over, so that restored routes may be served.
     has_stopped_waiting: bool,
     /// Whether an operator has ended holds. No earlier run's map may bring them back.
     has_accepted: bool,
@@ -168,7 +168,8 @@ impl Compiler {
         &self.options
     }
 
-    /// The services whose instances it needs, in order, as names and other datacenters.
+    /// Returns the services whose instances are needed, as sorted pairs of name and datacenter. The
+    /// local datacenter is `None`.
     pub fn services(&self) -> impl Iterator<Item = (&str, Option<&str>)> + Clone {
         self.apps.iter().flat_map(|(name, app)| {
             let elsewhere = app.datacenters.iter().map(|datacenter| Some(datacenter.as_str()));
@@ -181,12 +182,12 @@ impl Compiler {
         app.is_some_and(|app| datacenter.is_none_or(|name| app.datacenters.contains(name)))
     }
 
-    /// The host names whose addresses it needs, in order.
+    /// Returns the host names whose addresses are needed, sorted.
     pub fn names(&self) -> impl Iterator<Item = &String> + Clone {
         self.network.names.keys()
     }
 
-    /// When it next needs to be told the time.
+    /// Returns when [`Self::set_time`] must next be called.
     pub fn deadline(&self) -> Option<SystemTime> {
         self.timers.values().copied().min()
     }
@@ -260,8 +261,8 @@ impl Compiler {
         }
     }
 
-    /// The routes, if they have changed. The first come only when every app's are known; after
-    /// that a new app joins them when its own are.
+    /// Returns the routes if they have changed. The first routes wait until every app's routes are
+    /// known. After that, a new app is added as soon as its own routes are known.
     pub fn compile(&mut self) -> Option<Routes> {
         if !self.definitions.are_known() && !self.uses_restored() {
             return None;
@@ -274,7 +275,7 @@ impl Compiler {
                 break;
             }
         }
-        // A token that can read no service at all must not pass for an empty catalog.
+        // A token that cannot read any service must not be mistaken for an empty catalog.
         let any_is_known = || self.apps.values().any(|app| app.instance_set.is_known());
         self.complete = self.complete
             || self.uses_restored()
@@ -293,7 +294,7 @@ impl Compiler {
         self.apps.len() == self.routes.apps.len() + self.unexposed.len()
     }
 
-    /// The apps that wait for their instances.
+    /// Returns the apps that are waiting for their instances.
     fn pending(&self) -> Vec<String> {
         if self.is_none_pending() {
             return Vec::new();
@@ -303,7 +304,7 @@ impl Compiler {
         self.apps.keys().filter(|name| !is_done(name)).cloned().collect()
     }
 
-    /// Returns the apps whose removal can no longer be held.
+    /// Compiles the changed apps, and returns those whose removal can no longer be held.
     fn compile_apps(&mut self) -> BTreeSet<String> {
         let mut names_changed = self.app_removed;
         if std::mem::take(&mut self.rules_changed) {
@@ -346,7 +347,7 @@ impl Compiler {
 
     fn collect_names(&mut self) {
         let context = Context { options: &self.options, network: &self.network, now: self.now };
-        // A held instance may be registered again while DNS is silent.
+        // A held instance may register again while DNS is not answering.
         let held = self.reuse.holders().filter_map(|name| self.apps.get(name)?.serving.as_ref());
         let held = Vec::from_iter(held.flat_map(|it| it.doubtful_backends(&context)).cloned());
         let listed = self.apps.values().flat_map(|app| &app.instance_set.names).cloned();

@@ -1,4 +1,4 @@
-//! What is known of instances from elsewhere than the catalog.
+//! What DNS and gossip report about instances.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,11 +17,11 @@ pub enum Lookup {
 
 #[derive(Default)]
 pub(super) struct Network {
-    /// The host names that instances have. A name has no outcome until its first lookup ends.
+    /// The instances' host names. A name has no outcome until its first lookup ends.
     pub(super) names: BTreeMap<String, Option<Lookup>>,
-    /// The addresses that an earlier run or a hold has, for names that DNS has not answered for.
+    /// Addresses from an earlier run or a hold, for names that DNS has not answered for.
     remembered: BTreeMap<String, Vec<IpAddr>>,
-    /// The nodes that gossip finds failed or gone, in lower case.
+    /// The nodes that gossip reports as failed or departed, in lower case.
     pub(super) lost_nodes: BTreeSet<String>,
 }
 
@@ -46,7 +46,7 @@ impl Network {
         }
     }
 
-    /// Returns whether any instance has the name.
+    /// Records a lookup's outcome, and returns whether any instance has the name.
     pub(super) fn resolved(&mut self, name: &str, outcome: Lookup) -> bool {
         let Some(known) = self.names.get_mut(name) else { return false };
         if !matches!(outcome, Lookup::Failed(_)) {
@@ -56,7 +56,7 @@ impl Network {
         true
     }
 
-    /// Whether the name served an earlier run, and its first lookup has not ended.
+    /// Whether the name has remembered addresses and its first lookup has not ended.
     pub(super) fn is_awaited(&self, name: &str) -> bool {
         self.remembered.contains_key(name) && self.names.get(name).is_none_or(Option::is_none)
     }

@@ -1,4 +1,4 @@
-//! One app's routes from one reading of Consul, for commands that change it.
+//! Compiles one app's routes from one reading of Consul, for commands that change the app.
 
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
@@ -11,8 +11,8 @@ use super::network::{Lookup, Network};
 use super::{Context, Options, Service};
 use crate::routes::AppRoutes;
 
-/// A datacenter that is not given has no instances. Every host name counts as resolving, since
-/// the operator's machine need not know the names that the proxies do.
+/// Compiles one app's routes. A datacenter missing from `instances` has no instances. Every host
+/// name is assumed to resolve, since the operator's machine may not know the proxies' names.
 pub fn preview(
     options: &Options,
     name: &str,

@@ -1,4 +1,4 @@
-//! Going on from an earlier run's routes, as the data folder or a filter has them.
+//! Restores an earlier run's routes, from the data folder or from a filter.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +12,13 @@ use crate::routes::{Origin, Routes};
 #[derive(Clone, Copy)]
 pub(super) struct Restored {
     pub(super) map: MapId,
-    /// Whether there are no routes from the data folder beneath them.
+    /// Whether all the restored routes came from a filter, and none from the data folder.
     pub(super) only_from_filter: bool,
 }
 
 impl Compiler {
-    /// Takes an earlier run's routes as the last ones served. Each call must bring later routes
-    /// than the one before. An app whose keys have changed during this run keeps its own.
+    /// Adopts an earlier run's routes as the last ones served. Each call must pass newer routes
+    /// than the one before. An app whose keys have changed during this run keeps its own routes.
     pub fn restore(&mut self, earlier: &Routes) {
         self.routes.earlier = earlier.saved_as;
         self.unpublished = true;
@@ -32,7 +32,7 @@ impl Compiler {
         let usable = Vec::from_iter(usable);
         self.remove_apps(|name, app| !app.is_defined() && !earlier.apps.contains_key(name));
         for app in self.apps.values_mut() {
-            // The earlier run's apps are the incumbents.
+            // The earlier run's apps keep their hosts and paths in a conflict.
             app.granted.take_if(|_| !app.edited);
             app.reassign();
         }
@@ -57,12 +57,12 @@ impl Compiler {
         self.define(&BTreeSet::new());
     }
 
-    /// The latest map that [`Self::restore`] was given.
+    /// Returns the id of the latest map passed to [`Self::restore`].
     pub fn restored_map(&self) -> Option<MapId> {
         self.routes.earlier
     }
 
-    /// Stops waiting for Consul, where restored routes can stand in for it.
+    /// Stops waiting for Consul, so that any restored routes are served.
     pub fn serve_saved(&mut self) {
         if !std::mem::replace(&mut self.has_stopped_waiting, true) && self.restored.is_some() {
             self.apps.values_mut().for_each(|app| app.dirty = true);
@@ -73,7 +73,7 @@ impl Compiler {
         self.has_stopped_waiting && self.restored.is_some()
     }
 
-    /// Whether restored routes stand in for something that Consul has yet to say.
+    /// Whether restored routes are in use because Consul has yet to answer a query.
     pub fn relies_on_saved(&self) -> bool {
         let stands_in = |(name, app): (&String, &AppState)| {
             !app.instance_set.is_known() && self.routes.apps.contains_key(name.as_str())

@@ -1,4 +1,4 @@
-//! Dropping a held address that Consul has given to another instance.
+//! Drops a held address that Consul now lists for another instance.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -10,18 +10,18 @@ use super::assignment::port_of;
 use super::{Compiler, Context};
 use crate::routes::{Address, Backend, identity};
 
-/// A service that has gained no address for this long has been sharing the address, as when one
-/// process is registered under two names.
+/// Only a service that gained an address this recently can have taken over a held one. Any other
+/// was already sharing it, as when one process is registered under two names.
 const GAINED_WITHIN: Duration = Duration::from_secs(300);
 
-/// What the search for reused addresses needs, while any app holds a doubtful one.
+/// The state of the search for reused addresses, kept while any app holds an unhealthy instance.
 #[derive(Default)]
 pub(super) struct Reuse {
-    /// The apps that give traffic to instances which fail or have vanished.
+    /// The apps that send traffic to failing or deregistered instances.
     holders: BTreeSet<String>,
     /// The instances of the services that are not routed here.
     pub(super) unrouted: BTreeMap<String, Vec<Instance>>,
-    /// Whether any of the holders has an instance that has vanished.
+    /// Whether any of the holders has a deregistered instance.
     has_vanished: bool,
     /// Whether a hold or a list of instances has changed since the last search.
     pub(super) is_due: bool,
@@ -32,7 +32,7 @@ impl Reuse {
         self.holders.iter()
     }
 
-    /// Takes note of an app that has just been compiled.
+    /// Records whether an app that has just been compiled is a holder.
     pub(super) fn note(&mut self, name: &str, app: &AppState, context: &Context) {
         if app.serving.iter().any(|serving| serving.doubtful_backends(context).next().is_some()) {
             self.holders.insert(name.to_owned());
@@ -44,12 +44,13 @@ impl Reuse {
 }
 
 impl Compiler {
-    /// Whether it needs the instances of the services that it does not route.
+    /// Whether the compiler needs the instances of the services that it does not route.
     pub fn needs_unrouted_services(&self) -> bool {
         self.reuse.has_vanished
     }
 
-    /// Returns whether any app has lost an instance, and so must be compiled again.
+    /// Drops held instances whose address has been reused. Returns whether any app lost an instance
+    /// and so must be compiled again.
     pub(super) fn drop_reused_addresses(&mut self) -> bool {
         self.reuse.holders.retain(|name| self.apps.contains_key(name));
         if self.reuse.holders.is_empty() {
@@ -94,7 +95,7 @@ impl Compiler {
             let Some(serving) = &mut app.serving else { continue };
             let keep =
                 |it: &Backend| !identities.contains(&identity(&it.instance).map(str::to_owned));
-            // The lost instances may have been what made up `minHealthy`.
+            // Without the dropped instances, a version may fall below `minHealthy`.
             serving.table = serving.table.keeping(keep).with_minimum_waived(&serving.table);
             app.dirty = true;
         }
@@ -102,7 +103,7 @@ impl Compiler {
     }
 }
 
-/// Each host and port by which the catalog could name what gets the member's traffic.
+/// Returns each host and port under which the catalog could list the backend's destination.
 fn places(backend: &Backend) -> impl Iterator<Item = (Address, u16)> {
     [backend.port, port_of(&backend.instance, None)].into_iter().flat_map(|port| {
         let hosts = backend.resolved.iter().copied().map(Address::Ip);
@@ -110,7 +111,7 @@ fn places(backend: &Backend) -> impl Iterator<Item = (Address, u16)> {
     })
 }
 
-/// Whether an instance that Consul lists at a held member's address is somebody else.
+/// Whether the instance that Consul lists at a held backend's address is a different one.
 fn replaces(listed: &Instance, held: &Backend, context: &Context) -> bool {
     let known = &held.instance;
     // A filter's map names no datacenter.

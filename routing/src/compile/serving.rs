@@ -1,10 +1,10 @@
-//! What one app is served by, and how that follows from one change to the next.
+//! Chooses the table that serves an app after each change.
 //!
-//! An app has one table, which holds the only rules that it remembers. After each change it takes
-//! the first of these that can serve the requests which no group claims:
+//! An app has one table, which holds the only rules that it remembers. After each change, the app
+//! uses the first of these that can serve the requests which no group claims:
 //!
-//! 1. The wanted rules. They are its keys', or while a key is bad the table's own.
-//! 2. While a key is bad, the table's rules with the weights and switches of the keys.
+//! 1. The wanted rules. They come from the keys, or from the table while a key is bad.
+//! 2. While a key is bad, the table's rules with the keys' weights and `disabled` values.
 //! 3. The table's rules with the instances that [`hold`] finds.
 //!
 //! If none can, the app is unserved, and there is nothing to hold until it has been live again.
@@ -23,14 +23,14 @@ use crate::rules::{Reading, Rules};
 pub(super) struct Serving {
     pub(super) table: Table,
     phase: Phase,
-    /// Whether the table's rules go back to keys that were all good.
+    /// Whether the table's rules derive from keys that were all valid.
     has_good_rules: bool,
-    /// The instances that stopped serving lately, the oldest first.
+    /// The instances that recently stopped serving, oldest first.
     dropped: Vec<Former>,
 }
 
 enum Phase {
-    /// The table is an earlier run's, as is any hold, and Consul has yet to list the instances.
+    /// The table and any hold come from an earlier run, and Consul has yet to list the instances.
     Restored(Option<Hold>),
     Live,
     Held {
@@ -44,7 +44,7 @@ enum Phase {
 pub(super) struct Wanted<'a> {
     pub(super) rules: Arc<Rules>,
     pub(super) reading: &'a Reading,
-    /// Whether a key is bad, or another app has one of its hosts.
+    /// Whether a key is bad, or another app owns one of the requested hosts.
     pub(super) is_rejected: bool,
 }
 
@@ -53,7 +53,7 @@ impl Serving {
         Self { table, phase: Phase::Restored(hold), has_good_rules: true, dropped: Vec::new() }
     }
 
-    /// The state after a change. `wanted` is the table of the wanted rules.
+    /// Returns the state after a change. `wanted` is the table for the wanted rules.
     pub(super) fn after(
         before: Option<Self>,
         wanted: Table,
@@ -85,7 +85,8 @@ impl Serving {
         }
     }
 
-    /// Goes on with an earlier run's instances. Its rules stay too, unless only newer ones serve.
+    /// Keeps serving an earlier run's instances. That run's rules stay too, unless only the newer
+    /// rules can serve.
     pub(super) fn stand_in(&mut self, keys: &Wanted, now: SystemTime) {
         let left = self.table.keeping(|backend| !hold::is_expired(backend, now));
         let kept = left.under(self.kept_rules(keys)).with_minimum_waived(&self.table);
@@ -108,13 +109,13 @@ impl Serving {
         let has_good_rules = self.has_good_rules;
         let dropped = match cause {
             Cause::Rules | Cause::Relabelled => self.dropped_for(&table, context.now),
-            // The table has taken back all that may return.
+            // The table already includes every dropped instance that may return.
             Cause::TooFew | Cause::Failing { .. } => Vec::new(),
         };
         Some(Self { table, phase: Phase::Held { since, cause }, has_good_rules, dropped })
     }
 
-    /// The table's rules, with the switches of the keys.
+    /// Returns the table's rules with the `disabled` values of the current keys.
     fn kept_rules(&self, keys: &Wanted) -> Arc<Rules> {
         let mut rules = Rules::clone(&self.table.rules);
         if !keys.is_rejected {
@@ -124,7 +125,7 @@ impl Serving {
         Arc::new(rules)
     }
 
-    /// The instances that will have stopped serving lately, once `next` replaces the table.
+    /// Returns the list of recently dropped instances for when `next` replaces the table.
     fn dropped_for(self, next: &Table, now: SystemTime) -> Vec<Former> {
         // An earlier run's instances may have gone long ago.
         if self.is_restored() {
@@ -142,14 +143,14 @@ impl Serving {
             }
         }
         if !dropped.is_empty() {
-            // An instance that is drained is often deregistered next, and then looks like any other.
+            // A drained instance is often deregistered next, which would hide that it was drained.
             let drained = BTreeSet::from_iter(next.withdrawn().map(identity));
             dropped.retain(|former| !drained.contains(&identity(&former.backend.instance)));
         }
         dropped
     }
 
-    /// Ends any hold, so that the next table is believed.
+    /// Ends any hold, so that the next table applies even if it cannot serve.
     pub(super) fn release(&mut self) {
         (self.phase, self.dropped) = (Phase::Unserved, Vec::new());
     }
@@ -158,7 +159,7 @@ impl Serving {
         matches!(self.phase, Phase::Restored(_))
     }
 
-    /// The rules to keep while a key is bad.
+    /// Returns the rules to keep while a key is bad.
     pub(super) fn last_good_rules(&self) -> Option<&Rules> {
         self.has_good_rules.then_some(&self.table.rules)
     }
@@ -173,14 +174,14 @@ impl Serving {
         }
     }
 
-    /// The instances that get traffic though Consul calls them failing, or no longer lists them.
+    /// Returns the backends that get traffic though they are failing or deregistered.
     pub(super) fn doubtful_backends(&self, context: &Context) -> impl Iterator<Item = &Backend> {
         let is_failing = matches!(self.phase, Phase::Held { cause: Cause::Failing { .. }, .. });
         let backends = is_failing.then(|| self.table.backends()).into_iter().flatten();
         backends.map(|(_, backend)| backend).filter(|backend| !hold::is_healthy(backend, context))
     }
 
-    /// When the state may next change with no news from Consul.
+    /// Returns when the state may next change without an update from Consul.
     pub(super) fn deadline(&self, context: &Context) -> Option<SystemTime> {
         let timer = match self.phase {
             Phase::Held { cause: Cause::Failing { since }, .. } => context.hold_ends(since),
@@ -193,7 +194,8 @@ impl Serving {
 }
 
 impl Wanted<'_> {
-    /// `wanted` if it serves. Else a rollback must work beside a bad key, so the good weights apply.
+    /// Returns `wanted` if it serves. Otherwise, if a key is rejected, this tries the keys' valid
+    /// weights, because a rollback must work even while another key is bad.
     fn serving_table(
         &self,
         wanted: Table,

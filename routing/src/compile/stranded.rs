@@ -1,4 +1,4 @@
-//! Warnings of healthy instances that no key gives traffic to.
+//! Warnings about healthy instances that no key gives traffic to.
 
 use super::assignment::VERSION_META;
 use super::table::Table;
@@ -8,7 +8,7 @@ use crate::rules::{Finding, VersionKey, Weight};
 const INSTANCES_NAMED: usize = 3;
 const VERSIONS_LISTED: usize = 10;
 
-/// `folder` is that of the app's keys.
+/// Returns the warnings for one app. `folder` is the folder of the app's keys.
 pub(super) fn find(Table { rules, assignment }: &Table, folder: &str) -> Vec<Finding> {
     let finding = |key: &str, why: &str, backends: &[Backend]| {
         let cause = format!("healthy instances get no traffic, as {why}: {}", names(backends));
@@ -17,7 +17,7 @@ pub(super) fn find(Table { rules, assignment }: &Table, folder: &str) -> Vec<Fin
     let unassigned = &assignment.healthy_unassigned.serving;
     let unassigned = finding("versions/", "they belong to no version that has a key", unassigned);
 
-    // Beside the group default, a version needs no weight to say that it stands by.
+    // If a version has the group `default`, the others need no weight of 0 to mark them as idle.
     let has_default = rules.versions.values().any(|version| version.default);
     let versions = rules.versions.iter().zip(assignment.versions.values());
     let weightless = versions.filter(|((_, version), _)| {
@@ -32,7 +32,7 @@ pub(super) fn find(Table { rules, assignment }: &Table, folder: &str) -> Vec<Fin
     unassigned.into_iter().chain(weightless.take(VERSIONS_LISTED)).collect()
 }
 
-/// Such as `"web-1" on node "a" (version "v1") and 2 more`.
+/// Names the backends, as in `"web-1" on node "a" (version "v1") and 2 more`.
 fn names(backends: &[Backend]) -> String {
     let name = |Backend { instance, .. }: &Backend| {
         let version = instance.meta.get(VERSION_META).map(|id| format!(" (version {id:?})"));

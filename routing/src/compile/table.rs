@@ -1,4 +1,4 @@
-//! One way to route an app, and the variations of it that a hold needs.
+//! An app's routing table, and the variations of it that a hold needs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ impl Table {
         self.assignment.serves(&self.rules)
     }
 
-    /// Like [`serves`](Self::serves), whatever `minHealthy` asks.
+    /// Whether the table would [serve](Self::serves) if `minHealthy` were ignored.
     pub(super) fn serves_at_all(&self) -> bool {
         self.assignment.with_traffic(&self.rules).any(|(_, backends)| !backends.serving.is_empty())
     }
@@ -38,7 +38,7 @@ impl Table {
         version.is_some_and(|(rules, backends)| backends.enough_for(rules))
     }
 
-    /// The instances that are in maintenance, or have lost the tag that exposes them.
+    /// Returns the instances that are in maintenance or have lost the expose tag.
     pub(super) fn withdrawn(&self) -> impl Iterator<Item = &Instance> {
         let excluded = self.assignment.versions.values().flat_map(|backends| &backends.excluded);
         let off =
@@ -46,14 +46,14 @@ impl Table {
         off.map(|(instance, _)| &**instance)
     }
 
-    /// Other rules, whose versions have the instances that they have here.
+    /// Returns a table with other rules, in which each version keeps its current instances.
     pub(super) fn under(&self, rules: Arc<Rules>) -> Self {
         let backends = |id| self.assignment.versions.get(id).cloned().unwrap_or_default();
         let versions = rules.versions.keys().map(|id| (id.clone(), backends(id))).collect();
         Self { rules, assignment: Assignment { versions, ..self.assignment.clone() } }
     }
 
-    /// If nothing else serves, the versions that had enough instances `before` serve with fewer.
+    /// If the table cannot serve, waives `minHealthy` for the versions that met it in `before`.
     pub(super) fn with_minimum_waived(mut self, before: &Self) -> Self {
         if !self.serves() {
             for (id, backends) in &mut self.assignment.versions {
@@ -76,7 +76,7 @@ impl Table {
         table
     }
 
-    /// With more instances for some versions. Of two mentions in one version, the first counts.
+    /// Returns the table with more backends. If a version gets an instance twice, the first counts.
     pub(super) fn with<'a>(&self, more: impl Iterator<Item = (&'a String, &'a Backend)>) -> Self {
         let mut added = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (id, backend) in more {

@@ -1,4 +1,4 @@
-//! What speaks against an edit.
+//! The objections to an edit, and the warnings about it.
 
 use super::{MAX_OPERATIONS, Trial};
 use crate::routes::{AppRoutes, State, VersionRoutes};
@@ -55,7 +55,7 @@ impl Trial<'_> {
                 unknown.iter().map(|id| Objection::UnknownVersion((*id).clone(), hint(id))),
             );
         }
-        // What follows from a mistyped name or value would only bury it.
+        // Objections that follow from a mistyped name or value would only obscure that mistake.
         if objections.is_empty() && !self.edit.weights.is_empty() {
             objections.extend(self.of_weights());
         }
@@ -69,7 +69,7 @@ impl Trial<'_> {
     }
 
     fn bad_values(&self) -> impl Iterator<Item = Objection> {
-        // An unknown strategy is only a warning in data that is there, but here it is a slip.
+        // An unknown strategy is only a warning in existing keys, but an error in an edit.
         let slips = self.after.warnings.iter().filter(|it| {
             self.writes.contains_key(&it.key)
                 && it.key.rsplit('/').next().and_then(AppKey::named)

@@ -1,4 +1,4 @@
-//! Changing an app's keys on an operator's word: what to write, and what speaks against it.
+//! An operator's edit of an app's keys: the writes that it needs, and the objections to it.
 
 mod checks;
 mod snapshot;
@@ -14,10 +14,10 @@ use crate::rules::{Affects, AppKey, Rules, VersionKey};
 pub use checks::Objection;
 pub use snapshot::AppSnapshot;
 
-/// Consul's limit on a transaction.
+/// Consul's limit on the operations in one transaction.
 const MAX_OPERATIONS: usize = 64;
 
-/// Each version with a value, as it was typed.
+/// Pairs of a version id and a value, as they were typed.
 pub(crate) type Values = Vec<(String, String)>;
 
 #[derive(Default)]
@@ -30,18 +30,19 @@ pub struct Edit {
     pub drop_default: bool,
 }
 
-/// An edit, tried on the keys as they were read.
+/// A dry run of an edit on the keys as they were read.
 pub struct Trial<'a> {
     edit: &'a Edit,
     current: &'a AppSnapshot,
-    /// The whole keys whose values change.
+    /// The new values of the keys that change, by full key.
     writes: BTreeMap<String, String>,
     pub before: AppRoutes,
     pub after: AppRoutes,
 }
 
 impl Edit {
-    /// Whether it is only the emergency switch, which nothing else may stand in the way of.
+    /// Whether the edit only disables versions. That is an emergency action, so unrelated problems
+    /// must not block it.
     pub fn only_disables(&self) -> bool {
         let Self { weights, groups, strategy, disable: _, enable, drop_default } = self;
         weights.is_empty()
@@ -56,7 +57,7 @@ impl Edit {
         weights.iter().chain(groups).map(|(id, _)| id).chain(disable).chain(enable)
     }
 
-    /// Values by their key's path below the app's folder.
+    /// Returns the values to write, by key path below the app's folder.
     fn values(&self, rules: &Rules) -> BTreeMap<String, String> {
         let Self { weights, groups, strategy, disable, enable, drop_default } = self;
         let mut values = BTreeMap::new();
@@ -103,7 +104,8 @@ impl Trial<'_> {
         self.writes.is_empty()
     }
 
-    /// The writes, and as many checks that the rest is as it was read as leave `spare` steps free.
+    /// Returns the writes, followed by checks that the other keys of the split are unchanged.
+    /// Checks are left out as needed to keep `spare` operations free in the transaction.
     pub fn operations(&self, spare: usize) -> Vec<Operation> {
         let index = |key: &String| self.current.entry(key).map(|entry| entry.modify_index);
         let writes = self.writes.iter().map(|(key, value)| Operation::SwapKey {
@@ -111,7 +113,7 @@ impl Trial<'_> {
             value: value.clone().into(),
             index: index(key),
         });
-        // The emergency switch must not fail because a rollout has just moved a weight.
+        // Disabling a version must not fail because a rollout has just changed a weight.
         let versions = self.before.rules.versions.keys().filter(|_| !self.edit.only_disables());
         let of_split = VersionKey::ALL.iter().filter(|key| key.affects() == Affects::Split);
         let paths = of_split.flat_map(|key| versions.clone().map(|id| key.of(id)));

@@ -1,4 +1,4 @@
-//! One app as Consul has it now.
+//! A snapshot of one app's keys and instances in Consul.
 
 use serin_consul::{Instance, KvEntry};
 
@@ -11,15 +11,15 @@ pub struct AppSnapshot {
     pub(super) prefix: String,
     pub(super) entries: Vec<KvEntry>,
     pub instances: Vec<(Service, Vec<Instance>)>,
-    /// Why its instances here are not known, if they are not.
+    /// Why the app's local instances could not be read, if they could not.
     pub instances_error: Option<String>,
     pub allow_warning: bool,
-    /// For an app with no keys, the end of a message that names the nearest.
+    /// For an app with no keys, a message suffix that suggests the closest app name.
     pub hint: String,
 }
 
 impl AppSnapshot {
-    /// The app with these keys and no instances, so that every version looks down.
+    /// Creates a snapshot with these keys and no instances, so every version looks down.
     pub fn new(prefix: &str, app: &str, entries: Vec<KvEntry>) -> Self {
         Self {
             app: app.to_owned(),
@@ -32,17 +32,17 @@ impl AppSnapshot {
         }
     }
 
-    /// The index of the latest write to its keys.
+    /// Returns the index of the latest write to the app's keys.
     pub fn index(&self) -> u64 {
         Revision::of(&self.entries).index
     }
 
-    /// Why its instances here are not known, if they are not.
+    /// Returns why the app's local instances could not be read, if they could not.
     pub fn instances_error(&self) -> Option<&str> {
         self.instances_error.as_deref()
     }
 
-    /// A version's weight as its key has it, or 0.
+    /// Returns a version's weight as written in its key, or `0` if there is none.
     pub fn written_weight(&self, id: &str) -> String {
         let keys = self.spellings(&VersionKey::Weight.of(id));
         let value = keys
@@ -69,7 +69,8 @@ impl AppSnapshot {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
-    /// The whole keys that stand for a path below its folder. Names ignore case; a version's id does not.
+    /// Returns the full key of each existing spelling of `path`, or the key to create if there is
+    /// none. Key names ignore case, but version ids do not.
     pub(super) fn spellings(&self, path: &str) -> Vec<String> {
         fn parts(path: &str) -> (String, &str, String) {
             let (rest, name) = path.rsplit_once('/').unwrap_or(("", path));

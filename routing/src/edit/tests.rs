@@ -1,7 +1,7 @@
 use super::*;
 use crate::compile::tests::instance;
 
-/// `web`, with an instance of `v1` and one of `v2`.
+/// Returns a snapshot of `web`, with one instance of `v1` and one of `v2`.
 fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
     let entry = |(index, (key, value)): (u64, &(&str, &str))| KvEntry {
         key: format!("apps/web/{key}"),

@@ -11,12 +11,13 @@ use serin_routemap::Endpoint;
 use crate::rules::VersionRules;
 use crate::text::is_host_name;
 
-/// A weight is split among a name's addresses, and this divides evenly by 1 to 8.
+/// The factor applied to a weight before it is split among a name's addresses. It is divisible by
+/// every number from 1 to 8.
 const WEIGHT_SCALE: u64 = 840;
 
 #[derive(Clone, Default)]
 pub struct Backends {
-    /// In order of [`identity`].
+    /// The backends that can take traffic, sorted by [`identity`].
     pub serving: Vec<Backend>,
     pub excluded: Vec<(Arc<Instance>, Exclusion)>,
     pub endpoints: Arc<[Endpoint]>,
@@ -30,7 +31,7 @@ pub struct Backend {
     pub port: u16,
     pub weight: u32,
     pub resolved: Vec<IpAddr>,
-    /// For one that only a hold keeps, since when Consul has not vouched for its address.
+    /// When the instance went missing. It is set only for a backend that is kept for a hold.
     pub missed_since: Option<SystemTime>,
 }
 
@@ -92,7 +93,7 @@ pub fn identity(instance: &Instance) -> [&str; 3] {
 }
 
 impl Backend {
-    /// An instance that an earlier run served. Its tags and metadata are not known.
+    /// Rebuilds a backend that an earlier run served. Its tags and metadata are not known.
     pub fn restored(
         [datacenter, node, id]: [String; 3],
         (address, registered_port): (String, u16),
@@ -115,7 +116,7 @@ impl Backend {
         Self { instance: Arc::new(instance), port, weight, resolved, missed_since: None }
     }
 
-    /// The instances behind a version's endpoints. They have no datacenter and no node.
+    /// Rebuilds the backends behind a version's endpoints. They have no datacenter and no node.
     pub fn behind(endpoints: &[Endpoint]) -> Vec<Self> {
         let mut hosts = BTreeMap::<_, (Vec<IpAddr>, u64)>::new();
         for endpoint in endpoints {
@@ -144,7 +145,7 @@ impl Backends {
         self.serving.len() >= minimum.unwrap_or(1).max(1)
     }
 
-    /// Whether the instance serves.
+    /// Whether the instance is among the serving backends.
     pub fn has(&self, instance: &Instance) -> bool {
         self.get(instance).is_some()
     }
@@ -156,7 +157,7 @@ impl Backends {
     }
 }
 
-/// Instances at one address become one endpoint, so that a retry really goes elsewhere.
+/// Builds the endpoints. Instances at one address share one, so that a retry goes elsewhere.
 fn endpoints(backends: &[Backend]) -> Arc<[Endpoint]> {
     let mut endpoints = Vec::with_capacity(backends.len());
     for backend in backends {

@@ -1,4 +1,4 @@
-//! What changed from one set of routes to the next, in words.
+//! Describes what changed from one set of routes to the next.
 
 use std::time::SystemTime;
 
@@ -27,7 +27,8 @@ pub enum Level {
 }
 
 impl Change {
-    /// Each finding and hold once, and each app that changed. The first routes are no change.
+    /// Lists each new finding, each change of a hold, and each app whose routes changed. The first
+    /// routes do not count as a change of routes.
     pub fn between(old: Option<&Routes>, new: &Routes, map: u64, at: SystemTime) -> Vec<Self> {
         let mut changes = Vec::new();
         for (app, before, after) in new.since(old.unwrap_or(&Routes::default())) {
@@ -44,7 +45,7 @@ impl Change {
             for Finding { key, cause } in fresh(before, after, |routes| &routes.warnings) {
                 tell(Level::Warning, Some(key), cause.clone());
             }
-            // Told once for each key, since the instances that it names change with their health.
+            // This is reported once per key, since the instances named change with their health.
             for Finding { key, cause } in &after.stranded {
                 if before.is_none_or(|old| old.stranded.iter().all(|it| it.key != *key)) {
                     tell(Level::Warning, Some(key), cause.clone());

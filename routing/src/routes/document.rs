@@ -30,7 +30,7 @@ struct AppDocument<'a> {
     rejected: &'a [Finding],
     warnings: Vec<&'a Finding>,
     held: Option<&'a Hold>,
-    /// Why its requests get 503, if they do.
+    /// Why the app's requests get 503, if they do.
     unserved: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Compiled routes: what filters are told, and the reasons behind it that people are shown.
+//! Compiled routes: what is sent to filters, and the explanations that operators see.
 
 mod backends;
 mod changes;
@@ -22,32 +22,32 @@ pub use changes::{Change, Level};
 pub use state::State;
 pub use unserved::Unserved;
 
-/// Successive routes share the apps that did not change.
+/// The routes of all apps. Successive values share the apps that did not change.
 #[derive(Clone, Default)]
 pub struct Routes {
     pub apps: BTreeMap<Arc<str>, Arc<AppRoutes>>,
-    /// While they are an earlier run's, the map that they were then.
+    /// The id that the map had in an earlier run, while these routes come from that run.
     pub saved_as: Option<MapId>,
-    /// Whether they come only from a filter, and neither from the source nor the data folder.
+    /// Whether the routes come only from a filter, and not from the source or the data folder.
     pub from_filter: bool,
     /// The latest map of an earlier run that has been taken into account.
     pub earlier: Option<MapId>,
-    /// Whether this run has never routed an app, and nobody has accepted that.
+    /// Whether this run has never routed an app, and no operator has accepted that.
     pub doubtfully_empty: bool,
-    /// The folder of their keys.
+    /// The prefix of the routing keys.
     pub prefix: Arc<str>,
-    /// The keys that they follow, once Consul has given any.
+    /// The revision of the keys behind these routes, once Consul has answered.
     pub keys: Option<Revision>,
-    /// The apps that those keys define, and that wait for their instances.
+    /// The apps that are defined but still waiting for their instances.
     pub pending: Vec<String>,
 }
 
-/// Tells one state of the routing keys from another.
+/// An identifier for one state of the routing keys.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
-    /// That of the latest write. Consul's own index also moves for other reasons.
+    /// The index of the latest write to a key. Consul's own index also changes for other reasons.
     pub index: u64,
-    /// Deleting a key need not move the index.
+    /// The number of keys, which reveals a deletion that leaves `index` unchanged.
     pub count: usize,
 }
 
@@ -73,13 +73,13 @@ pub struct AppRoutes {
     pub rules: Arc<Rules>,
     pub origin: Origin,
     pub upstream_host: UpstreamHost,
-    /// One entry for each version of `rules`.
+    /// The backends of each version, with one entry for every version in `rules`.
     pub backends: BTreeMap<String, Arc<Backends>>,
     /// Instances that belong to no version.
     pub(crate) unassigned: Arc<[Arc<Instance>]>,
     pub rejected: Vec<Finding>,
     pub warnings: Vec<Finding>,
-    /// The healthy instances that get no traffic, under the key that would give them some.
+    /// Warnings about healthy instances that get no traffic, each naming the key to set.
     pub stranded: Vec<Finding>,
     pub hold: Option<Hold>,
     pub unapplied: Option<Unapplied>,
@@ -93,7 +93,7 @@ pub enum Origin {
     Tag,
 }
 
-/// Why an app's routes are not what Consul now says.
+/// A hold, which keeps an app's previous routes in place of what Consul now says.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hold {
     pub kind: HoldKind,
@@ -105,19 +105,19 @@ pub struct Hold {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HoldKind {
-    /// Nothing would be left to serve it.
+    /// The change would leave nothing to serve the app.
     Collapse,
-    /// It would not be routed at all.
+    /// The change would remove the app.
     Removal,
 }
 
-/// One version, with all that is known of it.
+/// One version's rules, backends and share of the traffic.
 pub struct VersionRoutes<'a> {
     pub id: &'a str,
     pub rules: &'a VersionRules,
     pub backends: &'a Backends,
     pub share: Share,
-    /// The part, from 0 to 1, that it takes of the traffic that no group claims.
+    /// The version's fraction, from 0 to 1, of the traffic that no group claims.
     pub part: f64,
 }
 
@@ -139,7 +139,7 @@ impl Routes {
         routed.chain(self.pending.iter().map(|name| (name.as_str(), Unapplied::Pending)))
     }
 
-    /// The apps that were removed, added or compiled again since `old`.
+    /// Returns the apps that were removed, added or compiled again since `old`.
     pub fn since<'a>(&'a self, old: &'a Self) -> Vec<AppDifference<'a>> {
         let mut differences = Vec::new();
         let mut before = old.apps.iter().peekable();
@@ -158,7 +158,7 @@ impl Routes {
 }
 
 impl AppRoutes {
-    /// Routes that an earlier run served, of which only the rules and the instances are known.
+    /// Rebuilds an earlier run's routes, of which only the rules and the instances are known.
     pub fn restored(
         rules: Rules,
         origin: Origin,
@@ -203,7 +203,7 @@ impl AppRoutes {
         })
     }
 
-    /// What filters are told.
+    /// Returns the app in the form that is sent to filters.
     pub fn to_app(&self) -> App {
         // These patterns name every field, so that a new key does not compile until it is handled.
         let Rules {

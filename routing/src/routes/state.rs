@@ -1,4 +1,4 @@
-//! How a version fares, in a word.
+//! A version's state: up, disabled or down.
 
 use std::fmt;
 

@@ -1,10 +1,10 @@
-//! Routes in words, for the log.
+//! A one-line summary of an app's routes, for the log.
 
 use super::{AppRoutes, State, VersionRoutes};
 use crate::text::{count, percent, printable};
 
 impl AppRoutes {
-    /// Such as `v1 100% on 3 instances, v2 down`.
+    /// Returns a summary such as `v1 100% on 3 instances, v2 down`.
     pub fn summary(&self) -> String {
         let describe = |version: VersionRoutes| {
             let state = match self.state_of(&version) {

@@ -5,10 +5,10 @@ use serin_routemap::feed::Reason;
 use super::{AppRoutes, VersionRoutes};
 use crate::text::count;
 
-/// A cause describes this many versions, since an app may have thousands.
+/// The most versions that a cause describes, since an app may have thousands.
 const VERSIONS_DESCRIBED: usize = 3;
 
-/// Requests that no group claims have nowhere to go.
+/// Why the requests that no group claims have nowhere to go.
 #[derive(PartialEq)]
 pub struct Unserved {
     pub reason: Reason,
@@ -16,7 +16,8 @@ pub struct Unserved {
 }
 
 impl AppRoutes {
-    /// `None` also for an app that is meant only for groups, while one of its versions takes those.
+    /// Returns why the app is unserved, if it is. An app that is meant only for groups counts as
+    /// served while a version that takes them is up.
     pub fn unserved(&self) -> Option<Unserved> {
         let up = || self.versions().filter(|version| version.share.up);
         let only_for_groups =
@@ -39,7 +40,7 @@ impl AppRoutes {
         Some(Unserved { reason, cause })
     }
 
-    /// For a version that is not up.
+    /// Explains why a version is not up. Call it only for such a version.
     pub(crate) fn why_down(&self, version: &VersionRoutes) -> String {
         let (healthy, needed) =
             (version.backends.serving.len(), version.rules.min_healthy.unwrap_or(1));

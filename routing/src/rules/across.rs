@@ -1,4 +1,4 @@
-//! The checks that span several of an app's keys. Each takes what it rejects out of the rules.
+//! The checks that span several of an app's keys. Each removes what it rejects from the rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,8 @@ use serin_routemap::KeyKind;
 use super::findings::Findings;
 use super::{AppKey, CATCH_ALL, Rules, VersionKey, Weight, client_ip, default_hosts, limits};
 
-/// It is the hosts that go: without its paths, the app would take more requests and not fewer.
+/// Rejects `hosts` if there are too many combinations of host and path. Rejecting `paths` instead
+/// would make the app match more requests.
 pub(super) fn check_mounts(rules: &mut Rules, app: &str, rejected: &mut Findings) {
     if let Err(limit) = limits::MOUNTS.check(rules.hosts.len() * rules.paths.len()) {
         rejected.add(AppKey::Hosts.name(), || limit.to_string());
@@ -15,7 +16,8 @@ pub(super) fn check_mounts(rules: &mut Rules, app: &str, rejected: &mut Findings
     }
 }
 
-/// `percentages` are the versions whose weight is written with `%`.
+/// Rejects percentages that are mixed with plain weights or do not total 100. `percentages` lists
+/// the versions whose weight is written with `%`.
 pub(super) fn check_percentages(
     rules: &mut Rules,
     percentages: BTreeSet<String>,
@@ -41,8 +43,8 @@ pub(super) fn check_percentages(
     }
 }
 
-/// The first version by id keeps a group that two claim.
-/// Returns whether there was no such group.
+/// Rejects a version's groups if a version with an earlier id has one of them. Returns whether
+/// there was no such conflict.
 pub(super) fn check_groups(rules: &mut Rules, rejected: &mut Findings) -> bool {
     let mut is_clean = true;
     let mut owners = BTreeMap::<Option<String>, &String>::new();
@@ -80,8 +82,9 @@ pub(super) fn check_client_ips(rules: &Rules, warnings: &mut Findings) {
     }
 }
 
-/// The tagged instances of an exposed app serve as `all` until its keys split the traffic. Keys
-/// that only set a version apart, such as `feature_candidate` or a weight of 0, are no split.
+/// Adds the version `all`, in which an exposed app's tagged instances serve until its keys split
+/// the traffic. Keys that only set a version apart, such as `feature_candidate` or a weight of 0,
+/// do not count as a split.
 pub(super) fn add_catch_all(rules: &mut Rules) {
     let versions = || rules.versions.values();
     let takes_all = versions().any(|it| {
@@ -95,7 +98,7 @@ pub(super) fn add_catch_all(rules: &mut Rules) {
     }
 }
 
-/// The weights above 0.
+/// Returns the weights above 0, with their version ids.
 fn weights(rules: &Rules) -> impl Iterator<Item = (&String, Weight)> {
     let weights = rules.versions.iter().filter_map(|(id, version)| Some((id, version.weight?)));
     weights.filter(|(_, weight)| *weight > Weight::ZERO)

@@ -1,11 +1,11 @@
-//! The parts of an app's newer keys that reach the rules which it keeps.
+//! Applies parts of an app's newer keys to the older rules that it keeps.
 
 use std::sync::Arc;
 
 use super::{AppKey, Reading, Rules, VersionKey, Weight};
 
 impl Rules {
-    /// Disables all that `newer` disables. That switch beats every bad value and every hold.
+    /// Disables everything that `newer` disables. This overrides every bad value and every hold.
     pub(crate) fn disable_as(&mut self, newer: &Self) {
         self.disabled |= newer.disabled;
         for (id, _) in newer.versions.iter().filter(|(_, version)| version.disabled) {
@@ -27,8 +27,8 @@ impl Rules {
         }
     }
 
-    /// These rules with the weights, the group `default` and the switches of the newer keys.
-    /// A weight that is bad or missing stays as it is.
+    /// Returns these rules with the weights, the group `default` and the `disabled` values of the
+    /// newer keys. A weight that is bad or missing stays as it is.
     pub(crate) fn with_split_of(&self, newer: &Reading) -> Self {
         let mut rules = self.clone();
         rules.write_out_weight();
@@ -52,7 +52,7 @@ impl Rules {
         rules
     }
 
-    /// An only version has a weight without a key, which it would lose beside a second version.
+    /// Makes a sole version's implicit weight explicit, so that it survives adding a version.
     fn write_out_weight(&mut self) {
         let weight = self.versions.values().next().map(|first| self.weight_of(first));
         if let Some(mut first) = self.versions.first_entry().filter(|_| weight > Some(Weight::ZERO))

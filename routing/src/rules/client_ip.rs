@@ -1,10 +1,10 @@
-//! Groups that no client's address can equal, and what to write in their place.
+//! Finds groups that can never match a client's address, and suggests replacements.
 
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
-/// Why an exact group never matches under `client_ip`, if it never does.
+/// Explains why an exact group can never match under `client_ip`. Returns `None` if it can match.
 pub(super) fn mismatch(group: &str) -> Option<String> {
     let advice = match (group.parse::<IpAddr>(), group.parse::<IpNet>()) {
         // The empty group is for a request with no address, as over a unix socket.
@@ -25,7 +25,7 @@ pub(super) fn mismatch(group: &str) -> Option<String> {
     ))
 }
 
-/// A regex group that matches just the addresses of the network.
+/// Returns a regex group that matches exactly the addresses in the network.
 fn regex_for(network: Ipv4Net) -> String {
     let (first, last) = (network.network().octets(), network.broadcast().octets());
     let fixed = usize::from(network.prefix_len().div_ceil(8));

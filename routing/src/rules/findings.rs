@@ -4,7 +4,7 @@ use super::Finding;
 
 const MAX_LISTED: usize = 100;
 
-/// Of a long key or cause, so many bytes are kept at each end.
+/// The number of bytes kept at each end of a long key or cause.
 const KEPT_BYTES: usize = 200;
 
 pub(super) struct Findings {
@@ -18,7 +18,7 @@ impl Findings {
         Self { folder, listed: Vec::new(), unlisted: 0 }
     }
 
-    /// The cause is worked out only if it will be listed.
+    /// Adds a finding. `cause` is called only if the finding will be listed.
     pub(super) fn add(&mut self, key: &str, cause: impl FnOnce() -> String) {
         if self.listed.len() < MAX_LISTED {
             let key = format!("{}{}", self.folder, shorten(key));
@@ -37,7 +37,7 @@ impl Findings {
     }
 }
 
-/// A cause quotes the value first and explains it last, so it is the middle that goes.
+/// Cuts out the middle of long text, since a cause quotes the value first and explains it last.
 fn shorten(text: &str) -> String {
     if text.len() <= 3 * KEPT_BYTES {
         return text.to_owned();

@@ -8,13 +8,13 @@ use serin_routemap::Groups;
 use super::values::BadValue;
 use super::{limits, pattern};
 
-/// A list whose regexes have been compiled.
+/// A parsed list of groups whose regexes are known to compile.
 #[derive(Clone, Debug)]
 pub(super) struct GroupList {
     pub(super) written: Arc<[String]>,
     pub(super) groups: Arc<Groups>,
     pub(super) default: bool,
-    /// The memory that its regexes take in a filter.
+    /// The memory that the list's regexes take in a filter.
     pub(super) compiled_bytes: usize,
 }
 
@@ -49,12 +49,12 @@ pub(super) fn parse(mut rest: &str) -> Result<GroupList, BadValue> {
     Ok(GroupList { written: written.into(), groups: Arc::new(groups), default, compiled_bytes })
 }
 
-/// A value of the key `groups` that reads as these groups.
+/// Returns a value for the key `groups` that parses back to these groups.
 pub fn write(groups: &Groups, default: bool) -> String {
     let quoted = |start: &str, key: &str| {
         format!("\"{start}{}\"", key.replace('\\', r"\\").replace('"', "\\\""))
     };
-    // A reader takes one backslash off the start of an exact key.
+    // Parsing removes one backslash from the start of an exact key.
     let exact = groups.exact.iter().map(|key| {
         let needs_mark = key.starts_with(['~', '\\']) || key == "default";
         quoted(if needs_mark { "\\" } else { "" }, key)
@@ -100,7 +100,7 @@ impl Items {
     }
 }
 
-/// The first item, with its quotes, and what follows it.
+/// Splits the text into its first item, including any quotes, and the rest.
 fn split_item(text: &str) -> Result<(&str, &str), BadValue> {
     let item_end = |text: &str| text.find([',', '\n']).unwrap_or(text.len());
     let Some(quote) = text.chars().next().filter(|first| matches!(first, '"' | '\'')) else {
@@ -119,7 +119,7 @@ fn split_item(text: &str) -> Result<(&str, &str), BadValue> {
         .ok_or_else(|| BadValue::Quote(text[..item_end(text)].to_owned()))
 }
 
-/// nginx reads `\\`, `\"` and `\'` in its configuration as one character.
+/// Unescapes `\\`, `\"` and `\'`, as nginx does in its configuration.
 fn unescape(text: &str) -> String {
     let mut chars = text.chars().peekable();
     std::iter::from_fn(|| match chars.next()? {

@@ -1,4 +1,4 @@
-//! The table of routing keys. Reading, saving, `serin set` and the manual's check follow from it.
+//! The table of routing keys. It drives reading, saving, `serin set` and the manual's check.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ key_table! {
 
     /// A key in an app's folder.
     enum AppKey {
-        /// Where a request has the grouping key, which places its user.
+        /// The part of a request that holds the grouping key, which decides the user's version.
         GroupingStrategy => key: KeySource = values::session_key(), Row {
             name: "groupingStrategy",
             affects: Affects::App,
@@ -44,7 +44,7 @@ key_table! {
             name: "hosts",
             affects: Affects::App,
             read: |rules, text| set(&mut rules.hosts, values::hosts(text)),
-            // No value can say `web.*`, so hosts and paths are saved beside the keys.
+            // No key value can express `web.*`, so hosts and paths are saved separately.
             write: |_| None,
         };
         /// The app's path prefixes, sorted. The empty one stands for `/`.
@@ -89,7 +89,7 @@ key_table! {
             read: |rules, text| set(&mut rules.salt, Ok(text.to_owned())),
             write: |rules| Some(rules.salt.clone()),
         };
-        /// The step of a rollout for which filters are to count. A rollout writes this key.
+        /// The rollout step for which filters count requests. A rollout writes this key.
         Rollout => rollout: Option<String> = None, Row {
             name: "serinRollout",
             affects: Affects::Split,
@@ -152,20 +152,21 @@ key_table! {
 }
 
 impl VersionKey {
-    /// The key's path below the app's folder, such as `versions/v2/weight`.
+    /// Returns the key's path below the app's folder, such as `versions/v2/weight`.
     pub fn of(self, version: &str) -> String {
         format!("versions/{version}/{}", self.name())
     }
 }
 
-/// The version and the key's name, if `path` is in the folder of a version.
+/// Returns the version id and the key's name, if `path` is in a version's folder.
 pub(super) fn split_version_path(path: &str) -> Option<(&str, &str)> {
     let (_, rest) = path.split_once('/').filter(|(it, _)| it.eq_ignore_ascii_case("versions"))?;
     // A service ID may hold slashes, so the id runs to the last one.
     rest.rsplit_once('/')
 }
 
-/// What a change of the key at `path` affects. An unknown key counts as its folder does.
+/// Returns what a change to the key at `path` affects. An unknown key affects the version or app
+/// whose folder it is in.
 pub(crate) fn affected_by(path: &str) -> Affects {
     match split_version_path(path) {
         Some((_, name)) => VersionKey::named(name).map_or(Affects::Version, VersionKey::affects),
@@ -177,7 +178,7 @@ fn set<T>(field: &mut T, value: Result<T, BadValue>) -> Result<(), BadValue> {
     value.map(|value| *field = value)
 }
 
-/// Where two spellings of the key disagree, the one that disables wins.
+/// Reads a `disabled` key. If two spellings of the key disagree, the one that disables wins.
 fn disable(disabled: &mut bool, text: &str) -> Result<(), BadValue> {
     values::boolean(text).map(|value| *disabled |= value)
 }

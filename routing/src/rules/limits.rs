@@ -1,8 +1,8 @@
-//! How large one app's rules may be. Any filter can apply an app that is within these.
+//! The size limits on one app's rules. Any filter can apply an app that is within them.
 
 use super::groups::GroupList;
 
-/// The most that there may be of something.
+/// A maximum, and the name of what it counts.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("it is over the limit of {0} {1}")]
 pub(super) struct Limit(pub(super) usize, &'static str);
@@ -14,7 +14,7 @@ pub(super) const VERSIONS: Limit = Limit(5000, "versions in one app");
 pub(super) const LIST_ITEMS: Limit = Limit(2000, "items in a list");
 pub(super) const MOUNTS: Limit = Limit(10_000, "hosts times paths");
 pub(super) const NAME_BYTES: Limit = Limit(1024, "bytes in a path or name");
-/// Each is one more watch.
+/// Each failover datacenter costs one more watch.
 pub(super) const DATACENTERS: Limit = Limit(64, "datacenters");
 pub(super) const GROUPS: Limit = Limit(200_000, "groups in one app");
 pub(super) const REGEX_BYTES: Limit = Limit(16 << 10, "bytes in a regex");
@@ -22,7 +22,7 @@ pub(super) const REGEXES: Limit = Limit(10_000, "regexes in one version");
 pub(super) const ALL_REGEX_BYTES: Limit = Limit(256 << 10, "bytes in one version's regexes");
 const COMPILED_BYTES: Limit = Limit(1 << 20, "bytes in one version's compiled regexes");
 pub(super) const REGEX_BATCHES: Limit = Limit(8, "times the regexes of one version in one app");
-/// Each has an automaton of its own in every filter.
+/// Each version with regexes has its own automaton in every filter.
 pub(super) const REGEX_VERSIONS: Limit = Limit(100, "versions with regexes in one app");
 
 impl Limit {
@@ -35,15 +35,16 @@ impl Limit {
 #[derive(Default)]
 pub(super) struct GroupBudget {
     groups: usize,
-    /// Versions are put together for as long as they would fit in one. This is the last batch:
-    /// its number of regexes, their text and their compiled size.
+    /// The regex count, text size and compiled size of the last batch. A batch is a run of versions
+    /// whose regexes together fit the limits for one version.
     batch: [usize; 3],
     full_batches: usize,
     regex_versions: usize,
 }
 
 impl GroupBudget {
-    /// Comes before a list is parsed, as compiling a regex takes time even if it is then refused.
+    /// Counts a list that has regexes. Call it before parsing, because compiling a regex takes time
+    /// even if the list is then rejected.
     pub(super) fn attempt(&mut self, list: &str) -> Result<(), Limit> {
         let starts_regex =
             |item: &str| item.trim().trim_start_matches(['"', '\'']).starts_with('~');
@@ -54,7 +55,7 @@ impl GroupBudget {
         REGEX_VERSIONS.check(self.regex_versions)
     }
 
-    /// Takes nothing if the groups do not fit.
+    /// Charges the list to the budget. Nothing is charged if the list does not fit.
     pub(super) fn spend(&mut self, list: &GroupList) -> Result<(), Limit> {
         let patterns = &list.groups.patterns;
         let count = self.groups + list.groups.exact.len() + patterns.len();

@@ -25,13 +25,13 @@ pub use reading::{Keys, Reading, read};
 pub(crate) use row::Affects;
 pub use values::{ScaleMode, UpstreamHost, Weight};
 
-/// The version that takes the instances which no other claims.
+/// The version that takes the instances which no other version claims.
 pub(crate) const CATCH_ALL: &str = "all";
 
-/// Something wrong with a key.
+/// A problem with a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// The whole key, as Consul has it.
+    /// The full key, as Consul has it.
     pub key: String,
     pub cause: String,
 }
@@ -54,7 +54,7 @@ impl Rules {
         versions.any(|it| it.default || it.weight.is_some() || self.weight_of(it) > Weight::ZERO)
     }
 
-    /// The weight that counts: an only version needs none to take everything.
+    /// Returns the effective weight. A sole version with no groups defaults to 1, others to 0.
     pub fn weight_of(&self, version: &VersionRules) -> Weight {
         let alone = self.versions.len() == 1 && version.written_groups.is_empty();
         version.weight.unwrap_or(if alone { Weight::ONE } else { Weight::ZERO })
@@ -68,7 +68,7 @@ impl VersionRules {
     }
 }
 
-/// The host that equals the app's name, and those whose first label does.
+/// Returns the hosts that match the app's name, either whole or as the first label.
 pub(crate) fn default_hosts(app: &str) -> Vec<String> {
     // A name must not turn into a wildcard.
     if app.contains('*') {

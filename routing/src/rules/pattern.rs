@@ -1,6 +1,6 @@
-//! From the PCRE that nginx reads to the syntax that filters read.
+//! Translates the PCRE that nginx reads into the regex syntax that filters read.
 //!
-//! The two agree on nearly everything. This rewrites what they would read differently.
+//! The two agree on nearly everything. This module rewrites what they would read differently.
 
 use serin_routemap::{PatternError, check_patterns, measure_patterns};
 
@@ -22,7 +22,7 @@ pub(super) fn check(
         Err(error) if is_about_size(&error) => return Err(BadValue::RegexesTooLarge),
         Err(error) => error,
     };
-    // By halves, as each of thousands could take as long to compile as all of them may.
+    // Bisect to find the bad pattern, since compiling thousands one by one could take too long.
     let (mut start, mut end) = (0, patterns.len());
     while end - start > 1 {
         let middle = start.midpoint(end);
@@ -34,7 +34,8 @@ pub(super) fn check(
     Err(blame(start, error.to_string()))
 }
 
-/// Every pattern is parsed before any is compiled, so such an error hides no other.
+/// Whether the error is about compiled size. Such an error hides no syntax error, because every
+/// pattern is parsed before any is compiled.
 fn is_about_size(error: &PatternError) -> bool {
     error.to_string().contains("NFA compilation exceeded")
 }
@@ -75,7 +76,8 @@ pub(super) fn translate(regex: &str) -> Result<String, String> {
     Ok(pattern)
 }
 
-/// PCRE has neither nested classes nor operations on them.
+/// Translates the next part of a character class. PCRE has no nested classes or class operators, so
+/// their syntax is escaped.
 fn class_part(rest: &[u8], pattern: &mut String, in_class: &mut bool) -> usize {
     match (rest, find(&rest[..rest.len().min(LONGEST_NAMED_CLASS)], b":]")) {
         ([b'[', b':', ..], Some(end)) => copy(rest, end + 2, pattern),

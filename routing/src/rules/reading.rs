@@ -1,4 +1,4 @@
-//! Reading an app's keys into rules, leaving out the keys that cannot be used.
+//! Reads an app's keys into rules, leaving out the keys that cannot be used.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,24 +10,24 @@ use super::values::{self, BadValue};
 use super::{AppKey, Finding, Rules, VersionKey, VersionRules, across};
 use crate::text::did_you_mean;
 
-/// Values by their key's path below the app's folder.
+/// An app's values, by key path below the app's folder.
 pub type Keys = BTreeMap<String, Vec<u8>>;
 
-/// What an app's keys say.
+/// The result of reading an app's keys.
 #[derive(Debug)]
 pub struct Reading {
-    /// Without the rejected keys.
+    /// The rules from the keys that were not rejected.
     pub rules: Rules,
     pub rejected: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// The `disabled` keys whose value is bad. They enable nothing.
     pub(super) bad_disabled_keys: BTreeSet<String>,
     parsed: ParsedLists,
-    /// Whether no two versions have one group.
+    /// Whether no two versions share a group.
     groups_are_apart: bool,
 }
 
-/// What only spares the next reading work does not count.
+/// Equality ignores the fields that only cache work for the next reading.
 impl PartialEq for Reading {
     fn eq(&self, other: &Self) -> bool {
         (&self.rules, &self.rejected, &self.warnings, &self.bad_disabled_keys)
@@ -42,12 +42,12 @@ impl From<Rules> for Reading {
     }
 }
 
-/// `exposed` says that the app carries the tag of `--expose-tag`.
+/// Reads an app's keys. `exposed` says whether the app has the tag of `--expose-tag`.
 pub fn read(prefix: &str, app: &str, keys: &Keys, exposed: bool) -> Reading {
     read_again(prefix, app, keys, exposed, &mut Rules::new(app).into())
 }
 
-/// As [`read`], but compiles only the lists of groups that `earlier` lacks, and empties its store.
+/// Works like [`read`], but reuses the group lists that `earlier` parsed, and empties its cache.
 pub(crate) fn read_again(
     prefix: &str,
     app: &str,
@@ -110,7 +110,7 @@ struct Reader {
 
 impl Reader {
     fn keys(&mut self, keys: &Keys) {
-        // The emergency switches come first, so that no limit can shut them out.
+        // Keys that disable something are read first, so that no limit can exclude them.
         let (disabling, others): (Vec<_>, Vec<_>) =
             keys.iter().partition(|(key, value)| is_disabled(key, value));
         let mut bytes = 0;
@@ -216,7 +216,7 @@ impl Reader {
     }
 }
 
-/// Whether the key stops an app or a version.
+/// Whether the key disables an app or a version.
 fn is_disabled(key: &str, value: &[u8]) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     AppKey::named(name) == Some(AppKey::Disabled)

@@ -1,4 +1,4 @@
-//! What the table of keys says of each key, and the types that follow from the table.
+//! The rows of the key table, and the macro that generates types from them.
 
 use super::values::BadValue;
 
@@ -7,21 +7,22 @@ pub(super) struct Row<R> {
     /// The key's name as the manual spells it. Reading ignores case.
     pub(super) name: &'static str,
     pub(super) affects: Affects,
-    /// Takes a value that is trimmed and not empty.
+    /// Reads a value, which is trimmed and not empty, into the rules.
     pub(super) read: fn(&mut R, &str) -> Result<(), BadValue>,
-    /// Gives the value to save in `routes.json`, or `None` to save no key.
+    /// Returns the value to save in `routes.json`, or `None` to save no key.
     pub(super) write: fn(&R) -> Option<String>,
 }
 
 /// What a change of a key affects.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Affects {
-    /// How the app's versions share its traffic. `serin set` checks that nobody else has changed
-    /// these keys of a version since it read them.
+    /// The key affects how the app's versions share its traffic. `serin set` checks that nobody
+    /// else has changed these keys of a version since it read them.
     Split,
-    /// One version in some other way.
+    /// The key affects one version in some other way.
     Version,
-    /// The whole app, and perhaps other apps. Such a change waits until all apps' keys are read.
+    /// The key affects the whole app, and perhaps other apps. A change to it waits until all apps'
+    /// keys are read.
     App,
 }
 
@@ -70,7 +71,7 @@ macro_rules! key_table {
                 self.row().name
             }
 
-            /// The key with this name, whatever its case and the spaces round it.
+            /// Finds the key with this name, ignoring case and surrounding spaces.
             pub(crate) fn named(name: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|key| key.name().eq_ignore_ascii_case(name.trim()))
             }

@@ -1,4 +1,4 @@
-//! Single values, however untidily they are written.
+//! Parsers for single values, which tolerate untidy case, spaces and quotes.
 
 use std::net::Ipv6Addr;
 
@@ -70,10 +70,10 @@ pub enum ScaleMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UpstreamHost {
-    /// The host that the client sent.
+    /// The instance gets the host that the client sent.
     #[default]
     Preserve,
-    /// The instance's own name.
+    /// The instance gets its own name as the host.
     Address,
 }
 
@@ -142,7 +142,7 @@ pub(super) fn scale_mode(text: &str) -> Result<ScaleMode, BadValue> {
     }
 }
 
-/// The grouping key of the strategy `random_session`.
+/// Returns the grouping key of the strategy `random_session`.
 pub(super) fn session_key() -> KeySource {
     KeySource::new(KeyKind::Header, "x-correlation-id")
 }
@@ -183,7 +183,7 @@ pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
     })
 }
 
-/// In the order written. Consul reads a datacenter's name in lower case.
+/// Parses datacenter names in the order written, and lower-cases them as Consul does.
 pub(super) fn datacenters(text: &str) -> Result<Vec<String>, BadValue> {
     let mut names = Vec::new();
     for item in items(text) {

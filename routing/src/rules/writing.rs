@@ -1,4 +1,4 @@
-//! Rules as keys again.
+//! Converts rules back into keys and text.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ impl VersionRules {
         written.filter(|group| !groups::is_default(group)).collect()
     }
 
-    /// For a table, as there may be thousands.
+    /// Returns the groups shortened for a table cell, since there may be thousands.
     pub fn groups_in_brief(&self) -> String {
         const SHOWN: usize = 3;
         match &*self.written_groups {
@@ -24,7 +24,7 @@ impl VersionRules {
 }
 
 impl Rules {
-    /// Such as `cookie:aid_3`.
+    /// Returns the grouping key as text, such as `cookie:aid_3`.
     pub fn grouping_key(&self) -> String {
         match self.key.kind() {
             KeyKind::ClientIp => "client_ip".to_owned(),
@@ -32,7 +32,8 @@ impl Rules {
         }
     }
 
-    /// Keys that read as these rules, but for `hosts` and `paths`: no key can say `web.*`.
+    /// Returns keys that read back as these rules. The rollout key is left out, and so are `hosts`
+    /// and `paths`, because no key value can express `web.*`.
     pub fn to_keys(&self) -> BTreeMap<String, String> {
         let of_app = AppKey::ALL.iter().map(|key| (key.name().to_owned(), (key.row().write)(self)));
         let of_versions = self.versions.iter().flat_map(|(id, version)| {

@@ -1,24 +1,27 @@
-//! What to do about a filter whose map is from an earlier run. No I/O, and it is told the time.
+//! Decides what to do when a filter's map is from an earlier run. It does no I/O, and the caller
+//! supplies the time.
 //!
-//! That map may be later than anything on the disk, and the only record of a hold. So the sidecar
-//! takes it into account before it replaces it.
+//! That map may be newer than anything on disk, and may be the only record of a hold. The sidecar
+//! therefore restores from it before replacing it.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serin_routemap::feed::MapId;
 use serin_routing::routes::Routes;
 
-/// How long after the source has answered a filter's map is still taken. A later one comes from a
-/// proxy that was cut off, and says less than this run knows by then.
+/// How long after the source first answers the sidecar still asks for a filter's map. A map seen
+/// after that comes from a proxy that was cut off, and this run has better data by then.
 const OPEN_FOR: Duration = Duration::from_secs(60);
 
-/// One filter is asked at a time, as maps are large. Another is asked after this long.
+/// How long a filter has to send its map before another is asked. Maps are large, so only one
+/// filter is asked at a time.
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
-/// A map that does not arrive must not keep changes from the filters for long.
+/// The limit on unanswered requests, so that a map that never arrives cannot delay updates for
+/// long.
 const MAX_UNANSWERED: usize = 3;
 
-/// An epoch below this is the microsecond at which its run started. The first release drew them at
+/// An epoch below this is its run's start time in microseconds. The first release chose epochs at
 /// random, and almost all of those are above it.
 const LATEST_TIMED_EPOCH: u64 = 1 << 53;
 
@@ -36,14 +39,14 @@ pub(super) enum Step {
     /// Send the filter this run's map.
     Replace,
     AskForMap,
-    /// The pipeline has this map, or another filter has been asked for one.
+    /// Wait, because the pipeline already has this map or another filter has been asked for one.
     Wait,
-    /// The filter cannot hand its map over, and the routes may be worse.
+    /// Leave the filter's map in place: it cannot be handed over, and this run's may be worse.
     Keep,
 }
 
 impl Handover {
-    /// An epoch for this run, later than those before even if the clock has been set back.
+    /// Returns an epoch for this run that follows the received map's, even if the clock went back.
     pub(super) fn epoch(&self, now: SystemTime) -> u64 {
         let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let earlier =
@@ -57,7 +60,7 @@ impl Handover {
         }
     }
 
-    /// Returns whether the map is later than any received before.
+    /// Records a received map, and returns whether it is newer than any received before.
     pub(super) fn receive(&mut self, map: MapId) -> bool {
         (self.asked_at, self.unanswered) = (None, 0);
         let is_news = is_later(map, self.received);
@@ -65,7 +68,8 @@ impl Handover {
         is_news
     }
 
-    /// `applied` is from an earlier run. `routes` are this run's, if it has any yet.
+    /// Decides what to do about a filter whose map, `applied`, is from an earlier run. `routes` are
+    /// this run's routes, if it has any yet.
     pub(super) fn step(
         &mut self,
         applied: MapId,
@@ -92,7 +96,7 @@ impl Handover {
     }
 }
 
-/// Where the epochs do not tell, a filter's map counts as later.
+/// Whether `map` is newer than `than`. If their epochs cannot be compared, it counts as newer.
 fn is_later(map: MapId, than: Option<MapId>) -> bool {
     than.is_none_or(|than| {
         let are_timed = map.epoch.max(than.epoch) < LATEST_TIMED_EPOCH;

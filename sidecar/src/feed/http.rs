@@ -65,7 +65,7 @@ pub(crate) async fn handle(
     }
 }
 
-/// A message, and the addition that may follow it.
+/// Decodes the body as a message `M` and the extension `A` that may follow it.
 async fn read<M: Message + Default, A: Message + Default>(
     request: Request<impl Body<Error: Into<BoxError>>>,
     limit: usize,
@@ -74,7 +74,8 @@ async fn read<M: Message + Default, A: Message + Default>(
     Ok((M::decode(&*body)?, A::decode(&*body)?))
 }
 
-/// Its regexes are compiled, which must not happen on the control thread.
+/// Reads a filter's map on a blocking thread, so that compiling its regexes does not stall the
+/// control thread.
 async fn read_map(request: Request<impl Body<Error: Into<BoxError>>>) -> Result<Routes, BoxError> {
     let body = read_body(request, MAX_MAP_BYTES).await?;
     Ok(tokio::task::spawn_blocking(move || notes::routes_of(&body)).await??)

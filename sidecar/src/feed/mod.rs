@@ -1,4 +1,4 @@
-//! The sidecar's side of the feed: publishes maps, and hears what filters apply and count.
+//! The sidecar's side of the feed, which publishes maps and records what filters apply and count.
 
 mod handover;
 mod http;
@@ -29,7 +29,7 @@ use workers::Workers;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
-/// How often a poll that waits for another filter's map looks whether its own turn has come.
+/// How often a poll that is waiting for another filter's map checks whether to ask for its own.
 const HANDOVER_TURN: Duration = Duration::from_millis(250);
 
 pub(crate) struct Feed {
@@ -65,7 +65,7 @@ impl Feed {
         }
     }
 
-    /// `None` until the first routes are complete.
+    /// Returns the latest published map, or `None` until the first routes are complete.
     pub(crate) fn published(&self) -> Option<Arc<Published>> {
         self.published.load_full()
     }
@@ -83,7 +83,7 @@ impl Feed {
         published
     }
 
-    /// Says which map the data folder has, so that no filter is asked for that one.
+    /// Records which map the data folder has, so that no filter is asked for that map.
     pub(crate) fn start_from(&self, saved: MapId) {
         lock(&self.handover).receive(saved);
     }
@@ -95,7 +95,7 @@ impl Feed {
         }
     }
 
-    /// The next routes of an earlier run that a filter hands over.
+    /// Waits until a filter hands over an earlier run's routes, and returns them.
     pub(crate) async fn handed_over(&self) -> Routes {
         loop {
             if let Some(routes) = lock(&self.handed_over).take() {
@@ -105,7 +105,7 @@ impl Feed {
         }
     }
 
-    /// Returns once the routes are other than `seen`.
+    /// Waits until the published routes differ from `seen`.
     pub(crate) async fn changed_since(&self, seen: &Weak<Published>) {
         let changed = self.changed.notified();
         if self.published().is_none_or(|published| seen.ptr_eq(&Arc::downgrade(&published))) {
@@ -113,7 +113,7 @@ impl Feed {
         }
     }
 
-    /// Answers as soon as there is something that the filter lacks.
+    /// Answers a filter's long poll as soon as there is an update for it.
     pub(crate) async fn poll(
         &self,
         poll: Poll,
@@ -164,7 +164,7 @@ impl Feed {
         lock(&self.handover).step(earlier, abilities.returns_map, routes, Instant::now())
     }
 
-    /// Returns whether the report was kept, which takes a worker that has polled.
+    /// Records a report, and returns whether it was kept. The worker must have polled first.
     pub(crate) fn report(&self, report: Report, refusals: Refusals) -> bool {
         // Requests are refused before the first routes too, and those must be counted.
         let (published, no_routes) = (self.published(), Routes::default());
@@ -183,7 +183,7 @@ impl Feed {
         lock(&self.workers).statuses(self.published().map(|published| published.id), Instant::now())
     }
 
-    /// How many workers are live, and the ids of those that have neither `map` nor a later one.
+    /// Returns the number of live workers, and the ids of those without `map` or a newer one.
     pub(crate) fn workers_behind(&self, map: MapId) -> (usize, Vec<String>) {
         let (workers, now) = (lock(&self.workers), Instant::now());
         let has_it =
@@ -192,7 +192,7 @@ impl Feed {
         (workers.maps(now).count(), behind.map(|(id, _)| id.clone()).collect())
     }
 
-    /// What has been counted for each app that is in a rollout.
+    /// Returns the counts for each app that is in a rollout.
     pub(crate) fn rounds(&self) -> BTreeMap<String, Round> {
         self.published().map(|it| self.stats.rounds(&it.routes)).unwrap_or_default()
     }

@@ -1,4 +1,5 @@
-//! The rules that a map does not show, as notes for filters to keep; and routes from a map again.
+//! Notes that filters store for the rules which a map omits, and the rebuilding of routes from a
+//! map and its notes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,10 +12,10 @@ use serin_routing::rules::{self, Rules, UpstreamHost, VersionKey};
 
 use crate::util::clock;
 
-/// It rises only for a change that an older reader would misread.
+/// The format version of notes. Raise it only for a change that an older reader would misread.
 const FORMAT: u32 = 1;
 
-/// No app has this name.
+/// The name of the note about the whole map. No app has this name.
 pub(super) const WHOLE_MAP: &str = "";
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +43,7 @@ struct AppNote {
     without_keys: bool,
     #[serde(skip_serializing_if = "is_default")]
     exposed: bool,
-    /// Whether its removal is held.
+    /// Whether the app's removal is held.
     #[serde(skip_serializing_if = "is_default")]
     removed: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -64,7 +65,7 @@ pub(super) fn of_map(routes: &Routes) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-/// Empty for most apps, and for one that does not exist.
+/// Encodes an app's note. The note is empty for most apps, and for an app that does not exist.
 pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
     let note = app.map(|app| {
         let versions = || app.rules.versions.iter();
@@ -85,7 +86,7 @@ pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-/// The routes behind a full update and its notes.
+/// Rebuilds routes from a full update and its notes.
 pub(crate) fn routes_of(body: &[u8]) -> Result<Routes, BadMap> {
     let (update, Notes { by_app: notes, .. }) = (Update::decode(body)?, Notes::decode(body)?);
     let map_note = notes.get(WHOLE_MAP).filter(|_| update.base.is_none()).ok_or(BadMap::Partial)?;

@@ -1,4 +1,4 @@
-//! One published map, with the ways to reach it from earlier ones.
+//! One published map, with the incremental updates that lead to it from earlier maps.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,19 +9,19 @@ use serin_routing::routes::{AppRoutes, Routes};
 
 use super::notes;
 
-/// A filter further behind than either of these gets a full map.
+/// A filter that is behind by more steps or more bytes than these limits gets a full map.
 const MAX_STEPS: usize = 128;
 const MAX_STEP_BYTES: usize = 256 << 10;
 
 pub(crate) struct Published {
     pub(crate) id: MapId,
     pub(crate) routes: Routes,
-    /// The changes that led here, the latest first.
+    /// The changes that led to this map, newest first.
     steps: Vec<Arc<Step>>,
     full: OnceLock<Bytes>,
 }
 
-/// What turns one map into another.
+/// The changes that turn one map into the next.
 #[derive(Default)]
 struct Step {
     changes: Vec<AppChange>,
@@ -34,7 +34,7 @@ impl Published {
         Self { id: MapId { epoch, sequence: 1 }, routes, steps: Vec::new(), full: OnceLock::new() }
     }
 
-    /// Routes that differ only in what filters are not told keep the same id.
+    /// Returns the next map. It keeps this map's id if nothing that filters receive has changed.
     pub(super) fn followed_by(&self, routes: Routes) -> Self {
         let step = Step::between(&self.routes, &routes);
         if step.changes.is_empty() && step.notes.by_app.is_empty() {
@@ -60,7 +60,7 @@ impl Published {
         }
     }
 
-    /// The encoded update for a filter that has `applied`, unless that is this map.
+    /// Returns the encoded update for a filter that has `applied`, or `None` if it is up to date.
     pub(super) fn update_from(&self, applied: Option<MapId>) -> Option<Bytes> {
         let steps = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
             let behind = self.id.sequence.checked_sub(applied.sequence)?;
@@ -80,7 +80,7 @@ impl Published {
         }
     }
 
-    /// The whole map, encoded.
+    /// Returns the whole map, encoded.
     pub(crate) fn full(&self) -> Bytes {
         let encode = || {
             let Step { changes, mut notes, .. } = Step::between(&Routes::default(), &self.routes);

@@ -13,10 +13,11 @@ use crate::net::Connection;
 use crate::stats::traffic::growth;
 use crate::stats::{NewCounts, RefusalKind, is_counted};
 
-/// Twice the longest poll. An instance that crashed leaves its host's connection open.
+/// How long a worker counts as live after a poll, which is twice the longest poll. A timeout is
+/// needed because a crashed filter instance leaves its proxy's connection open.
 const SILENCE: Duration = Duration::from_secs(60);
 
-/// More are still served, but not listed.
+/// The most workers that are tracked. Further workers are still served, but not listed.
 const MAX_WORKERS: usize = 4096;
 
 #[derive(Default)]
@@ -25,19 +26,19 @@ pub(super) struct Workers(BTreeMap<String, Worker>);
 struct Worker {
     applied: Option<MapId>,
     problem: Option<String>,
-    /// Tells a proxy that has exited from one that is frozen.
+    /// The worker's connection, which distinguishes a proxy that has exited from a frozen one.
     connection: Weak<Connection>,
     polled_at: Instant,
     counts: BTreeMap<(String, String), VersionCounts>,
     refused: BTreeMap<RefusalKind, u64>,
-    /// Whether its next report has totals from before this sidecar knew it.
+    /// Whether the worker's next report includes counts from before this sidecar knew it.
     has_a_past: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WorkerStatus {
     pub(crate) id: String,
-    /// The sequence number of its map, if that is one of this sidecar's.
+    /// The sequence number of the worker's map, if this run published that map.
     pub(crate) map: Option<u64>,
     pub(crate) current: bool,
     pub(crate) error: Option<String>,
@@ -53,7 +54,7 @@ struct CountsStatus {
 }
 
 impl Workers {
-    /// Returns the map that the worker had before.
+    /// Records a poll, and returns the map that the worker had before.
     pub(super) fn polled(
         &mut self,
         poll: Poll,
@@ -74,7 +75,7 @@ impl Workers {
             );
         }
         let before = known.as_ref().and_then(|worker| worker.applied);
-        // Only an instance's very first poll does not wait.
+        // A filter instance asks to wait in every poll except its first.
         let is_old = poll.applied.is_some() && poll.wait_millis > 0;
         let (counts, refused, has_a_past) = match known {
             Some(worker) => (worker.counts, worker.refused, worker.has_a_past),
@@ -96,7 +97,7 @@ impl Workers {
         before
     }
 
-    /// `None` for a worker that has not polled.
+    /// Records a report and returns the new counts, or `None` if the worker has not polled.
     pub(super) fn reported(
         &mut self,
         report: Report,
@@ -133,7 +134,7 @@ impl Workers {
         self.live(now).map(|(id, worker)| worker.status(id, published)).collect()
     }
 
-    /// Each live worker's id, and its map.
+    /// Returns each live worker's id and map.
     pub(super) fn maps(&self, now: Instant) -> impl Iterator<Item = (&String, Option<MapId>)> {
         self.live(now).map(|(id, worker)| (id, worker.applied))
     }

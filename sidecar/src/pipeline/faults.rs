@@ -1,4 +1,4 @@
-//! What cannot be read just now, which makes the routes stale.
+//! Tracks what cannot be read at present, which makes the routes stale.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,7 +21,7 @@ pub(crate) enum Subject {
     Instances(Service),
 }
 
-/// A watch has failed. It goes on trying.
+/// The failure of a watch. The watch keeps retrying.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {subject}: {cause}")]
 pub(crate) struct WatchError {
@@ -43,7 +43,7 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    /// Whether a person must fix it, so that waiting will not help.
+    /// Whether an operator must fix the cause, so that waiting will not help.
     pub(super) fn is_lasting(&self) -> bool {
         use serin_consul::Error::{Denied, Hidden, TooLarge, Unexpected};
         match self {
@@ -61,7 +61,7 @@ pub(crate) struct Fault {
     pub(crate) cause: String,
     #[serde(with = "serin_routing::rfc3339")]
     pub(crate) since: SystemTime,
-    /// Whether the log has been told of it.
+    /// Whether the fault has been logged.
     #[serde(skip)]
     told: bool,
 }
@@ -70,7 +70,8 @@ pub(crate) struct Fault {
 pub(super) struct Faults(BTreeMap<Subject, Fault>);
 
 impl Faults {
-    /// Returns whether it is news. A thousand services that fail for one cause are news once.
+    /// Records a fault, and returns whether to log it. Services that fail for the same cause are
+    /// logged only once.
     pub(super) fn raise(&mut self, subject: &Subject, cause: &str, now: SystemTime) -> bool {
         let repeats = match subject {
             Subject::Instances(_) => self.0.values().any(|fault| fault.cause == cause),
@@ -88,7 +89,7 @@ impl Faults {
         !repeats
     }
 
-    /// Returns whether it is news.
+    /// Clears a fault, and returns whether it had been logged.
     pub(super) fn clear(&mut self, subject: &Subject) -> bool {
         self.0.remove(subject).is_some_and(|fault| fault.told)
     }
@@ -113,7 +114,7 @@ impl WatchError {
 }
 
 impl Subject {
-    /// Whether it is only a datacenter to fail over to.
+    /// Whether the subject is a service in a failover datacenter.
     pub(super) fn is_remote(&self) -> bool {
         matches!(self, Self::Instances(service) if service.datacenter.is_some())
     }

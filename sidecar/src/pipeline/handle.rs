@@ -18,17 +18,17 @@ pub(super) enum Request {
 pub(crate) struct PipelineHandle(pub(super) Events);
 
 impl PipelineHandle {
-    /// Why the routes are stale; empty while they are not.
+    /// Returns the faults that make the routes stale, if there are any.
     pub(crate) async fn faults(&self) -> Vec<Fault> {
         self.ask(Request::Faults).await.unwrap_or_default()
     }
 
-    /// Ends the hold of one app, or of all. Returns the names of those that were held.
+    /// Ends the hold of one app, or of all. Returns the names of the apps that were held.
     pub(crate) async fn accept(&self, app: Option<String>) -> Result<BTreeSet<String>, UnknownApp> {
         self.ask(|reply| Request::Accept(app, reply)).await.unwrap_or(Ok(BTreeSet::new()))
     }
 
-    /// `None` once the pipeline has stopped.
+    /// Sends a request and returns the reply, or `None` if the pipeline has stopped.
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.0.send(Event::Asked(request(reply))).await.ok()?;

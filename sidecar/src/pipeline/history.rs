@@ -1,4 +1,4 @@
-//! What has changed lately, and since when each app's routes have stood.
+//! The recent changes, and when each app's routes last changed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
@@ -8,7 +8,7 @@ use serin_routing::routes::{Change, Routes};
 const KEPT: usize = 100;
 
 pub(crate) struct History {
-    /// The latest first.
+    /// The recent changes, newest first.
     changes: VecDeque<Change>,
     changed_at: BTreeMap<String, SystemTime>,
     started_at: SystemTime,

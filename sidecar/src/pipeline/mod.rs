@@ -1,4 +1,4 @@
-//! Keeping the compiler supplied: one task for each thing that it needs to know.
+//! Supplies the compiler with inputs, using one task for each thing that it watches.
 
 pub(crate) mod dns;
 mod faults;
@@ -33,17 +33,18 @@ use handle::Request;
 pub(crate) use publish::{ChangeLog, publish};
 use sources::Events;
 
-/// Each watch waits for room, and then reads the state of that moment: so a burst is coalesced.
+/// The event queue's capacity. A watch waits for room before it reads the current state again, so a
+/// burst of changes is coalesced.
 const QUEUE: usize = 64;
 
-/// Saved routes may be out of date, so Consul gets this long to make them needless.
+/// How long to wait for Consul before serving the saved routes, which may be out of date.
 const SAVED_ROUTES_DELAY: Duration = Duration::from_secs(1);
 
 /// Where keys and instances come from.
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Consul(Client),
-    /// Consul's servers, as a member of their gossip pool.
+    /// Consul's servers, which the sidecar reaches as a member of their gossip pool.
     Member(Client, Gossip),
     File(PathBuf),
 }
@@ -51,7 +52,8 @@ pub(crate) enum Source {
 enum Event {
     Input(Input),
     Read(Subject, Input),
-    /// Taken in at once, so that no routes join the keys of one save with the instances of another.
+    /// A file's whole contents, applied together so that no routes mix the keys of one save with
+    /// the instances of another.
     File(Subject, file::Contents),
     Failed(WatchError),
     SavedRoutesDue,
@@ -68,13 +70,14 @@ pub(crate) struct Pipeline {
     _permanent: Vec<Task>,
     services: Tasks<Service>,
     names: Tasks<String>,
-    /// By prefix, the watches of a few apps' keys each, where there are many.
+    /// The shard watches, by prefix. Each covers a few apps, and they run only if there are many
+    /// keys.
     shards: Tasks<String>,
-    /// The keys that those were chosen for.
+    /// The revision of the keys that the shards were chosen for.
     sharded: Option<Revision>,
-    /// Runs while a hold needs to know who else has an address.
+    /// The task that watches unrouted services while a hold must detect reused addresses.
     unrouted: Option<Task>,
-    /// What a file last said of instances.
+    /// The instances last read from the file.
     last_file: Option<file::Contents>,
 }
 
@@ -112,23 +115,23 @@ impl Pipeline {
         PipelineHandle(self.sender.clone())
     }
 
-    /// The map that it has started from, if the data folder had one.
+    /// Returns the id of the restored map, if the data folder had one.
     pub(crate) fn restored_map(&self) -> Option<MapId> {
         self.compiler.restored_map()
     }
 
-    /// Takes an earlier run's routes that a filter has handed over.
+    /// Restores an earlier run's routes that a filter has handed over.
     pub(crate) fn restore(&mut self, earlier: &Routes) {
         self.compiler.set_time(clock::now());
         self.compiler.restore(earlier);
         if let Some(contents) = self.last_file.take() {
-            // No watch will bring the instances of the apps that this has added.
+            // No watch will deliver the instances of the apps that the restore added.
             self.take_instances(&contents);
             self.last_file = Some(contents);
         }
     }
 
-    /// The next routes, or word that a watch has begun to fail.
+    /// Waits for the next routes. Returns an error when a watch has a new failure.
     pub(crate) async fn next(&mut self) -> Result<Routes, WatchError> {
         loop {
             for _ in 0..QUEUE {
@@ -171,7 +174,7 @@ impl Pipeline {
             }
             Event::Failed(failure) => return self.fail(failure),
             Event::SavedRoutesDue => self.compiler.serve_saved(),
-            // Whoever asked may have gone.
+            // The requester may have stopped waiting, so a failed send is ignored.
             Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
             Event::Asked(Request::Accept(app, reply)) => {
                 drop(reply.send(self.compiler.accept(app.as_deref())));
@@ -202,7 +205,7 @@ impl Pipeline {
         }
     }
 
-    /// In lower case, as Consul ignores the case of a service's name.
+    /// Returns the routed services' names in lower case, since Consul ignores their case.
     fn routed_services(&self) -> BTreeSet<String> {
         self.compiler.services().map(|(name, _)| name.to_lowercase()).collect()
     }
@@ -244,7 +247,8 @@ impl Pipeline {
         }
     }
 
-    /// Not left to the end of the round: an app that goes and returns in it needs a new watch.
+    /// Updates the watches after the apps change. This cannot wait for the end of a batch of
+    /// events, because an app that is removed and added again within the batch needs a new watch.
     fn follow_apps(&mut self) -> Result<(), WatchError> {
         self.adjust_watches();
         match self.compiler.surplus() {
@@ -257,7 +261,7 @@ impl Pipeline {
         }
     }
 
-    /// Only RPC has room for so many blocked queries.
+    /// Updates the shard watches. They run only over RPC, which allows that many blocking queries.
     fn adjust_shards(&mut self, routes: &Routes) {
         let Source::Member(client, _) = &self.source else { return };
         if std::mem::replace(&mut self.sharded, routes.keys) != routes.keys {

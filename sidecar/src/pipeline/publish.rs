@@ -1,4 +1,4 @@
-//! Handing each result of the pipeline to the feed.
+//! Publishes each result of the pipeline to the feed.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -47,7 +47,7 @@ pub(crate) async fn publish(
                 continue;
             }
         };
-        // Filters get the change before the log does.
+        // Yield, so that filters get the change before it is logged.
         tokio::task::yield_now().await;
         let (routes, map) = (&published.routes, published.id.sequence);
         let old = previous.as_ref().map(|previous| &previous.routes);

@@ -1,9 +1,10 @@
-//! Splitting the apps into groups that one key prefix each can watch.
+//! Splits the apps into shards, each of which can be watched through one key prefix.
 
-/// Small enough to be read in a blink, and large enough to spare Consul and us a watch for each app.
+/// The most apps in a shard. It is small enough to read quickly, and large enough to spare Consul
+/// and the sidecar a watch for each app.
 const MAX_APPS: usize = 16;
 
-/// Prefixes, below that of all apps, which between them cover each of the sorted `apps` once.
+/// Returns prefixes, relative to the routing prefix, that cover each of the sorted `apps` once.
 pub(super) fn shards(apps: &[&str]) -> Vec<String> {
     let (Some(first), Some(last)) = (apps.first(), apps.last()) else { return Vec::new() };
     if apps.len() == 1 {

@@ -1,4 +1,4 @@
-//! The tasks that bring in news, each of one thing.
+//! The tasks that each watch one thing and send its changes to the pipeline.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,10 +15,11 @@ use super::file;
 
 pub(super) const MAX_INSTANCES: usize = 50_000;
 
-/// Consul sends a prefix whole. Past this many keys, that takes longer than the write itself.
+/// Consul sends a prefix whole. Above this many keys, that takes longer than the write itself.
 pub(super) const MANY_KEYS: usize = 200;
 
-/// Some ten times what reading a key costs, which bounds the share of a core that reading takes.
+/// The pause after a read, per key. It is about ten times the cost of reading a key, which bounds
+/// the share of a core that reading takes.
 const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
@@ -27,7 +28,8 @@ const REMOTE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
-/// With `beside_shards`, a large prefix is read at a pace, since its shards' watches bring what is urgent.
+/// Watches the whole prefix. With `beside_shards`, it pauses between reads of a large prefix, since
+/// the shard watches deliver the urgent changes.
 pub(super) async fn keys(client: Client, prefix: String, beside_shards: bool, events: Events) {
     let watch = client.watch_keys(&prefix);
     let pause = |keys: &Vec<KvEntry>| {
@@ -37,9 +39,9 @@ pub(super) async fn keys(client: Client, prefix: String, beside_shards: bool, ev
     consul(watch, Subject::Keys { prefix }, |keys| Ok(Input::Keys(keys)), pause, events).await;
 }
 
-/// Failures are left to the watch of the whole prefix.
+/// Watches one shard's keys. Only the watch of the whole prefix reports failures.
 pub(super) async fn shard(client: Client, prefix: String, events: Events) {
-    // These must not delay the first routes on their way to the proxies.
+    // Shard watches start late, so that they do not delay the first routes.
     sleep(Duration::from_millis(fastrand::u64(100..500))).await;
     let mut watch = client.watch_inner_keys(&prefix);
     while !events.is_closed() {
@@ -84,7 +86,7 @@ pub(super) async fn service(
     consul(watch, subject, input, |_| None, events).await;
 }
 
-/// `input` may refuse the data, with a cause.
+/// Runs a Consul watch and sends its results as events. `input` may reject the data with a cause.
 async fn consul<T: Send + 'static>(
     mut watch: Watch<T>,
     subject: Subject,
@@ -115,7 +117,7 @@ async fn consul<T: Send + 'static>(
                 Event::Read(subject.clone(), input)
             }
             Err(cause) => {
-                // The status shows the message, so a failure is news whenever its message is.
+                // The status shows the message, so a failure is sent whenever its message changes.
                 let message = Some(cause.to_string());
                 if std::mem::replace(&mut failing_with, message) == failing_with {
                     continue;

@@ -1,4 +1,4 @@
-//! Reading the services that are not routed, while a hold has an address that Consul no longer lists.
+//! Watches the unrouted services while a hold keeps an address that Consul no longer lists.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,13 +11,13 @@ use super::Event;
 use super::sources::Events;
 use crate::util::tasks::Tasks;
 
-/// Each is one more watch, for up to a minute.
+/// The most services to watch. Each costs one more watch, for up to a minute.
 const MAX_SERVICES: usize = 1000;
 
-/// These reads are a precaution, and must add little to a Consul that is in trouble.
+/// These reads are only a precaution, so they must add little load to a failing Consul.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// `routed` are in lower case.
+/// Watches the services that are not in `routed`, whose names must be in lower case.
 pub(super) async fn follow(client: Client, routed: BTreeSet<String>, events: Events) {
     let (mut catalog, mut watches) = (client.watch_catalog(), Tasks::default());
     loop {

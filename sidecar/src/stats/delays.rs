@@ -9,7 +9,7 @@ const KEPT: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Delays {
-    /// The oldest first.
+    /// The recently published maps and their publication times, oldest first.
     published: VecDeque<(MapId, Instant)>,
     pub(crate) histogram: Counts,
 }
@@ -24,7 +24,7 @@ impl Delays {
         }
     }
 
-    /// A worker has moved on. That is timed from the first change that it lacked.
+    /// Records a worker's move to a new map, timed from the first change that it lacked.
     pub(crate) fn applied(&mut self, from: MapId, to: MapId, now: Instant) {
         let lacked =
             |(map, _): &&(MapId, Instant)| map.epoch == from.epoch && map.sequence > from.sequence;

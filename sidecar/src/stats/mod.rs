@@ -49,7 +49,7 @@ impl Stats {
         }
     }
 
-    /// `app` is empty where the request's app is not known.
+    /// Counts refused requests. `app` is empty if the request's app is not known.
     pub(crate) fn count_refusals(&self, app: &str, reason: Reason, requests: u64) {
         if self.refusals().add((app.to_owned(), reason), requests, clock::now()) {
             tracing::warn!(app, reason = reason.word(), requests, "proxies refuse requests");
@@ -68,7 +68,7 @@ impl Stats {
         lock(&self.delays)
     }
 
-    /// What has been counted for each app that is in a rollout.
+    /// Returns the counts for each app that is in a rollout.
     pub(crate) fn rounds(&self, routes: &Routes) -> BTreeMap<String, Round> {
         lock(&self.samples).current(routes)
     }

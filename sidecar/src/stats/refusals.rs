@@ -1,4 +1,4 @@
-//! The requests that all filters together have refused. It is told the time.
+//! Counts the requests that all filters together have refused. The caller supplies the time.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serin_routemap::feed::Reason;
 use serin_routing::routes::Routes;
 
-/// Refusals count as going on until there has been none for this long.
+/// Refusals count as ongoing until there have been none for this long.
 const QUIET: Duration = Duration::from_secs(60);
 
-/// An app, or the empty name where none is known, and the reason.
+/// An app's name, which is empty if the app is unknown, and the reason for the refusal.
 pub(crate) type RefusalKind = (String, Reason);
 
 #[derive(Default)]
@@ -18,16 +18,17 @@ pub(crate) struct RefusalTotals(BTreeMap<RefusalKind, Series>);
 
 struct Series {
     total: u64,
-    /// The requests since the last quiet minute, and when the first and the last were reported.
+    /// The requests refused since the last quiet minute. `since` and `last_at` are when the first
+    /// and the last of them were reported.
     recent: u64,
     since: SystemTime,
     last_at: SystemTime,
 }
 
-/// Refusals that are going on.
+/// Ongoing refusals for one app and reason.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Refusing {
-    /// `None` if the requests were for no known app.
+    /// The app's name, or `None` if the requests were for no known app.
     pub(crate) app: Option<String>,
     pub(crate) reason: String,
     pub(crate) requests: u64,
@@ -36,7 +37,7 @@ pub(crate) struct Refusing {
 }
 
 impl RefusalTotals {
-    /// Returns whether these refusals end a quiet time, and so are news for the log.
+    /// Adds refusals, and returns whether they end a quiet period and so should be logged.
     pub(super) fn add(&mut self, kind: RefusalKind, requests: u64, now: SystemTime) -> bool {
         let new = Series { total: 0, recent: 0, since: now, last_at: SystemTime::UNIX_EPOCH };
         let series = self.0.entry(kind).or_insert(new);
@@ -54,7 +55,7 @@ impl RefusalTotals {
         self.0.retain(|(app, _), _| is_counted(app, routes));
     }
 
-    /// The app, the reason and the total since the sidecar started.
+    /// Returns each app and reason, with its total since the sidecar started.
     pub(crate) fn totals(&self) -> impl Iterator<Item = (&str, &'static str, u64)> {
         self.0.iter().map(|((app, reason), series)| (app.as_str(), reason.word(), series.total))
     }
@@ -71,7 +72,8 @@ impl RefusalTotals {
     }
 }
 
-/// Only routed apps have counts, so that no filter can add labels.
+/// Whether refusals are counted under this name. Only routed apps and the empty name qualify, so
+/// that a filter cannot add metric labels.
 pub(crate) fn is_counted(app: &str, routes: &Routes) -> bool {
     app.is_empty() || routes.apps.contains_key(app)
 }

@@ -6,7 +6,7 @@ use serin_routemap::feed::VersionCounts;
 use serin_routing::routes::Routes;
 use serin_verdict::Sample;
 
-/// Since an app's rollout key took its value.
+/// An app's counts since its rollout key took its current value.
 #[derive(Clone, Default)]
 pub(crate) struct Round {
     pub(crate) marker: String,
@@ -25,7 +25,7 @@ impl Samples {
         news.buckets.iter().enumerate().for_each(|(bucket, counts)| sample.record(bucket, counts));
     }
 
-    /// By app. One with no traffic is there too.
+    /// Returns the current round of each app in a rollout, including apps with no traffic.
     pub(super) fn current(&mut self, routes: &Routes) -> BTreeMap<String, Round> {
         let marked =
             routes.apps.iter().filter_map(|(name, app)| Some((name, app.rules.rollout.as_ref()?)));

@@ -1,4 +1,4 @@
-//! What all filters together have counted, for each version. It is told the time.
+//! The traffic of each version, summed over all filters. The caller supplies the time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -10,7 +10,7 @@ use serin_routing::routes::Routes;
 pub(crate) const SLOT_SECONDS: u64 = 2;
 const KEPT_SECONDS: u64 = 300;
 
-/// Short, so that the measured split soon follows a change.
+/// The window for recent traffic. It is short, so that the measured split soon follows a change.
 pub(crate) const WINDOW_SECONDS: u64 = 10;
 
 #[derive(Default)]
@@ -18,15 +18,15 @@ pub(crate) struct Traffic(BTreeMap<String, BTreeMap<String, Series>>);
 
 #[derive(Default)]
 pub(crate) struct Series {
-    /// Since the sidecar started. It never falls, whichever filters come and go.
+    /// The total since the sidecar started. It never falls, even as filters come and go.
     pub(crate) total: Counts,
-    /// Only those that had traffic, the oldest first.
+    /// The time slots that had traffic, oldest first.
     slots: VecDeque<Slot>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Slot {
-    /// Its start, in seconds since 1970.
+    /// The slot's start, in seconds since 1970.
     at: u64,
     pub(crate) requests: u64,
     pub(crate) errors: u64,
@@ -61,7 +61,7 @@ impl Traffic {
 }
 
 impl Series {
-    /// The sum of the last [`WINDOW_SECONDS`].
+    /// Returns the sum over the last [`WINDOW_SECONDS`].
     pub(crate) fn recent_total(&self, now: SystemTime) -> Slot {
         let at = slot_of(now).saturating_sub(WINDOW_SECONDS);
         let recent = self.slots.iter().rev().take_while(|slot| slot.at > at);
@@ -86,9 +86,9 @@ pub(crate) fn add(sum: &mut Counts, more: &Counts) {
     *sum = combine(sum, more, u64::saturating_add);
 }
 
-/// What a filter has counted between two of its reports.
+/// Returns what a filter has counted between two of its reports.
 pub(crate) fn growth(old: &Counts, new: &Counts) -> Counts {
-    // It starts again for a version that was removed and came back.
+    // The counts restart for a version that was removed and added again.
     if new.requests < old.requests { new.clone() } else { combine(new, old, u64::saturating_sub) }
 }
 

@@ -1,4 +1,4 @@
-//! The watch of a few apps beside that of the whole prefix.
+//! Tests of how a shard's watch combines with the watch of the whole prefix.
 
 use super::*;
 
@@ -24,13 +24,13 @@ fn a_later_weight_is_taken_at_once_and_never_undone_by_an_older_reading() {
     for (step, (input, expected)) in [
         (own(&[(WEIGHT, "5", 5)]), 5.0),
         (whole(&[(WEIGHT, "3", 3)]), 5.0),
-        // Hosts may be one half of a swap, and a deletion a part of a mass removal.
+        // A host change may be half of a swap, and a deletion part of a mass removal.
         (own(&[(WEIGHT, "6", 6), ("web/hosts", "other", 6)]), 5.0),
         (whole(&[(WEIGHT, "7", 7)]), 7.0),
         (own(&[(WEIGHT, "6", 6)]), 7.0),
         (own(&[("web/versions/v2/weight", "8", 8)]), 7.0),
         (own(&[]), 7.0),
-        // A restore, as either watch may see it first.
+        // Either watch may be the first to see a snapshot restore.
         (own(&[(WEIGHT, "9", 9)]), 9.0),
         (own(&[(WEIGHT, "7", 7)]), 7.0),
         (own(&[(WEIGHT, "10", 10)]), 10.0),

@@ -8,7 +8,7 @@ const V1: (&str, &str) = ("web/versions/v1/weight", "100");
 const V2_AT_0: (&str, &str) = ("web/versions/v2/weight", "0");
 const TYPO: (&str, &str) = ("web/stripPath", "ture");
 
-/// On a node and at an address of its own.
+/// Returns an instance with a node and an address of its own.
 fn labelled(number: u8, version: &str, tags: &[&str]) -> Instance {
     Instance {
         meta: [("version".into(), version.into())].into(),
@@ -30,7 +30,7 @@ impl Run {
         self.step(Input::Instances("web".into(), instances.to_vec()));
     }
 
-    /// The nodes that take the requests which no group claims.
+    /// Returns the nodes that take the requests which no group claims.
     fn takers(&self) -> String {
         let versions = self.routes.apps["web"].versions().filter(|version| version.part > 0.0);
         versions.flat_map(|it| &it.backends.serving).map(|it| &*it.instance.node).collect()

@@ -1,6 +1,6 @@
 use super::*;
 
-/// A compiler that holds for ten minutes, and its latest routes.
+/// A compiler with a hold timeout of ten minutes, and its latest routes.
 pub(super) struct Run {
     pub(super) compiler: Compiler,
     pub(super) routes: Routes,
@@ -48,7 +48,7 @@ impl Run {
         self.compile();
     }
 
-    /// The nodes that serve `web`, and whether it is held.
+    /// Returns the nodes that serve `web`, and whether the app is held.
     pub(super) fn web(&self) -> (String, bool) {
         let web = &self.routes.apps["web"];
         let up = web.versions().filter(|version| version.share.up);

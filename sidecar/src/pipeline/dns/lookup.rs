@@ -1,4 +1,4 @@
-//! One lookup, in the hosts file and then in DNS.
+//! Looks up one name, first in the hosts file and then in DNS.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use hickory_resolver::system_conf::parse_resolv_conf;
 
 use super::{Answer, LookupError, MAX_TTL};
 
-/// How soon an edit of the hosts file is noticed by a name that is in it.
+/// The TTL of a name in the hosts file, which sets how soon an edit to its entry is noticed.
 const HOSTS_TTL: Duration = Duration::from_secs(2);
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub(super) struct Files {
     pub(super) resolv_conf: Vec<u8>,
 }
 
-/// How names are looked up while the files stay as they are.
+/// The lookup configuration, which is valid until the hosts file or `resolv.conf` changes.
 pub(super) struct Setup {
     pub(super) files: Files,
     hosts: HashMap<String, Vec<IpAddr>>,
@@ -71,8 +71,8 @@ fn hosts_key(name: &str) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
-/// Walks the search list and the address families itself: hickory reports only the last
-/// error of such a walk, so a server failure could pass for "no such host".
+/// A DNS client that walks the search list and the address families itself. Hickory reports only
+/// the last error of such a walk, so a server failure could be mistaken for "no such host".
 struct Dns {
     resolver: TokioResolver,
     search: Vec<Name>,
@@ -91,7 +91,7 @@ impl Dns {
         };
         options.use_hosts_file = ResolveHosts::Never;
         options.timeout = options.timeout.min(QUERY_TIMEOUT);
-        // Each watch is its own cache, with its own bounds on a TTL.
+        // Each watch caches its own answer, with its own bounds on the TTL.
         options.cache_size = 0;
         options.positive_max_ttl = Some(MAX_TTL);
         options.negative_max_ttl = Some(Duration::ZERO);
@@ -151,7 +151,7 @@ fn name_server(address: &SocketAddr) -> NameServerConfig {
     server
 }
 
-/// The full names to try, in the order of resolv.conf(5).
+/// Returns the fully qualified names to try, in the order that resolv.conf(5) specifies.
 pub(super) fn candidates(mut name: Name, search: &[Name], ndots: usize) -> Vec<Name> {
     if name.is_fqdn() {
         return vec![name];

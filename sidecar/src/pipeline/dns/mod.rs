@@ -1,4 +1,4 @@
-//! Follows the addresses of host names, through the hosts file and DNS.
+//! Watches the addresses of host names, through the hosts file and DNS.
 
 mod lookup;
 
@@ -15,16 +15,16 @@ use tokio::time::{Instant, sleep_until, timeout};
 use self::lookup::{Files, Setup};
 use crate::util::lock;
 
-/// A TTL of 0 must not make a busy loop, nor a long one hide a move.
+/// TTLs are clamped, so that 0 causes no busy loop and a long TTL hides no address change.
 const MIN_TTL: Duration = Duration::from_secs(1);
 const MAX_TTL: Duration = Duration::from_secs(30);
 
-/// The first lookup holds up readiness. Later ones have time to try every server.
+/// The first lookup delays readiness, so it is short. Later ones have time to try every server.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 const LATER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each lookup holds a socket. Names that were slow last time take turns among themselves, so
-/// that they use up neither the file descriptors nor the turns of other names.
+/// Concurrent lookups are limited, because each holds a socket. Names that were slow last time have
+/// a separate limit, so that they neither use up file descriptors nor delay other names.
 const PROMPT_LOOKUPS: usize = 256;
 const SLOW_LOOKUPS: usize = 64;
 const SLOW: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ pub(crate) enum LookupError {
 }
 
 impl LookupError {
-    /// A broken DNS server says nothing about the host, which is probably still there.
+    /// Whether the error says nothing about the host, which probably still exists.
     pub(crate) fn is_inconclusive(&self) -> bool {
         matches!(self, Self::Timeout | Self::Failed(_))
     }
@@ -58,7 +58,7 @@ struct Answer {
     ttl: Duration,
 }
 
-/// Starts watches. Nothing is read or opened before the first lookup.
+/// A resolver that starts watches. It reads and opens nothing before the first lookup.
 #[derive(Clone)]
 pub(crate) struct Resolver(Arc<Shared>);
 
@@ -73,7 +73,8 @@ struct Shared {
 }
 
 impl Resolver {
-    /// Asks `servers`, or the system's if there are none. The hosts file comes first either way.
+    /// Creates a resolver that asks `servers`, or the system's servers if the list is empty. The
+    /// hosts file comes first either way.
     pub(crate) fn new(servers: &[SocketAddr]) -> Self {
         Self::with_files(servers, "/etc/hosts".into(), "/etc/resolv.conf".into())
     }
@@ -124,23 +125,23 @@ impl Resolver {
     }
 }
 
-/// Follows one name. It looks up only while [`NameWatch::next`] is awaited.
+/// A watch of one name. It makes lookups only while [`NameWatch::next`] is awaited.
 pub(crate) struct NameWatch {
     resolver: Resolver,
     name: String,
     history: History,
     due: Option<Instant>,
-    /// Whether the last lookup was.
+    /// Whether the last lookup took at least [`SLOW`].
     slow: bool,
 }
 
 impl NameWatch {
-    /// The first lookup's outcome, then each outcome that differs from the last.
+    /// Returns the first lookup's outcome, and then each outcome that differs from the last.
     /// Addresses are sorted, never empty, and IPv6 only if the name has no IPv4 address.
     pub(crate) async fn next(&mut self) -> Result<Vec<IpAddr>, LookupError> {
         loop {
             let lookup = match self.due {
-                // Nor may the wait for a turn hold up readiness for long.
+                // The outer timeout keeps the wait for a permit from delaying readiness for long.
                 None => timeout(LATER_TIMEOUT, self.look_up(FIRST_TIMEOUT))
                     .await
                     .unwrap_or(Err(LookupError::Timeout)),
@@ -162,14 +163,14 @@ impl NameWatch {
         let turns = if self.slow { &shared.slow_turns } else { &shared.prompt_turns };
         let _turn = turns.acquire().await;
         let (setup, start) = (self.resolver.setup(), Instant::now());
-        // Boxed, so that thousands of sleeping watches stay small.
+        // The future is boxed, so that thousands of sleeping watches stay small.
         let lookup = timeout(limit, Box::pin(setup.lookup(&self.name))).await;
         self.slow = start.elapsed() >= SLOW;
         lookup.unwrap_or(Err(LookupError::Timeout))
     }
 }
 
-/// What a watch has reported. No I/O, no clock.
+/// What a watch has reported so far. It does no I/O and reads no clock.
 #[derive(Default)]
 struct History {
     last: Option<Outcome>,
@@ -177,7 +178,8 @@ struct History {
 }
 
 impl History {
-    /// The outcome if it is news, and the time until the next lookup. `jitter` is in `0..1`.
+    /// Returns the outcome if it must be reported, and the time until the next lookup. `jitter` is
+    /// in `0..1`.
     fn handle(
         &mut self,
         name: &str,

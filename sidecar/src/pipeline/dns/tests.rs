@@ -12,15 +12,15 @@ fn ips(addresses: &[&str]) -> Vec<IpAddr> {
     addresses.iter().map(|text| text.parse().unwrap()).collect()
 }
 
-/// A resolver whose files are in a folder of its own, and missing at first.
+/// Returns a resolver whose files are in a temporary folder and do not exist yet.
 fn resolver(servers: &[SocketAddr]) -> (Resolver, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
     (Resolver::with_files(servers, path("hosts"), path("resolv.conf")), folder)
 }
 
-/// Answers each query with the code and the addresses, of the family asked for, from `script`.
-/// It ignores names that start with `slow`.
+/// Starts a DNS server that answers with the code from `script` and its addresses of the requested
+/// family. The server ignores names that start with `slow`.
 async fn mock(mut script: impl FnMut() -> (u8, Vec<IpAddr>) + Send + 'static) -> SocketAddr {
     let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let address = socket.local_addr().unwrap();
@@ -53,7 +53,7 @@ async fn mock(mut script: impl FnMut() -> (u8, Vec<IpAddr>) + Send + 'static) ->
                     IpAddr::V4(address) => address.octets().to_vec(),
                     IpAddr::V6(address) => address.octets().to_vec(),
                 };
-                // The question's name, its type, class IN, TTL 0.
+                // The record has the question's name and type, class IN and TTL 0.
                 reply.extend([0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 0, 0, data.len() as u8]);
                 reply.extend(data);
             }

@@ -1,7 +1,7 @@
-//! Hearing that a path may lead to other contents than it did.
+//! Detects that a path may now lead to different contents.
 //!
-//! Watching the file alone would miss an editor's rename, and watching its folder alone would miss
-//! the swap of a link further up, as in a Kubernetes volume. So every step to the file is watched.
+//! Watching only the file would miss an editor's rename. Watching only its folder would miss the
+//! swap of a link further up, as in a Kubernetes volume. So every step to the file is watched.
 
 use std::collections::BTreeSet;
 use std::path::{self, Component, Path, PathBuf};
@@ -12,14 +12,14 @@ use std::{fs, io};
 use arc_swap::ArcSwap;
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-/// As in the kernel.
+/// The most symbolic links to follow, which is the Linux kernel's limit.
 const MAX_LINKS: usize = 40;
 
 pub(super) struct Changes {
     path: PathBuf,
     watcher: RecommendedWatcher,
     watched: BTreeSet<PathBuf>,
-    /// Events on any other path concern the file's neighbours.
+    /// The paths on the way to the file. Events for other paths are ignored.
     trail: Arc<ArcSwap<Vec<PathBuf>>>,
     events: mpsc::Receiver<()>,
 }
@@ -32,26 +32,27 @@ impl Changes {
         let handler = move |event: notify::Result<Event>| {
             let ours = |path: &PathBuf| steps.load().contains(path);
             if event.ok().is_none_or(|event| event.need_rescan() || event.paths.iter().any(ours)) {
-                // One waiting event stands for any number.
+                // One queued event is enough, so a full channel is not an error.
                 let _ = sender.try_send(());
             }
         };
-        // Without this, our own reads would be events.
+        // Without this mask, the sidecar's own reads would cause events.
         let config = Config::default().with_event_kinds(EventKindMask::CORE);
         let watcher = RecommendedWatcher::new(handler, config)?;
         let path = path::absolute(path)?;
         Ok(Self { path, watcher, watched: BTreeSet::new(), trail, events })
     }
 
-    /// Watches the way to the file as it is now. Call it before each read.
+    /// Watches each step of the current path to the file. Call it before each read.
     pub(super) fn arm(&mut self) -> notify::Result<()> {
         let steps = trail(&self.path);
         self.trail.store(Arc::new(steps.clone()));
         for path in std::mem::take(&mut self.watched) {
-            // This fails if the path has gone, and its watch with it.
+            // This fails harmlessly if the path is gone, since its watch is gone too.
             let _ = self.watcher.unwatch(&path);
         }
-        // The file too: its folder hears nothing if it is mounted there alone, as in a container.
+        // Watch the file too, because a file mounted alone, as in a container, causes no events in
+        // its folder.
         let folders = steps.iter().filter_map(|step| step.parent());
         let wanted: BTreeSet<_> = folders.chain(steps.last().map(PathBuf::as_path)).collect();
         let mut outcome = Ok(());
@@ -66,13 +67,14 @@ impl Changes {
         if trail(&self.path) == steps { outcome } else { self.arm() }
     }
 
-    /// Whether something happened within the limit.
+    /// Waits up to `limit` for an event, and returns whether one came.
     pub(super) fn wait(&self, limit: Duration) -> bool {
         self.events.recv_timeout(limit).is_ok()
     }
 }
 
-/// The file may be missing, and a folder above it may let us pass but not look.
+/// Whether the error is expected: the file may be missing, and a folder above it may be searchable
+/// but not readable.
 fn out_of_reach(error: &notify::Error) -> bool {
     use io::ErrorKind::{NotFound, PermissionDenied};
     match &error.kind {
@@ -81,7 +83,7 @@ fn out_of_reach(error: &notify::Error) -> bool {
     }
 }
 
-/// Every folder entry that opening `path` looks up, as far as the first that is missing.
+/// Returns every folder entry that opening `path` looks up, as far as the first missing one.
 fn trail(path: &Path) -> Vec<PathBuf> {
     let (mut steps, mut links) = (Vec::new(), 0);
     let (mut here, mut rest) = (PathBuf::new(), path.to_owned());
@@ -116,7 +118,8 @@ mod tests {
 
     use super::*;
 
-    /// Nothing reads on a timer here, so only an event can pass.
+    /// Asserts that `change` causes an event. No timer runs here, so only an event can end the
+    /// wait.
     #[track_caller]
     fn assert_heard(path: &Path, change: impl FnOnce() -> io::Result<()>) {
         let mut changes = Changes::new(path).unwrap();

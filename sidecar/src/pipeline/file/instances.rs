@@ -1,4 +1,4 @@
-//! The instances of each service.
+//! Reads the instances of each service from the file.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use serin_util::host_port;
 use super::Error;
 use super::json::Json;
 
-/// By name in lower case: the name as it was written, and the instances in Consul's order.
+/// Returns each service's name as written and its instances in Consul's order, keyed by the name in
+/// lower case.
 pub(super) fn read(json: Json<'_>) -> Result<BTreeMap<String, (String, Vec<Instance>)>, Error> {
     let (mut services, mut places) = (BTreeMap::new(), BTreeMap::new());
     for (name, list) in json.members()? {
@@ -48,7 +49,7 @@ fn instance(json: Json<'_>, service: &str) -> Result<Instance, Error> {
     let weight = weight.transpose()?.unwrap_or(1);
     Ok(Instance {
         datacenter: String::new(),
-        // Each is on a node of its own, so that several can have one ID.
+        // By default each instance has its own node, so that several can share an ID.
         node: node.map_or_else(|| Ok(format!("{host}:{port}")), Json::word)?,
         id: match id {
             Some(id) => id.word()?,
@@ -64,7 +65,7 @@ fn instance(json: Json<'_>, service: &str) -> Result<Instance, Error> {
     })
 }
 
-/// The host and port. The address may hold both.
+/// Returns the host and the port. The address may contain both.
 fn endpoint(address: Json<'_>, port: Option<Json<'_>>) -> Result<(String, u16), Error> {
     const PORT: &str = "a port, from 0 to 65535";
     let is_ip = |host: &str| host_port::parse_ip(host).is_some();

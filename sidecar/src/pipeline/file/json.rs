@@ -10,13 +10,13 @@ use serin_routing::text::did_you_mean;
 
 use super::Error;
 
-/// JSON has no comments, so a member whose name starts with this is one.
+/// The prefix that marks an object member as a comment, since JSON has no comments.
 const COMMENT: &str = "//";
 
 #[derive(Clone, Copy)]
 pub(super) struct Json<'a> {
     document: &'a str,
-    /// A slice of `document`.
+    /// The value's text, which is a slice of `document`.
     raw: &'a str,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Json<'a> {
         line_at(self.document.as_bytes(), self.raw.as_ptr().addr() - self.document.as_ptr().addr())
     }
 
-    /// A string, number or boolean, which are all the same to Consul.
+    /// Returns a string, number or boolean as text, since Consul does not distinguish them.
     pub(super) fn text(self) -> Result<String, Error> {
         if self.is_array() || self.is_object() || self.is_null() {
             return Err(self.error("expected text, a number or a boolean"));
@@ -58,12 +58,12 @@ impl<'a> Json<'a> {
         if self.raw.starts_with('"') { self.decode() } else { Ok(self.raw.to_owned()) }
     }
 
-    /// The text without the spaces round it.
+    /// Returns the text without surrounding spaces.
     pub(super) fn word(self) -> Result<String, Error> {
         Ok(self.text()?.trim().to_owned())
     }
 
-    /// The items of an array. Any other value is a list of one.
+    /// Returns the items of an array. Any other value counts as a list of one.
     pub(super) fn items(self) -> Result<Vec<Self>, Error> {
         if !self.is_array() {
             return Ok(vec![self]);
@@ -71,7 +71,7 @@ impl<'a> Json<'a> {
         Ok(self.decode::<Vec<_>>()?.into_iter().map(|raw| self.child(raw)).collect())
     }
 
-    /// The members of an object, repeated names included, but for comments and nulls.
+    /// Returns an object's members, including repeated names but not comments or nulls.
     pub(super) fn members(self) -> Result<Vec<(String, Self)>, Error> {
         if !self.is_object() {
             return Err(self.error("expected an object, in { and }"));
@@ -82,7 +82,7 @@ impl<'a> Json<'a> {
         Ok(members.filter(|(name, value)| !name.starts_with(COMMENT) && !value.is_null()).collect())
     }
 
-    /// The members with these names, in any letter case. Any other is an error.
+    /// Returns the members with these names, ignoring case. Any other member is an error.
     pub(super) fn fields<const N: usize>(
         self,
         known: [&str; N],
@@ -131,7 +131,7 @@ fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
-/// Unlike a map, this does not let a repeated name hide the first.
+/// An object's members. Unlike a map, this keeps every occurrence of a repeated name.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Deserialize<'a> for Members<'a> {

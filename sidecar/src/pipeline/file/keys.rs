@@ -1,4 +1,4 @@
-//! The keys: a tree of objects, or the array that `consul kv export` prints.
+//! Reads the file's keys from a tree of objects, or from the array that `consul kv export` prints.
 
 use std::collections::BTreeMap;
 
@@ -9,14 +9,14 @@ use serin_consul::KvEntry;
 use super::Error;
 use super::json::Json;
 
-/// Four times what the layout needs. It bounds the recursion.
+/// The nesting limit that bounds the recursion. It is four times what the key layout needs.
 const MAX_DEPTH: usize = 16;
 
 /// Each key's value, and where it was written.
 #[derive(Default)]
 struct Keys<'a>(BTreeMap<String, (Vec<u8>, Json<'a>)>);
 
-/// The keys under `prefix`, in order.
+/// Returns the keys under `prefix`, sorted.
 pub(super) fn read(json: Json<'_>, prefix: &str) -> Result<Vec<KvEntry>, Error> {
     let mut keys = Keys::default();
     if json.is_array() {
@@ -28,7 +28,7 @@ pub(super) fn read(json: Json<'_>, prefix: &str) -> Result<Vec<KvEntry>, Error> 
             keys.add_tree(format!("{prefix}{path}"), value, 0)?;
         }
     }
-    // Believing an export of the wrong folder would remove every route.
+    // Accepting an export of the wrong folder would remove every route.
     if let Some((key, (_, place))) = keys.0.first_key_value()
         && !keys.0.keys().any(|key| key.starts_with(prefix))
     {
@@ -59,7 +59,8 @@ impl<'a> Keys<'a> {
         })
     }
 
-    /// Other fields are ignored: they vary with Consul's version and edition.
+    /// Adds an exported entry. Only `key` and `value` are read, because the other fields vary with
+    /// Consul's version and edition.
     fn add_exported(&mut self, entry: Json<'a>) -> Result<(), Error> {
         let members = entry.members()?;
         let field = |wanted| members.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));

@@ -29,11 +29,11 @@ pub(crate) enum Error {
     Invalid { line: usize, cause: String },
 }
 
-/// All that the file says, as Consul would say it.
+/// The file's keys and instances, in the form that Consul would return them.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Contents {
     pub(crate) keys: Vec<KvEntry>,
-    /// By name in lower case, as Consul ignores the case of a service's name.
+    /// The services, by name in lower case because Consul ignores the case of a service's name.
     services: BTreeMap<String, (String, Vec<Instance>)>,
 }
 
@@ -54,7 +54,7 @@ impl Contents {
         self.services.get(&service.to_lowercase()).map(|(_, list)| list.clone()).unwrap_or_default()
     }
 
-    /// The tags of every service.
+    /// Returns the tags of every service.
     pub(crate) fn catalog(&self) -> BTreeMap<String, Vec<String>> {
         let tags = |list: &[Instance]| list.iter().flat_map(|it| it.tags.clone()).collect();
         self.services.values().map(|(name, list)| (name.clone(), tags(list))).collect()

@@ -1,4 +1,4 @@
-//! Reading the file again whenever it may have changed.
+//! Reads the file again whenever it may have changed.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -12,22 +12,22 @@ use super::{Contents, Error};
 
 const MAX_BYTES: u64 = 64 << 20;
 
-/// How often it is read anyway, since a network file system gives no events.
+/// How often the file is read without an event, since a network file system sends none.
 const RECHECK: Duration = Duration::from_secs(5);
 
-/// A file that is saved in place is bad for a moment, which is not worth a warning.
+/// How long to wait before reporting a bad file, since one saved in place is briefly invalid.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// Follows one file. Its calls block.
+/// A watch of one file. Its methods block.
 pub(crate) struct Watch {
     path: PathBuf,
     prefix: String,
     changes: Option<Changes>,
     warned: bool,
     hasher: RandomState,
-    /// What was last reported: a digest of the bytes, or why there were none.
+    /// The last result reported: a digest of the bytes, or why they could not be read.
     seen: Option<Result<u64, String>>,
-    /// A pipe can be read only once.
+    /// Whether the path is a pipe or similar and has been read. A pipe can be read only once.
     spent: bool,
 }
 
@@ -37,8 +37,8 @@ impl Watch {
         Self { path, prefix, changes: None, warned: false, hasher, seen: None, spent: false }
     }
 
-    /// The contents: at once on the first call, then when they change. Returns `None` after some
-    /// seconds without news, so that the caller can stop.
+    /// Returns the contents at once on the first call, and afterwards when they change. Returns
+    /// `None` after a few seconds without a change, so that the caller can stop.
     pub(crate) fn next(&mut self) -> Option<Result<Contents, Error>> {
         if self.seen.is_some() {
             self.wait(RECHECK);

@@ -32,7 +32,7 @@ struct Versioned {
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
-    /// Of the bytes of `routes`.
+    /// The checksum of the bytes of `routes`.
     crc32: u32,
     #[serde(borrow)]
     routes: &'a RawValue,
@@ -59,7 +59,7 @@ struct SavedApp {
     /// The versions that a hold lets serve with fewer instances than `minHealthy`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     below_minimum: BTreeSet<String>,
-    /// By version.
+    /// The serving instances, by version.
     instances: BTreeMap<String, Vec<SavedInstance>>,
 }
 
@@ -73,12 +73,12 @@ struct SavedInstance {
     port: u16,
     weight: u32,
     resolved: Vec<IpAddr>,
-    /// In seconds since 1970.
+    /// When the instance was deregistered, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     deregistered_at: Option<u32>,
 }
 
-/// App by app, so that saving takes no memory to speak of.
+/// Writes the routes one app at a time, so that saving needs little memory.
 pub(crate) fn encode(
     prefix: &str,
     map: MapId,
@@ -118,7 +118,7 @@ impl<W: Write> Write for Summed<W> {
     }
 }
 
-/// `None` for the routes of another prefix.
+/// Decodes saved routes. Returns `None` if they were saved for another prefix.
 pub(crate) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusable> {
     let Versioned { format } = serde_json::from_slice(bytes)?;
     if format > FORMAT {

@@ -1,4 +1,4 @@
-//! The routes in the data folder, to start from when Consul does not answer.
+//! Saves the routes in the data folder, to start from when Consul does not answer.
 
 pub(crate) mod format;
 #[cfg(test)]
@@ -18,7 +18,7 @@ use serin_routing::routes::Routes;
 use crate::feed::{Feed, Published};
 use crate::util::{clock, lock};
 
-/// Lets a change reach the proxies first, and makes one write of a burst.
+/// The delay before saving, which lets a change reach the proxies first and coalesces a burst.
 const DELAY: Duration = Duration::from_millis(400);
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ const RETRY: Duration = Duration::from_secs(2);
 pub(crate) struct Saved {
     path: PathBuf,
     prefix: String,
-    /// Locked for the whole of a write.
+    /// The map last written. The lock is held for the whole of a write.
     written: Mutex<Weak<Published>>,
     failure: Mutex<Option<SaveFailure>>,
 }
@@ -49,7 +49,8 @@ impl Saved {
         }
     }
 
-    /// Routing matters more than the folder, so this does not fail.
+    /// Loads the saved routes. Errors are only logged, because routing must work without the
+    /// folder.
     pub(crate) fn load(&self) -> Option<Routes> {
         let file = self.path.display();
         if let Err(error) = self.create_folder() {
@@ -81,9 +82,9 @@ impl Saved {
         }
     }
 
-    /// Returns whether the folder now has the routes being served.
+    /// Saves the published routes if necessary. Returns `false` if the write failed.
     pub(crate) async fn save(self: &Arc<Self>, feed: &Feed) -> bool {
-        // Routes that came from the file keep the number of the map that they were.
+        // Restored routes are not saved again, so that the file keeps its original map id.
         let published = feed.published().filter(|published| published.routes.saved_as.is_none());
         let (Some(published), saved) = (published, self.clone()) else { return true };
         tokio::task::spawn_blocking(move || saved.save_now(&published)).await.unwrap_or(false)

@@ -4,7 +4,7 @@ use serin_routing::compile::{Compiler, Options};
 use super::format::{Unusable, decode, encode};
 use super::*;
 
-/// As format 1 was first written. It must open for ever.
+/// A file as format 1 was first written. Every later release must be able to read it.
 const FORMAT_1: &str = include_str!("format-1.json");
 
 fn served(saved: &Routes) -> Routes {

@@ -48,7 +48,7 @@ fn run(seed: u64, journal: &mut Vec<String>, seen: &mut Seen) -> Result<(), Stri
     let mut cluster = Cluster::new(&mut rng);
     journal.push(format!("{cluster:?}"));
     let mut rig = Rig::start(&cluster);
-    // A version stays off while a bad key or a hold keeps its enabling from being applied.
+    // A version stays disabled while a bad key or a hold keeps it from being enabled.
     let mut off = BTreeSet::new();
     for _ in 0..STEPS {
         let (step, before) = (cluster.draw(&mut rng), rig.served());

@@ -9,18 +9,18 @@ use super::rig::Served;
 use crate::pipeline::tests::instance;
 
 pub(super) const VERSIONS: [&str; 3] = ["v1", "v2", "v3"];
-/// The last has no keys.
+/// The version labels that instances may have. The last one has no keys.
 const LABELS: [&str; 4] = ["v1", "v2", "v3", "v9"];
 const SLOTS: usize = 5;
 const TYPO: &str = "ture";
 
-/// The first slot is registered by this name.
+/// The host name that the first slot is registered with.
 pub(super) const HOST_NAME: &str = "first.example";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Disk {
     Fresh,
-    /// Saving has failed since some steps ago.
+    /// The given number of most recent saves were lost.
     Old(usize),
     Empty,
 }
@@ -36,7 +36,7 @@ pub(super) enum Step {
     Set(String, &'static str),
     /// All the weight goes to one version.
     Promote(&'static str),
-    /// As `serin rollout abort` does it.
+    /// The weights are rolled back as `serin rollout abort` does it.
     RollBack,
     Spoil(&'static str),
     Mend,
@@ -178,7 +178,7 @@ impl Cluster {
         self.keys.get(key).copied().filter(|_| self.has_keys)
     }
 
-    /// The app `blog` is routed too, and `payroll` is not.
+    /// Returns the keys of `shop` and `blog`. The service `payroll` has none, so it is not routed.
     pub(super) fn entries(&self) -> Vec<KvEntry> {
         let own = self.keys.iter().map(|(key, value)| (format!("shop/{key}"), *value));
         let all = own.chain([("blog/versions/all/weight".into(), "1")]).filter(|_| self.has_keys);
@@ -208,7 +208,7 @@ impl Cluster {
         &self.slots[(0..SLOTS).position(|at| address == format!("{}:80", ip(at))).unwrap()]
     }
 
-    /// The instance of `shop` that is registered there.
+    /// Returns the instance of `shop` that is registered at the address.
     pub(super) fn at(&self, address: &str) -> Option<&Slot> {
         Some(self.slot(address)).filter(|slot| slot.gone_at.is_none())
     }
@@ -217,7 +217,8 @@ impl Cluster {
         self.slot(address).given_to.is_some()
     }
 
-    /// A restart may start the minute again, so this asks only about one long wait.
+    /// Whether the address was deregistered long ago. The margin is wide, because a restart may
+    /// reset the one-minute limit on holding it.
     pub(super) fn is_long_gone(&self, address: &str) -> bool {
         self.slot(address).gone_at.is_some_and(|at| self.seconds >= at + 700)
     }
@@ -247,7 +248,7 @@ impl Cluster {
         self.has_keys && self.dns_answers && self.healthy(version).len() >= needed
     }
 
-    /// Where requests must go, if the keys are good and can serve them.
+    /// Returns where requests must go, if the keys are good and can serve them.
     pub(super) fn expected(&self) -> Option<Served> {
         let up = VERSIONS.into_iter().filter(|id| {
             let needed = self.value(&key(id, "minHealthy")).map_or(1, |it| it.parse().unwrap_or(1));

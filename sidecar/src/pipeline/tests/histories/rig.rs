@@ -21,7 +21,7 @@ pub(super) type Served = BTreeSet<(String, String)>;
 
 pub(super) struct Rig {
     sidecar: Sidecar,
-    /// Every `routes.json` that was written, the latest last.
+    /// Every `routes.json` that was written, oldest first.
     files: Vec<Vec<u8>>,
     router: Router,
     notes: Notes,
@@ -31,7 +31,7 @@ pub(super) struct Rig {
 struct Sidecar {
     compiler: Compiler,
     feed: Feed,
-    /// What its watches have brought. A watch brings only changes.
+    /// The instances that each watch last delivered. A watch delivers only changes.
     known: BTreeMap<String, Vec<Instance>>,
     /// Whether DNS has answered for the host name, once the name is watched.
     resolved: Option<bool>,
