@@ -242,7 +242,7 @@ fn scalar(value: &Value) -> Option<OsString> {
         Value::String(text) => text.into(),
         Value::Integer(number) => number.to_string().into(),
         Value::Float(number) => number.to_string().into(),
-        Value::Boolean(switch) => switch.to_string().into(),
+        Value::Boolean(is_on) => is_on.to_string().into(),
         Value::Datetime(time) => time.to_string().into(),
         Value::Array(_) | Value::Table(_) => return None,
     })
@@ -291,8 +291,8 @@ fn checked_flag(arg: &Arg, name: &str, value: &OsStr) -> Result<OsString, String
     let parser = arg.get_value_parser();
     let mut flag = OsString::from(format!("--{name}="));
     match boolean(value) {
-        Some(switch) if parser.type_id() == std::any::TypeId::of::<bool>() => {
-            flag.push(switch.to_string())
+        Some(is_on) if parser.type_id() == std::any::TypeId::of::<bool>() => {
+            flag.push(is_on.to_string())
         }
         // An environment file with CRLF line ends leaves the CR in the value.
         _ => flag.push(

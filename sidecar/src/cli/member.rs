@@ -113,7 +113,7 @@ impl Args {
             max_stale: self.max_stale,
             ..agent.rpc
         };
-        let switch = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
+        let flag_or_key = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
         Ok(MemberConfig {
             rpc: with_variables(rpc),
             gossip: GossipConfig {
@@ -125,7 +125,7 @@ impl Args {
                 key,
                 more_keys,
                 data_dir,
-                rejoin_after_leave: switch(
+                rejoin_after_leave: flag_or_key(
                     self.rejoin_after_leave,
                     agent.rejoin_after_leave,
                     false,
@@ -133,8 +133,12 @@ impl Args {
                 join,
             },
             leaving: LeavePolicy {
-                leave_on_terminate: switch(self.leave_on_terminate, agent.leave_on_terminate, true),
-                skip_leave_on_interrupt: switch(
+                leave_on_terminate: flag_or_key(
+                    self.leave_on_terminate,
+                    agent.leave_on_terminate,
+                    true,
+                ),
+                skip_leave_on_interrupt: flag_or_key(
                     self.skip_leave_on_interrupt,
                     agent.skip_leave_on_interrupt,
                     false,

@@ -68,13 +68,13 @@ enum Command {
     /// Show the routes that would be served, and exit 1 if a value is bad
     #[command(after_help = plan::EXAMPLES)]
     Plan(Box<plan::Args>),
-    /// Change an app's weights, groups or switches in Consul, in one step
+    /// Change an app's weights or groups in Consul, or disable a version, in one step
     #[command(after_help = set::EXAMPLES)]
     Set(set::Args),
     /// Step a canary up, judge it by its traffic, and roll back if it is worse
     #[command(subcommand, after_help = rollout::EXAMPLES)]
     Rollout(rollout::Command),
-    /// Show what a running sidecar serves, and what troubles it
+    /// Show what a running sidecar serves, and any problems
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
     /// Exit 0 if a running sidecar is ready, for probes that have no curl

@@ -111,7 +111,7 @@ mod tests {
         Permit::take(limiter, Peer(Some([127, 0, 0, host].into())))
     }
 
-    fn is_dismissed(permit: &Permit) -> bool {
+    fn is_evicted(permit: &Permit) -> bool {
         permit.evicted().now_or_never().is_some()
     }
 
@@ -122,7 +122,7 @@ mod tests {
         known.verify();
         let many: Vec<_> = (0..MAX_UNVERIFIED).map(|_| permit(&limiter, 1)).collect();
         assert_eq!(
-            [&known, &slow, &many[0], &many[1]].map(is_dismissed),
+            [&known, &slow, &many[0], &many[1]].map(is_evicted),
             [false, false, true, false]
         );
     }
@@ -131,8 +131,8 @@ mod tests {
     fn the_quietest_known_connection_makes_room_and_a_closed_one_leaves_it() {
         let limiter = ConnectionLimiter::new(2);
         permit(&limiter, 2).verify();
-        let seats = [1; 3].map(|host| permit(&limiter, host));
-        [0, 1, 0, 2].into_iter().for_each(|at| seats[at].verify());
-        assert_eq!(seats.each_ref().map(is_dismissed), [false, true, false]);
+        let permits = [1; 3].map(|host| permit(&limiter, host));
+        [0, 1, 0, 2].into_iter().for_each(|at| permits[at].verify());
+        assert_eq!(permits.each_ref().map(is_evicted), [false, true, false]);
     }
 }

@@ -117,24 +117,24 @@ impl WebhookArgs {
 }
 
 pub(super) async fn run(command: Command) -> anyhow::Result<()> {
-    let (target, wish) = match command {
+    let (target, action) = match command {
         Command::Status { app, json, store } => {
             return listing::run(&store.open()?, app, json).await;
         }
         Command::Start(start) => {
             let plan = start.plan();
-            (start.target, Wish::Start(plan))
+            (start.target, Action::Start(plan))
         }
-        Command::Pause(target) => (target, Wish::Instruction(Instruction::Pause)),
+        Command::Pause(target) => (target, Action::Instruction(Instruction::Pause)),
         Command::Resume { target, detach } => {
-            (target, Wish::Instruction(Instruction::Resume { detach }))
+            (target, Action::Instruction(Instruction::Resume { detach }))
         }
-        Command::Promote(target) => (target, Wish::Instruction(Instruction::Promote)),
-        Command::Abort(target) => (target, Wish::Instruction(Instruction::Abort)),
+        Command::Promote(target) => (target, Action::Instruction(Instruction::Promote)),
+        Command::Abort(target) => (target, Action::Instruction(Instruction::Abort)),
     };
     let rollouts = RolloutStore { kv: target.store.open()?, webhook: target.webhook.open()? };
     let controller = Controller::new(rollouts.clone(), target.app.clone());
-    let outcome = carry_out(wish, &target, &rollouts, &controller).await;
+    let outcome = carry_out(action, &target, &rollouts, &controller).await;
     controller.leave().await;
     if let Some(webhook) = &rollouts.webhook {
         webhook.flush().await;
@@ -142,31 +142,31 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
     outcome
 }
 
-enum Wish {
+enum Action {
     Start(Plan),
     Instruction(Instruction),
 }
 
 async fn carry_out(
-    wish: Wish,
+    action: Action,
     target: &Target,
     rollouts: &RolloutStore,
     controller: &Controller,
 ) -> anyhow::Result<()> {
     let (app, store) = (&target.app, &rollouts.kv);
-    let stays = match &wish {
-        Wish::Start(plan) => !plan.detached,
-        Wish::Instruction(instruction) => *instruction == Instruction::Resume { detach: false },
+    let stays = match &action {
+        Action::Start(plan) => !plan.detached,
+        Action::Instruction(instruction) => *instruction == Instruction::Resume { detach: false },
     };
     if stays {
         controller.prepare().await.context("nothing was written")?;
     }
-    let rollout = match wish {
-        Wish::Start(plan) => rollouts
+    let rollout = match action {
+        Action::Start(plan) => rollouts
             .start(app, plan)
             .await
             .with_context(|| format!("cannot start a rollout of {app:?}"))?,
-        Wish::Instruction(instruction) => rollouts.apply(app, instruction).await?,
+        Action::Instruction(instruction) => rollouts.apply(app, instruction).await?,
     };
     if stays && !rollout.detached {
         return follow::to_the_end(controller, store, target.timeout).await;
