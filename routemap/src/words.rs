@@ -1,9 +1,9 @@
-//! Rules and reasons as the admin API and the metrics spell them.
+//! Rules, reasons and features as the admin API and the metrics spell them.
 //!
 //! These matches are in this crate so that they need no wildcard, which would hide a new variant.
 
 use crate::Rule;
-use crate::feed::Reason;
+use crate::feed::{Feature, Reason};
 
 impl Rule {
     /// A word for programs, such as `exact_group`.
@@ -44,6 +44,19 @@ impl Reason {
             Self::NotSteered => "not_steered",
             Self::FilterFailed => "filter_failed",
             Self::TooManyConnections => "too_many_connections",
+        }
+    }
+}
+
+impl Feature {
+    /// A word for programs, such as `cookie_key`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::HeaderKey => "header_key",
+            Self::CookieKey => "cookie_key",
+            Self::QueryKey => "query_key",
+            Self::ClientIpKey => "client_ip_key",
+            Self::Notes => "notes",
         }
     }
 }

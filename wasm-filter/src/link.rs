@@ -13,7 +13,7 @@ use crate::saved::{self, SavedMap};
 use crate::worker::Worker;
 use crate::{Ticks, host};
 
-/// Half a second.
+/// Counts are reported every half second.
 const REPORT_EVERY: Ticks = 2;
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(WAIT_MILLIS as u64 + 10_000);
@@ -23,8 +23,8 @@ pub(crate) struct Link {
     poller: Poller,
     pub(crate) saved: SavedMap,
     report_token: Option<u32>,
-    /// What was last logged, so that an outage takes one line and not four a second.
-    trouble: Option<String>,
+    /// The failure that was last logged. An outage then takes one line, and not four a second.
+    failure: Option<String>,
 }
 
 impl Link {
@@ -36,7 +36,7 @@ impl Link {
             poller: Poller::default(),
             saved: SavedMap::new(&worker.config.feed),
             report_token: None,
-            trouble: None,
+            failure: None,
         };
         link.adopt_saved_map(worker);
         link.poll(worker);
@@ -69,7 +69,8 @@ impl Link {
         self.poll(worker);
     }
 
-    /// Not just at start: the instance that this one replaces may save a later map a moment after.
+    /// This runs until the sidecar answers, because the instance that this one replaces may still
+    /// save a later map.
     fn adopt_saved_map(&mut self, worker: &mut Worker) {
         if !self.poller.is_confirmed()
             && let Err(error) = self.saved.load(&mut worker.map)
@@ -93,19 +94,19 @@ impl Link {
     fn polled(&mut self, worker: &mut Worker, status: u16, body: &[u8]) {
         let outcome = self.poller.finish(status, body, &mut worker.map, worker.now);
         worker.ready = self.poller.trusts(&worker.map.router, worker.now);
-        let trouble = outcome.err().map(|trouble| trouble.to_string());
-        if trouble == self.trouble {
+        let failure = outcome.err().map(|failure| failure.to_string());
+        if failure == self.failure {
             return;
         }
-        if let Some(trouble) = &trouble {
+        if let Some(failure) = &failure {
             let effect = if worker.ready { "keeping the last map" } else { "there is no map yet" };
-            host::log(LogLevel::Warn, &format!("{trouble}; {effect}"));
+            host::log(LogLevel::Warn, &format!("{failure}; {effect}"));
             self.saved.save(&worker.map);
         } else {
             host::log(LogLevel::Info, "the sidecar's feed is working");
             worker.report_all_again();
         }
-        self.trouble = trouble;
+        self.failure = failure;
     }
 
     fn report(&mut self, worker: &mut Worker) {

@@ -18,7 +18,7 @@ const CONFIRM_WITHIN: Ticks = 2;
 const PAUSE_AFTER_REFUSAL: Ticks = 4;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum FeedError {
     #[error("the sidecar is down or not ready")]
     Unavailable,
     #[error(
@@ -84,14 +84,14 @@ impl Poller {
         body: &[u8],
         map: &mut Map,
         now: Ticks,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), FeedError> {
         self.in_flight = false;
         self.answered = true;
         self.confirmed |= matches!(status, 200 | 204);
         match status {
             200 => {
-                let outcome = map.apply(body).map_err(Trouble::from);
-                self.problem = outcome.as_ref().err().map(Trouble::to_string);
+                let outcome = map.apply(body).map_err(FeedError::from);
+                self.problem = outcome.as_ref().err().map(FeedError::to_string);
                 if outcome.is_err() {
                     self.not_before = now + PAUSE_AFTER_REFUSAL;
                 }
@@ -104,12 +104,12 @@ impl Poller {
             }
             401 => {
                 self.not_before = now + PAUSE_AFTER_REFUSAL;
-                Err(Trouble::Unauthorized)
+                Err(FeedError::Unauthorized)
             }
             status => {
                 self.not_before = now + 1;
                 let absent = matches!(status, NO_ANSWER | 502..=504);
-                Err(if absent { Trouble::Unavailable } else { Trouble::Unexpected(status) })
+                Err(if absent { FeedError::Unavailable } else { FeedError::Unexpected(status) })
             }
         }
     }
@@ -138,11 +138,11 @@ mod tests {
     }
 
     #[test]
-    fn an_unreadable_map_is_told_of_until_a_good_one_comes() {
+    fn an_unreadable_map_is_reported_until_a_good_one_comes() {
         let (mut poller, mut map) = (Poller::default(), with_map());
         assert!(matches!(
             poller.finish(200, b"<html>", &mut map, 0),
-            Err(Trouble::BadUpdate(BadUpdate::Unreadable(_)))
+            Err(FeedError::BadUpdate(BadUpdate::Unreadable(_)))
         ));
         assert_eq!(poller.start("w", &map.router, PAUSE_AFTER_REFUSAL - 1), None);
 

@@ -9,7 +9,7 @@ use crate::map::{BadUpdate, Map};
 /// The copy of one feed's map, from which a new instance starts while the sidecar is away.
 pub(crate) struct SavedMap {
     map_key: String,
-    /// Holds only the copy's id, so that learning that it is current costs little.
+    /// This key holds only the copy's id, so that checking for a newer copy is cheap.
     id_key: String,
     checked: Option<MapId>,
 }
@@ -28,7 +28,7 @@ impl SavedMap {
         let saved = read_id(&self.id_key).filter(|saved| self.checked != Some(*saved));
         let Some(body) = saved.and_then(|_| read(&self.map_key)) else { return Ok(()) };
         self.checked = saved;
-        map.apply(&body)
+        map.load(&body)
     }
 
     /// Does nothing if another instance has saved this map or a later one.
@@ -47,7 +47,7 @@ impl SavedMap {
     }
 }
 
-/// A number that no other instance in this proxy has had.
+/// Returns a number that no other instance in this proxy has had.
 pub(crate) fn instance_number() -> u64 {
     const KEY: &str = "serin.instances";
     let attempt = |_| {

@@ -15,6 +15,23 @@ pub struct Abilities {
     /// Whether it posts its map to [`MAP_PATH`](super::MAP_PATH) when the sidecar asks for it.
     #[prost(bool, tag = "16")]
     pub returns_map: bool,
+    /// The [`Features`](super::Features) that it understands.
+    #[prost(uint64, optional, tag = "17")]
+    pub features: Option<u64>,
+    /// Whether it wants a full map, because its own was saved by a filter that understands less.
+    #[prost(bool, tag = "18")]
+    pub wants_full_map: bool,
+}
+
+/// Says how much of a map its saved copy has. It follows the copy, and is never sent by a sidecar.
+///
+/// A filter drops what it does not understand, and yet saves the map under the same id.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[non_exhaustive]
+pub struct SavedBy {
+    /// The [`Features`](super::Features) of the filter that received the map.
+    #[prost(uint64, optional, tag = "31")]
+    pub features: Option<u64>,
 }
 
 /// What a sidecar needs besides a map to take it over after a restart. It follows an update.

@@ -5,10 +5,12 @@
 mod additions;
 mod counts;
 mod diff;
+mod features;
 
-pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals};
+pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals, SavedBy};
 pub use counts::{Counts, LATENCY_BOUNDS_MICROS, Report, VersionCounts};
 pub(crate) use diff::patch_endpoints;
+pub use features::{Feature, Features};
 
 use crate::{Endpoint, Groups, Settings, Share};
 

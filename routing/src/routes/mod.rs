@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Instance, KvEntry};
-use serin_routemap::feed::MapId;
+use serin_routemap::feed::{Feature, MapId};
 use serin_routemap::{App, Settings, Share, Version};
 
 use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
@@ -64,6 +64,8 @@ impl Revision {
 pub enum Unapplied {
     Rejected,
     Held,
+    /// A proxy's filter does not understand one of the app's rules.
+    Unsupported,
     #[serde(other)]
     Pending,
 }
@@ -201,6 +203,11 @@ impl AppRoutes {
             };
             VersionRoutes { part, ..version }
         })
+    }
+
+    /// Returns what a filter must understand to route the app as its keys say.
+    pub fn needs(&self) -> impl Iterator<Item = Feature> {
+        std::iter::once(self.rules.key.kind().into())
     }
 
     /// Returns the app in the form that is sent to filters.

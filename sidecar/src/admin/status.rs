@@ -36,6 +36,8 @@ pub(crate) struct Status {
     pub(crate) rejected: Vec<Of<Finding>>,
     /// The apps whose requests get 503.
     pub(crate) unserved: Vec<Of<UnservedStatus>>,
+    /// The apps that have a rule which a proxy's filter does not understand.
+    pub(crate) unsupported: Vec<Of<Unsupported>>,
     /// The requests that proxies have refused in the last minute.
     pub(crate) refused: Vec<Refusing>,
     /// The healthy instances that get no traffic.
@@ -87,6 +89,12 @@ pub(crate) struct UnservedStatus {
     /// The machine-readable reason, such as `no_version_up`.
     pub(crate) reason: String,
     pub(crate) cause: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Unsupported {
+    /// The feature that the filter lacks, such as `cookie_key`.
+    pub(crate) needs: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -174,6 +182,9 @@ impl Admin {
             let reason = reason.word().to_owned();
             Some(Of { app: app.clone(), it: UnservedStatus { reason, cause } })
         });
+        let unsupported = published.iter().flat_map(|it| self.feed.unsupported(&it.routes));
+        let unsupported = unsupported
+            .map(|(app, feature)| Of { app, it: Unsupported { needs: feature.word().to_owned() } });
         Status {
             ready: self.published().is_ok() && phase != Phase::Starting,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -184,6 +195,7 @@ impl Admin {
             holds: holds.collect(),
             rejected: findings(|app| &app.rejected),
             unserved: unserved.collect(),
+            unsupported: unsupported.collect(),
             refused: self.feed.stats.refusals().going_on(now),
             stranded: findings(|app| &app.stranded),
             save_failure: self.saved.as_ref().and_then(|saved| saved.failure()),

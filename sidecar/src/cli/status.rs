@@ -103,6 +103,7 @@ fn overview(status: &Status) -> String {
 /// Refusals for an unknown app do not count here, since any client can cause them.
 fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
+        || !status.unsupported.is_empty()
         || status.save_failure.is_some()
         || status.refused.iter().any(|it| it.reason != Reason::UnknownApp.word())
 }
@@ -127,6 +128,10 @@ fn problems(status: &Status) -> String {
     let unserved = status.unserved.iter().map(|of| {
         labelled(BAD, "unserved", &format!("{}: requests get 503: {}", of.app, of.it.cause))
     });
+    let unsupported = status.unsupported.iter().map(|of| {
+        let text = format!("{}: a proxy's filter lacks {}; upgrade it", of.app, of.it.needs);
+        labelled(BAD, "unsupported", &text)
+    });
     let refused = status.refused.iter().map(|it| {
         let requests = count(usize::try_from(it.requests).unwrap_or(usize::MAX), "request");
         let app = it.app.as_ref().map(|app| format!(" for {app}")).unwrap_or_default();
@@ -147,7 +152,8 @@ fn problems(status: &Status) -> String {
     let rollouts = status
         .rollouts_stale
         .then(|| labelled(DOUBTFUL, "stale", "the rollouts below are the last known ones"));
-    let lines = unserved.chain(stale).chain(holds).chain(rejected).chain(refused);
+    let lines =
+        unserved.chain(stale).chain(holds).chain(rejected).chain(unsupported).chain(refused);
     lines.chain(unsaved).chain(stranded).chain(rollouts).collect()
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Abilities, MapId, Poll, Refusals, Report};
+use serin_routemap::feed::{Abilities, Feature, Features, MapId, Poll, Refusals, Report};
 use serin_routing::routes::Routes;
 use tokio::sync::Notify;
 
@@ -122,10 +122,12 @@ impl Feed {
     ) -> Answer {
         let (routes_by, applied) = (poll.applied, poll.applied.filter(|_| poll.problem.is_none()));
         let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
-        let before = lock(&self.workers).polled(poll, connection, Instant::now());
+        let features = Features::from_wire(abilities.features);
+        let before = lock(&self.workers).polled(poll, features, connection, Instant::now());
         if let Some((before, applied)) = before.zip(applied) {
             self.stats.delays().applied(before, applied, Instant::now());
         }
+        let applied = applied.filter(|_| !abilities.wants_full_map);
         let answer = async {
             loop {
                 let (changed, published) = (self.changed.notified(), self.published());
@@ -190,6 +192,17 @@ impl Feed {
             |applied: MapId| applied.epoch == map.epoch && applied.sequence >= map.sequence;
         let behind = workers.maps(now).filter(|(_, applied)| !applied.is_some_and(has_it));
         (workers.maps(now).count(), behind.map(|(id, _)| id.clone()).collect())
+    }
+
+    /// Returns each app that a live worker cannot route as its keys say, with the feature that
+    /// the worker lacks.
+    pub(crate) fn unsupported(&self, routes: &Routes) -> Vec<(Arc<str>, Feature)> {
+        let shared = lock(&self.workers).shared_features(Instant::now());
+        let apps = routes.apps.iter().filter(|_| shared != Features::CURRENT);
+        let lacking = apps.filter_map(|(name, app)| {
+            Some((name.clone(), app.needs().find(|feature| !shared.has(*feature))?))
+        });
+        lacking.collect()
     }
 
     /// Returns the counts for each app that is in a rollout.

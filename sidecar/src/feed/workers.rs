@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
-use serin_routemap::feed::{MapId, Poll, Refusals, Report, VersionCounts};
+use serin_routemap::feed::{Features, MapId, Poll, Refusals, Report, VersionCounts};
 use serin_routing::routes::Routes;
 
 use crate::net::Connection;
@@ -26,6 +26,7 @@ pub(super) struct Workers(BTreeMap<String, Worker>);
 struct Worker {
     applied: Option<MapId>,
     problem: Option<String>,
+    features: Features,
     /// The worker's connection, which distinguishes a proxy that has exited from a frozen one.
     connection: Weak<Connection>,
     polled_at: Instant,
@@ -58,6 +59,7 @@ impl Workers {
     pub(super) fn polled(
         &mut self,
         poll: Poll,
+        features: Features,
         connection: Weak<Connection>,
         now: Instant,
     ) -> Option<MapId> {
@@ -86,6 +88,7 @@ impl Workers {
             let worker = Worker {
                 applied,
                 problem,
+                features,
                 connection,
                 polled_at: now,
                 counts,
@@ -137,6 +140,11 @@ impl Workers {
     /// Returns each live worker's id and map.
     pub(super) fn maps(&self, now: Instant) -> impl Iterator<Item = (&String, Option<MapId>)> {
         self.live(now).map(|(id, worker)| (id, worker.applied))
+    }
+
+    /// Returns those of this release's features that every live worker has.
+    pub(super) fn shared_features(&self, now: Instant) -> Features {
+        self.live(now).fold(Features::CURRENT, |all, (_, worker)| all.shared_with(worker.features))
     }
 
     fn live(&self, now: Instant) -> impl Iterator<Item = (&String, &Worker)> {

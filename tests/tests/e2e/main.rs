@@ -14,6 +14,7 @@ mod consul_access;
 mod demo;
 mod envoy_settings;
 mod faults;
+mod features;
 mod feed;
 mod file;
 mod forwarding_headers;

@@ -9,7 +9,7 @@ const requestsOf = (app) => Object.values(app.versions).reduce((sum, version) =>
 
 // Any client can ask for an unknown app, so those refusals say nothing about serin.
 const needsAttention = (status) =>
-  status.holds.length || status.rejected.length || status.unserved.length || status.save_failure ||
+  status.holds.length || status.rejected.length || status.unserved.length || status.unsupported.length || status.save_failure ||
   status.refused.some((refusal) => refusal.reason !== "unknown_app");
 
 export function showVerdict(level, text) {
@@ -48,6 +48,7 @@ export function showBanner(status) {
       foreign(hold.app), ", since ", clock(hold.since), `: ${hold.cause}. Its last working routes stay; `, html("code", {}, "serin accept"), " applies the change.",
     ]),
     lines("warning", "Rejected:", status.rejected, (finding) => [foreign(finding.key), ": ", foreign(finding.cause)]),
+    lines("warning", "Unsupported:", status.unsupported, (it) => [foreign(it.app), `: a proxy's filter lacks ${it.needs}. Upgrade that filter.`]),
     lines("warning", "Refused:", status.refused.filter((it) => it.reason !== "unknown_app"), (it) => [
       `${it.requests} requests`, it.app !== null && " for ", it.app !== null && foreign(it.app), " since ", clock(it.since), `: ${it.reason}`,
     ]),

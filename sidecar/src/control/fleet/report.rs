@@ -152,6 +152,9 @@ impl fmt::Display for Lag {
             Self::Unapplied(app, Unapplied::Pending) => {
                 write!(f, "it has yet to read the instances of {app:?}")
             }
+            Self::Unapplied(app, Unapplied::Unsupported) => {
+                write!(f, "a proxy's filter is too old for a key of {app:?}")
+            }
             Self::Abridged => write!(f, "it holds or rejects too many apps to say which"),
             Self::Workers(ids) => {
                 write!(f, "{} behind: {}", count(ids.len(), "proxy worker"), ids.join(", "))

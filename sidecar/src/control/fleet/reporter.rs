@@ -150,7 +150,10 @@ impl Reporter<'_> {
         let Some(published) = self.fleet.feed.published() else { return template };
         self.seen = Arc::downgrade(&published);
         let (routes, now) = (&published.routes, clock::now());
-        let mut unapplied = routes.unapplied().map(|(app, why)| (app.to_owned(), why));
+        let unsupported = self.fleet.feed.unsupported(routes);
+        let unsupported = unsupported.iter().map(|(app, _)| (&**app, Unapplied::Unsupported));
+        let mut unapplied =
+            unsupported.chain(routes.unapplied()).map(|(app, why)| (app.to_owned(), why));
         let listed: BTreeMap<_, _> = unapplied.by_ref().take(MAX_APPS_LISTED).collect();
         if self.mark.as_ref().is_none_or(|(keys, apps, _)| *keys != routes.keys || *apps != listed)
         {

@@ -1,0 +1,71 @@
+//! What a filter understands. A filter says so in each poll, so that the feed can gain rules.
+
+use crate::KeyKind;
+
+/// Something that one filter may understand and another may not. Its value is its bit on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feature {
+    /// The filter can read a grouping key from a header.
+    HeaderKey = 0,
+    /// The filter can read a grouping key from a cookie.
+    CookieKey = 1,
+    /// The filter can read a grouping key from the query.
+    QueryKey = 2,
+    /// The filter can use the client's address as the grouping key.
+    ClientIpKey = 3,
+    /// The filter keeps the [`Notes`](super::Notes) of its map.
+    Notes = 4,
+}
+
+/// A set of features. It may have bits from a later release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features(u64);
+
+impl Features {
+    /// The features of release 0.1.0's filter, which does not list them.
+    pub const FIRST_RELEASE: Self = Self(0)
+        .with(Feature::HeaderKey)
+        .with(Feature::CookieKey)
+        .with(Feature::QueryKey)
+        .with(Feature::ClientIpKey);
+
+    /// The features of this release's filter.
+    pub const CURRENT: Self = Self::FIRST_RELEASE.with(Feature::Notes);
+
+    /// Reads the field of a message. A filter that leaves the field out is of release 0.1.0.
+    pub fn from_wire(bits: Option<u64>) -> Self {
+        bits.map_or(Self::FIRST_RELEASE, Self)
+    }
+
+    /// Returns the field of a message.
+    pub fn to_wire(self) -> Option<u64> {
+        Some(self.0)
+    }
+
+    /// Returns the set with one more feature.
+    pub const fn with(self, feature: Feature) -> Self {
+        Self(self.0 | 1 << feature as u8)
+    }
+
+    /// Returns whether the set has the feature.
+    pub fn has(self, feature: Feature) -> bool {
+        self.with(feature) == self
+    }
+
+    /// Returns the features that both sets have.
+    pub fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl From<KeyKind> for Feature {
+    fn from(kind: KeyKind) -> Self {
+        match kind {
+            KeyKind::Header => Self::HeaderKey,
+            KeyKind::Cookie => Self::CookieKey,
+            KeyKind::Query => Self::QueryKey,
+            KeyKind::ClientIp => Self::ClientIpKey,
+        }
+    }
+}
