@@ -67,7 +67,7 @@ pub(crate) struct Pipeline {
     faults: Faults,
     sender: Events,
     receiver: mpsc::Receiver<Event>,
-    _permanent: Vec<Task>,
+    permanent: Vec<Task>,
     services: Tasks<Service>,
     names: Tasks<String>,
     /// The shard watches, by prefix. Each covers a few apps, and they run only if there are many
@@ -83,8 +83,19 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn start(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
+        let mut pipeline = Self::without_watches(compiler, source, resolver);
+        let Self { compiler, source, sender, permanent, .. } = &mut pipeline;
+        permanent.extend(permanent_watches(compiler.options(), source, sender));
+        pipeline
+    }
+
+    fn without_watches(compiler: Compiler, source: Source, resolver: Resolver) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        let _permanent = permanent_tasks(&compiler, &source, &sender);
+        let late = sender.clone();
+        let permanent = vec![Task::spawn(async move {
+            tokio::time::sleep(SAVED_ROUTES_DELAY).await;
+            let _ = late.send(Event::SavedRoutesDue).await;
+        })];
         let (faults, services, names, shards, sharded) = Default::default();
         Self {
             compiler,
@@ -93,7 +104,7 @@ impl Pipeline {
             faults,
             sender,
             receiver,
-            _permanent,
+            permanent,
             services,
             names,
             shards,
@@ -332,12 +343,8 @@ async fn follow_service(
     }
 }
 
-fn permanent_tasks(compiler: &Compiler, source: &Source, events: &Events) -> Vec<Task> {
-    let (options, late) = (compiler.options(), events.clone());
-    let mut tasks = vec![Task::spawn(async move {
-        tokio::time::sleep(SAVED_ROUTES_DELAY).await;
-        let _ = late.send(Event::SavedRoutesDue).await;
-    })];
+fn permanent_watches(options: &Options, source: &Source, events: &Events) -> Vec<Task> {
+    let mut tasks = Vec::new();
     if let Some(client) = source.client() {
         tasks.push(Task::spawn(sources::keys(
             client.clone(),

@@ -7,7 +7,8 @@ use std::time::{Instant, SystemTime};
 pub(crate) fn now() -> SystemTime {
     static START: LazyLock<(SystemTime, Instant)> =
         LazyLock::new(|| (SystemTime::now(), Instant::now()));
-    START.0 + START.1.elapsed()
+    // The runtime's clock is used so that tests can pause it.
+    START.0 + tokio::time::Instant::now().into_std().saturating_duration_since(START.1)
 }
 
 /// Sleeps until `time`, or forever if it is `None`.

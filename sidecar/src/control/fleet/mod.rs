@@ -5,6 +5,7 @@ mod lease;
 mod presence;
 mod report;
 mod reporter;
+mod reporting;
 mod wait;
 
 use std::collections::BTreeMap;

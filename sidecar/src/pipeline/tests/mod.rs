@@ -1,4 +1,5 @@
 mod histories;
+mod timers;
 
 use std::collections::BTreeMap;
 
