@@ -109,7 +109,13 @@ impl Client {
 
     /// Opens a session. Over HTTP it belongs to the agent's node, and over RPC to this member's.
     pub async fn open_session(&self, name: &str) -> Result<Session, Error> {
-        let session = self.transport.current().session(SessionCall::Open { name }).await?;
+        self.open_session_on(None, name).await
+    }
+
+    /// Like [`open_session`](Self::open_session), but the session belongs to `node` if one is named.
+    /// A client that has joined no cluster needs this, since a session's node must be in the catalog.
+    pub async fn open_session_on(&self, node: Option<&str>, name: &str) -> Result<Session, Error> {
+        let session = self.transport.current().session(SessionCall::Open { name, node }).await?;
         session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
     }
 

@@ -61,7 +61,9 @@ pub use agent_config::{AgentConfig, AgentConfigError, Place};
 pub use client::Client;
 pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
-pub use gossip::{Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool};
+pub use gossip::{
+    Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool, UserEvent,
+};
 pub use http::HttpConfig;
 // serin also uses this for its own JSON file of routes. It is not part of the client's API.
 #[doc(hidden)]

@@ -61,6 +61,8 @@ pub struct Registration {
     pub instance: Instance,
     /// Its kind.
     pub kind: ServiceKind,
+    /// The index at which it was first registered. A change of its tags or health keeps this.
+    pub create_index: u64,
 }
 
 /// Whether a service is an application, or a part of Consul's service mesh.

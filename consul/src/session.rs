@@ -31,7 +31,11 @@ impl Session {
 /// What can be done with a session.
 #[derive(Clone, Copy)]
 pub(crate) enum SessionCall<'a> {
-    Open { name: &'a str },
+    /// With no `node`, the session belongs to the client's own node.
+    Open {
+        name: &'a str,
+        node: Option<&'a str>,
+    },
     Renew(&'a Session),
     Close(&'a Session),
 }

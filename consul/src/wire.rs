@@ -37,6 +37,7 @@ struct Service {
     tags: Tags,
     meta: Option<BTreeMap<String, Option<String>>>,
     weights: Option<ServiceWeights>,
+    create_index: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +83,8 @@ impl ServiceNode {
             on_member: checks.clone().any(|check| check.id.as_deref() == Some("serfHealth")),
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
         };
-        Ok(Registration { instance, kind: kind(service.kind.as_deref().unwrap_or_default()) })
+        let kind = kind(service.kind.as_deref().unwrap_or_default());
+        Ok(Registration { instance, kind, create_index: service.create_index.unwrap_or(0) })
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod config;
 mod envelope;
+mod event;
 mod join;
 mod keyring;
 mod kind;
@@ -20,11 +21,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio::task::AbortHandle;
 
 use crate::rpc::Server;
 pub use config::GossipConfig;
+pub use event::UserEvent;
 use join::Joiner;
 pub use keyring::{Key, KeyError};
 #[cfg(fuzzing)]
@@ -95,6 +97,16 @@ impl Gossip {
     /// Returns the current state of the other members.
     pub fn pool(&self) -> Pool {
         self.0.shared.pool()
+    }
+
+    /// Sends an event to every live member, and returns how many there are.
+    pub fn send_event(&self, event: &UserEvent) -> usize {
+        self.0.shared.send_event(event)
+    }
+
+    /// Returns the events that arrive from now on. A reader that falls behind loses the oldest.
+    pub fn events(&self) -> broadcast::Receiver<UserEvent> {
+        self.0.shared.events.subscribe()
     }
 
     /// Tells the pool that this member is leaving, which takes a few seconds at most.

@@ -21,9 +21,9 @@ impl Rpc {
             self.call_once(self.caller.request(method, arguments), Session::needs).await
         };
         match call {
-            SessionCall::Open { name } => {
+            SessionCall::Open { name, node } => {
                 let mut session = Session::describe(name);
-                session["Node"] = self.node_name.as_str().into();
+                session["Node"] = node.unwrap_or(&self.node_name).into();
                 let body =
                     ask("Session.Apply", json!({"Op": "create", "Session": session})).await?;
                 Ok(Some(Session(call::parse(&body)?)))

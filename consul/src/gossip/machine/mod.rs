@@ -33,6 +33,7 @@ use self::serf::{Phase, Serf};
 use self::sync::PeriodicTasks;
 pub(super) use self::sync::{peek_request, read_members};
 use self::wire::{ProbeReply, PushPull, UserHeader, decode, kind};
+use super::event::UserEvent;
 use super::keyring::Keyring;
 use crate::msgpack::{self, Malformed};
 
@@ -67,6 +68,8 @@ pub(super) enum Effect {
     /// Saves the keyring. This comes before the `Send` that confirms the change.
     KeyringChanged,
     MembersChanged,
+    /// Another member has sent a user event.
+    Event(UserEvent),
     /// Another member claims our name.
     Conflict {
         address: SocketAddr,

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::members::{Death, MAX_NAME};
 use super::probe::claim;
 use super::queue::Topic;
-use super::wire::{self, Event, Intent, SerfState, decode, encode, kind, serf_kind};
+use super::wire::{self, Event, Intent, Raw, SerfState, decode, encode, kind, serf_kind};
 use super::{Effect, Machine, Member, Status};
+use crate::gossip::event::UserEvent;
 use crate::msgpack::Malformed;
 
 /// How many events, and how many queries, are remembered. Anything older counts as seen.
@@ -148,6 +149,21 @@ impl Machine {
         }
     }
 
+    /// Sends an event, and returns the number of live members.
+    ///
+    /// Gossip alone may miss a member while many others are failing, so each gets a copy at once.
+    pub(in crate::gossip) fn send_event(&mut self, event: &UserEvent) -> usize {
+        let (name, payload) = (Raw(event.name.as_bytes()), Raw(&event.payload));
+        let event = Event { l_time: self.serf.events.clock.0.max(1), name, payload };
+        self.serf.events.is_new(event.l_time, digest(&event));
+        let message = encode(&[kind::USER, serf_kind::EVENT], &event);
+        self.queue.push(Topic::Other, &message);
+        let live =
+            Vec::from_iter(self.members.iter().filter(|it| it.is_live()).map(|it| it.address));
+        live.iter().for_each(|to| self.send(*to, message.clone()));
+        live.len()
+    }
+
     fn finish_leaving(&mut self) {
         self.phase = Phase::Left;
         self.effects.push_back(Effect::Left);
@@ -173,10 +189,11 @@ impl Machine {
             }
             serf_kind::EVENT => {
                 let event: Event = decode(body)?;
-                let mut digest = DefaultHasher::new();
-                (event.name.0, event.payload.0).hash(&mut digest);
-                if self.serf.events.is_new(event.l_time, digest.finish()) {
+                if self.serf.events.is_new(event.l_time, digest(&event)) {
                     self.queue.push(Topic::Other, message);
+                    let event =
+                        UserEvent::new(&String::from_utf8_lossy(event.name.0), event.payload.0);
+                    self.effects.extend(event.map(Effect::Event));
                 }
             }
             serf_kind::QUERY => self.on_query(&decode(body)?, message),
@@ -233,4 +250,10 @@ impl Machine {
             }
         }
     }
+}
+
+fn digest(event: &Event) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (event.name.0, event.payload.0).hash(&mut hasher);
+    hasher.finish()
 }

@@ -7,22 +7,25 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
 use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
-use super::{Peer, Pool, envelope, stream};
+use super::{Peer, Pool, UserEvent, envelope, stream};
 use crate::mutex::lock;
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
+const QUEUED_EVENTS: usize = 64;
+
 /// The state that exists before the member has joined.
 pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) view: View,
+    pub(super) events: broadcast::Sender<UserEvent>,
     /// This is created only after the cluster has been checked, so that nothing is announced before
     /// then.
     node: OnceLock<Arc<Node>>,
@@ -50,6 +53,7 @@ impl Shared {
         Self {
             store,
             view: View::new(datacenter),
+            events: broadcast::Sender::new(QUEUED_EVENTS),
             node: OnceLock::new(),
             lifecycle: watch::Sender::new(Lifecycle::Running),
         }
@@ -73,6 +77,10 @@ impl Shared {
                 "could not tell the cluster of leaving; it will show this node as failed"
             ),
         }
+    }
+
+    pub(super) fn send_event(self: &Arc<Self>, event: &UserEvent) -> usize {
+        self.node.get().map_or(0, |node| self.call(node, |machine, _| machine.send_event(event)))
     }
 
     pub(super) fn pool(&self) -> Pool {
@@ -123,6 +131,7 @@ impl Shared {
                     self.store.save();
                     tracing::info!("the gossip keyring has changed");
                 }
+                Effect::Event(event) => _ = self.events.send(event),
                 Effect::MembersChanged => members_changed = true,
                 Effect::Conflict { address } => {
                     tracing::warn!(%address, "another member is trying to use this node's name");
