@@ -11,7 +11,7 @@ use super::instances::InstanceSet;
 use super::serving::{Serving, Wanted};
 use super::table::Table;
 use super::{Context, Options, stranded};
-use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied};
+use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied, has_tag};
 use crate::rules::{self, AppKey, Finding, Reading, Rules};
 
 pub(super) struct AppState {
@@ -35,6 +35,8 @@ pub(super) struct AppState {
     pub(super) datacenters: BTreeSet<String>,
     /// The app's serving state, which is `None` until it first has routes.
     pub(super) serving: Option<Serving>,
+    /// This is false in a preview, which shows what the weights themselves would do.
+    pub(super) uses_fallback: bool,
     pub(super) dirty: bool,
 }
 
@@ -63,6 +65,7 @@ impl AppState {
             refused: false,
             datacenters: BTreeSet::new(),
             serving: None,
+            uses_fallback: true,
             dirty: true,
         }
     }
@@ -153,7 +156,8 @@ impl AppState {
     ) -> Option<AppRoutes> {
         let rejected = Vec::from_iter(self.reading.rejected.iter().chain(&self.clash).cloned());
         let Mounts { hosts, paths } = self.granted.clone()?;
-        let mut wanted = Rules { hosts, paths, ..self.rules(!rejected.is_empty()).clone() };
+        let written = self.rules(!rejected.is_empty()).as_written().into_owned();
+        let mut wanted = Rules { hosts, paths, ..written };
         wanted.disable_as(&self.reading.rules);
         let wanted = Arc::new(wanted);
 
@@ -162,11 +166,12 @@ impl AppState {
         self.datacenters = wanted.failover.iter().chain(in_use).cloned().collect();
         self.instance_set.keep_only(&self.datacenters);
 
-        let (table, hold) = (&self.serving.as_ref().filter(|_| has_routes)?.table, self.hold());
+        let Serving { table, fallback_since, .. } = self.serving.as_ref().filter(|_| has_routes)?;
+        let hold = self.hold();
         let is_defined = self.removed_at.is_none() || self.origin == Origin::Tag;
         let unapplied = match hold {
             _ if !rejected.is_empty() => Some(Unapplied::Rejected),
-            _ if table.rules == wanted && is_defined => None,
+            _ if *table.rules.as_written() == *wanted && is_defined => None,
             Some(_) => Some(Unapplied::Held),
             None => Some(Unapplied::Pending),
         };
@@ -176,12 +181,20 @@ impl AppState {
             rules: table.rules.clone(),
             origin: self.origin,
             backends: table.assignment.versions.clone(),
+            keyless: table.assignment.keyless.clone(),
+            keys: self.definition.as_ref().map(|definition| definition.keys.clone()),
+            fallback_since: *fallback_since,
+            overridden: None,
             unassigned: table.assignment.unassigned.clone(),
             rejected,
             unapplied,
             warnings: self.reading.warnings.clone(),
-            // A hold may be sending traffic to the instances that look stranded.
-            stranded: if hold.is_some() { Vec::new() } else { stranded::find(table, &folder) },
+            // A hold or a fallback may be sending traffic to the instances that look stranded.
+            stranded: if hold.is_some() || fallback_since.is_some() {
+                Vec::new()
+            } else {
+                stranded::find(table, &folder)
+            },
             hold,
         })
     }
@@ -194,7 +207,12 @@ impl AppState {
         context: &Context,
         use_saved: bool,
     ) -> bool {
-        let wanted = Wanted { rules: rules.clone(), reading: &self.reading, is_rejected };
+        let wanted = Wanted {
+            rules: rules.clone(),
+            reading: &self.reading,
+            is_rejected,
+            uses_fallback: self.uses_fallback,
+        };
         let restored = self.serving.as_mut().filter(|serving| serving.is_restored());
         let table = match (self.instance_set.settle(rules.clone(), context), restored) {
             (Some(table), _) => table,
@@ -235,7 +253,7 @@ impl AppState {
         let listing = self.instance_set.listing(None);
         self.hold().is_none()
             && listing.instances().next().is_some()
-            && !listing.instances().any(|instance| assignment::has_tag(instance, tag))
+            && !listing.instances().any(|instance| has_tag(instance, tag))
     }
 
     /// Whether the app can be dropped: its removal hold has run out, and no version is up.

@@ -23,8 +23,7 @@ impl Compiler {
     /// Ends the hold of one app, or of all. Returns the names of the apps that were held.
     pub fn accept(&mut self, only: Option<&str>) -> Result<BTreeSet<String>, UnknownApp> {
         if let Some(name) = only.filter(|name| !self.apps.contains_key(*name)) {
-            let hint = did_you_mean(name, self.apps.keys().map(String::as_str));
-            return Err(UnknownApp { name: name.to_owned(), hint });
+            return Err(self.unknown_app(name));
         }
         let mut accepted = BTreeSet::new();
         for (name, app) in &mut self.apps {
@@ -43,6 +42,11 @@ impl Compiler {
         }
         self.define(&accepted);
         Ok(accepted)
+    }
+
+    pub(super) fn unknown_app(&self, name: &str) -> UnknownApp {
+        let others = self.apps.keys().map(String::as_str).filter(|other| *other != name);
+        UnknownApp { name: name.to_owned(), hint: did_you_mean(name, others) }
     }
 
     /// Returns how many apps are not routed because there are more than [`MAX_APPS`].
@@ -139,8 +143,12 @@ impl Compiler {
         let hosts = claims::free_hosts(&routes.rules, others.map(|(_, other)| &*other.rules));
         let serving = self.apps.get_mut(held).and_then(|app| app.serving.as_mut());
         if let Some((serving, routes)) = serving.zip(self.routes.apps.get_mut(held)) {
-            Arc::make_mut(&mut serving.table.rules).hosts = hosts;
-            Arc::make_mut(routes).rules = serving.table.rules.clone();
+            Arc::make_mut(&mut serving.table.rules).hosts = hosts.clone();
+            let routes = Arc::make_mut(routes);
+            if let Some((_, without_override)) = &mut routes.overridden {
+                Arc::make_mut(without_override).rules = serving.table.rules.clone();
+            }
+            Arc::make_mut(&mut routes.rules).hosts = hosts;
         }
     }
 }

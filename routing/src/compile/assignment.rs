@@ -7,11 +7,11 @@ use serin_consul::{Health, Instance};
 
 use super::Options;
 use super::network::Network;
-use crate::routes::{Address, Backend, Backends, Exclusion};
+use crate::routes::{Address, Backend, Backends, Exclusion, has_tag, meta_version};
 use crate::rules::{CATCH_ALL, Rules, VersionRules};
 
-/// The key of the service meta that names an instance's version.
-pub(super) const VERSION_META: &str = "version";
+/// The most versions without keys that an app has. Each instance may have a meta value of its own.
+const MAX_KEYLESS: usize = 100;
 
 const DEFAULT_PORT: u16 = 80;
 
@@ -21,6 +21,8 @@ pub(super) struct Assignment {
     pub(super) unassigned: Arc<[Arc<Instance>]>,
     /// The unassigned instances that would serve if they had a version.
     pub(super) healthy_unassigned: Arc<Backends>,
+    /// The unassigned instances by their meta `version`, which is a version that has no keys.
+    pub(super) keyless: Arc<BTreeMap<String, Arc<Backends>>>,
 }
 
 impl Assignment {
@@ -49,6 +51,7 @@ pub(super) fn assign(
     let mut versions: BTreeMap<_, _> =
         rules.versions.keys().map(|id| (id, (Vec::new(), Vec::new()))).collect();
     let (mut unassigned, mut healthy_unassigned) = (Vec::new(), Vec::new());
+    let mut keyless = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
     let port = rules.upstream_port.or(options.upstream_port);
     for instance in instances {
         let admitted = admit(instance, port, network, lost_nodes, options);
@@ -56,6 +59,15 @@ pub(super) fn assign(
         match (version, admitted) {
             (None, admitted) => {
                 unassigned.push(instance.clone());
+                let has_room =
+                    |id: &&String| keyless.len() < MAX_KEYLESS || keyless.contains_key(id);
+                if let Some(id) = meta_version(instance).filter(has_room) {
+                    let (serving, excluded) = keyless.entry(id).or_default();
+                    match admitted.clone() {
+                        Ok(backend) => serving.push(backend),
+                        Err(why) => excluded.push((instance.clone(), why)),
+                    }
+                }
                 healthy_unassigned.extend(admitted.ok());
             }
             (Some((id, (_, excluded))), _) if lacks_tag(instance, id, rules, options) => {
@@ -65,11 +77,12 @@ pub(super) fn assign(
             (Some((_, (_, excluded))), Err(why)) => excluded.push((instance.clone(), why)),
         }
     }
-    let versions = versions
-        .into_iter()
-        .map(|(id, (serving, excluded))| (id.clone(), Arc::new(Backends::new(serving, excluded))));
+    let backends = |(id, (serving, excluded)): (&String, _)| {
+        (id.clone(), Arc::new(Backends::new(serving, excluded)))
+    };
     Assignment {
-        versions: versions.collect(),
+        versions: versions.into_iter().map(backends).collect(),
+        keyless: Arc::new(keyless.into_iter().map(backends).collect()),
         unassigned: unassigned.into(),
         healthy_unassigned: Arc::new(Backends::new(healthy_unassigned, Vec::new())),
     }
@@ -81,14 +94,10 @@ pub(super) fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'
     let folded = |tag: &String| known(&tag.to_lowercase()).or_else(|| known(&tag.to_uppercase()));
     let by_folded_tag = || instance.tags.iter().filter_map(folded).min();
     known(&instance.id)
-        .or_else(|| known(instance.meta.get(VERSION_META)?))
+        .or_else(|| known(meta_version(instance)?))
         .or_else(|| instance.tags.iter().filter_map(|tag| known(tag)).min())
         .or_else(by_folded_tag)
         .or_else(|| known(CATCH_ALL))
-}
-
-pub(super) fn has_tag(instance: &Instance, tag: &str) -> bool {
-    instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))
 }
 
 /// Whether the instance needs the expose tag and lacks it. Only the catch-all version of an exposed

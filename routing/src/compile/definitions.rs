@@ -8,7 +8,7 @@ use serin_consul::KvEntry;
 
 use super::Options;
 use crate::routes::{Origin, Revision};
-use crate::rules::{Affects, AppKey, Keys, affected_by};
+use crate::rules::{Affects, Keys, VersionKey, affected_by, is_internal};
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Definition {
@@ -80,7 +80,7 @@ impl Definitions {
         let Some(known) = self.keyed.as_ref().and_then(|apps| apps.get(name)) else { return };
         let may_go_ahead = |key: &str| affected_by(key) != Affects::App;
         if index > self.index
-            && known.keys().all(|key| keys.contains_key(key) || key == AppKey::Rollout.name())
+            && known.keys().all(|key| keys.contains_key(key) || is_internal(key))
             && keys.iter().all(|(key, value)| may_go_ahead(key) || known.get(key) == Some(value))
         {
             self.ahead.insert(name.to_owned(), (index, Arc::new(keys)));
@@ -135,7 +135,8 @@ impl Definitions {
 /// Groups the keys by app, with the index of the latest write to each app's keys.
 fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, (u64, Keys)> {
     let mut apps = BTreeMap::<String, (u64, Keys)>::new();
-    for entry in entries {
+    let outdated = outdated_builds(&entries);
+    for entry in entries.into_iter().filter(|entry| !outdated.contains(&entry.key)) {
         let path = entry.key.strip_prefix(&options.prefix).filter(|path| !path.ends_with('/'));
         if let Some((app, key)) = path.and_then(|path| path.split_once('/')) {
             let (index, keys) = apps.entry(app.to_owned()).or_default();
@@ -144,6 +145,26 @@ fn by_app(entries: Vec<KvEntry>, options: &Options) -> BTreeMap<String, (u64, Ke
         }
     }
     apps
+}
+
+/// Returns each `weightFor` or `disabledFor` that is older than the key which it is about. A person
+/// has written that key since, and what a person writes holds for every build.
+fn outdated_builds(entries: &[KvEntry]) -> BTreeSet<String> {
+    let mut outdated = BTreeSet::new();
+    for (key, for_build) in VersionKey::FOR_BUILDS {
+        let marks = entries.iter().filter_map(|entry| {
+            Some((entry.key.strip_suffix(for_build.name())?.strip_suffix('/')?, entry))
+        });
+        let marks = BTreeMap::from_iter(marks);
+        for entry in entries.iter().take_while(|_| !marks.is_empty()) {
+            let Some((folder, name)) = entry.key.rsplit_once('/') else { continue };
+            let is_later = |mark: &&&KvEntry| {
+                VersionKey::named(name) == Some(key) && entry.modify_index > mark.modify_index
+            };
+            outdated.extend(marks.get(folder).filter(is_later).map(|mark| mark.key.clone()));
+        }
+    }
+    outdated
 }
 
 /// Whether a change that removes `removed` of `all` apps is probably an accident.

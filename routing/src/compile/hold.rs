@@ -5,13 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serin_consul::Instance;
-
 use super::Context;
-use super::assignment::{self, VERSION_META};
+use super::assignment;
 use super::instances::InstanceSet;
 use super::table::Table;
-use crate::routes::{Backend, identity};
+use crate::routes::{Backend, identity, meta_version};
 use crate::rules::Rules;
 
 /// How long after it stops serving an instance may still be held. Checks that fail for the same
@@ -131,7 +129,6 @@ impl Past<'_> {
 /// instances of that other version.
 fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &'a Backend)> {
     let unassigned = &fresh.assignment.healthy_unassigned;
-    let meta = |instance: &'a Instance| instance.meta.get(VERSION_META);
     let (mut successors, mut by_version, mut by_meta) =
         (Vec::new(), BTreeMap::new(), BTreeSet::new());
     for Former { version, backend } in
@@ -147,7 +144,7 @@ fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &
             }
             Some(_) => {}
             // A version with no keys is known only by the meta that its instances share.
-            None => match (unassigned.get(instance), meta(instance)) {
+            None => match (unassigned.get(instance), meta_version(instance)) {
                 (Some(_), Some(label)) => _ = by_meta.insert((version, label)),
                 (Some(alone), None) => successors.push((version, alone)),
                 (None, _) => {}
@@ -158,7 +155,8 @@ fn successors<'a>(formers: &'a [Former], fresh: &'a Table) -> Vec<(&'a String, &
         successors.extend(backends.iter().map(|backend| (version, backend)));
     }
     for (version, label) in by_meta {
-        let alike = unassigned.serving.iter().filter(|it| meta(&it.instance) == Some(label));
+        let alike =
+            unassigned.serving.iter().filter(|it| meta_version(&it.instance) == Some(label));
         successors.extend(alike.map(|backend| (version, backend)));
     }
     successors

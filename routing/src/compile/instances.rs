@@ -10,7 +10,7 @@ use super::assignment::{self, Assignment};
 use super::listing::Listing;
 use super::network::Network;
 use super::table::Table;
-use super::{Context, Options};
+use super::{Context, Options, Registered, builds};
 use crate::routes::{Address, Backends, Exclusion, identity};
 use crate::rules::Rules;
 
@@ -20,6 +20,8 @@ type Instances = Arc<[Arc<Instance>]>;
 struct Site {
     /// The latest instances from Consul, sorted by identity, or `None` before the first answer.
     instances: Option<Instances>,
+    /// The index at which Consul first registered each of `instances`.
+    create_indexes: Arc<[u64]>,
     unreadable: bool,
     /// Whether a version has failed over to this datacenter.
     in_use: bool,
@@ -55,17 +57,18 @@ impl InstanceSet {
     pub(super) fn set(
         &mut self,
         datacenter: Option<String>,
-        mut instances: Vec<Instance>,
+        mut instances: Vec<Registered>,
         now: SystemTime,
     ) {
-        instances.sort_by(|one, other| identity(one).cmp(&identity(other)));
+        instances.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
         let listing = self.listing(None);
-        if instances.iter().any(|instance| listing.find_same(instance).is_none()) {
+        if instances.iter().any(|it| listing.find_same(&it.instance).is_none()) {
             self.gained_at = Some(now);
         }
-        let instances = Some(instances.into_iter().map(Arc::new).collect());
         let site = self.latest.site(datacenter);
-        (site.instances, site.unreadable) = (instances, false);
+        site.create_indexes = instances.iter().map(|it| it.create_index).collect();
+        site.instances = Some(instances.into_iter().map(|it| Arc::new(it.instance)).collect());
+        site.unreadable = false;
         self.collect_names();
     }
 
@@ -116,7 +119,7 @@ impl InstanceSet {
         };
         // Failover depends on every rule, so an assignment that may use it is not cached.
         self.sorted = rules.failover.is_empty().then(|| (sorting, assignment.clone()));
-        Some(Table { rules, assignment })
+        self.following_builds(Table { rules, assignment })
     }
 
     /// Assigns the instances to versions. After the first assignment, a pending DNS lookup delays
@@ -148,7 +151,16 @@ impl InstanceSet {
     /// Returns the table that assigns the instances being served by `rules`.
     pub(super) fn table(&self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
         let assignment = self.settled.as_ref()?.assign(&rules, context.network, context.options)?;
-        Some(Table { rules, assignment })
+        self.following_builds(Table { rules, assignment })
+    }
+
+    fn following_builds(&self, table: Table) -> Option<Table> {
+        let Site { instances, create_indexes, .. } = &self.settled.as_ref()?.here;
+        Some(builds::follow(table, |instance| {
+            let at =
+                instances.as_ref()?.binary_search_by_key(&identity(instance), |it| identity(it));
+            create_indexes.get(at.ok()?).copied()
+        }))
     }
 
     fn collect_names(&mut self) {

@@ -4,12 +4,14 @@
 mod app;
 mod apps;
 mod assignment;
+mod builds;
 mod claims;
 mod definitions;
 mod hold;
 mod instances;
 mod listing;
 mod network;
+mod overrides;
 mod preview;
 mod restore;
 mod reuse;
@@ -23,21 +25,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serin_consul::{Health, Instance, KvEntry};
+use serin_consul::{Health, Instance, KvEntry, Registration};
 use wildmatch::WildMatch;
 
-use crate::routes::{Address, Revision, Routes};
+use crate::routes::{Address, Override, Revision, Routes};
 use crate::rules::UpstreamHost;
 use app::AppState;
 pub use apps::{MAX_APPS, UnknownApp};
 use definitions::Definitions;
 pub use network::Lookup;
 use network::Network;
-pub use preview::preview;
+pub use overrides::BadOverride;
+pub use preview::{host_clash, preview};
 use restore::Restored;
 use reuse::Reuse;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// The key prefix, which is empty or ends in a slash.
     pub prefix: String,
@@ -79,6 +82,26 @@ impl From<&str> for Service {
     }
 }
 
+/// An instance, and the index at which Consul first registered it.
+#[derive(Clone)]
+pub struct Registered {
+    pub instance: Instance,
+    /// This is 0 if the source has no indexes.
+    pub create_index: u64,
+}
+
+impl From<Instance> for Registered {
+    fn from(instance: Instance) -> Self {
+        Self { instance, create_index: 0 }
+    }
+}
+
+impl From<Registration> for Registered {
+    fn from(Registration { instance, create_index, .. }: Registration) -> Self {
+        Self { instance, create_index }
+    }
+}
+
 /// An update for the compiler. Each one replaces the previous state of its subject.
 pub enum Input {
     Keys(Vec<KvEntry>),
@@ -86,7 +109,11 @@ pub enum Input {
     SomeKeys(Vec<KvEntry>),
     /// The tags of every service.
     Catalog(BTreeMap<String, Vec<String>>),
+    /// The instances from a source that has no indexes, such as a file.
     Instances(Service, Vec<Instance>),
+    Registered(Service, Vec<Registered>),
+    /// An app's override. An empty or expired one has no effect.
+    Override(String, Arc<Override>),
     /// The service's instances cannot be read for now.
     Unreadable(Service),
     /// The service's instances cannot be read, and waiting will not fix that.
@@ -121,6 +148,7 @@ pub struct Compiler {
     surplus: usize,
     /// When each app must be compiled again, even if no input changes.
     timers: BTreeMap<String, SystemTime>,
+    overrides: BTreeMap<String, Arc<Override>>,
     network: Network,
     reuse: Reuse,
     restored: Option<Restored>,
@@ -151,6 +179,7 @@ impl Compiler {
             apps: BTreeMap::new(),
             surplus: 0,
             timers: BTreeMap::new(),
+            overrides: BTreeMap::new(),
             network: Network::default(),
             reuse: Reuse::default(),
             restored: None,
@@ -217,7 +246,16 @@ impl Compiler {
                 self.definitions.set_catalog(services, &self.options);
                 self.define(&BTreeSet::new());
             }
+            Input::Override(name, change) => {
+                self.overrides.insert(name.clone(), change);
+                self.overrides.retain(|_, it| !it.is_empty() && it.until > self.now);
+                self.apps.entry(name).and_modify(|app| app.dirty = true);
+            }
             Input::Instances(service, instances) => {
+                let instances = instances.into_iter().map(Registered::from).collect();
+                self.handle(Input::Registered(service, instances));
+            }
+            Input::Registered(service, instances) => {
                 let now = self.now;
                 self.change(service, |app, datacenter| {
                     app.instance_set.set(datacenter, instances, now)
@@ -318,7 +356,8 @@ impl Compiler {
             names_changed |=
                 !app.instance_set.names.is_empty() || !context.network.names.is_empty();
             let Some(routes) = app.routes(name, &context, use_saved) else { continue };
-            match app.deadline(&context) {
+            let change = self.overrides.get(name).filter(|change| change.until > self.now);
+            match app.deadline(&context).into_iter().chain(change.map(|it| it.until)).min() {
                 Some(due) => self.timers.insert(name.clone(), due),
                 None => self.timers.remove(name),
             };
@@ -334,6 +373,10 @@ impl Compiler {
                 self.routes.apps.remove(name.as_str());
             } else {
                 self.unexposed.remove(name);
+                let routes = match change.zip(app.serving.as_ref()) {
+                    Some((change, serving)) => overrides::apply(change, &serving.table, routes),
+                    None => routes,
+                };
                 self.routes.apps.insert(name.as_str().into(), Arc::new(routes));
             }
             self.unpublished = true;

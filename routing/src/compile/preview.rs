@@ -3,13 +3,14 @@
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
-use serin_consul::{Instance, KvEntry};
+use serin_consul::KvEntry;
 
 use super::app::AppState;
 use super::definitions::Definitions;
 use super::network::{Lookup, Network};
-use super::{Context, Options, Service};
-use crate::routes::AppRoutes;
+use super::{Compiler, Context, Input, Options, Registered, Service};
+use crate::routes::{AppRoutes, has_tag};
+use crate::rules::{AppKey, Finding};
 
 /// Compiles one app's routes. A datacenter missing from `instances` has no instances. Every host
 /// name is assumed to resolve, since the operator's machine may not know the proxies' names.
@@ -17,12 +18,16 @@ pub fn preview(
     options: &Options,
     name: &str,
     entries: &[KvEntry],
-    instances: &[(Service, Vec<Instance>)],
+    instances: &[(Service, Vec<Registered>)],
 ) -> AppRoutes {
     let mut definitions = Definitions::new(options);
     definitions.set_keys(entries.to_vec(), options);
-    let definition = definitions.of(name).unwrap_or_default();
+    let mut definition = definitions.of(name).unwrap_or_default();
+    definition.exposed = options.expose_tag.as_ref().is_some_and(|tag| {
+        instances.iter().flat_map(|(_, list)| list).any(|it| has_tag(&it.instance, tag))
+    });
     let mut app = AppState::new(name, definition, options);
+    app.uses_fallback = false;
     let now = SystemTime::UNIX_EPOCH;
     for datacenter in app.failover().to_vec().into_iter().map(Some).chain([None]) {
         let known = instances.iter().find(|(service, _)| service.datacenter == datacenter);
@@ -38,4 +43,25 @@ pub fn preview(
     network.names.extend(app.instance_set.names.iter().map(|name| (name.clone(), found.clone())));
     let routes = app.routes(name, &Context { options, network: &network, now }, false);
     routes.expect("its rules, its instances and their addresses are all given")
+}
+
+/// Returns why sidecars would refuse the app its hosts if all apps' keys went from `before` to
+/// `after`.
+pub fn host_clash(
+    prefix: &str,
+    name: &str,
+    before: Vec<KvEntry>,
+    after: Vec<KvEntry>,
+) -> Option<Finding> {
+    let mut compiler = Compiler::new(Options { prefix: prefix.to_owned(), ..Options::default() });
+    let [_, routes] = [before, after].map(|entries| {
+        compiler.handle(Input::Keys(entries));
+        let services = compiler.services().map(|(name, _)| Service::from(name));
+        for service in Vec::from_iter(services) {
+            compiler.handle(Input::Refused(service));
+        }
+        compiler.compile();
+        compiler.routes.apps.get(name).cloned()
+    });
+    routes?.rejected.iter().find(|it| it.key.ends_with(AppKey::Hosts.name())).cloned()
 }

@@ -5,7 +5,8 @@
 //!
 //! 1. The wanted rules. They come from the keys, or from the table while a key is bad.
 //! 2. While a key is bad, the table's rules with the keys' weights and `disabled` values.
-//! 3. The table's rules with the instances that [`hold`] finds.
+//! 3. The wanted rules, with the traffic on their fallback versions.
+//! 4. The table's rules with the instances that [`hold`] finds.
 //!
 //! If none can, the app is unserved, and there is nothing to hold until it has been live again.
 
@@ -27,6 +28,8 @@ pub(super) struct Serving {
     has_good_rules: bool,
     /// The instances that recently stopped serving, oldest first.
     dropped: Vec<Former>,
+    /// Since when the table has been one of fallback versions.
+    pub(super) fallback_since: Option<SystemTime>,
 }
 
 enum Phase {
@@ -46,11 +49,18 @@ pub(super) struct Wanted<'a> {
     pub(super) reading: &'a Reading,
     /// Whether a key is bad, or another app owns one of the requested hosts.
     pub(super) is_rejected: bool,
+    pub(super) uses_fallback: bool,
 }
 
 impl Serving {
     pub(super) fn restored(table: Table, hold: Option<Hold>) -> Self {
-        Self { table, phase: Phase::Restored(hold), has_good_rules: true, dropped: Vec::new() }
+        Self {
+            table,
+            phase: Phase::Restored(hold),
+            has_good_rules: true,
+            dropped: Vec::new(),
+            fallback_since: None,
+        }
     }
 
     /// Returns the state after a change. `wanted` is the table for the wanted rules.
@@ -66,8 +76,10 @@ impl Serving {
         let live = keys.serving_table(wanted.clone(), |rules| instance_set.table(rules, context));
         match (live, before) {
             (Some(table), before) => {
+                let since = before.as_ref().and_then(|it| it.fallback_since).unwrap_or(context.now);
                 let dropped = before.map(|it| it.dropped_for(&table, context.now));
                 Self {
+                    fallback_since: table.is_by_fallback().then_some(since),
                     table,
                     phase: Phase::Live,
                     has_good_rules,
@@ -80,6 +92,7 @@ impl Serving {
                     phase: Phase::Unserved,
                     has_good_rules,
                     dropped: Vec::new(),
+                    fallback_since: None,
                 })
             }
         }
@@ -94,6 +107,8 @@ impl Serving {
         let newer =
             || keys.serving_table(left.under(keys.rules.clone()), |it| Some(left.under(it)));
         self.table = (!kept.serves() && same_port).then(newer).flatten().unwrap_or(kept);
+        self.fallback_since =
+            self.table.is_by_fallback().then(|| self.fallback_since.unwrap_or(now));
     }
 
     fn held(self, keys: &Wanted, instance_set: &InstanceSet, context: &Context) -> Option<Self> {
@@ -106,13 +121,19 @@ impl Serving {
         };
         let past = hold::Past { table: &self.table, dropped: &self.dropped, cause: earlier_cause };
         let (table, cause) = past.hold(self.kept_rules(keys), instance_set, context)?;
-        let has_good_rules = self.has_good_rules;
+        let Self { has_good_rules, fallback_since, .. } = self;
         let dropped = match cause {
             Cause::Rules | Cause::Relabelled => self.dropped_for(&table, context.now),
             // The table already includes every dropped instance that may return.
             Cause::TooFew | Cause::Failing { .. } => Vec::new(),
         };
-        Some(Self { table, phase: Phase::Held { since, cause }, has_good_rules, dropped })
+        Some(Self {
+            table,
+            phase: Phase::Held { since, cause },
+            has_good_rules,
+            dropped,
+            fallback_since,
+        })
     }
 
     /// Returns the table's rules with the `disabled` values of the current keys.
@@ -195,7 +216,7 @@ impl Serving {
 
 impl Wanted<'_> {
     /// Returns `wanted` if it serves. Otherwise, if a key is rejected, this tries the keys' valid
-    /// weights, because a rollback must work even while another key is bad.
+    /// weights, because a rollback must work even while another key is bad. The fallback comes last.
     fn serving_table(
         &self,
         wanted: Table,
@@ -205,6 +226,7 @@ impl Wanted<'_> {
             return Some(wanted);
         }
         let split = self.is_rejected.then(|| Arc::new(self.rules.with_split_of(self.reading)));
-        split.and_then(assign).filter(Table::serves)
+        let fallback = || self.uses_fallback.then(|| wanted.by_fallback()).flatten();
+        split.and_then(assign).filter(Table::serves).or_else(fallback)
     }
 }

@@ -1,8 +1,7 @@
 //! Warnings about healthy instances that no key gives traffic to.
 
-use super::assignment::VERSION_META;
 use super::table::Table;
-use crate::routes::Backend;
+use crate::routes::{Backend, meta_version};
 use crate::rules::{Finding, VersionKey, Weight};
 
 const INSTANCES_NAMED: usize = 3;
@@ -35,7 +34,7 @@ pub(super) fn find(Table { rules, assignment }: &Table, folder: &str) -> Vec<Fin
 /// Names the backends, as in `"web-1" on node "a" (version "v1") and 2 more`.
 fn names(backends: &[Backend]) -> String {
     let name = |Backend { instance, .. }: &Backend| {
-        let version = instance.meta.get(VERSION_META).map(|id| format!(" (version {id:?})"));
+        let version = meta_version(instance).map(|id| format!(" (version {id:?})"));
         format!("{:?} on node {:?}{}", instance.id, instance.node, version.unwrap_or_default())
     };
     let named = Vec::from_iter(backends.iter().take(INSTANCES_NAMED).map(name)).join(", ");

@@ -1,4 +1,4 @@
-//! An app's routing table, and the variations of it that a hold needs.
+//! An app's routing table, and the variations of it that holds, fallbacks and overrides need.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use serin_consul::Instance;
 
 use super::assignment::Assignment;
 use crate::routes::{Backend, Backends, Exclusion, identity};
-use crate::rules::Rules;
+use crate::rules::{Rules, VersionRules, Weight};
 
 /// Rules, and the instances of their versions.
 #[derive(Clone)]
@@ -51,6 +51,47 @@ impl Table {
         let backends = |id| self.assignment.versions.get(id).cloned().unwrap_or_default();
         let versions = rules.versions.keys().map(|id| (id.clone(), backends(id))).collect();
         Self { rules, assignment: Assignment { versions, ..self.assignment.clone() } }
+    }
+
+    /// Returns the table with each version's rules changed. Those of `keyless` that have no keys
+    /// become versions like the others first.
+    pub(super) fn adjusted<'a>(
+        &self,
+        keyless: impl IntoIterator<Item = &'a String>,
+        change: impl Fn(&String, &mut VersionRules),
+    ) -> Self {
+        let (mut rules, mut assignment) = (self.rules.to_adjust(), self.assignment.clone());
+        for (id, backends) in
+            keyless.into_iter().filter_map(|id| self.assignment.keyless.get_key_value(id))
+        {
+            let idle = VersionRules { weight: Some(Weight::ZERO), ..VersionRules::default() };
+            rules.versions.entry(id.clone()).or_insert(idle);
+            assignment.versions.entry(id.clone()).or_insert_with(|| backends.clone());
+        }
+        rules.versions.iter_mut().for_each(|(id, version)| change(id, version));
+        Self { rules: Arc::new(rules), assignment }
+    }
+
+    /// Returns the table in which the fallback versions share the traffic, if any of them is up.
+    pub(super) fn by_fallback(&self) -> Option<Self> {
+        let Self { rules, assignment } = self;
+        let keyed = rules.versions.iter().filter(|(id, it)| !it.disabled && self.has_enough(id));
+        let keyless = assignment.keyless.iter();
+        let keyless =
+            keyless.filter(|(id, it)| !it.serving.is_empty() && !rules.versions.contains_key(*id));
+        let up = keyed.map(|(id, _)| id.clone()).chain(keyless.map(|(id, _)| id.clone()));
+        let chosen = rules.fallback_among(up.collect());
+        (!chosen.is_empty() && !rules.disabled).then(|| {
+            self.adjusted(&chosen, |id, version| {
+                if chosen.contains(id) {
+                    (version.weight, version.by_fallback) = (Some(Weight::ONE), true);
+                }
+            })
+        })
+    }
+
+    pub(super) fn is_by_fallback(&self) -> bool {
+        self.rules.versions.values().any(|version| version.by_fallback && !version.disabled)
     }
 
     /// If the table cannot serve, waives `minHealthy` for the versions that met it in `before`.

@@ -2,7 +2,7 @@
 
 use super::{MAX_OPERATIONS, Trial};
 use crate::routes::{AppRoutes, State, VersionRoutes};
-use crate::rules::{AppKey, Finding, Weight};
+use crate::rules::{self, AppKey, Finding, Weight};
 use crate::text::did_you_mean;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -26,6 +26,10 @@ pub enum Objection {
          `serin set --drop-default` removes that group"
     )]
     Void(String),
+    #[error("version {0:?} still gets traffic; take its weight and groups away, or disable it")]
+    InUse(String),
+    #[error("without its keys, the instances of version {0:?} could get traffic; stop them first")]
+    WouldServe(String),
     #[error("no version would be left to take the traffic")]
     NothingLeft,
     #[error("that is {0} keys, and Consul writes at most {MAX_OPERATIONS} in one step")]
@@ -42,19 +46,25 @@ impl Trial<'_> {
     pub fn objections(&self) -> Vec<Objection> {
         let (current, known) = (self.current, &self.before.rules.versions);
         let mut objections = Vec::from_iter(self.bad_values());
-        let mut unknown =
-            Vec::from_iter(self.edit.versions().filter(|id| !known.contains_key(*id)));
+        let is_known = |id: &&str| known.contains_key(*id);
+        let unknown = self.edit.versions().filter(|id| !is_known(id) && !current.is_carried(id));
+        let absent = self.edit.remove.iter().map(String::as_str).filter(|id| !is_known(id));
+        let mut unknown = Vec::from_iter(unknown.chain(absent));
         unknown.dedup();
-        if current.entries.iter().all(|entry| entry.key.ends_with('/')) {
+        let has_keys = current.entries.iter().any(|entry| !entry.key.ends_with('/'));
+        if has_keys || current.local().next().is_some() {
+            let hint = |id| {
+                did_you_mean(id, self.before.all_versions().map(|it| it.id).filter(|it| *it != id))
+            };
+            objections.extend(
+                unknown.iter().map(|id| Objection::UnknownVersion((*id).to_owned(), hint(id))),
+            );
+        } else {
             let (app, prefix, hint) =
                 (current.app.clone(), current.prefix.clone(), current.hint.clone());
             objections.push(Objection::UnknownApp(app, prefix, hint));
-        } else {
-            let hint = |id| did_you_mean(id, known.keys().map(String::as_str));
-            objections.extend(
-                unknown.iter().map(|id| Objection::UnknownVersion((*id).clone(), hint(id))),
-            );
         }
+        objections.extend(self.edit.remove.iter().filter_map(|id| self.of_removal(id)));
         // Objections that follow from a mistyped name or value would only obscure that mistake.
         if objections.is_empty() && !self.edit.weights.is_empty() {
             objections.extend(self.of_weights());
@@ -62,9 +72,8 @@ impl Trial<'_> {
         if objections.is_empty() && !self.edit.only_disables() && self.leaves_nothing() {
             objections.push(Objection::NothingLeft);
         }
-        objections.extend(
-            (self.writes.len() > MAX_OPERATIONS).then_some(Objection::TooMany(self.writes.len())),
-        );
+        let count = self.changed_keys().count();
+        objections.extend((count > MAX_OPERATIONS).then_some(Objection::TooMany(count)));
         objections
     }
 
@@ -76,11 +85,36 @@ impl Trial<'_> {
                     == Some(AppKey::GroupingStrategy)
         });
         let rejected = self.after.rejected.iter().filter(|_| !self.edit.only_disables());
-        rejected.chain(slips).map(|finding| {
+        let of_keys = self.edit.keys.iter().filter(|(_, value)| !value.is_empty());
+        let of_keys =
+            of_keys.filter(|(path, _)| AppKey::named(path) != Some(AppKey::GroupingStrategy));
+        // A key that a sidecar would only warn of and ignore is a mistake here too.
+        let ignored = of_keys.filter_map(|(path, value)| {
+            let alone = [(path.clone(), value.clone().into())].into();
+            let reading = rules::read(&self.current.prefix, &self.current.app, &alone, false);
+            reading.warnings.into_iter().next().map(|it| Objection::BadValue(it.key, it.cause))
+        });
+        let bad = rejected.chain(slips).map(|finding| {
             let Finding { key, cause } = finding.clone();
             let is_old = self.before.rejected.contains(finding) && !self.writes.contains_key(&key);
             if is_old { Objection::StillBad(key, cause) } else { Objection::BadValue(key, cause) }
-        })
+        });
+        bad.chain(ignored)
+    }
+
+    fn of_removal(&self, id: &str) -> Option<Objection> {
+        let version = self.before.versions().find(|version| version.id == id)?;
+        let is_meant = version.share.weight > 0 || version.rules.takes_chosen_requests();
+        let is_fallback =
+            self.before.unserved().is_some() && self.before.fallback_candidates().contains(id);
+        if is_fallback || is_meant && !version.rules.disabled {
+            return Some(Objection::InUse(id.to_owned()));
+        }
+        let mut takers = self.after.versions().filter(|it| it.share.weight > 0 || it.share.default);
+        let is_taken =
+            takers.any(|it| version.backends.instances().any(|own| it.backends.has(own)));
+        let escapes = version.rules.disabled && self.after.fallback_candidates().contains(id);
+        (is_taken || escapes).then(|| Objection::WouldServe(id.to_owned()))
     }
 
     fn of_weights(&self) -> Vec<Objection> {
@@ -113,10 +147,12 @@ impl Trial<'_> {
         }
     }
 
+    /// Disabling the whole app by its own key is deliberate, and does not count.
     fn leaves_nothing(&self) -> bool {
         let serves =
             |app: &AppRoutes| app.rules.versions.values().any(|it| app.rules.gives_traffic_to(it));
-        serves(&self.before) && !serves(&self.after)
+        let stops_app = self.after.rules.disabled && !self.edit.keys.is_empty();
+        serves(&self.before) && !serves(&self.after) && !stops_app
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -139,7 +175,11 @@ impl Trial<'_> {
                 "no version has the group default now; proxies still on a rendered map need that group".to_owned(),
             );
         }
-        if self.edit.only_disables() && self.leaves_nothing() {
+        let fallback = Vec::from_iter(self.after.fallback_candidates()).join(", ");
+        if self.after.unserved().is_some() && !fallback.is_empty() {
+            warnings
+                .push(format!("no version with weight is up, so {fallback} serves by fallback"));
+        } else if self.edit.only_disables() && self.leaves_nothing() {
             warnings.push(format!("{}, so requests will get 503", Objection::NothingLeft));
         }
         warnings

@@ -14,10 +14,11 @@ fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
         entries: (1..).zip(pairs).map(entry).collect(),
         instances: vec![(
             "web".into(),
-            vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")],
+            vec![instance("a", "v1", "one.example").into(), instance("b", "v2", "::1").into()],
         )],
         instances_error: None,
         allow_warning: false,
+        expose_tag: None,
         hint: String::new(),
     }
 }

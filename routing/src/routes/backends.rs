@@ -60,6 +60,8 @@ pub enum Exclusion {
     Untagged,
     #[error("it belongs to no version")]
     NoVersion,
+    #[error("it is a new build, and the version's last build still has the tag")]
+    NewBuild,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -90,6 +92,15 @@ impl Address {
 
 pub fn identity(instance: &Instance) -> [&str; 3] {
     [&instance.datacenter, &instance.node, &instance.id]
+}
+
+/// Returns the version that the instance's meta names.
+pub fn meta_version(instance: &Instance) -> Option<&String> {
+    instance.meta.get("version").filter(|id| !id.is_empty())
+}
+
+pub fn has_tag(instance: &Instance, tag: &str) -> bool {
+    instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))
 }
 
 impl Backend {
@@ -143,6 +154,12 @@ impl Backends {
     pub(crate) fn enough_for(&self, version: &VersionRules) -> bool {
         let minimum = version.min_healthy.filter(|_| !self.minimum_waived);
         self.serving.len() >= minimum.unwrap_or(1).max(1)
+    }
+
+    /// Returns the version's instances, healthy or not.
+    pub fn instances(&self) -> impl Iterator<Item = &Instance> {
+        let serving = self.serving.iter().map(|backend| &*backend.instance);
+        serving.chain(self.excluded.iter().map(|(instance, _)| &**instance))
     }
 
     /// Whether the instance is among the serving backends.

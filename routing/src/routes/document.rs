@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use serde::{Serialize, Serializer};
 use serin_consul::Instance;
 
-use super::{AppRoutes, Backend, Exclusion, Hold, Routes, VersionRoutes};
-use crate::rules::{Finding, Rules, ScaleMode, UpstreamHost, VersionRules};
+use super::{AppRoutes, Backend, Exclusion, Hold, Override, Routes, VersionRoutes, meta_version};
+use crate::rules::{Fallback, Finding, Releases, Rules, ScaleMode, UpstreamHost, VersionRules};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -25,6 +25,11 @@ struct AppDocument<'a> {
     scale_mode: ScaleMode,
     upstream_host: UpstreamHost,
     failover_datacenters: &'a [String],
+    fallback: Option<String>,
+    releases: Releases,
+    /// The versions that are serving by fallback.
+    by_fallback: Vec<&'a str>,
+    r#override: Option<&'a Override>,
     versions: BTreeMap<&'a str, VersionDocument<'a>>,
     unassigned: Vec<Excluded<'a>>,
     rejected: &'a [Finding],
@@ -37,6 +42,8 @@ struct AppDocument<'a> {
 #[derive(Serialize)]
 struct VersionDocument<'a> {
     up: bool,
+    /// Whether the version is known only by its instances' meta.
+    keyless: bool,
     disabled: bool,
     weight: f64,
     share: f64,
@@ -92,6 +99,11 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         upstream_port: _,
         rollout: _,
         exposed: _,
+        fallback,
+        releases,
+        canary_tags: _,
+        rollout_settings: _,
+        written_versions: _,
         versions: _,
     } = &*routes.rules;
     AppDocument {
@@ -104,10 +116,15 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         scale_mode: *scale_mode,
         upstream_host: routes.upstream_host,
         failover_datacenters: failover,
-        versions: routes.versions().map(|each| (each.id, version(routes, &each))).collect(),
+        fallback: fallback.as_ref().map(Fallback::to_string),
+        releases: *releases,
+        by_fallback: routes.fallback_versions(),
+        r#override: routes.overridden.as_ref().map(|(it, _)| &**it),
+        versions: routes.all_versions().map(|each| (each.id, version(routes, &each))).collect(),
         unassigned: routes
             .unassigned
             .iter()
+            .filter(|it| meta_version(it).is_none_or(|id| !routes.keyless.contains_key(id)))
             .map(|instance| excluded(instance, &Exclusion::NoVersion))
             .collect(),
         rejected: &routes.rejected,
@@ -118,7 +135,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
 }
 
 fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<'a> {
-    let VersionRoutes { rules, backends, share, part, .. } = *version;
+    let VersionRoutes { id, rules, backends, share, part } = *version;
     let VersionRules {
         disabled,
         written_groups,
@@ -127,14 +144,19 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         weight: _,
         groups: _,
         default: _,
+        weight_for: _,
+        disabled_for: _,
+        build_has_left: _,
+        by_fallback: _,
     } = rules;
     let (serving, idle) =
         backends.serving.split_at(if share.up { backends.serving.len() } else { 0 });
     let idle = idle.iter().map(|backend| excluded(&backend.instance, &Exclusion::VersionDown));
     VersionDocument {
         up: share.up,
+        keyless: !app.backends.contains_key(id),
         disabled: *disabled,
-        weight: app.rules.weight_of(rules).as_f64(),
+        weight: version.weight(),
         share: part,
         groups: written_groups,
         feature_candidate: *candidate,

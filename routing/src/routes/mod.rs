@@ -3,12 +3,13 @@
 mod backends;
 mod changes;
 mod document;
+mod overrides;
 mod state;
 mod summary;
 mod unserved;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -16,9 +17,10 @@ use serin_consul::{Instance, KvEntry};
 use serin_routemap::feed::{Feature, MapId};
 use serin_routemap::{App, Settings, Share, Version};
 
-use crate::rules::{Finding, Rules, UpstreamHost, VersionRules};
-pub use backends::{Address, Backend, Backends, Exclusion, identity};
-pub use changes::{Change, Level};
+use crate::rules::{Finding, Keys, Rules, UpstreamHost, VersionRules, Weight};
+pub use backends::{Address, Backend, Backends, Exclusion, has_tag, identity, meta_version};
+pub use changes::{Change, Level, Values};
+pub use overrides::Override;
 pub use state::State;
 pub use unserved::Unserved;
 
@@ -66,6 +68,7 @@ pub enum Unapplied {
     Held,
     /// A proxy's filter does not understand one of the app's rules.
     Unsupported,
+    Overridden,
     #[serde(other)]
     Pending,
 }
@@ -77,8 +80,16 @@ pub struct AppRoutes {
     pub upstream_host: UpstreamHost,
     /// The backends of each version, with one entry for every version in `rules`.
     pub backends: BTreeMap<String, Arc<Backends>>,
-    /// Instances that belong to no version.
-    pub(crate) unassigned: Arc<[Arc<Instance>]>,
+    /// The backends of the versions that have no keys, and are known only by their meta.
+    pub keyless: Arc<BTreeMap<String, Arc<Backends>>>,
+    /// The app's keys, or `None` if Consul has not given them in this run.
+    pub(crate) keys: Option<Arc<Keys>>,
+    /// Since when the app is served by fallback, if it is.
+    pub fallback_since: Option<SystemTime>,
+    /// The override in force, and the routes that the app would have without it.
+    pub overridden: Option<(Arc<Override>, Arc<Self>)>,
+    /// The instances that belong to no version with keys.
+    pub unassigned: Arc<[Arc<Instance>]>,
     pub rejected: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// Warnings about healthy instances that get no traffic, each naming the key to set.
@@ -121,6 +132,13 @@ pub struct VersionRoutes<'a> {
     pub share: Share,
     /// The version's fraction, from 0 to 1, of the traffic that no group claims.
     pub part: f64,
+}
+
+impl VersionRoutes<'_> {
+    /// Returns the effective weight, in the unit in which it is written.
+    pub fn weight(&self) -> f64 {
+        self.share.weight as f64 / Weight::ONE.billionths() as f64
+    }
 }
 
 /// An app's name, with its routes before and after.
@@ -172,6 +190,10 @@ impl AppRoutes {
             origin,
             upstream_host: UpstreamHost::default(),
             backends,
+            keyless: Arc::default(),
+            keys: None,
+            fallback_since: None,
+            overridden: None,
             unassigned: Arc::default(),
             rejected: Vec::new(),
             warnings: Vec::new(),
@@ -205,6 +227,38 @@ impl AppRoutes {
         })
     }
 
+    /// Returns the versions that have keys, and then those that have none.
+    pub fn all_versions(&self) -> impl Iterator<Item = VersionRoutes<'_>> {
+        static NO_KEYS: LazyLock<VersionRules> = LazyLock::new(VersionRules::default);
+        let keyless = self.keyless.iter().filter(|(id, _)| !self.backends.contains_key(*id));
+        self.versions().chain(keyless.map(|(id, backends)| {
+            let up = !self.rules.disabled && backends.enough_for(&NO_KEYS);
+            let share = Share { up, ..Share::default() };
+            VersionRoutes { id, rules: &NO_KEYS, backends, share, part: 0.0 }
+        }))
+    }
+
+    pub fn version(&self, id: &str) -> Option<VersionRoutes<'_>> {
+        self.all_versions().find(|version| version.id == id)
+    }
+
+    /// Returns the versions that are serving by fallback.
+    pub fn fallback_versions(&self) -> Vec<&str> {
+        let used = self.versions().filter(|it| it.rules.by_fallback && it.part > 0.0);
+        used.map(|version| version.id).collect()
+    }
+
+    /// Returns the versions that would serve by fallback if no version with weight were up.
+    pub fn fallback_candidates(&self) -> BTreeSet<String> {
+        let up = self.all_versions().filter(|version| version.share.up);
+        self.rules.fallback_among(up.map(|version| version.id.to_owned()).collect())
+    }
+
+    /// Returns the routes as they would be with no override. Only those are saved.
+    pub fn without_override(&self) -> &Self {
+        self.overridden.as_ref().map_or(self, |(_, routes)| routes)
+    }
+
     /// Returns what a filter must understand to route the app as its keys say.
     pub fn needs(&self) -> impl Iterator<Item = Feature> {
         std::iter::once(self.rules.key.kind().into())
@@ -226,6 +280,11 @@ impl AppRoutes {
             upstream_host: _,
             upstream_port: _,
             exposed: _,
+            fallback: _,
+            releases: _,
+            canary_tags: _,
+            rollout_settings: _,
+            written_versions: _,
             versions: _,
         } = &*self.rules;
         let settings = Settings {
@@ -247,6 +306,10 @@ impl AppRoutes {
                 candidate: _,
                 min_healthy: _,
                 default: _,
+                weight_for: _,
+                disabled_for: _,
+                build_has_left: _,
+                by_fallback: _,
             } = rules;
             let (groups, endpoints) = (groups.clone(), backends.endpoints.clone());
             (id.to_owned(), Version { share, groups, endpoints })

@@ -41,7 +41,7 @@ impl AppRoutes {
     }
 
     /// Explains why a version is not up. Call it only for such a version.
-    pub(crate) fn why_down(&self, version: &VersionRoutes) -> String {
+    pub fn why_down(&self, version: &VersionRoutes) -> String {
         let (healthy, needed) =
             (version.backends.serving.len(), version.rules.min_healthy.unwrap_or(1));
         match version.backends.excluded.first() {

@@ -1,19 +1,21 @@
-//! Applies parts of an app's newer keys to the older rules that it keeps.
+//! Changes rules after they are read, as when an app keeps older rules beside its newer keys.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{AppKey, Reading, Rules, VersionKey, Weight};
+use super::{AppKey, Reading, Rules, VersionKey, VersionRules, Weight};
 
 impl Rules {
     /// Disables everything that `newer` disables. This overrides every bad value and every hold.
     pub(crate) fn disable_as(&mut self, newer: &Self) {
         self.disabled |= newer.disabled;
-        for (id, _) in newer.versions.iter().filter(|(_, version)| version.disabled) {
+        for (id, new) in newer.versions.iter().filter(|(_, version)| version.disabled) {
             // A version that these rules lack is added, or its instances could serve under `all`.
             if !self.versions.contains_key(id) {
                 self.write_out_weight();
             }
-            self.versions.entry(id.clone()).or_default().disabled = true;
+            let version = self.versions.entry(id.clone()).or_default();
+            (version.disabled, version.disabled_for) = (true, new.disabled_for.clone());
         }
     }
 
@@ -40,16 +42,28 @@ impl Rules {
             version.disabled |= is_doubtful;
         }
         for (id, version) in rules.versions.iter_mut().filter(|_| has_default) {
-            let default = newer.rules.versions.get(id).is_some_and(|new| new.default);
-            if std::mem::replace(&mut version.default, default) != default {
-                let groups = version.groups_but_default().into_iter();
-                let groups = groups.chain(default.then_some("default")).map(str::to_owned);
-                version.written_groups = Arc::from_iter(groups);
-            }
+            version.set_default(newer.rules.versions.get(id).is_some_and(|new| new.default));
         }
         rules.enable_as(newer);
         rules.disable_as(&newer.rules);
         rules
+    }
+
+    /// Returns a copy whose versions may be changed, and from which [`Self::as_written`] gives
+    /// these rules back.
+    pub(crate) fn to_adjust(&self) -> Self {
+        let mut rules = self.clone();
+        rules.written_versions.get_or_insert_with(|| Arc::new(self.versions.clone()));
+        rules.write_out_weight();
+        rules
+    }
+
+    /// Returns the rules without what a fallback, a new build or an override has changed.
+    pub(crate) fn as_written(&self) -> Cow<'_, Self> {
+        let Some(versions) = self.written_versions.as_deref().cloned() else {
+            return Cow::Borrowed(self);
+        };
+        Cow::Owned(Self { versions, written_versions: None, ..self.clone() })
     }
 
     /// Makes a sole version's implicit weight explicit, so that it survives adding a version.
@@ -58,6 +72,17 @@ impl Rules {
         if let Some(mut first) = self.versions.first_entry().filter(|_| weight > Some(Weight::ZERO))
         {
             first.get_mut().weight = weight;
+        }
+    }
+}
+
+impl VersionRules {
+    /// Adds or removes the group `default`.
+    pub(crate) fn set_default(&mut self, default: bool) {
+        if std::mem::replace(&mut self.default, default) != default {
+            let groups = self.groups_but_default().into_iter();
+            let groups = groups.chain(default.then_some("default")).map(str::to_owned);
+            self.written_groups = Arc::from_iter(groups);
         }
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serin_routemap::{Groups, KeySource};
 
+use super::releases::{Build, Fallback, Releases};
+use super::rollout_keys::RolloutSettings;
 use super::row::{Affects, Row, key_table};
 use super::values::{self, BadValue, ScaleMode, UpstreamHost, Weight};
 
@@ -14,6 +16,9 @@ key_table! {
         /// Whether `--expose-tag` routes the app. The version `all` then takes only tagged instances.
         exposed: bool,
         versions: BTreeMap<String, VersionRules>,
+        /// The versions as their keys state them, if `versions` has been adjusted since.
+        written_versions: Option<Arc<BTreeMap<String, VersionRules>>>,
+        rollout_settings: Arc<RolloutSettings>,
     }
 
     /// A key in an app's folder.
@@ -89,6 +94,27 @@ key_table! {
             read: |rules, text| set(&mut rules.salt, Ok(text.to_owned())),
             write: |rules| Some(rules.salt.clone()),
         };
+        /// The versions that take the traffic while no version with weight is up.
+        Fallback => fallback: Option<Fallback> = None, Row {
+            name: "fallback",
+            affects: Affects::Split,
+            read: |rules, text| set(&mut rules.fallback, values::fallback(text).map(Some)),
+            write: |rules| rules.fallback.as_ref().map(Fallback::to_string),
+        };
+        /// Whether a controller releases each new version by itself.
+        Releases => releases: Releases = Releases::Manual, Row {
+            name: "releases",
+            affects: Affects::App,
+            read: |rules, text| set(&mut rules.releases, values::releases(text)),
+            write: |rules| (rules.releases == Releases::Auto).then(|| "auto".into()),
+        };
+        /// The tags that the scheduler gives to each new build in turn. `None` stands for `canary`.
+        CanaryTags => canary_tags: Option<Vec<String>> = None, Row {
+            name: "canaryTags",
+            affects: Affects::App,
+            read: |rules, text| set(&mut rules.canary_tags, values::names(text).map(Some)),
+            write: |rules| rules.canary_tags.as_ref().map(|tags| tags.join(",")),
+        };
         /// The rollout step for which filters count requests. A rollout writes this key.
         Rollout => rollout: Option<String> = None, Row {
             name: "serinRollout",
@@ -107,6 +133,10 @@ key_table! {
         groups: Arc<Groups>,
         /// Whether the version has the group `default`.
         default: bool,
+        /// Whether the build that `weightFor` or `disabledFor` names has left the version.
+        build_has_left: bool,
+        /// Whether the version has its weight only because it is a fallback.
+        by_fallback: bool,
     }
 
     /// A key in the folder `versions/<id>/` of an app.
@@ -148,10 +178,28 @@ key_table! {
             read: |version, text| set(&mut version.min_healthy, values::count(text).map(Some)),
             write: |version| version.min_healthy.map(|count| count.to_string()),
         };
+        /// The build that the version's weight is meant for. A rollout writes this key.
+        WeightFor => weight_for: Option<Build> = None, Row {
+            name: "weightFor",
+            affects: Affects::Version,
+            read: |version, text| set(&mut version.weight_for, values::build(text).map(Some)),
+            write: |version| version.weight_for.as_ref().map(Build::to_string),
+        };
+        /// The build that the version's `disabled` is meant for. A rollback writes this key.
+        DisabledFor => disabled_for: Option<Build> = None, Row {
+            name: "disabledFor",
+            affects: Affects::Version,
+            read: |version, text| set(&mut version.disabled_for, values::build(text).map(Some)),
+            write: |version| version.disabled_for.as_ref().map(Build::to_string),
+        };
     }
 }
 
 impl VersionKey {
+    /// Each key that can be meant for one build, with the key that names the build.
+    pub(crate) const FOR_BUILDS: [(Self, Self); 2] =
+        [(Self::Weight, Self::WeightFor), (Self::Disabled, Self::DisabledFor)];
+
     /// Returns the key's path below the app's folder, such as `versions/v2/weight`.
     pub fn of(self, version: &str) -> String {
         format!("versions/{version}/{}", self.name())
@@ -159,7 +207,7 @@ impl VersionKey {
 }
 
 /// Returns the version id and the key's name, if `path` is in a version's folder.
-pub(super) fn split_version_path(path: &str) -> Option<(&str, &str)> {
+pub(crate) fn split_version_path(path: &str) -> Option<(&str, &str)> {
     let (_, rest) = path.split_once('/').filter(|(it, _)| it.eq_ignore_ascii_case("versions"))?;
     // A service ID may hold slashes, so the id runs to the last one.
     rest.rsplit_once('/')

@@ -5,7 +5,7 @@ use super::groups::GroupList;
 /// A maximum, and the name of what it counts.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("it is over the limit of {0} {1}")]
-pub(super) struct Limit(pub(super) usize, &'static str);
+pub struct Limit(pub(super) usize, &'static str);
 
 pub(super) const KEYS: Limit = Limit(50_000, "keys in one app");
 pub(super) const KEY_BYTES: Limit = Limit(1024, "bytes in a key");

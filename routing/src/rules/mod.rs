@@ -9,24 +9,34 @@ mod keys;
 mod limits;
 mod pattern;
 mod reading;
+mod releases;
+mod rollout_keys;
 mod row;
+mod steps;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod values;
 mod writing;
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 pub use groups::write as write_groups;
-pub(crate) use keys::affected_by;
 pub use keys::{AppKey, Rules, VersionKey, VersionRules};
+pub(crate) use keys::{affected_by, split_version_path};
 pub(crate) use reading::read_again;
 pub use reading::{Keys, Reading, read};
+pub use releases::{Build, Fallback, Releases};
+pub use rollout_keys::{RolloutKey, RolloutSettings};
 pub(crate) use row::Affects;
+pub use steps::{BadSteps, Steps};
 pub use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other version claims.
-pub(crate) const CATCH_ALL: &str = "all";
+pub const CATCH_ALL: &str = "all";
+
+const SHOWN_BYTES: usize = 200;
 
 /// A problem with a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +64,25 @@ impl Rules {
         versions.any(|it| it.default || it.weight.is_some() || self.weight_of(it) > Weight::ZERO)
     }
 
+    /// Returns those of the versions that are `up` which take the traffic by fallback.
+    pub(crate) fn fallback_among(&self, mut up: BTreeSet<String>) -> BTreeSet<String> {
+        match &self.fallback {
+            Some(Fallback::Any) => {}
+            Some(Fallback::Versions(ids)) if ids.iter().any(|id| up.contains(id)) => {
+                up.retain(|id| ids.contains(id));
+            }
+            _ if self.releases == Releases::Auto => {}
+            _ => up.clear(),
+        }
+        up
+    }
+
+    /// Returns the tags that the scheduler gives to each new build in turn.
+    pub fn canary_tags(&self) -> impl Iterator<Item = &str> {
+        let written = self.canary_tags.iter().flatten().map(String::as_str);
+        written.chain(self.canary_tags.is_none().then_some("canary"))
+    }
+
     /// Returns the effective weight. A sole version with no groups defaults to 1, others to 0.
     pub fn weight_of(&self, version: &VersionRules) -> Weight {
         let alone = self.versions.len() == 1 && version.written_groups.is_empty();
@@ -63,8 +92,35 @@ impl Rules {
 
 impl VersionRules {
     /// Whether a request can reach the version by a group or by its name.
-    pub(crate) fn takes_chosen_requests(&self) -> bool {
+    pub fn takes_chosen_requests(&self) -> bool {
         self.candidate || !self.written_groups.is_empty()
+    }
+}
+
+/// Returns the value of the key at `path` as a log or a history may show it. A key that serin does
+/// not know may hold a secret.
+pub fn shown_value(path: &str, value: &[u8]) -> String {
+    let is_public = match split_version_path(path) {
+        Some((_, name)) => VersionKey::named(name).is_some(),
+        None => AppKey::named(path).is_some() || RolloutKey::named(path).is_some(),
+    };
+    let text = String::from_utf8_lossy(value);
+    match serin_util::text::trim_all(&text) {
+        _ if !is_public => "(not shown)".to_owned(),
+        text if text.len() > SHOWN_BYTES => {
+            format!("{}...", &text[..text.floor_char_boundary(SHOWN_BYTES)])
+        }
+        text => text.to_owned(),
+    }
+}
+
+/// Whether only rollouts write the key at `path`, to keep track of their own work.
+pub fn is_internal(path: &str) -> bool {
+    match split_version_path(path) {
+        Some((_, name)) => {
+            VersionKey::FOR_BUILDS.iter().any(|(_, key)| VersionKey::named(name) == Some(*key))
+        }
+        None => AppKey::named(path) == Some(AppKey::Rollout),
     }
 }
 

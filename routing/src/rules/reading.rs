@@ -1,13 +1,14 @@
 //! Reads an app's keys into rules, leaving out the keys that cannot be used.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::findings::Findings;
 use super::groups::{self, GroupList, ParsedLists};
 use super::keys::split_version_path;
 use super::limits::{self, GroupBudget};
 use super::values::{self, BadValue};
-use super::{AppKey, Finding, Rules, VersionKey, VersionRules, across};
+use super::{AppKey, Finding, RolloutKey, Rules, VersionKey, VersionRules, across};
 use crate::text::did_you_mean;
 
 /// An app's values, by key path below the app's folder.
@@ -136,8 +137,14 @@ impl Reader {
     }
 
     fn app_key(&mut self, path: &str, value: &[u8]) -> Result<(), BadValue> {
+        if let Some(key) = RolloutKey::named(path) {
+            self.rollout_key(key, path, value);
+            return Ok(());
+        }
         let Some(key) = AppKey::named(path) else {
-            self.warn_of_unknown(path, path, AppKey::ALL.iter().map(|key| key.name()));
+            let known = AppKey::ALL.iter().map(|key| key.name());
+            let known = known.chain(RolloutKey::ALL.iter().map(|key| key.name()));
+            self.warn_of_unknown(path, path, known);
             return Ok(());
         };
         if key == AppKey::Disabled && is_bad_boolean(value) {
@@ -146,6 +153,18 @@ impl Reader {
         match values::text(value)? {
             "" => Ok(()),
             text => (key.row().read)(&mut self.rules, text),
+        }
+    }
+
+    fn rollout_key(&mut self, key: RolloutKey, path: &str, value: &[u8]) {
+        let settings = Arc::make_mut(&mut self.rules.rollout_settings);
+        let outcome = values::text(value).and_then(|text| match text {
+            "" => Ok(()),
+            text => (key.row().read)(settings, text),
+        });
+        if let Err(cause) = outcome {
+            settings.problem.get_or_insert_with(|| format!("{path}: {:.300}", cause.to_string()));
+            self.warnings.add(path, || format!("{cause}; no rollout starts until this is fixed"));
         }
     }
 

@@ -15,7 +15,7 @@ pub(super) struct Row<R> {
 
 /// What a change of a key affects.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Affects {
+pub enum Affects {
     /// The key affects how the app's versions share its traffic. `serin set` checks that nobody
     /// else has changed these keys of a version since it read them.
     Split,
@@ -76,7 +76,7 @@ macro_rules! key_table {
                 Self::ALL.iter().copied().find(|key| key.name().eq_ignore_ascii_case(name.trim()))
             }
 
-            pub(crate) fn affects(self) -> Affects {
+            pub fn affects(self) -> Affects {
                 self.row().affects
             }
         }

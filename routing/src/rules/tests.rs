@@ -156,6 +156,7 @@ fn the_manual_has_a_row_for_every_key_and_for_no_other() {
     let mut described =
         Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
     let of_app = AppKey::ALL.iter().map(|key| key.name().to_owned());
+    let of_app = of_app.chain(RolloutKey::ALL.iter().map(|key| key.name().to_owned()));
     let mut real = Vec::from_iter(of_app.chain(VersionKey::ALL.iter().map(|key| key.of("<id>"))));
     described.sort_unstable();
     real.sort_unstable();

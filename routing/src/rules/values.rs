@@ -1,16 +1,21 @@
 //! Parsers for single values, which tolerate untidy case, spaces and quotes.
 
 use std::net::Ipv6Addr;
+use std::time::Duration;
 
 use serde::Serialize;
 use serin_routemap::{KeyKind, KeySource, normalise_path};
 use serin_util::host_port;
 
 use super::limits::{self, Limit};
+use super::releases::{Build, Fallback, Releases};
+use super::steps::BadSteps;
+
+const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// Why a value cannot be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum BadValue {
+pub enum BadValue {
     #[error("the value is not UTF-8 text")]
     NotText,
     #[error("{0:?} is not {1}")]
@@ -29,6 +34,8 @@ pub(super) enum BadValue {
     UnknownStrategy(String),
     #[error("{0:?} is not linear or exponential; it acts as linear")]
     UnknownScaleMode(String),
+    #[error(transparent)]
+    Steps(BadSteps),
 }
 
 impl BadValue {
@@ -49,6 +56,11 @@ pub struct Weight(u64);
 impl Weight {
     pub const ZERO: Self = Self(0);
     pub(crate) const ONE: Self = Self(1_000_000_000);
+
+    /// Returns the nearest weight to `number`.
+    pub fn from_f64(number: f64) -> Self {
+        Self((number.min(1e9) * Self::ONE.0 as f64).round() as u64)
+    }
 
     pub(crate) fn billionths(self) -> u64 {
         self.0
@@ -111,17 +123,49 @@ pub(super) fn is_percentage(text: &str) -> bool {
     unquoted(text).ends_with('%')
 }
 
-pub(super) fn weight(text: &str) -> Result<Weight, BadValue> {
+pub fn weight(text: &str) -> Result<Weight, BadValue> {
     let bare = unquoted(text);
     let number = bare.strip_suffix('%').unwrap_or(bare).trim_end().parse::<f64>().ok();
     let number = number.filter(|number| *number == 0.0 || (1e-9..=1e9).contains(number));
     let number =
         number.ok_or_else(|| not(text, "a number from 0 to 1000000000, such as 10 or 0.25"))?;
-    Ok(Weight((number * Weight::ONE.0 as f64).round() as u64))
+    Ok(Weight::from_f64(number))
 }
 
 pub(super) fn count(text: &str) -> Result<usize, BadValue> {
     unquoted(text).parse().map_err(|_| not(text, "a whole number, 0 or more"))
+}
+
+pub fn time(text: &str) -> Result<Duration, BadValue> {
+    let time = humantime::parse_duration(&keyword(text)).ok().filter(|time| *time <= MAX_TIME);
+    time.ok_or_else(|| not(text, "a time of at most a year, such as 90s"))
+}
+
+pub fn percentage(text: &str) -> Result<f64, BadValue> {
+    let number = unquoted(text).trim_end_matches('%').trim().parse().ok();
+    let number = number.filter(|number| (0.0..=1e6).contains(number));
+    number.ok_or_else(|| not(text, "a percentage, 0 or more, such as 0.5"))
+}
+
+pub(super) fn fallback(text: &str) -> Result<Fallback, BadValue> {
+    if keyword(text) == "any" { Ok(Fallback::Any) } else { names(text).map(Fallback::Versions) }
+}
+
+pub(super) fn releases(text: &str) -> Result<Releases, BadValue> {
+    match keyword(text).as_str() {
+        "manual" => Ok(Releases::Manual),
+        "auto" => Ok(Releases::Auto),
+        _ => Err(not(text, "manual or auto")),
+    }
+}
+
+pub(super) fn build(text: &str) -> Result<Build, BadValue> {
+    Build::parse(text).ok_or_else(|| not(text, "a value that this release of serin writes"))
+}
+
+/// Parses a list of versions or tags.
+pub(super) fn names(text: &str) -> Result<Vec<String>, BadValue> {
+    list(text, |name| Ok(name.to_owned()))
 }
 
 pub(super) fn port(text: &str) -> Result<u16, BadValue> {

@@ -62,6 +62,21 @@ fn problems(out: &mut Exposition, status: &Status) {
         holds.sample(&[("app", &hold.app), ("cause", &hold.it.cause)], 1);
     }
 
+    out.gauge("fallback_apps", "The apps that are served by fallback.").is(status.fallbacks.len());
+    let mut fallbacks = out.gauge("fallback_info", "1 for each of the first 100 of them.");
+    for of in status.fallbacks.iter().take(MAX_PROBLEMS) {
+        let versions = format!("{:.200}", of.it.versions.join(","));
+        fallbacks.sample(&[("app", &of.app), ("versions", &versions)], 1);
+    }
+
+    out.gauge("overridden_apps", "The apps that have an override.").is(status.overrides.len());
+    let mut overrides = out
+        .gauge("override_remaining_seconds", "The time left for each of the first 100 overrides.");
+    for of in status.overrides.iter().take(MAX_PROBLEMS) {
+        let remaining = of.it.until.duration_since(clock::now()).unwrap_or_default();
+        overrides.sample(&[("app", &of.app)], remaining.as_secs());
+    }
+
     out.gauge("rejected_keys", "The keys that cannot be used.").is(status.rejected.len());
     let mut rejected = out.gauge("rejection_info", "1 for each of the first 100 rejected keys.");
     let findings = status.rejected.iter().take(MAX_PROBLEMS);
@@ -139,16 +154,19 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let all = status.apps.iter().flat_map(|(app, status)| {
         status.versions.iter().map(move |(id, version)| (&**app, &**id, version))
     });
+    // Versions with traffic come first, so that old ones cannot crowd them out.
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(.., it)| (it.requests == 0, it.wanted == 0.0, it.instances == 0));
     // Copy the counts, so that reports do not wait for the lock while megabytes are written.
     let shown = {
         let traffic = feed.stats.traffic();
-        Vec::from_iter(all.clone().take(MAX_VERSIONS).map(|(app, id, version)| {
+        Vec::from_iter(all.iter().take(MAX_VERSIONS).map(|&(app, id, version)| {
             let counts = traffic.of(app, id).map(|series| series.total.clone());
             ([("app", app), ("version", id)], version, counts)
         }))
     };
-    out.gauge("omitted_versions", "The versions past the first 2500, which have no metrics.")
-        .is(all.count() - shown.len());
+    out.gauge("omitted_versions", "The versions past the limit of 2500, which have no metrics.")
+        .is(all.len() - shown.len());
 
     let mut gauge = |name, help, value: fn(&VersionStatus) -> f64| {
         let mut family = out.gauge(name, help);

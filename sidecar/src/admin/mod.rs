@@ -5,6 +5,7 @@ mod exposition;
 #[cfg(feature = "proxy")]
 mod filter_metrics;
 mod metrics;
+pub(crate) mod overrides;
 mod page;
 mod rollouts;
 pub(crate) mod status;
@@ -16,9 +17,11 @@ use http_body_util::{BodyExt, Limited};
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serin_routing::routes::Routes;
 
 use crate::control::fleet::Fleet;
+use crate::control::overrides::Overrides;
 use crate::control::rollout::Summary;
 use crate::feed::{Feed, Published};
 use crate::net::{Request, Response, respond, text};
@@ -27,7 +30,7 @@ use crate::pipeline::saved::Saved;
 use crate::pipeline::{Pipeline, PipelineHandle, Source};
 use ttl_cache::TtlCache;
 
-const MAX_QUESTION_BYTES: usize = 256 << 10;
+const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// The stage of the process's lifecycle.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +51,7 @@ pub(crate) struct Admin {
     rollouts: TtlCache<Vec<Summary>>,
     fleet: Option<Arc<Fleet>>,
     saved: Option<Arc<Saved>>,
+    overrides: Arc<Overrides>,
     /// The reader of the user's filter's metrics. It is set once the built-in proxy runs one.
     #[cfg(feature = "proxy")]
     pub(crate) filter_metrics: std::sync::OnceLock<serin_host::MetricReader>,
@@ -64,6 +68,7 @@ impl Admin {
         pipeline: &Pipeline,
         fleet: Option<Arc<Fleet>>,
         saved: Option<Arc<Saved>>,
+        overrides: Arc<Overrides>,
     ) -> Arc<Self> {
         let history = Arc::new(Mutex::new(History::new(crate::util::clock::now())));
         let (control, source) = (pipeline.control(), pipeline.source().clone());
@@ -77,14 +82,17 @@ impl Admin {
             rollouts: TtlCache::default(),
             fleet,
             saved,
+            overrides,
             #[cfg(feature = "proxy")]
             filter_metrics: Default::default(),
         })
     }
 
     pub(crate) async fn handle(self: Arc<Self>, request: Request, phase: Phase) -> Response {
-        let is_action =
-            matches!(request.uri().path(), "/v1/accept" | "/v1/fleet/accept" | "/v1/explain");
+        let is_action = matches!(
+            request.uri().path(),
+            "/v1/accept" | "/v1/fleet/accept" | "/v1/explain" | "/v1/override"
+        );
         let outcome = match (request.method(), is_action) {
             (&Method::POST, true) => self.post(request).await,
             (&Method::GET | &Method::HEAD, false) => self.get(request, phase).await,
@@ -141,10 +149,11 @@ impl Admin {
                 Err(unknown) => Err(Refusal(StatusCode::NOT_FOUND, unknown.to_string())),
             },
             "/v1/fleet/accept" => json(&self.fleet()?.accept(app).await.map_err(unavailable)?),
+            "/v1/override" => {
+                json(&self.set_override(&read_json(request).await?).await.map_err(bad)?)
+            }
             _ => {
-                let body = Limited::new(request.into_body(), MAX_QUESTION_BYTES).collect().await;
-                let question =
-                    serde_json::from_slice(&body.map_err(bad)?.to_bytes()).map_err(bad)?;
+                let question = read_json(request).await?;
                 let published = self.published()?;
                 run_blocking(move || json(&explain::explain(&question, &published).map_err(bad)?))
                     .await
@@ -163,6 +172,11 @@ impl Admin {
         let cause = "this sidecar is in no fleet: it follows a file, or its log says why";
         self.fleet.as_ref().ok_or_else(|| Refusal(StatusCode::NOT_FOUND, cause.into()))
     }
+}
+
+async fn read_json<T: DeserializeOwned>(request: Request) -> Result<T, Refusal> {
+    let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+    serde_json::from_slice(&body.map_err(bad)?.to_bytes()).map_err(bad)
 }
 
 fn app_of(request: &Request) -> Result<Option<String>, Refusal> {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
-use serin_routing::routes::{AppRoutes, Change, Hold, Routes, Unserved};
+use serin_routing::routes::{AppRoutes, Change, Hold, Override, Routes, Unserved};
 use serin_routing::rules::Finding;
 
 use super::{Admin, Phase};
@@ -33,6 +33,8 @@ pub(crate) struct Status {
     pub(crate) app_globs: Vec<String>,
     pub(crate) stale: Vec<Fault>,
     pub(crate) holds: Vec<Of<Hold>>,
+    pub(crate) fallbacks: Vec<Of<FallbackStatus>>,
+    pub(crate) overrides: Vec<Of<Override>>,
     pub(crate) rejected: Vec<Of<Finding>>,
     /// The apps whose requests get 503.
     pub(crate) unserved: Vec<Of<UnservedStatus>>,
@@ -89,6 +91,14 @@ pub(crate) struct UnservedStatus {
     /// The machine-readable reason, such as `no_version_up`.
     pub(crate) reason: String,
     pub(crate) cause: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FallbackStatus {
+    /// The versions that serve because no version with weight is up.
+    pub(crate) versions: Vec<String>,
+    #[serde(with = "serin_routing::rfc3339")]
+    pub(crate) since: SystemTime,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -171,6 +181,14 @@ impl Admin {
         };
         let holds = apps()
             .filter_map(|(app, routes)| Some(Of { app: app.clone(), it: routes.hold.clone()? }));
+        let fallbacks = apps().filter_map(|(app, routes)| {
+            let since = routes.fallback_since?;
+            let versions = routes.fallback_versions().into_iter().map(str::to_owned).collect();
+            Some(Of { app: app.clone(), it: FallbackStatus { versions, since } })
+        });
+        let overrides = apps().filter_map(|(app, routes)| {
+            Some(Of { app: app.clone(), it: Override::clone(&routes.overridden.as_ref()?.0) })
+        });
         let findings = |list: fn(&AppRoutes) -> &Vec<Finding>| {
             let all = apps().flat_map(|(app, routes)| {
                 list(routes).iter().map(|finding| Of { app: app.clone(), it: finding.clone() })
@@ -193,6 +211,8 @@ impl Admin {
             app_globs: self.app_globs.clone(),
             stale,
             holds: holds.collect(),
+            fallbacks: fallbacks.collect(),
+            overrides: overrides.collect(),
             rejected: findings(|app| &app.rejected),
             unserved: unserved.collect(),
             unsupported: unsupported.collect(),
@@ -242,7 +262,7 @@ fn versions(
     let recent_total =
         |id: &str| traffic.of(name, id).map(|it| it.recent_total(now)).unwrap_or_default();
     let all: f64 = app.backends.keys().map(|id| recent_total(id).requests as f64).sum();
-    let statuses = app.versions().map(|version| {
+    let statuses = app.all_versions().map(|version| {
         let Slot { requests, errors, .. } = recent_total(version.id);
         let status = VersionStatus {
             up: version.share.up,

@@ -78,6 +78,11 @@ impl Args {
         !self.join.is_empty() || !self.consul_config.is_empty()
     }
 
+    /// A command takes no agent's place, so the agent's services do not matter to it.
+    pub(super) fn for_a_command(self) -> Self {
+        Self { ignore_services: true, ..self }
+    }
+
     pub(super) fn settings(self, data_dir: Option<PathBuf>) -> anyhow::Result<MemberConfig> {
         let mut agent = self.agent()?;
         let datacenter = self.datacenter.clone().or(agent.datacenter.take());

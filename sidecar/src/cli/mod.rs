@@ -1,17 +1,20 @@
 //! The command line.
 
 mod accept;
+mod author;
 mod client;
 #[cfg(feature = "proxy")]
 mod demo;
 mod explain;
 mod files;
 mod health;
+mod history;
 mod init;
 mod layers;
 mod listen;
 mod logs;
 mod member;
+mod overrides;
 mod plan;
 #[cfg(feature = "proxy")]
 mod proxy;
@@ -22,6 +25,7 @@ mod source;
 mod status;
 mod store;
 mod terminal;
+mod wait;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -34,12 +38,15 @@ use clap_complete::Shell;
 use serin_routing::text::printable;
 
 use crate::daemon::UsageError;
+use rollout::release::NotReleased;
 
 const EXAMPLES: &str = "\
 Examples:
   serin run                                 Follow Consul; the status page is at http://127.0.0.1:7461/
   serin init envoy --listen :8080 --out .   Write a proxy's configuration, once
-  serin set web v1=90 v2=10 --wait          Move traffic
+  serin release web v2                      Step v2 up to all traffic, or back if it is worse
+  serin rollback web                        Undo that
+  serin set web v1=90 v2=10 --wait          Move traffic by hand
   serin explain web -H 'X-Correlation-Id: alice'";
 
 /// Canary routing from Consul into a proxy, with no reload
@@ -68,12 +75,24 @@ enum Command {
     /// Show the routes that would be served, and exit 1 if a value is bad
     #[command(after_help = plan::EXAMPLES)]
     Plan(Box<plan::Args>),
-    /// Change an app's weights or groups in Consul, or disable a version, in one step
+    /// Take a version from registered to all traffic, or roll it back if it is worse
+    #[command(after_help = rollout::release::EXAMPLES)]
+    Release(Box<rollout::release::Args>),
+    /// Restore the split from before the last release
+    #[command(after_help = rollout::rollback::EXAMPLES)]
+    Rollback(Box<rollout::rollback::Args>),
+    /// Show who changed an app's keys, when and why
+    #[command(after_help = history::EXAMPLES)]
+    History(Box<history::Args>),
+    /// Change an app's routes at the sidecar for a time, with no Consul
+    #[command(after_help = overrides::EXAMPLES)]
+    Override(Box<overrides::Args>),
+    /// Change an app's weights, groups or other keys in Consul, in one step
     #[command(after_help = set::EXAMPLES)]
-    Set(set::Args),
+    Set(Box<set::Args>),
     /// Step a canary up, judge it by its traffic, and roll back if it is worse
     #[command(subcommand, after_help = rollout::EXAMPLES)]
-    Rollout(rollout::Command),
+    Rollout(Box<rollout::Command>),
     /// Show what a running sidecar serves, and any problems
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
@@ -113,8 +132,12 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Plan(args) => block_on(plan::run(*args)),
-        Command::Set(args) => block_on(set::run(args)),
-        Command::Rollout(command) => block_on(rollout::run(command)),
+        Command::Release(args) => block_on(rollout::release::run(*args)),
+        Command::Rollback(args) => block_on(rollout::rollback::run(*args)),
+        Command::History(args) => block_on(history::run(*args)),
+        Command::Override(args) => block_on(overrides::run(*args)),
+        Command::Set(args) => block_on(set::run(*args)),
+        Command::Rollout(command) => block_on(rollout::run(*command)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Health(args) => block_on(health::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
@@ -125,7 +148,12 @@ pub fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     log.fatal(&error);
-    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    ExitCode::from(match error.downcast_ref() {
+        Some(NotReleased::RolledBack(_) | NotReleased::Cancelled(_)) => 3,
+        Some(NotReleased::Undecided(_)) => 4,
+        None if error.is::<UsageError>() => 2,
+        None => 1,
+    })
 }
 
 /// Runs `work` on one thread. The control work is light, and one thread keeps the process small.
@@ -162,9 +190,7 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn parse_wait_time(text: &str) -> anyhow::Result<Duration> {
-    let time = humantime::parse_duration(text.trim())?;
-    anyhow::ensure!(time <= Duration::from_secs(365 * 86_400), "expected at most a year");
-    Ok(time)
+    Ok(serin_routing::rules::values::time(text)?)
 }
 
 fn parse_app(text: &str) -> Result<String, &'static str> {

@@ -1,10 +1,12 @@
 //! The `serin run` command.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::rollout::WebhookArgs;
 use super::{listen, source};
-use crate::daemon::{self, Config, Signals};
+use crate::daemon::{self, Config, Signals, UsageError};
+use crate::net::TokenSource;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -21,9 +23,13 @@ pub(super) struct Args {
     #[arg(long)]
     no_report: bool,
 
-    /// Run the rollouts that are started with --detach. Its token must be able to write routing keys
+    /// Run automatic releases and detached rollouts. Its token must be able to write routing keys
     #[arg(long, conflicts_with = "file")]
     controller: bool,
+
+    /// A file with the secret that signs `serin override --fleet`; or put the secret itself in SERIN_FLEET_SECRET
+    #[arg(long, value_name = "FILE")]
+    fleet_secret_file: Option<PathBuf>,
 
     #[command(flatten)]
     webhook: WebhookArgs,
@@ -43,10 +49,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let signals = Signals::new()?;
     #[cfg(feature = "proxy")]
-    let proxy = match (
-        args.proxy.remote_feed().map_err(daemon::UsageError::from)?,
-        args.proxy.settings(),
-    ) {
+    let proxy = match (args.proxy.remote_feed().map_err(UsageError::from)?, args.proxy.settings()) {
         (Some(feed), Some(settings)) => {
             return daemon::run_proxy_alone(settings, feed, signals).await;
         }
@@ -56,6 +59,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut source = args.source.check()?;
     source.options.hold_timeout = args.hold_timeout;
     let webhook = if args.controller { args.webhook.open()? } else { None };
+    let secrets = TokenSource::find(args.fleet_secret_file.as_deref(), "SERIN_FLEET_SECRET");
+    let fleet_secrets = secrets.map_err(UsageError::from)?.map(TokenSource::follow).transpose()?;
     let (feed, admin) = args.listen.bind().await?;
     let config = Config {
         source,
@@ -64,6 +69,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         reports: !args.no_report,
         is_controller: args.controller,
         webhook,
+        fleet_secrets,
         #[cfg(feature = "proxy")]
         proxy,
     };

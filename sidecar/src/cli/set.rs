@@ -6,20 +6,21 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use serin_consul::Error;
 use serin_routing::edit::{Edit, Objection, Trial};
-use serin_routing::routes::{AppRoutes, VersionRoutes};
-use serin_routing::text::{count, percent};
+use serin_routing::routes::{AppRoutes, Revision, VersionRoutes};
+use serin_routing::text::percent;
 
-use super::{UsageError, print, store, warn};
-use crate::cli::terminal::{BOLD, DOUBTFUL, GOOD, PLAIN, Table, paint};
+use super::{UsageError, author, print, store, wait, warn};
+use crate::cli::terminal::{BOLD, PLAIN, Table, paint};
 use crate::control::KvLayout;
-use crate::control::fleet::Goal;
+use crate::control::history::{self, Author, Entry};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   serin set web v1=90 v2=10 --wait          Give the canary a tenth, and wait until that is live
   serin set web v1=90 v2=10 --drop-default  The same, for an app that has a default group
   serin set web --disable v2                Stop all traffic to v2, groups included
-  serin set web --groups 'v2=alice,~^qa-'   Send these users to v2";
+  serin set web --groups 'v2=alice,~^qa-'   Send these users to v2
+  serin set web --key releases=auto         Write any routing key";
 
 // `hide_env` keeps the options for a single run from being set by a variable or a file.
 #[derive(clap::Args)]
@@ -52,7 +53,15 @@ pub(super) struct Args {
     #[arg(long, hide_env = true)]
     drop_default: bool,
 
-    /// Write in spite of objections. This is also how to add a version or an app
+    /// Write any routing key of the app; an empty value deletes it (repeats)
+    #[arg(long = "key", value_name = "NAME=VALUE", value_parser = parse_key, hide_env = true)]
+    keys: Vec<(String, String)>,
+
+    /// Delete the keys of a version that has no traffic (repeats)
+    #[arg(long, value_name = "VERSION", value_parser = super::parse_name, hide_env = true)]
+    remove: Vec<String>,
+
+    /// Write in spite of objections, such as a version or an app that has no instances yet
     #[arg(long, hide_env = true)]
     force: bool,
 
@@ -69,19 +78,38 @@ pub(super) struct Args {
     timeout: Duration,
 
     #[command(flatten)]
+    author: author::Args,
+
+    #[command(flatten)]
     store: store::Args,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let Args { app, weights, groups, strategy, disable, enable, drop_default, .. } = args;
-    let edit = Edit { weights, groups, strategy, disable, enable, drop_default };
+    let Args {
+        app, weights, groups, strategy, disable, enable, drop_default, keys, remove, ..
+    } = args;
+    let edit = Edit {
+        weights,
+        groups,
+        strategy,
+        disable,
+        enable,
+        drop_default,
+        default_to: None,
+        keys,
+        remove,
+    };
     check_sense(&edit).map_err(UsageError::from)?;
-    let store = args.store.open()?;
-    let current = store.read_app(&app, args.store.allow_warning).await;
-    let current = current.with_context(|| format!("cannot read the keys of {app:?}"))?;
+    let (allow_warning, store) = (args.store.allow_warning, args.store.open().await?);
+    let current = store.read_app(&app, allow_warning).await;
+    let mut current = current.with_context(|| format!("cannot read the keys of {app:?}"))?;
+    current.expose_tag = store.expose_tag(&app).await;
     let trial = edit.try_on(&current);
 
-    let objections = trial.objections();
+    let mut objections = trial.objections();
+    if objections.is_empty() && edit.changes_hosts() {
+        objections.extend(trial.host_clash(store.read_all_apps().await?));
+    }
     let forcible = objections.iter().all(Objection::can_be_forced);
     if !(objections.is_empty() || forcible && args.force) {
         let lines: String =
@@ -91,7 +119,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             if forcible { "\nTo write it anyway, add --force." } else { "" }
         );
     }
-    print(&comparison(&app, &trial))?;
+    print(&comparison(&app, &edit, &trial))?;
     objections
         .iter()
         .map(Objection::to_string)
@@ -100,13 +128,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if args.dry_run {
         return print("Nothing was written, as this is a dry run.\n");
     }
+    let outdated = match args.wait && trial.only_deletes() {
+        true => Some(Revision::of(&store.read_all_apps().await?)),
+        false => None,
+    };
     print(if trial.changes_nothing() {
         "Consul has that already.\n"
     } else {
-        write(&store, &trial).await?
+        write(&store, &app, &trial, &args.author.into()).await?
     })?;
     if args.wait {
-        wait(&store, &app, edit.only_disables(), args.timeout)
+        wait::until_live(&store, &app, edit.only_disables(), outdated, args.timeout)
             .await
             .context("the change is in Consul")?;
     }
@@ -118,18 +150,27 @@ fn check_sense(edit: &Edit) -> anyhow::Result<()> {
         !edit.only_disables() || !edit.disable.is_empty(),
         "there is nothing to set; give VERSION=WEIGHT, or see `serin set --help`"
     );
-    let ids = |values: &[(String, String)]| Vec::from_iter(values.iter().map(|(id, _)| id.clone()));
-    for ids in [ids(&edit.weights), ids(&edit.groups), [&*edit.disable, &edit.enable].concat()] {
-        let mut seen = BTreeSet::new();
-        if let Some(twice) = ids.iter().find(|id| !seen.insert(*id)) {
-            bail!("version {twice:?} is named twice; keep one");
-        }
+    for values in [&edit.weights, &edit.groups, &edit.keys] {
+        check_once(values.iter().map(|(name, _)| name).chain(&edit.remove))?;
     }
-    Ok(())
+    check_once(edit.disable.iter().chain(&edit.enable).chain(&edit.remove))
 }
 
-async fn write(store: &KvLayout, trial: &Trial<'_>) -> anyhow::Result<&'static str> {
-    match store.client.transact(&trial.operations(0)).await {
+pub(super) fn check_once<'a>(mut names: impl Iterator<Item = &'a String>) -> anyhow::Result<()> {
+    let mut seen = BTreeSet::new();
+    names
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |twice| bail!("{twice:?} is named twice; keep one"))
+}
+
+async fn write(
+    store: &KvLayout,
+    app: &str,
+    trial: &Trial<'_>,
+    author: &Author,
+) -> anyhow::Result<&'static str> {
+    let entry = Entry::of(trial, author, "set".to_owned());
+    match store.commit(app, entry, &trial.operations(history::OPERATIONS)).await {
         Ok(()) => Ok("Written to Consul.\n"),
         Err(Error::RolledBack(cause)) => bail!(
             "nothing was written, as somebody else has just changed this app ({cause}); look at it, and run this again"
@@ -142,35 +183,13 @@ async fn write(store: &KvLayout, trial: &Trial<'_>) -> anyhow::Result<&'static s
     }
 }
 
-pub(super) async fn wait(
-    store: &KvLayout,
-    app: &str,
-    only_disables: bool,
-    patience: Duration,
-) -> anyhow::Result<()> {
-    let index = store.read_app_keys(app).await?.index();
-    let applied = store.wait(&Goal { app, index, only_disables }, patience).await?;
-    let (workers, sidecars) =
-        (count(applied.workers, "proxy worker"), count(applied.sidecars, "sidecar"));
-    let verdict = match applied.workers {
-        0 => {
-            warn("no proxy follows these sidecars");
-            paint(
-                DOUBTFUL,
-                &format!("No proxy has confirmed the change. It has reached {sidecars}."),
-            )
-        }
-        _ => paint(GOOD, &format!("Live on {workers} of {sidecars}.")),
-    };
-    print(&(verdict + "\n"))
-}
-
-fn comparison(app: &str, Trial { before, after, .. }: &Trial) -> String {
+fn comparison(app: &str, edit: &Edit, trial: &Trial) -> String {
+    let Trial { before, after, .. } = trial;
     let change =
         |old: String, new: String| if old == new { new } else { format!("{old} -> {new}") };
     let mut table = Table::new(["VERSION", "WEIGHT", "SHARE", "GROUPS", "STATE"]);
-    let earlier = BTreeMap::from_iter(before.versions().map(|old| (old.id, old)));
-    for new in after.versions() {
+    let earlier = BTreeMap::from_iter(before.all_versions().map(|old| (old.id, old)));
+    for new in after.all_versions() {
         let old = earlier.get(new.id);
         let old = old.map_or_else(|| ["-"; 4].map(str::to_owned), |old| cells(before, old));
         let cells = Vec::from_iter(
@@ -179,11 +198,16 @@ fn comparison(app: &str, Trial { before, after, .. }: &Trial) -> String {
         table.row(PLAIN, [new.id, &cells[0], &cells[1], &cells[2], &cells[3]]);
     }
     let key = change(before.rules.grouping_key(), after.rules.grouping_key());
-    format!("{}, grouped by {}\n{}", paint(BOLD, app), paint(PLAIN, &key), table.render())
+    // The table does not show every key that these two flags can change.
+    let keys =
+        trial.changes().into_iter().filter(|_| !edit.keys.is_empty() || !edit.remove.is_empty());
+    let keys: String =
+        keys.map(|(key, values)| paint(PLAIN, &format!("{key}: {values}")) + "\n").collect();
+    format!("{}, grouped by {}\n{}{keys}", paint(BOLD, app), paint(PLAIN, &key), table.render())
 }
 
 fn cells(app: &AppRoutes, version: &VersionRoutes) -> [String; 4] {
-    let weight = app.rules.weight_of(version.rules).as_f64().to_string();
+    let weight = version.weight().to_string();
     [
         weight,
         percent(version.part),
@@ -192,7 +216,7 @@ fn cells(app: &AppRoutes, version: &VersionRoutes) -> [String; 4] {
     ]
 }
 
-fn parse_weight(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_weight(text: &str) -> Result<(String, String), &'static str> {
     let pair =
         text.rsplit_once('=').map(|(id, weight)| (id.trim().to_owned(), weight.trim().to_owned()));
     pair.filter(|(id, weight)| !id.is_empty() && !weight.is_empty())
@@ -203,4 +227,9 @@ fn parse_groups(text: &str) -> Result<(String, String), &'static str> {
     let pair =
         text.split_once('=').map(|(id, list)| (id.trim().to_owned(), list.trim().to_owned()));
     pair.filter(|(id, _)| !id.is_empty()).ok_or("expected VERSION=LIST, such as v2=alice,bob")
+}
+
+fn parse_key(text: &str) -> Result<(String, String), &'static str> {
+    let pair = parse_groups(text).map(|(name, value)| (name.trim_matches('/').to_owned(), value));
+    pair.map_err(|_| "expected NAME=VALUE, such as fallback=v1")
 }

@@ -103,7 +103,7 @@ fn overview(status: &Status) -> String {
 /// Refusals for an unknown app do not count here, since any client can cause them.
 fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
-        || !status.unsupported.is_empty()
+        || status.unsupported.len() + status.fallbacks.len() + status.overrides.len() > 0
         || status.save_failure.is_some()
         || status.refused.iter().any(|it| it.reason != Reason::UnknownApp.word())
 }
@@ -121,6 +121,16 @@ fn problems(status: &Status) -> String {
         );
         labelled(DOUBTFUL, "held", &text)
     });
+    let fallbacks = status.fallbacks.iter().map(|of| {
+        let (since, versions) = (age(of.it.since), of.it.versions.join(", "));
+        let text =
+            format!("{}, for {since}: no version with weight is up, so {versions} serves", of.app);
+        labelled(DOUBTFUL, "fallback", &text)
+    });
+    let overrides = status
+        .overrides
+        .iter()
+        .map(|of| labelled(DOUBTFUL, "override", &format!("{}: {}", of.app, of.it)));
     let rejected = status
         .rejected
         .iter()
@@ -152,8 +162,14 @@ fn problems(status: &Status) -> String {
     let rollouts = status
         .rollouts_stale
         .then(|| labelled(DOUBTFUL, "stale", "the rollouts below are the last known ones"));
-    let lines =
-        unserved.chain(stale).chain(holds).chain(rejected).chain(unsupported).chain(refused);
+    let lines = unserved
+        .chain(stale)
+        .chain(holds)
+        .chain(fallbacks)
+        .chain(overrides)
+        .chain(rejected)
+        .chain(unsupported)
+        .chain(refused);
     lines.chain(unsaved).chain(stranded).chain(rollouts).collect()
 }
 

@@ -1,7 +1,9 @@
 //! The settings of the commands that write to Consul.
 
-use super::UsageError;
+use std::path::PathBuf;
+
 use super::source::{self, PrefixArgs};
+use super::{UsageError, member};
 use crate::control::{KvLayout, Prefixes};
 
 #[derive(clap::Args)]
@@ -9,7 +11,7 @@ use crate::control::{KvLayout, Prefixes};
 #[command(next_help_heading = "Consul")]
 pub(super) struct Args {
     /// Consul's HTTP API [default: CONSUL_HTTP_ADDR, then 127.0.0.1:8500]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", conflicts_with = "gossip")]
     consul_addr: Option<String>,
 
     #[command(flatten)]
@@ -18,12 +20,25 @@ pub(super) struct Args {
     /// Count an instance as healthy while a check warns, as sidecars with this flag do
     #[arg(long)]
     pub(super) allow_warning: bool,
+
+    /// With --join or --consul-config, the folder in which this machine's sidecar keeps its gossip keys
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    member: member::Args,
 }
 
 impl Args {
-    pub(super) fn open(&self) -> Result<KvLayout, UsageError> {
-        let prefixes = Prefixes::from(self.prefixes.clone());
+    /// With gossip flags, this only finds the servers and calls their RPC port. It never joins.
+    pub(super) async fn open(self) -> anyhow::Result<KvLayout> {
+        let prefixes = Prefixes::from(self.prefixes);
         prefixes.check().map_err(|overlap| UsageError(overlap.to_string()))?;
-        Ok(KvLayout::new(source::consul(self.consul_addr.as_deref())?, prefixes))
+        if !self.member.is_chosen() {
+            return Ok(KvLayout::new(source::consul(self.consul_addr.as_deref())?, prefixes));
+        }
+        let member =
+            self.member.for_a_command().settings(self.data_dir).map_err(UsageError::from)?;
+        member.open_store(prefixes).await
     }
 }

@@ -1,7 +1,7 @@
 //! Reads one app from Consul, for the commands and rollouts that change it.
 
 use serin_consul::Error;
-use serin_routing::compile::Service;
+use serin_routing::compile::{Registered, Service};
 use serin_routing::edit::AppSnapshot;
 use serin_routing::text::did_you_mean;
 
@@ -14,7 +14,7 @@ impl KvLayout {
         let is_unknown = entries.is_empty();
         let mut current = AppSnapshot::new(&self.prefixes.routing, app, entries);
         if is_unknown {
-            let all = self.read(&self.prefixes.routing).await.unwrap_or_default();
+            let all = self.read_all_apps().await.unwrap_or_default();
             let apps = all
                 .iter()
                 .filter_map(|it| it.key.strip_prefix(&self.prefixes.routing)?.split_once('/'));
@@ -31,7 +31,7 @@ impl KvLayout {
     ) -> Result<AppSnapshot, Error> {
         let mut current = self.read_app_keys(app).await?;
         current.allow_warning = allow_warning;
-        match self.client.watch_service(app).next().await {
+        match self.read_instances(app, None).await {
             Ok(instances) => current.instances.push((app.into(), instances)),
             Err(error) => current.instances_error = Some(error.to_string()),
         }
@@ -39,10 +39,19 @@ impl KvLayout {
             if current.now().versions().all(|version| version.share.up || version.rules.disabled) {
                 break;
             }
-            let there = self.client.watch_service_in(app, datacenter).next().await;
+            let there = self.read_instances(app, Some(datacenter)).await;
             let service = Service { name: app.to_owned(), datacenter: Some(datacenter.clone()) };
             current.instances.push((service, there.unwrap_or_default()));
         }
         Ok(current)
+    }
+
+    async fn read_instances(
+        &self,
+        app: &str,
+        datacenter: Option<&str>,
+    ) -> Result<Vec<Registered>, Error> {
+        let registrations = self.client.watch_registrations(app, datacenter).next().await?;
+        Ok(registrations.into_iter().map(Registered::from).collect())
     }
 }

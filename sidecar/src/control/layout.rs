@@ -3,6 +3,7 @@
 use serin_consul::{Client, Error, KvEntry};
 
 const FLEET: &str = "fleet/";
+const HISTORY: &str = "history/";
 const ROLLOUTS: &str = "rollouts/";
 
 /// A client of Consul, and the folders that serin uses there.
@@ -10,6 +11,8 @@ const ROLLOUTS: &str = "rollouts/";
 pub(crate) struct KvLayout {
     pub(crate) client: Client,
     pub(crate) prefixes: Prefixes,
+    /// The nodes on which to open sessions, for a command that is no member of the cluster.
+    pub(crate) session_nodes: Vec<String>,
 }
 
 /// The KV folders that serin uses. Each ends in a slash.
@@ -34,11 +37,24 @@ pub(crate) struct PrefixesOverlap {
 
 impl KvLayout {
     pub(crate) fn new(client: Client, prefixes: Prefixes) -> Self {
-        Self { client, prefixes }
+        Self { client, prefixes, session_nodes: Vec::new() }
     }
 
     pub(super) async fn read(&self, prefix: &str) -> Result<Vec<KvEntry>, Error> {
         self.client.watch_keys(prefix).next().await
+    }
+
+    pub(super) async fn read_key(&self, key: &str) -> Result<Option<KvEntry>, Error> {
+        Ok(self.read(key).await?.into_iter().find(|entry| entry.key == key))
+    }
+
+    /// Returns the routing keys of every app.
+    pub(crate) async fn read_all_apps(&self) -> Result<Vec<KvEntry>, Error> {
+        self.read(&self.prefixes.routing).await
+    }
+
+    pub(super) fn history_key(&self, app: &str) -> String {
+        format!("{}{HISTORY}{app}/changes", self.prefixes.state)
     }
 
     /// Each sidecar's report is directly in this folder, under the sidecar's id.
@@ -81,7 +97,7 @@ impl Prefixes {
             let folder = format!("{state}{name}");
             folder.starts_with(&routing) || routing.starts_with(&folder)
         };
-        if overlaps(FLEET) || overlaps(ROLLOUTS) {
+        if [FLEET, HISTORY, ROLLOUTS].into_iter().any(overlaps) {
             return Err(PrefixesOverlap { routing, state });
         }
         Ok(())

@@ -8,7 +8,7 @@ use serin_routing::compile::Options;
 use super::LeavePolicy;
 use crate::control::Prefixes;
 use crate::control::rollout::Webhook;
-use crate::net::Listener;
+use crate::net::{Listener, Reloading, Tokens};
 use crate::pipeline::Source;
 use crate::pipeline::dns::Resolver;
 
@@ -18,9 +18,11 @@ pub(crate) struct Config {
     pub(crate) admin: Listener,
     /// Whether the sidecar keeps a report in Consul.
     pub(crate) reports: bool,
-    /// Whether the sidecar runs the rollouts that were started with `--detach`.
+    /// Whether the sidecar runs releases and detached rollouts.
     pub(crate) is_controller: bool,
     pub(crate) webhook: Option<Webhook>,
+    /// The secrets that sign and verify overrides for the whole fleet.
+    pub(crate) fleet_secrets: Option<Reloading<Tokens>>,
     #[cfg(feature = "proxy")]
     pub(crate) proxy: Option<crate::proxy::Settings>,
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use serin_consul::AgentConfig;
+use serin_routing::compile::Options;
 
 use super::source::Started;
 use super::{Config, Daemon, Signals};
 use crate::admin::Phase;
 use crate::control::fleet::Fleet;
+use crate::control::history::Author;
 use crate::control::rollout::{self, RolloutStore, Webhook};
 use crate::feed::Feed;
 use crate::pipeline::ChangeLog;
@@ -27,21 +29,29 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
     let name = config.source.node_name();
     let name =
         name.unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), config.feed.address()));
-    let Started { pipeline, saved, store, membership } = config.source.start().await?;
+    let Started { pipeline, saved, overrides, store, membership } =
+        config.source.start(config.fleet_secrets).await?;
     let (feed, saved) = (Arc::new(Feed::new()), saved.map(Arc::new));
+    let options = pipeline.options().clone();
     let fleet = store.map(|store| {
-        let apps = pipeline.options().app_globs();
-        let fleet = Fleet::new(store, name, apps, feed.clone(), pipeline.control());
+        let fleet = Fleet::new(store, name, &options, feed.clone(), pipeline.control());
         Arc::new(fleet.controlling(config.is_controller))
     });
-    let daemon = Daemon::new(feed.clone(), &pipeline, fleet.clone(), saved.clone());
+    let daemon =
+        Daemon::new(feed.clone(), &pipeline, fleet.clone(), saved.clone(), overrides.clone());
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %config.feed.address(), admin = %config.admin.address(), "started");
 
     let background = async {
         let save = saved.as_ref().map(|saved| saved.follow(&feed));
         let take_part = fleet.as_ref().map(|fleet| {
-            daemon.take_part_in(fleet, config.reports, config.is_controller, config.webhook)
+            daemon.take_part_in(
+                fleet,
+                &options,
+                config.reports,
+                config.is_controller,
+                config.webhook,
+            )
         });
         tokio::join!(OptionFuture::from(save), OptionFuture::from(take_part));
         std::future::pending::<Infallible>().await
@@ -86,6 +96,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         never = daemon.publish(pipeline, ChangeLog::On) => match never {},
         never = daemon.serve_feed(config.feed) => match never {},
         never = daemon.serve_admin(config.admin) => match never {},
+        never = overrides.share() => match never {},
         never = background => match never {},
         outcome = until_stopped => outcome,
     }
@@ -96,6 +107,7 @@ impl Daemon {
     async fn take_part_in(
         &self,
         fleet: &Fleet,
+        options: &Options,
         reports: bool,
         is_controller: bool,
         webhook: Option<Webhook>,
@@ -106,8 +118,17 @@ impl Daemon {
             }
             tokio::join!(fleet.report(), rollout::report_counts(fleet, &self.feed));
         };
-        let rollouts = RolloutStore { kv: fleet.store().clone(), webhook };
-        let control = OptionFuture::from(is_controller.then(|| rollout::run_detached(&rollouts)));
+        let author = Author {
+            by: format!("controller {}", fleet.name()),
+            reason: "releases is auto".to_owned(),
+        };
+        let rollouts = RolloutStore { kv: fleet.store().clone(), webhook, author };
+        let control = OptionFuture::from(is_controller.then_some(async {
+            tokio::join!(
+                rollout::run_detached(&rollouts),
+                rollout::release_new_versions(&rollouts, &self.feed, options)
+            )
+        }));
         let mut phase = self.phase.subscribe();
         tokio::select! {
             _ = async { tokio::join!(report, control, fleet.follow_accept_requests(), self.admin.follow_rollouts()) } => {}

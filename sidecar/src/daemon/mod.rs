@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use crate::admin::{Admin, Phase};
 use crate::control::fleet::Fleet;
+use crate::control::overrides::Overrides;
 use crate::feed::{self, Feed};
 use crate::net::{self, Listener};
 use crate::pipeline::saved::Saved;
@@ -39,8 +40,9 @@ impl Daemon {
         pipeline: &Pipeline,
         fleet: Option<Arc<Fleet>>,
         saved: Option<Arc<Saved>>,
+        overrides: Arc<Overrides>,
     ) -> Self {
-        let admin = Admin::new(feed.clone(), pipeline, fleet, saved);
+        let admin = Admin::new(feed.clone(), pipeline, fleet, saved, overrides);
         Self { feed, admin, phase: watch::Sender::new(Phase::Starting) }
     }
 

@@ -54,7 +54,6 @@ impl Signals {
     }
 
     /// Returns the outcome of `work`, or `None` if any signal comes first.
-    #[cfg(feature = "proxy")]
     pub(crate) async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             outcome = work => Some(outcome),

@@ -1,10 +1,14 @@
 //! Opens the source of routes, and starts the pipeline on it.
 
+use std::sync::Arc;
+
 use serin_consul::{Client, Gossip, RpcConfig};
 use serin_routing::compile::Compiler;
 
-use super::{LeavePolicy, SourceConfig, SourceKind, UsageError};
-use crate::control::KvLayout;
+use super::{LeavePolicy, MemberConfig, SourceConfig, SourceKind, UsageError};
+use crate::control::overrides::{Overrides, SavedOverrides, Scope, Sharing};
+use crate::control::{KvLayout, Prefixes};
+use crate::net::{Reloading, Tokens};
 use crate::pipeline::dns::Resolver;
 use crate::pipeline::saved::Saved;
 use crate::pipeline::{Pipeline, Source};
@@ -12,6 +16,7 @@ use crate::pipeline::{Pipeline, Source};
 pub(super) struct Started {
     pub(super) pipeline: Pipeline,
     pub(super) saved: Option<Saved>,
+    pub(super) overrides: Arc<Overrides>,
     /// The sidecar's own keys in Consul, or `None` if it cannot keep any, as with a file source.
     pub(super) store: Option<KvLayout>,
     pub(super) membership: Option<(Gossip, LeavePolicy)>,
@@ -27,7 +32,10 @@ impl SourceConfig {
     }
 
     /// Starts from the saved routes, if there are any. A member begins to join its cluster.
-    pub(super) async fn start(self) -> anyhow::Result<Started> {
+    pub(super) async fn start(
+        self,
+        fleet_secrets: Option<Reloading<Tokens>>,
+    ) -> anyhow::Result<Started> {
         let data_dir = match &self.kind {
             SourceKind::Plain(_) => &self.data_dir,
             SourceKind::Member(member) => &member.gossip.data_dir,
@@ -37,13 +45,18 @@ impl SourceConfig {
         if let Some(routes) = saved.as_ref().and_then(Saved::load) {
             compiler.restore(&routes);
         }
-        let (source, membership) = match self.kind {
-            SourceKind::Plain(source) => (source, None),
+        let overrides = SavedOverrides::load(data_dir.clone(), &mut compiler);
+        let (source, membership, sharing) = match self.kind {
+            SourceKind::Plain(source) => (source, None, None),
             SourceKind::Member(member) => {
+                let (datacenter, prefix) =
+                    (member.gossip.datacenter.clone(), self.prefixes.routing.clone());
                 let gossip = Gossip::start(member.gossip).await?;
                 let source = member_source(member.rpc, gossip.clone())?;
                 member.leaving.announce();
-                (source, Some((gossip, member.leaving)))
+                let sharing = fleet_secrets
+                    .map(|it| Sharing::new(gossip.clone(), it, Scope { datacenter, prefix }));
+                (source, Some((gossip, member.leaving)), sharing)
             }
         };
         // An overlap is only a warning, since a sidecar with `--prefix serin/` must keep working.
@@ -51,7 +64,9 @@ impl SourceConfig {
             self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
         let client = source.client().filter(|_| apart.is_ok());
         let store = client.map(|client| KvLayout::new(client.clone(), self.prefixes));
-        Ok(Started { pipeline: watch(compiler, source, self.resolver), saved, store, membership })
+        let pipeline = watch(compiler, source, self.resolver);
+        let overrides = overrides.start(pipeline.control(), sharing);
+        Ok(Started { pipeline, saved, overrides, store, membership })
     }
 
     /// Starts a pipeline that joins no cluster and writes nothing, as `serin plan` needs.
@@ -63,6 +78,17 @@ impl SourceConfig {
             }
         };
         Ok(watch(Compiler::new(self.options), source, self.resolver))
+    }
+}
+
+impl MemberConfig {
+    /// Finds the servers without joining, for a command that writes where there is no HTTP API.
+    pub(crate) async fn open_store(self, prefixes: Prefixes) -> anyhow::Result<KvLayout> {
+        let servers = Gossip::peek(self.gossip).await?.servers();
+        let session_nodes = servers.borrow().iter().map(|server| server.name.clone()).collect();
+        let client =
+            Client::rpc(self.rpc, servers).map_err(|error| UsageError(error.to_string()))?;
+        Ok(KvLayout { client, prefixes, session_nodes })
     }
 }
 

@@ -8,7 +8,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{AppChange, Notes, Update};
 use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, HoldKind, Origin, Routes};
-use serin_routing::rules::{self, Rules, UpstreamHost, VersionKey};
+use serin_routing::rules::{self, AppKey, Fallback, Releases, Rules, UpstreamHost, VersionKey};
 
 use crate::util::clock;
 
@@ -54,6 +54,14 @@ struct AppNote {
     disabled: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     min_healthy: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    fallback: String,
+    #[serde(skip_serializing_if = "is_default")]
+    auto_releases: bool,
+    /// While the map has an override, this is each version's weight without it, and whether the
+    /// version has the group `default`.
+    #[serde(skip_serializing_if = "is_default")]
+    split: Option<BTreeMap<String, (u64, bool)>>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -68,8 +76,14 @@ pub(super) fn of_map(routes: &Routes) -> Vec<u8> {
 /// Encodes an app's note. The note is empty for most apps, and for an app that does not exist.
 pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
     let note = app.map(|app| {
+        let (is_overridden, app) = (app.overridden.is_some(), app.without_override());
         let versions = || app.rules.versions.iter();
+        let split =
+            app.versions().map(|it| (it.id.to_owned(), (it.share.weight, it.share.default)));
         AppNote {
+            split: is_overridden.then(|| split.collect()),
+            fallback: app.rules.fallback.as_ref().map(Fallback::to_string).unwrap_or_default(),
+            auto_releases: app.rules.releases == Releases::Auto,
             without_keys: app.origin == Origin::Tag,
             exposed: app.rules.exposed,
             removed: app.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Removal),
@@ -108,7 +122,10 @@ pub(crate) fn routes_of(body: &[u8]) -> Result<Routes, BadMap> {
 fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     let (mut keys, mut backends) = (rules::Keys::new(), BTreeMap::new());
     for version in app.versions {
-        let (id, share) = (version.id, version.share.unwrap_or_default());
+        let (id, mut share) = (version.id, version.share.unwrap_or_default());
+        if let Some(split) = &note.split {
+            (share.weight, share.default) = split.get(&id).copied().unwrap_or_default();
+        }
         let minimum = note.min_healthy.get(&id);
         let groups = version.groups.unwrap_or_default();
         let value = |key| match key {
@@ -117,6 +134,8 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
             VersionKey::Candidate => share.candidate.to_string(),
             VersionKey::Disabled => note.disabled.contains(&id).to_string(),
             VersionKey::MinHealthy => minimum.map(usize::to_string).unwrap_or_default(),
+            // The map's weights already say what became of each build.
+            VersionKey::WeightFor | VersionKey::DisabledFor => String::new(),
         };
         keys.extend(VersionKey::ALL.iter().map(|&key| (key.of(&id), value(key).into_bytes())));
         let serving = Backend::behind(&version.endpoints);
@@ -128,7 +147,9 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     }
     let settings = app.settings.unwrap_or_default();
     let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
-    let Rules { versions, scale_mode, .. } = rules::read("", &app.name, &keys, false).rules;
+    keys.insert(AppKey::Fallback.name().to_owned(), note.fallback.into());
+    let Rules { versions, scale_mode, fallback, canary_tags, rollout_settings, .. } =
+        rules::read("", &app.name, &keys, false).rules;
     let rules = Rules {
         key: settings.key,
         disabled: settings.disabled,
@@ -141,6 +162,11 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
         salt: settings.salt,
         exposed: note.exposed,
         rollout: None,
+        written_versions: None,
+        releases: if note.auto_releases { Releases::Auto } else { Releases::Manual },
+        fallback,
+        canary_tags,
+        rollout_settings,
         scale_mode,
         versions,
     };

@@ -1,4 +1,4 @@
-//! The tokens of the feed and the admin API. No type here can be printed.
+//! The tokens of the feed, the admin API and the fleet. No type here can be printed.
 
 use std::fs::File;
 use std::io::Read;
@@ -36,7 +36,7 @@ pub(crate) enum TokenError {
 
 impl Tokens {
     /// Parses one token from each line that is not blank.
-    pub(super) fn parse(text: &str) -> Result<Self, TokenError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, TokenError> {
         let lines = text.lines().map(serin_util::text::trim);
         let tokens = lines.filter(|line| !line.is_empty()).map(|token| {
             if !token.chars().all(|c| c.is_ascii_alphanumeric() || PUNCTUATION.contains(c)) {
@@ -58,6 +58,10 @@ impl Tokens {
             anyhow::Ok(Self::parse(&text)?)
         };
         read().with_context(|| format!("cannot use the token file {}", path.display()))
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
     }
 
     /// Returns the token that a client presents.

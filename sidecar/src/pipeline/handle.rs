@@ -1,8 +1,10 @@
 //! How the admin API reaches a running pipeline.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use serin_routing::compile::UnknownApp;
+use serin_routing::compile::{BadOverride, Input, UnknownApp};
+use serin_routing::routes::Override;
 use tokio::sync::oneshot;
 
 use super::Event;
@@ -12,6 +14,7 @@ use super::sources::Events;
 pub(super) enum Request {
     Faults(oneshot::Sender<Vec<Fault>>),
     Accept(Option<String>, oneshot::Sender<Result<BTreeSet<String>, UnknownApp>>),
+    CheckOverride(String, Arc<Override>, oneshot::Sender<Result<(), BadOverride>>),
 }
 
 #[derive(Clone)]
@@ -26,6 +29,18 @@ impl PipelineHandle {
     /// Ends the hold of one app, or of all. Returns the names of the apps that were held.
     pub(crate) async fn accept(&self, app: Option<String>) -> Result<BTreeSet<String>, UnknownApp> {
         self.ask(|reply| Request::Accept(app, reply)).await.unwrap_or(Ok(BTreeSet::new()))
+    }
+
+    pub(crate) async fn check_override(
+        &self,
+        app: String,
+        change: Arc<Override>,
+    ) -> Result<(), BadOverride> {
+        self.ask(|reply| Request::CheckOverride(app, change, reply)).await.unwrap_or(Ok(()))
+    }
+
+    pub(crate) async fn set_override(&self, app: String, change: Arc<Override>) {
+        let _ = self.0.send(Event::Input(Input::Override(app, change))).await;
     }
 
     /// Sends a request and returns the reply, or `None` if the pipeline has stopped.

@@ -169,7 +169,7 @@ impl Pipeline {
         self.compiler.set_time(clock::now());
         match event {
             Event::Input(input) => self.compiler.handle(input),
-            Event::Read(subject, input @ Input::Instances(..)) => {
+            Event::Read(subject, input @ Input::Registered(..)) => {
                 self.recover(&subject);
                 self.compiler.handle(input);
             }
@@ -187,6 +187,9 @@ impl Pipeline {
             Event::SavedRoutesDue => self.compiler.serve_saved(),
             // The requester may have stopped waiting, so a failed send is ignored.
             Event::Asked(Request::Faults(reply)) => drop(reply.send(self.faults.list())),
+            Event::Asked(Request::CheckOverride(app, change, reply)) => {
+                drop(reply.send(self.compiler.check_override(&app, &change)));
+            }
             Event::Asked(Request::Accept(app, reply)) => {
                 drop(reply.send(self.compiler.accept(app.as_deref())));
                 return self.follow_apps();

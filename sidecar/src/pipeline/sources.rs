@@ -69,17 +69,18 @@ pub(super) async fn service(
     events: Events,
 ) {
     let watch = client.watch_registrations(&service.name, service.datacenter.as_deref());
-    let instance = |Registration { mut instance, kind, .. }| {
+    let instance = |mut registration: Registration| {
+        let Registration { instance, kind, .. } = &mut registration;
         // A sidecar proxy inherits the tags of its service, and nobody means to expose it.
         if let Some(tag) = expose_tag.as_ref().filter(|_| kind.is_mesh_only()) {
             instance.tags.retain(|own| !own.eq_ignore_ascii_case(tag));
         }
-        instance
+        registration.into()
     };
     let subject = Subject::Instances(service.clone());
     let input = |instances: Vec<_>| match instances.len() {
         ..=MAX_INSTANCES => {
-            Ok(Input::Instances(service.clone(), instances.into_iter().map(instance).collect()))
+            Ok(Input::Registered(service.clone(), instances.into_iter().map(instance).collect()))
         }
         count => Err(Cause::TooManyInstances(count)),
     };

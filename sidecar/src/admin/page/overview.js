@@ -9,7 +9,8 @@ const requestsOf = (app) => Object.values(app.versions).reduce((sum, version) =>
 
 // Any client can ask for an unknown app, so those refusals say nothing about serin.
 const needsAttention = (status) =>
-  status.holds.length || status.rejected.length || status.unserved.length || status.unsupported.length || status.save_failure ||
+  status.holds.length || status.fallbacks.length || status.overrides.length ||
+  status.rejected.length || status.unserved.length || status.unsupported.length || status.save_failure ||
   status.refused.some((refusal) => refusal.reason !== "unknown_app");
 
 export function showVerdict(level, text) {
@@ -47,6 +48,13 @@ export function showBanner(status) {
     lines("warning", "Held:", status.holds, (hold) => [
       foreign(hold.app), ", since ", clock(hold.since), `: ${hold.cause}. Its last working routes stay; `, html("code", {}, "serin accept"), " applies the change.",
     ]),
+    lines("warning", "Fallback:", status.fallbacks, (it) => [
+      foreign(it.app), ", since ", clock(it.since), ": no version with weight is up, so ", foreign(it.versions.join(", ")), " serves.",
+    ]),
+    lines("warning", "Override:", status.overrides, (it) => [
+      foreign(it.app), ": ", foreign([...Object.entries(it.weights).map((pair) => pair.join("=")), ...it.disable.map((id) => `${id} disabled`)].join(", ")),
+      " until ", clock(it.until), ", by ", foreign(it.reason ? `${it.by}: ${it.reason}` : it.by),
+    ]),
     lines("warning", "Rejected:", status.rejected, (finding) => [foreign(finding.key), ": ", foreign(finding.cause)]),
     lines("warning", "Unsupported:", status.unsupported, (it) => [foreign(it.app), `: a proxy's filter lacks ${it.needs}. Upgrade that filter.`]),
     lines("warning", "Refused:", status.refused.filter((it) => it.reason !== "unknown_app"), (it) => [
@@ -59,16 +67,16 @@ export function showBanner(status) {
 // The apps that pass the filter: those in trouble first, then those with traffic, each by name.
 export function listApps(status) {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const held = new Set(status.holds.map((hold) => hold.app));
-  const rejected = new Set(status.rejected.map((finding) => finding.app));
+  const labels = new Map([[status.rejected, "rejected"], [status.fallbacks, "fallback"], [status.overrides, "override"], [status.holds, "held"]]
+    .flatMap(([list, label]) => list.map((it) => [it.app, label])));
   const unserved = new Set(status.unserved.map((it) => it.app));
   const refused = new Set(status.refused.map((it) => it.app));
   const rows = Object.entries(status.apps)
     .filter(([name, app]) => [name, ...Object.keys(app.versions)].some((text) => text.toLowerCase().includes(wanted)))
     .map(([name, app]) => {
       const down = unserved.has(name);
-      const trouble = held.has(name) ? "held" : rejected.has(name) ? "rejected" : down ? "down" : null;
-      const rank = held.has(name) || rejected.has(name) || refused.has(name) ? 0 : requestsOf(app) ? 1 : down ? 2 : 3;
+      const trouble = labels.get(name) ?? (down ? "down" : null);
+      const rank = labels.has(name) || refused.has(name) ? 0 : requestsOf(app) ? 1 : down ? 2 : 3;
       return { name, app, trouble, rank };
     });
   return rows.sort((one, other) => one.rank - other.rank);

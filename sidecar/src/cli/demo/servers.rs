@@ -15,6 +15,7 @@ use serin_verdict::Sample;
 use super::store::Store;
 use super::{BAD_VERSION, VERSIONS};
 use crate::admin::Phase;
+use crate::control::overrides::SavedOverrides;
 use crate::daemon::Daemon;
 use crate::feed::Feed;
 use crate::net::{self, Address, Listener};
@@ -38,10 +39,12 @@ pub(super) struct Servers {
 
 impl Servers {
     pub(super) fn start(store: &Store) -> anyhow::Result<Self> {
-        let compiler =
+        let mut compiler =
             Compiler::new(Options { prefix: store.prefix.clone(), ..Options::default() });
+        let overrides = SavedOverrides::load(None, &mut compiler);
         let pipeline = Pipeline::start(compiler, store.source(), Resolver::new(&[]));
-        let daemon = Daemon::new(Arc::new(Feed::new()), &pipeline, None, None);
+        let overrides = overrides.start(pipeline.control(), None);
+        let daemon = Daemon::new(Arc::new(Feed::new()), &pipeline, None, None, overrides);
         let settings = proxy::Settings::new(FREE_PORT);
         let workers = settings.workers.get();
         let proxy = proxy::start(settings, daemon.feed.clone())?;

@@ -54,6 +54,9 @@ pub(super) fn between(live: &Value, planned: &Value, scope: &Scope) -> Vec<Strin
         if let Some(cause) = live["held"]["cause"].as_str().filter(|_| lines.len() > before) {
             lines.push(format!("{name}: held, as {cause}"));
         }
+        if live["override"].is_object() {
+            lines.push(format!("{name}: the sidecar has an override; `serin status` shows it"));
+        }
     }
     lines
 }

@@ -66,19 +66,27 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
         Table::new(["APP", "VERSION", "WEIGHT", "SHARE", "INSTANCES", "GROUPS", "STATE"]);
     let mut findings = String::new();
     for (name, app) in &routes.apps {
-        if app.backends.is_empty() {
+        if app.all_versions().next().is_none() {
             table.row(BAD, [name, "-", "-", "-", "-", "-", "no versions"]);
         }
-        for version in app.versions() {
+        for version in app.all_versions() {
             let (healthy, state) = (version.backends.serving.len(), app.state_of(&version));
             let instances = format!("{healthy}/{}", healthy + version.backends.excluded.len());
-            let weight = app.rules.weight_of(version.rules).as_f64().to_string();
+            let weight = version.weight().to_string();
             let (share, groups) = (percent(version.part), version.rules.groups_in_brief());
             table.row(
                 style_of(state),
                 [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
             );
         }
+        findings.extend(app.fallback_since.map(|_| {
+            let versions = app.fallback_versions().join(", ");
+            labelled(
+                DOUBTFUL,
+                "fallback",
+                &format!("{name}: no version with weight is up, so {versions} serves"),
+            )
+        }));
         findings.extend(app.unserved().map(|it| {
             labelled(BAD, "warning", &format!("{name}: requests get 503: {}", it.cause))
         }));

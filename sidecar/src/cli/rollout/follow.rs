@@ -3,14 +3,10 @@
 use std::io::stdout;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
-
 use super::listing::style_of;
+use crate::cli::print;
 use crate::cli::terminal::{self, DIM, PLAIN, REDRAW, paint};
-use crate::cli::{print, set};
-use crate::control::KvLayout;
-use crate::control::rollout::{Controller, Event, Phase, Progress, Rollout};
-use crate::daemon::Signals;
+use crate::control::rollout::{Controller, Error, Event, Progress, Rollout};
 
 /// Where lines cannot be redrawn, unchanged progress is repeated this often.
 const REPEAT: Duration = Duration::from_secs(30);
@@ -22,37 +18,9 @@ struct Screen {
     waiting: Option<(String, Instant)>,
 }
 
-pub(super) async fn to_the_end(
-    controller: &Controller,
-    store: &KvLayout,
-    patience: Duration,
-) -> anyhow::Result<()> {
-    let (mut signals, mut screen) = (Signals::new()?, Screen::default());
-    let outcome = tokio::select! {
-        outcome = controller.run(|rollout, progress| screen.show(rollout, progress)) => outcome?,
-        _ = signals.any() => {
-            print("\n")?;
-            bail!("stopped; the weights stay as they are, and nothing judges them until `serin rollout resume`")
-        }
-    };
-    until_live(store, &outcome, patience).await?;
-    ensure!(
-        outcome.phase == Phase::Promoted,
-        "{:?} was rolled back and is disabled; `serin set --enable` lets it be tried again",
-        outcome.version
-    );
-    Ok(())
-}
-
-pub(super) async fn until_live(
-    store: &KvLayout,
-    rollout: &Rollout,
-    patience: Duration,
-) -> anyhow::Result<()> {
-    // A rollback disables the canary, and that applies despite a bad key or a hold.
-    set::wait(store, &rollout.app, rollout.phase == Phase::RolledBack, patience)
-        .await
-        .with_context(|| format!("in Consul it is {}", rollout.phase))
+pub(super) async fn to_the_end(controller: &Controller) -> Result<Rollout, Error> {
+    let mut screen = Screen::default();
+    controller.run(|rollout, progress| screen.show(rollout, progress)).await
 }
 
 pub(super) fn line(rollout: &Rollout, event: Option<&Event>) -> String {

@@ -4,17 +4,21 @@ use std::sync::Mutex;
 
 use serin_consul::{Client, Error, Operation, Session};
 
+use crate::control::KvLayout;
 use crate::util::lock;
 
 pub(crate) struct Lease {
     client: Client,
     name: String,
+    /// The nodes to choose among. With none, the session is on the client's own node.
+    nodes: Vec<String>,
     session: Mutex<Option<Session>>,
 }
 
 impl Lease {
-    pub(crate) fn new(client: Client, name: String) -> Self {
-        Self { client, name, session: Mutex::default() }
+    pub(crate) fn new(store: &KvLayout, name: String) -> Self {
+        let (client, nodes) = (store.client.clone(), store.session_nodes.clone());
+        Self { client, name, nodes, session: Mutex::default() }
     }
 
     pub(crate) async fn session(&self) -> Result<Session, Error> {
@@ -22,7 +26,8 @@ impl Lease {
         match known {
             Some(session) => Ok(session),
             None => {
-                let session = self.client.open_session(&self.name).await?;
+                let node = fastrand::choice(&self.nodes).map(String::as_str);
+                let session = self.client.open_session_on(node, &self.name).await?;
                 Ok(lock(&self.session).get_or_insert(session).clone())
             }
         }

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Error, KvEntry};
+use serin_routing::compile::Options;
 use serin_routing::routes::Revision;
 
 use super::KvLayout;
@@ -69,26 +70,36 @@ impl KvLayout {
     pub(crate) async fn has_controller(&self) -> Result<bool, Error> {
         Ok(self.reports().await?.iter().any(|report| report.controller))
     }
+
+    /// Returns the `--expose-tag` of the sidecars that route the app, if their reports can be read.
+    pub(crate) async fn expose_tag(&self, app: &str) -> Option<String> {
+        self.reports()
+            .await
+            .ok()?
+            .into_iter()
+            .filter(|it| it.routes(app))
+            .find_map(|it| it.expose_tag)
+    }
 }
 
 impl Fleet {
-    /// `apps` are the globs that this sidecar routes.
     pub(crate) fn new(
         store: KvLayout,
         name: String,
-        apps: Vec<String>,
+        options: &Options,
         feed: Arc<Feed>,
         control: PipelineHandle,
     ) -> Self {
         Self {
             id: format!("{}-{:08x}", key_part(&name), fastrand::u32(..)),
-            lease: Lease::new(store.client.clone(), format!("serin {name}")),
+            lease: Lease::new(&store, format!("serin {name}")),
             template: Report {
                 format: report::FORMAT,
                 name,
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 prefix: store.prefixes.routing.clone(),
-                apps,
+                apps: options.app_globs(),
+                expose_tag: options.expose_tag.clone(),
                 ..Report::default()
             },
             store,
@@ -125,7 +136,7 @@ impl Fleet {
     }
 
     pub(crate) async fn survey(&self) -> Result<FleetStatusDocument, Error> {
-        let keys = Revision::of(&self.store.read(&self.store.prefixes.routing).await?);
+        let keys = Revision::of(&self.store.read_all_apps().await?);
         let entries = self.store.read(&self.store.fleet_folder()).await?;
         let reports = self.store.reports_among(&entries);
         let vanished = self.store.vanished_among(&entries, &reports, None);

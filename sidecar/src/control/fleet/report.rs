@@ -26,6 +26,8 @@ pub(crate) struct Report {
     pub(super) prefix: String,
     /// The globs of the sidecar's `--apps`.
     pub(super) apps: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) expose_tag: Option<String>,
     /// Whether the sidecar runs with `--controller`.
     pub(super) controller: bool,
     /// The revision of the keys that the routes follow, or `None` while the sidecar starts.
@@ -33,6 +35,10 @@ pub(crate) struct Report {
     /// The apps whose routes do not follow that revision, each with the reason.
     pub(super) unapplied: BTreeMap<String, Unapplied>,
     pub(super) held: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) by_fallback: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) overridden: Vec<String>,
     /// Whether `unapplied` was cut off at `MAX_APPS_LISTED`.
     pub(super) abridged: bool,
     pub(super) stale: Option<String>,
@@ -47,6 +53,8 @@ pub(crate) struct Goal<'a> {
     pub(crate) index: u64,
     /// Whether the change only disables. Such a change applies despite a hold or a bad value.
     pub(crate) only_disables: bool,
+    /// The revision from before a deletion, which raises no index.
+    pub(crate) outdated: Option<Revision>,
 }
 
 /// Why a sidecar's proxies may not route as Consul says.
@@ -57,6 +65,7 @@ pub(crate) enum Lag {
     OtherKeys,
     Stale(String),
     Unapplied(String, Unapplied),
+    ByFallback(String),
     Abridged,
     Workers(Vec<String>),
     Silent,
@@ -102,7 +111,7 @@ impl Report {
         match self.keys {
             _ if self.format != FORMAT => Some(Lag::Unreadable),
             None => Some(Lag::Starting),
-            Some(keys) if keys.index < goal.index => {
+            Some(keys) if keys.index < goal.index || goal.outdated == Some(keys) => {
                 Some(self.stale.clone().map_or(Lag::OtherKeys, Lag::Stale))
             }
             _ if !self.behind.is_empty() => Some(Lag::Workers(self.behind.clone())),
@@ -120,11 +129,13 @@ impl Report {
             Some(keys) => (keys != current).then_some(Lag::OtherKeys),
         };
         let held = self.held.iter().map(|app| (app, &Unapplied::Held));
-        let apps: BTreeMap<_, _> = self.unapplied.iter().chain(held).collect();
+        let overridden = self.overridden.iter().map(|app| (app, &Unapplied::Overridden));
+        let by_fallback = self.by_fallback.iter().cloned().map(Lag::ByFallback);
+        let apps: BTreeMap<_, _> = self.unapplied.iter().chain(held).chain(overridden).collect();
         let apps = apps.into_iter().map(|(app, why)| Lag::Unapplied(app.clone(), *why));
         let workers = (!self.behind.is_empty()).then(|| Lag::Workers(self.behind.clone()));
         let stale = self.stale.clone().map(Lag::Stale);
-        overall.into_iter().chain(stale).chain(workers).chain(apps).collect()
+        overall.into_iter().chain(stale).chain(workers).chain(apps).chain(by_fallback).collect()
     }
 
     pub(super) fn holds(&self) -> impl Iterator<Item = &String> {
@@ -155,6 +166,10 @@ impl fmt::Display for Lag {
             Self::Unapplied(app, Unapplied::Unsupported) => {
                 write!(f, "a proxy's filter is too old for a key of {app:?}")
             }
+            Self::Unapplied(app, Unapplied::Overridden) => {
+                write!(f, "it has an override of {app:?}")
+            }
+            Self::ByFallback(app) => write!(f, "it serves {app:?} by fallback"),
             Self::Abridged => write!(f, "it holds or rejects too many apps to say which"),
             Self::Workers(ids) => {
                 write!(f, "{} behind: {}", count(ids.len(), "proxy worker"), ids.join(", "))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serin_consul::{Error, Session};
 use serin_routemap::feed::MapId;
-use serin_routing::routes::{Revision, Unapplied};
+use serin_routing::routes::{AppRoutes, Revision, Unapplied};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::presence;
@@ -28,7 +28,7 @@ const IDLE: Duration = Duration::from_secs(1);
 /// After a restart, the proxies of the previous run need this long to reconnect.
 const RECONNECT_TIME: Duration = Duration::from_millis(1500);
 
-/// The age at which a hold is reported. A brief one, as when a check flaps, causes no write.
+/// The age at which a hold or a fallback is reported. A brief one, as when a check flaps, causes no write.
 const LASTING_HOLD: Duration = Duration::from_secs(5);
 
 /// What the reporter needs of Consul and of the pipeline.
@@ -139,14 +139,18 @@ impl<'a, E: Environment> Reporter<'a, E> {
         {
             self.mark = Some((routes.keys, listed.clone(), published.id));
         }
-        let held = routes.apps.iter().filter(|(_, app)| {
-            app.hold.as_ref().is_some_and(|hold| hold.since + LASTING_HOLD <= now)
-        });
+        let apps_that = |test: &dyn Fn(&AppRoutes) -> bool| {
+            let apps = routes.apps.iter().filter(|(_, app)| test(app)).take(MAX_APPS_LISTED);
+            apps.map(|(name, _)| name.to_string()).collect()
+        };
+        let has_lasted = |since| since + LASTING_HOLD <= now;
         Report {
             keys: routes.keys.filter(|_| self.started_at.elapsed() >= RECONNECT_TIME),
             unapplied: listed,
             abridged: unapplied.next().is_some(),
-            held: held.take(MAX_APPS_LISTED).map(|(name, _)| name.to_string()).collect(),
+            held: apps_that(&|app| app.hold.as_ref().is_some_and(|hold| has_lasted(hold.since))),
+            by_fallback: apps_that(&|app| app.fallback_since.is_some_and(has_lasted)),
+            overridden: apps_that(&|app| app.overridden.is_some()),
             ..template
         }
     }

@@ -60,7 +60,7 @@ impl Environment for Fleet {
         if !self.lease.renew().await? {
             return Ok(None);
         }
-        Ok(self.store.read(&self.report_key()).await?.into_iter().next().map(|entry| entry.value))
+        Ok(self.store.read_key(&self.report_key()).await?.map(|entry| entry.value))
     }
 
     async fn write_presence(&self, is_first: bool) -> Result<(), Error> {

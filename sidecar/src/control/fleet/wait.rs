@@ -129,7 +129,7 @@ mod tests {
     use crate::control::fleet::report::FORMAT;
     use serin_routing::routes::Unapplied;
 
-    const GOAL: Goal = Goal { app: "web", index: 10, only_disables: false };
+    const GOAL: Goal = Goal { app: "web", index: 10, only_disables: false, outdated: None };
 
     #[test]
     fn a_sidecar_that_goes_without_confirming_is_owed_until_it_comes_back() {

@@ -6,17 +6,19 @@ use serin_consul::{Error as ConsulError, Session};
 use tokio::time::{Instant, sleep};
 
 use super::counts_reporter::StepCounts;
+use super::error::Error;
 use super::planner::{NextAction, Observation, Progress, StepPlanner};
 use super::record::{Phase, Rollout};
-use super::store::{Error, RolloutStore};
+use super::store::RolloutStore;
 use crate::control::fleet::Lease;
 use crate::util::clock;
 
 const EVERY: Duration = Duration::from_millis(500);
+const HAND_OVER_TIME: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Controller {
-    rollouts: RolloutStore,
-    app: String,
+    pub(super) rollouts: RolloutStore,
+    pub(super) app: String,
     lease: Lease,
 }
 
@@ -30,13 +32,25 @@ struct RunState {
 
 impl Controller {
     pub(crate) fn new(rollouts: RolloutStore, app: String) -> Self {
-        let lease = Lease::new(rollouts.kv.client.clone(), format!("serin rollout {app}"));
+        let lease = Lease::new(&rollouts.kv, format!("serin rollout {app}"));
         Self { rollouts, app, lease }
     }
 
-    /// Checks that the token may open a session for the lock, before any weight changes.
+    /// Takes the lock if it is free. This shows that the token may, before any weight changes.
     pub(crate) async fn prepare(&self) -> Result<(), ConsulError> {
-        self.lease.session().await.map(drop)
+        self.lock(&mut RunState::default()).await.map(drop)
+    }
+
+    /// Gives up the lock, and returns whether another controller has it or will take it.
+    pub(crate) async fn hand_over(&self) -> Result<bool, ConsulError> {
+        let store = &self.rollouts.kv;
+        self.leave().await;
+        if store.has_controller().await.unwrap_or(false) {
+            return Ok(true);
+        }
+        // Another command that follows the rollout tries for the lock at each poll.
+        sleep(HAND_OVER_TIME).await;
+        Ok(store.read_key(&store.rollout_lock_key(&self.app)).await?.is_some())
     }
 
     /// Returns the rollout once it is over. `show` is called twice a second, and at each change.
@@ -77,7 +91,7 @@ impl Controller {
         // If the rollout ended and another began between two polls, report how the first ended.
         let ended = stored.record.earlier.iter().find(|earlier| Some(&earlier.id) == followed);
         if let (Some(ended), Some(rollout)) = (ended, &mut state.rollout) {
-            rollout.phase = ended.phase;
+            (rollout.phase, rollout.ending) = (ended.phase, ended.ending);
             rollout.events.extend(ended.events.last().cloned());
             return Ok(None);
         }
@@ -90,24 +104,36 @@ impl Controller {
                 "the lock, which another controller has; a killed one keeps it for up to 20 s",
             )));
         };
-        if rollout.phase == Phase::Paused {
-            return Ok(Some(Progress::of("`serin rollout resume`, `promote` or `abort`")));
-        }
-
         let current = store.read_app(app, rollout.allow_warning).await?;
-        let fleet = store.read(&store.fleet_folder()).await?;
-        let observed = Observation {
-            app: &current.now(),
-            index: current.index(),
-            instances_error: current.instances_error(),
-            reports: store.reports_among(&fleet),
-            step_counts: StepCounts::all(store, app, &fleet),
+        let (routes, now) = (current.now(), clock::now());
+        let action = match rollout.after_its_build_left(&current, &routes, now) {
+            Some(ended) => NextAction::Write(Box::new(ended)),
+            None if rollout.phase == Phase::Paused => {
+                NextAction::Wait(Progress::of("`serin rollout resume`, `promote` or `abort`"))
+            }
+            None => {
+                let fleet = store.read(&store.fleet_folder()).await?;
+                let observed = Observation {
+                    app: &routes,
+                    index: current.index(),
+                    instances_error: current.instances_error(),
+                    reports: store.reports_among(&fleet),
+                    step_counts: StepCounts::all(store, app, &fleet),
+                };
+                state.planner.next_action(&rollout, &observed, now)
+            }
         };
-        match state.planner.next_action(&rollout, &observed, clock::now()) {
+        match action {
             NextAction::Wait(progress) => Ok(Some(progress)),
             NextAction::Write(next) => {
-                state.rollout =
-                    Some(self.rollouts.write(Some(stored), *next, &current, Some(session)).await?);
+                let written = self.rollouts.write(
+                    Some(stored),
+                    *next,
+                    &current,
+                    Some(session),
+                    &rollout.author,
+                );
+                state.rollout = Some(written.await?);
                 Ok(None)
             }
         }

@@ -1,9 +1,10 @@
-//! Runs the rollouts that were started with `--detach`, for `serin run --controller`.
+//! Runs releases, and the rollouts that were started with `--detach`, for `serin run --controller`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::controller::Controller;
+use super::record::Rollout;
 use super::store::RolloutStore;
 use crate::util::tasks::Tasks;
 
@@ -19,7 +20,7 @@ impl Drop for LockHolder {
     }
 }
 
-/// Runs every detached rollout. Each controller tries to take each lock; the losers only follow.
+/// Runs every such rollout. Each controller tries to take each lock; the losers only follow.
 pub(crate) async fn run_detached(rollouts: &RolloutStore) -> Infallible {
     let mut watch = rollouts.kv.client.watch_keys(&rollouts.kv.rollouts_folder());
     let (mut tasks, mut told) = (Tasks::default(), None);
@@ -29,7 +30,7 @@ pub(crate) async fn run_detached(rollouts: &RolloutStore) -> Infallible {
                 told = None;
                 let current =
                     rollouts.kv.records(&entries).into_iter().map(|record| record.current);
-                let wanted = current.filter(|rollout| rollout.detached && !rollout.phase.is_over());
+                let wanted = current.filter(Rollout::is_for_controllers);
                 tasks.keep(wanted.map(|rollout| (rollout.app, rollout.id)), |(app, _)| {
                     control(rollouts.clone(), app)
                 });

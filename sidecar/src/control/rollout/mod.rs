@@ -2,26 +2,36 @@
 //!
 //! A rollout's state is in Consul, and changes in one transaction with the weights. `planner`
 //! decides, `store` reads and writes, `controller` joins the two, and `counts_reporter` publishes
-//! each sidecar's counts.
+//! each sidecar's counts. A release is a rollout that waits for its version, and tidies up afterwards.
 
+mod auto;
 mod controller;
 mod counts_reporter;
 mod detached;
+mod draft;
+mod edits;
+mod error;
 mod planner;
 mod record;
-mod steps;
+mod release;
+mod scheduler;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tidy;
+mod undo;
 mod webhook;
 
+pub(crate) use auto::release_new_versions;
 pub(crate) use controller::Controller;
 pub(crate) use counts_reporter::report_counts;
 pub(crate) use detached::run_detached;
+pub(crate) use draft::Plan;
+pub(crate) use error::Error;
 pub(crate) use planner::Progress;
 #[cfg(feature = "proxy")]
 pub(crate) use record::Evidence;
-pub(crate) use record::{Event, Phase, Rollout, Summary};
-pub(crate) use steps::Steps;
-pub(crate) use store::{Instruction, Plan, RolloutStore};
+pub(crate) use record::{Ending, Event, Phase, Rollout, Summary};
+pub(crate) use release::Attempt;
+pub(crate) use store::{Instruction, RolloutStore};
 pub(crate) use webhook::Webhook;

@@ -9,7 +9,8 @@ use serin_routing::rules::AppKey;
 use serin_verdict::{Measure, Period, Verdict, judge};
 
 use super::counts_reporter::StepCounts;
-use super::record::{Evidence, Phase, Rollout};
+use super::record::{Ending, Evidence, Phase, Rollout};
+use super::scheduler::LOST_INSTANCES;
 use crate::control::fleet::{Goal, Report};
 
 /// Sidecars write their counts every second. One that has not for this long is missing.
@@ -88,15 +89,14 @@ impl StepPlanner {
             return enter(rollout.clone(), Phase::Paused, cause);
         }
         let is_up = |id: &String| observed.app.versions().any(|it| it.id == id && it.share.up);
-        let can_go_back = observed.instances_error.is_some()
-            || rollout.parts.iter().any(|(id, part)| *part > 0.0 && is_up(id));
+        let can_go_back = observed.instances_error.is_some() || rollout.baseline().any(is_up);
         let verdict = judge(&periods, &rollout.tolerances);
         let fault = match verdict {
             _ if observed.instances_error.is_none() && !is_up(&rollout.version) && !can_go_back => {
                 return wait("any version to be up again".to_owned(), None);
             }
             _ if observed.instances_error.is_none() && !is_up(&rollout.version) => {
-                Some("the canary has lost its instances")
+                Some(LOST_INSTANCES)
             }
             Verdict::Worse(measure) => Some(describe_failure(measure)),
             _ => None,
@@ -114,6 +114,24 @@ impl StepPlanner {
             }
             None => {}
         }
+
+        if observed.instances_error.is_none() && rollout.has_lost_its_baseline(observed.app) {
+            let cause = "the scheduler has replaced all other instances, so it was not judged";
+            let ended = rollout.clone().ended(Ending::Unjudged, cause.to_owned(), evidence, now);
+            return NextAction::Write(Box::new(ended));
+        }
+        let wait = |waiting_for: String, remaining| {
+            if !can_go_back || !rollout.is_overdue(now) {
+                return wait(waiting_for, remaining);
+            }
+            let cause = format!("undecided at its deadline, while waiting for {waiting_for}");
+            NextAction::Write(Box::new(rollout.clone().ended(
+                Ending::Undecided,
+                cause,
+                evidence,
+                now,
+            )))
+        };
 
         let missing = self.missing(rollout, observed);
         if missing != rollout.missing {
@@ -212,7 +230,8 @@ impl StepPlanner {
 
     /// Returns what keeps the step's timer from starting, or the step from ending.
     fn obstacle(&self, rollout: &Rollout, observed: &Observation) -> Option<String> {
-        let goal = Goal { app: &rollout.app, index: observed.index, only_disables: false };
+        let goal =
+            Goal { app: &rollout.app, index: observed.index, only_disables: false, outdated: None };
         let present = || {
             self.sidecars
                 .iter()

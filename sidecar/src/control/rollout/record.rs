@@ -5,10 +5,11 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serin_routing::rules::Steps;
 use serin_routing::text::percent;
 use serin_verdict::{Figures, Period, Tolerances};
 
-use super::steps::{self, Steps};
+use crate::control::history::Author;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -51,6 +52,63 @@ pub(crate) struct Rollout {
     /// The sidecars that fell silent and have not come back.
     pub(super) missing: Vec<String>,
     pub(crate) events: Vec<Event>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) author: Author,
+    /// A release has this, and a rollout from `serin rollout start` does not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) release: Option<Release>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) deadline: Option<Deadline>,
+    /// The value of the key `fallback` at the start, which an undo restores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) fallback_before: String,
+    /// The canary's build, if the version is one of the app's `canaryTags`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) build: Option<TaggedBuild>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ending: Option<Ending>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Release {
+    /// How many unused versions keep their keys afterwards.
+    pub(super) keep: usize,
+    /// The version that had the group `default` at the start.
+    pub(super) default_holder: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Deadline {
+    pub(super) seconds: f64,
+    /// When the rollout started, or when a person last let it go on.
+    #[serde(with = "serin_routing::rfc3339")]
+    pub(super) from: SystemTime,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct TaggedBuild {
+    /// The build's instances are those that Consul had registered by this index.
+    pub(super) registered_until: u64,
+    /// The create indexes of a few of them, by which they are known under another tag.
+    pub(super) instances: Vec<u64>,
+}
+
+/// An ending that was no verdict. The phase stays one that release 0.1.0 can read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    /// The deadline passed. The earlier weights are back, and the canary is not disabled.
+    Undecided,
+    /// The command was stopped, with the same result.
+    Cancelled,
+    /// The scheduler moved the canary's instances into the baseline, which has its weights back.
+    Retagged,
+    /// The canary got all traffic because there was nothing to compare it with.
+    Unjudged,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +152,8 @@ pub(crate) struct Summary {
     /// Whether the rollout is running but no controller has its lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) uncontrolled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ending: Option<Ending>,
 }
 
 impl Record {
@@ -141,10 +201,58 @@ impl Rollout {
 
     /// Returns the weights for the current phase and step.
     pub(super) fn weights(&self) -> Vec<(String, String)> {
-        match self.phase {
-            Phase::RolledBack => self.before.clone().into_iter().collect(),
-            _ => steps::weights(&self.parts, &self.version, self.percent()),
+        if self.has_gone_back() {
+            return self.before.clone().into_iter().collect();
         }
+        // The other versions keep their ratios, so no user moves between them or leaves the canary.
+        let (percent, written) =
+            (self.percent(), |weight: f64| ((weight * 1e9).round() / 1e9).to_string());
+        let others =
+            self.parts.iter().map(|(id, part)| (id.clone(), written(part * (100.0 - percent))));
+        others.chain([(self.version.clone(), written(percent))]).collect()
+    }
+
+    /// Whether the weights are again those from before the rollout.
+    pub(super) fn has_gone_back(&self) -> bool {
+        self.phase == Phase::RolledBack || self.ending == Some(Ending::Retagged)
+    }
+
+    /// Returns the versions that the canary is compared with.
+    pub(super) fn baseline(&self) -> impl Iterator<Item = &String> {
+        self.parts.iter().filter(|(_, part)| **part > 0.0).map(|(id, _)| id)
+    }
+
+    /// Whether sidecars with `--controller` run the rollout when nobody else has its lock.
+    pub(super) fn is_for_controllers(&self) -> bool {
+        (self.detached || self.release.is_some()) && !self.phase.is_over()
+    }
+
+    pub(super) fn is_overdue(&self, now: SystemTime) -> bool {
+        let has_passed = |it: Deadline| {
+            now.duration_since(it.from).is_ok_and(|time| time.as_secs_f64() >= it.seconds)
+        };
+        self.deadline.is_some_and(has_passed)
+    }
+
+    /// Gives the rollout its whole time again, since it has been waiting for a person.
+    pub(super) fn restart_deadline(&mut self, now: SystemTime) {
+        self.deadline.iter_mut().for_each(|deadline| deadline.from = now);
+    }
+
+    /// Returns the rollout after it ends with no verdict.
+    pub(super) fn ended(
+        mut self,
+        ending: Ending,
+        cause: String,
+        evidence: Option<Evidence>,
+        at: SystemTime,
+    ) -> Self {
+        self.ending = Some(ending);
+        let phase = match ending {
+            Ending::Undecided | Ending::Cancelled => Phase::RolledBack,
+            Ending::Retagged | Ending::Unjudged => Phase::Promoted,
+        };
+        self.entering(phase, cause, evidence, at)
     }
 
     pub(crate) fn percent(&self) -> f64 {
@@ -188,6 +296,7 @@ impl Rollout {
             step: *step,
             events: events.clone(),
             uncontrolled: false,
+            ending: self.ending,
         }
     }
 }

@@ -4,16 +4,15 @@ use std::time::{Duration, SystemTime};
 use serin_consul::KvEntry;
 use serin_routemap::feed::Counts;
 use serin_routing::edit::AppSnapshot;
-use serin_routing::rules::AppKey;
-use serin_verdict::{Sample, Tolerances};
+use serin_routing::rules::{AppKey, BadSteps, RolloutSettings, Steps};
+use serin_verdict::Sample;
 
 use super::counts_reporter::StepCounts;
 use super::planner::{NextAction, Observation, StepPlanner};
 use super::record::{FORMAT, Record};
-use super::steps::BadSteps;
-use super::store::draft;
 use super::*;
 use crate::control::fleet::Report;
+use crate::control::history::Author;
 use crate::pipeline::tests::instance;
 
 /// Returns the app `web` with these keys, one instance of `v1` and one of `v2`.
@@ -24,20 +23,20 @@ fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
         modify_index,
     };
     let mut current = AppSnapshot::new("apps/", "web", (1..).zip(pairs).map(entry).collect());
-    let instances = vec![instance("a", "v1", "one.example"), instance("b", "v2", "::1")];
+    let instances =
+        vec![instance("a", "v1", "one.example").into(), instance("b", "v2", "::1").into()];
     current.instances.push(("web".into(), instances));
     current
 }
 
 fn plan(version: &str, steps: &str) -> Plan {
-    Plan {
-        version: version.into(),
-        steps: steps.parse().ok(),
-        step_time: Duration::from_secs(5),
-        tolerances: Tolerances::default(),
-        allow_warning: false,
-        detached: false,
-    }
+    let (steps, step_time) = (steps.parse().ok(), Some(Duration::from_secs(5)));
+    let settings = RolloutSettings { steps, step_time, ..RolloutSettings::default() };
+    Plan { version: version.into(), settings, ..Plan::default() }
+}
+
+fn draft(app: &str, plan: Plan, current: &AppSnapshot) -> Result<Rollout, Error> {
+    draft::draft(app, &plan, &Author::default(), current, SystemTime::UNIX_EPOCH)
 }
 
 /// A rollout from `v1` to `v2`, with a simulated fleet.

@@ -89,7 +89,9 @@ pub(crate) fn encode(
 
     impl Serialize for Apps<'_> {
         fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-            to.collect_map(self.0.apps.iter().map(|(name, app)| (name, SavedApp::of(app))))
+            to.collect_map(
+                self.0.apps.iter().map(|(name, app)| (name, SavedApp::of(app.without_override()))),
+            )
         }
     }
 

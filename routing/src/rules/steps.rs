@@ -1,10 +1,10 @@
-//! The canary's share at each step, and the weights that give it.
+//! The canary's share at each step of a rollout.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use serin_routing::rules::ScaleMode;
+
+use super::ScaleMode;
 
 /// The limit on steps, since the record keeps each step's samples until the rollout ends.
 const MAX_STEPS: usize = 50;
@@ -12,10 +12,10 @@ const MAX_STEPS: usize = 50;
 /// Two or more rising percentages, of which the last is 100.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<f64>")]
-pub(crate) struct Steps(Vec<f64>);
+pub struct Steps(Vec<f64>);
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum BadSteps {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BadSteps {
     #[error("{0:?} is not a percentage from 0.01 to 100")]
     NotAShare(String),
     #[error("each step must be above the one before")]
@@ -29,7 +29,7 @@ pub(crate) enum BadSteps {
 }
 
 impl Steps {
-    pub(crate) fn of(mode: ScaleMode) -> Self {
+    pub fn of(mode: ScaleMode) -> Self {
         Self(match mode {
             ScaleMode::Linear => (1..=10).map(|step| f64::from(step * 10)).collect(),
             ScaleMode::Exponential => vec![1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 100.0],
@@ -37,7 +37,7 @@ impl Steps {
     }
 
     /// Drops the steps below the canary's current share, which would move users off the canary.
-    pub(super) fn not_below(mut self, percent: f64) -> Self {
+    pub fn not_below(mut self, percent: f64) -> Self {
         self.0.retain(|step| *step >= percent - 1e-6);
         if self.0.len() < 2 {
             self.0 = vec![(percent * 100.0).ceil().clamp(1.0, 9999.0) / 100.0, 100.0];
@@ -45,16 +45,16 @@ impl Steps {
         self
     }
 
-    pub(crate) fn all(&self) -> &[f64] {
+    pub fn all(&self) -> &[f64] {
         &self.0
     }
 
     /// Returns the step's percentage, or 100 for a step past the end.
-    pub(crate) fn percent(&self, step: usize) -> f64 {
+    pub fn percent(&self, step: usize) -> f64 {
         self.0.get(step).copied().unwrap_or(100.0)
     }
 
-    pub(super) fn is_last(&self, step: usize) -> bool {
+    pub fn is_last(&self, step: usize) -> bool {
         step + 1 >= self.0.len()
     }
 }
@@ -89,16 +89,4 @@ impl FromStr for Steps {
         };
         items.map(share).collect::<Result<Vec<f64>, _>>()?.try_into()
     }
-}
-
-/// Returns the weights that give the canary `percent`. The other versions keep their ratios, so no
-/// user moves between them or leaves the canary.
-pub(super) fn weights(
-    parts: &BTreeMap<String, f64>,
-    canary: &str,
-    percent: f64,
-) -> Vec<(String, String)> {
-    let written = |weight: f64| ((weight * 1e9).round() / 1e9).to_string();
-    let others = parts.iter().map(|(id, part)| (id.clone(), written(part * (100.0 - percent))));
-    others.chain([(canary.to_owned(), written(percent))]).collect()
 }
