@@ -20,7 +20,7 @@ fn the_first_two_are_the_demo_and_what_ci_runs() {
     let readme = read("README.md");
     let [first, _] = sections(&readme);
     let [demo, test] = first[..] else { panic!("{first:?}") };
-    assert_eq!(demo, "cargo run --release -- demo");
+    assert_eq!(demo, "cargo run -- demo");
     assert!(read("Cargo.toml").contains(r#"default-members = ["sidecar"]"#));
     assert!(read(".ci/run").ends_with(&format!("exec {test}\n")));
 }
