@@ -14,6 +14,8 @@ const CONNECTIONS: usize = 4;
 struct State {
     stopped: bool,
     ignores_failures: bool,
+    /// The failures of the backend with this name are expected.
+    excused: Option<&'static str>,
     served: BTreeMap<String, usize>,
     failures: Vec<String>,
 }
@@ -45,6 +47,12 @@ impl Load {
         let load = Self::paced(address, host, Duration::from_millis(5) * CONNECTIONS as u32);
         load.state.lock().unwrap().ignores_failures = true;
         load
+    }
+
+    /// Expects the failures that this backend answers itself, and counts them as served.
+    pub fn excusing(self, backend: &'static str) -> Self {
+        self.state.lock().unwrap().excused = Some(backend);
+        self
     }
 
     fn paced(address: SocketAddr, host: &'static str, pause: Duration) -> Self {
@@ -108,6 +116,13 @@ fn drive(mut client: Client, host: &str, first: usize, pause: Duration, state: &
         match reply {
             Ok(reply) if reply.status == 200 && reply.body == body => {
                 *state.served.entry(reply.backend().to_owned()).or_default() += 1;
+            }
+            Ok(reply)
+                if state.excused.is_some_and(|name| {
+                    reply.headers.get("x-backend").is_some_and(|it| it == name)
+                }) =>
+            {
+                *state.served.entry(reply.header("x-backend").to_owned()).or_default() += 1;
             }
             _ if state.ignores_failures => {}
             failure => {

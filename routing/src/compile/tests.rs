@@ -2,6 +2,7 @@ mod ahead;
 mod failover;
 mod holds;
 mod outages;
+mod releases;
 mod run;
 
 use serde_json::{Value, json};
