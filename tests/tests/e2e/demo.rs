@@ -63,6 +63,7 @@ fn assert_walked(log: &str) {
     assert_eq!(log.matches(" 0 failed, applied in ").count(), 6, "{log}");
     assert!(log.contains(" 0 failed, 0 users sent back") && !log.contains('\x1b'), "{log}");
     assert!(log.contains("Caught and rolled back"), "{log}");
+    assert!(log.contains("v1 serves by fallback"), "{log}");
 }
 
 fn assert_passed(output: &Output) {

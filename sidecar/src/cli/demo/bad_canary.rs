@@ -1,4 +1,4 @@
-//! The demo's last part, in which the verdict that rollouts use catches a bad canary.
+//! The demo's second part, in which the verdict that rollouts use catches a bad canary.
 
 use std::time::{Duration, Instant};
 

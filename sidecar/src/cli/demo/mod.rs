@@ -7,6 +7,7 @@ mod servers;
 mod store;
 mod tally;
 mod traffic;
+mod undo;
 
 use std::time::{Duration, Instant};
 
@@ -75,8 +76,10 @@ async fn run_steps(
     let finished = walked?;
     screen.summary(&tally, finished);
 
-    let finished =
-        finished && tally.failed == 0 && bad_canary::run(store, &servers, screen, stop).await?;
+    let finished = finished
+        && tally.failed == 0
+        && bad_canary::run(store, &servers, screen, stop).await?
+        && undo::run(store, &servers, screen, stop).await?;
     if finished && settings.keep {
         store.set_canary(50).await?;
         servers.applied(50).await?;

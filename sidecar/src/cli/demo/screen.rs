@@ -63,7 +63,8 @@ impl Screen {
         }
         show("\n");
         let story = format!(
-            "{USERS} users keep calling the proxy while v2's weight goes up. Nothing reloads. \
+            "{USERS} users keep calling the proxy while v2's weight goes up, as `serin release` \
+             raises it. Nothing reloads. \
              Each change is timed from its write until every worker of the proxy has applied it."
         );
         self.say(Style::new(), &story);
@@ -98,7 +99,7 @@ impl Screen {
         self.say(
             Style::new(),
             &format!(
-                "It gets {SHARE} %, and the test that `serin rollout` uses compares it with v2."
+                "It gets {SHARE} %, and the test that `serin release` uses compares it with v2."
             ),
         );
     }
@@ -113,6 +114,19 @@ impl Screen {
             ),
         );
         self.say(DIM, &format!("The evidence: {evidence}."));
+    }
+
+    pub(super) fn undone(&self, Tally { requests, failed, .. }: &Tally) {
+        show("\n");
+        self.say(BOLD, "Now an undo: v2 has all the weight, and is disabled.");
+        self.say(Style::new(), "A release keeps the version that it replaced as the fallback.");
+        show("\n");
+        let style = if *failed == 0 { GOOD } else { BAD };
+        self.say(
+            style,
+            &format!("v1 serves by fallback. Of {requests} requests, {failed} failed."),
+        );
+        self.say(DIM, "With Consul, `serin release APP v2` and `serin rollback APP` do all this.");
     }
 
     pub(super) fn invitation(&self, store: &Store, proxy: SocketAddr, admin: SocketAddr) {

@@ -87,15 +87,22 @@ impl Store {
         self.write([0, 100 - share], keys).await
     }
 
+    /// Disables `v2` with the keys that its release would have left.
+    pub(super) async fn disable_promoted(&self) -> anyhow::Result<()> {
+        let keys = [(AppKey::Fallback.name(), VERSIONS[0]), (DISABLE_KEY, "true")];
+        self.write([0, 100], keys.map(|(key, value)| (key, value.to_owned())).into()).await
+    }
+
     /// Writes the keys and instances, as one change.
-    async fn write(&self, weights: [u8; 2], mut keys: Vec<(&str, String)>) -> anyhow::Result<()> {
-        keys.extend([
+    async fn write(&self, weights: [u8; 2], more: Vec<(&str, String)>) -> anyhow::Result<()> {
+        let mut keys = BTreeMap::from([
             // These hosts let a browser or a plain curl reach the app.
             ("hosts", "127.0.0.1,localhost".to_owned()),
             ("versions/v1/weight", weights[0].to_string()),
             ("versions/v2/weight", weights[1].to_string()),
             (DISABLE_KEY, false.to_string()),
         ]);
+        keys.extend(more);
         let instances = VERSIONS.into_iter().chain([BAD_VERSION]).zip(self.backends);
         match &self.place {
             Place::File { path, .. } => {
@@ -103,7 +110,7 @@ impl Store {
                     .map(|(id, address)| json!({"version": id, "address": address}))
                     .collect();
                 let document = json!({
-                    "keys": {&self.app: BTreeMap::from_iter(keys)},
+                    "keys": {&self.app: keys},
                     "instances": {&self.app: instances},
                 });
                 files::replace(path, format!("{document:#}\n").as_bytes())

@@ -26,7 +26,7 @@ fn the_first_two_are_the_demo_and_what_ci_runs() {
 }
 
 #[test]
-fn the_tour_takes_a_canary_to_the_end() {
+fn the_tour_takes_a_canary_to_the_end_and_back() {
     let readme = read("README.md");
     let [_, tour] = sections(&readme);
     let (install, tour) = tour.split_first().unwrap();
@@ -69,5 +69,5 @@ fn the_tour_takes_a_canary_to_the_end() {
         }
     }
     assert_eq!(Vec::from_iter(traffic.unwrap().finish().into_keys()), ["v1", "v2"]);
-    Ran::of(&mut shell("serin rollout status web")).says(0, &["promoted"]);
+    Ran::of(&mut shell("serin history web")).says(0, &["v2 promoted", "v2 rolled back"]);
 }
