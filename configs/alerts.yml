@@ -52,6 +52,19 @@ groups:
     annotations:
       summary: "{{ $labels.app }} is held: {{ $labels.cause }}."
 
+  - alert: SerinFallback
+    expr: serin_fallback_info
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "No version of {{ $labels.app }} that has weight is up, so {{ $labels.versions }} serves."
+
+  - alert: SerinOverrideEnding
+    expr: serin_override_remaining_seconds < 300
+    labels: {severity: ticket}
+    annotations:
+      summary: "The override of {{ $labels.app }} ends within 5 minutes, and Consul's keys then apply again."
+
   - alert: SerinRejectedKey
     expr: serin_rejection_info
     for: 5m

@@ -17,3 +17,8 @@ node_prefix "" {
 key_prefix "serin/fleet/" {
   policy = "read"
 }
+
+# For `serin history`. Without it, changes still work, but are not recorded.
+key_prefix "serin/history/" {
+  policy = "write"
+}
