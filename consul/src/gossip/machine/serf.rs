@@ -153,7 +153,7 @@ impl Machine {
     ///
     /// Gossip alone may miss a member while many others are failing, so each gets a copy at once.
     pub(in crate::gossip) fn send_event(&mut self, event: &UserEvent) -> usize {
-        let (name, payload) = (Raw(event.name.as_bytes()), Raw(&event.payload));
+        let (name, payload) = (event.name.as_str(), Raw(&event.payload));
         let event = Event { l_time: self.serf.events.clock.0.max(1), name, payload };
         self.serf.events.is_new(event.l_time, digest(&event));
         let message = encode(&[kind::USER, serf_kind::EVENT], &event);
@@ -191,8 +191,7 @@ impl Machine {
                 let event: Event = decode(body)?;
                 if self.serf.events.is_new(event.l_time, digest(&event)) {
                     self.queue.push(Topic::Other, message);
-                    let event =
-                        UserEvent::new(&String::from_utf8_lossy(event.name.0), event.payload.0);
+                    let event = UserEvent::new(event.name, event.payload.0);
                     self.effects.extend(event.map(Effect::Event));
                 }
             }
@@ -254,6 +253,6 @@ impl Machine {
 
 fn digest(event: &Event) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (event.name.0, event.payload.0).hash(&mut hasher);
+    (event.name, event.payload.0).hash(&mut hasher);
     hasher.finish()
 }

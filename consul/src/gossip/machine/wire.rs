@@ -108,7 +108,7 @@ go_structs! {
         event_l_time: u64,
         query_l_time: u64,
     }
-    Event<'a> { l_time: u64, #[serde(borrow)] name: Raw<'a>, payload: Raw<'a>, }
+    Event<'a> { l_time: u64, name: &'a str, payload: Raw<'a>, }
     Query<'a> {
         l_time: u64, #[serde(rename = "ID")] id: u32, addr: Raw<'a>, port: u16, source_node: &'a str,
         filters: Option<Vec<Raw<'a>>>, flags: u32, relay_factor: u8, name: &'a str, payload: Raw<'a>,
