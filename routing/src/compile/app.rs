@@ -87,6 +87,12 @@ impl AppState {
         self.definition.is_some()
     }
 
+    pub(super) fn has_nothing_to_serve(&self) -> bool {
+        self.serving
+            .as_ref()
+            .is_some_and(|it| it.is_unserved() && it.table.rules.versions.is_empty())
+    }
+
     pub(super) fn redefine(&mut self, name: &str, definition: Definition, options: &Options) {
         self.dirty |= self.removed_at.take().is_some();
         if self.definition.as_ref() != Some(&definition) {

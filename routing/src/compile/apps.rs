@@ -114,7 +114,12 @@ impl Compiler {
         let routed = |(name, app): &(&String, &AppState)| {
             (!self.complete || app.serving.is_some()) && !self.unexposed.contains(*name)
         };
+        // Keys that served nobody must not keep the app's tag from serving it.
+        let blocks_tag = |(name, app): &(&String, &AppState)| {
+            app.has_nothing_to_serve() && self.definitions.of(name).is_some()
+        };
         let apps = self.apps.iter().filter(lost).filter(doubtful).filter(routed);
+        let apps = apps.filter(|app| !blocks_tag(app));
         apps.map(|(name, _)| name.clone()).collect()
     }
 

@@ -176,6 +176,10 @@ impl Serving {
         (self.phase, self.dropped) = (Phase::Unserved, Vec::new());
     }
 
+    pub(super) fn is_unserved(&self) -> bool {
+        matches!(self.phase, Phase::Unserved)
+    }
+
     pub(super) fn is_restored(&self) -> bool {
         matches!(self.phase, Phase::Restored(_))
     }
