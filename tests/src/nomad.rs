@@ -81,6 +81,8 @@ impl Nomad {
         let task = json!({
             "Name": "web",
             "Driver": "raw_exec",
+            // Nomad would otherwise ask for Consul 1.8, for features that this job does not use.
+            "Constraints": [{"LTarget": "${attr.consul.version}", "Operand": "semver", "RTarget": ">= 1.7.0"}],
             "Config": {"command": Program::Nginx.path().unwrap(), "args": ["-p", "local", "-e", "stderr", "-c", "nginx.conf"]},
             "Templates": [{"EmbeddedTmpl": conf, "DestPath": "local/nginx.conf"}],
             "Services": [service],
@@ -91,8 +93,6 @@ impl Nomad {
         let group = json!({
             "Name": "web",
             "Count": 2,
-            // Nomad would otherwise ask for Consul 1.8, for features that this job does not use.
-            "Constraints": [{"LTarget": "${attr.consul.version}", "Operand": "semver", "RTarget": ">= 1.7.0"}],
             "Networks": [{"DynamicPorts": [{"Label": "http"}]}],
             "Update": {"Canary": canaries, "MaxParallel": 1, "MinHealthyTime": 1000 * MILLISECOND},
             "Tasks": [task],

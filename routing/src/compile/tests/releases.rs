@@ -28,7 +28,7 @@ impl Run {
         self.step(Input::Keys(keys.iter().map(entry).collect()));
     }
 
-    fn list(&mut self, instances: &[Listed]) -> String {
+    fn register(&mut self, instances: &[Listed]) -> String {
         let registered = |&(node, name, create_index, health): &Listed| {
             let mut instance =
                 Instance { health, ..instance(node, "web", &format!("10.0.0.{create_index}")) };
@@ -69,16 +69,18 @@ const PROMOTED: [(&str, &str, u64); 3] =
 #[test]
 fn the_fallback_comes_before_failing_instances_and_is_held_in_its_turn() {
     let (mut run, down) = (web(&PROMOTED), Health::Critical);
-    assert_eq!(run.list(&[("a", "v1", 1, UP), ("b", "v2", 2, UP), ("c", "v3", 3, UP)]), "b");
-    assert_eq!(run.list(&[("a", "v1", 1, UP), ("b", "v2", 2, down), ("c", "v3", 3, UP)]), "a");
+    assert_eq!(run.register(&[("a", "v1", 1, UP), ("b", "v2", 2, UP), ("c", "v3", 3, UP)]), "b");
+    assert_eq!(run.register(&[("a", "v1", 1, UP), ("b", "v2", 2, down), ("c", "v3", 3, UP)]), "a");
     assert!(
         run.routes.apps["web"].hold.is_none() && run.routes.apps["web"].fallback_since.is_some()
     );
-    assert!(run.list(&[("a", "v1", 1, down), ("b", "v2", 2, down)]).contains('a') && run.web().1);
+    assert!(
+        run.register(&[("a", "v1", 1, down), ("b", "v2", 2, down)]).contains('a') && run.web().1
+    );
 
     // The fallback's weights are not the last good rules.
     run.keys(&[&PROMOTED[..], &[("stripPath", "ture", 60)]].concat());
-    assert_eq!(run.list(&[("a", "v1", 1, UP), ("b", "v2", 2, UP)]), "b");
+    assert_eq!(run.register(&[("a", "v1", 1, UP), ("b", "v2", 2, UP)]), "b");
     assert!(run.routes.apps["web"].fallback_since.is_none());
 }
 
@@ -86,8 +88,8 @@ fn the_fallback_comes_before_failing_instances_and_is_held_in_its_turn() {
 fn auto_falls_back_on_any_version_that_is_not_disabled() {
     let keys = [("releases", "auto", 1), ("versions/v0/disabled", "true", 1)];
     let mut run = web(&[&PROMOTED[..], &keys].concat());
-    assert_eq!(run.list(&[("a", "v1", 1, UP), ("c", "v3", 3, UP), ("z", "v0", 4, UP)]), "a");
-    assert_eq!(run.list(&[("c", "v3", 3, UP), ("z", "v0", 4, UP)]), "c");
+    assert_eq!(run.register(&[("a", "v1", 1, UP), ("c", "v3", 3, UP), ("z", "v0", 4, UP)]), "a");
+    assert_eq!(run.register(&[("c", "v3", 3, UP), ("z", "v0", 4, UP)]), "c");
 }
 
 fn build() -> String {
@@ -105,10 +107,10 @@ fn a_promotion_stays_with_its_instances_and_the_next_canary_wins_nothing() {
         ]
     };
     let (mut run, old) = (web(&keys(50)), ("a", "#live", 10, UP));
-    assert_eq!(run.list(&[old, ("b", "#canary", 20, UP), ("c", "#canary", 60, UP)]), "b");
-    assert_eq!(run.list(&[]), "b", "a hold keeps it while the catalog is empty");
-    assert_eq!(run.list(&[old, ("b", "#live", 20, UP)]), "ab");
-    assert_eq!(run.list(&[("b", "#live", 20, UP), ("c", "#canary", 60, UP)]), "b");
+    assert_eq!(run.register(&[old, ("b", "#canary", 20, UP), ("c", "#canary", 60, UP)]), "b");
+    assert_eq!(run.register(&[]), "b", "a hold keeps it while the catalog is empty");
+    assert_eq!(run.register(&[old, ("b", "#live", 20, UP)]), "ab");
+    assert_eq!(run.register(&[("b", "#live", 20, UP), ("c", "#canary", 60, UP)]), "b");
     assert!(run.routes.apps["web"].unapplied.is_none() && !run.web().1);
 
     run.keys(&keys(70));
@@ -126,9 +128,9 @@ fn a_rollback_disables_only_its_own_build() {
         ]
     };
     let mut run = web(&keys(50));
-    run.list(&[("a", "#live", 10, UP), ("b", "#canary", 20, UP)]);
+    run.register(&[("a", "#live", 10, UP), ("b", "#canary", 20, UP)]);
     assert_eq!(run.web().0, "a");
-    run.list(&[("a", "#live", 10, UP), ("c", "#canary", 60, UP)]);
+    run.register(&[("a", "#live", 10, UP), ("c", "#canary", 60, UP)]);
     assert_eq!((run.web().0, run.with_traffic()), ("ca".into(), "a".into()));
     run.keys(&keys(70));
     assert_eq!(run.web().0, "a");
@@ -138,14 +140,14 @@ fn a_rollback_disables_only_its_own_build() {
 fn an_override_ends_on_time_and_gives_way_rather_than_cause_an_outage() {
     let mut run = web(&PROMOTED);
     let all = [("a", "v1", 1, UP), ("b", "v2", 2, UP), ("c", "v3", 3, UP)];
-    run.list(&all);
+    run.register(&all);
     assert_eq!(run.set_override(&[], &["v2"]), "a");
     assert_eq!(run.set_override(&[("v3", 1.0)], &[]), "c");
     assert_eq!(
         run.routes.apps["web"].without_override().summary(),
         "v1 0% on 1 instance, v2 100% on 1 instance"
     );
-    assert_eq!([run.list(&all[..2]), run.list(&all)], ["b", "c"]);
+    assert_eq!([run.register(&all[..2]), run.register(&all)], ["b", "c"]);
     run.pass(60);
     assert_eq!(run.with_traffic(), "b");
 }

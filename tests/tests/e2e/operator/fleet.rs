@@ -22,7 +22,7 @@ fn reports(consul: &Consul) -> BTreeMap<String, Value> {
 
 /// The index of the last write to each key of the fleet.
 fn keys(consul: &Consul) -> BTreeMap<String, Value> {
-    let entries = consul.try_get("/v1/kv/serin/?recurse").unwrap_or_default();
+    let entries = consul.try_get("/v1/kv/serin/fleet/?recurse").unwrap_or_default();
     let entries = entries.as_array().into_iter().flatten();
     entries.map(|entry| (entry["Key"].to_string(), entry["ModifyIndex"].clone())).collect()
 }

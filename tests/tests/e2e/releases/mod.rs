@@ -58,7 +58,7 @@ impl<'w> Scene<'w> {
     }
 
     fn last_rollout(&self) -> Value {
-        self.run(&["rollout", "status", "web", "--json"]).json()["rollouts"][0].take()
+        self.run(&["rollout", "status", "web", "--json"]).json()["rollouts"][0].clone()
     }
 
     fn web(&self) -> Value {

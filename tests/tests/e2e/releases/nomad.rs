@@ -48,7 +48,7 @@ fn deploy_three_times(style: Style, is_auto: bool) {
     };
     // Releases the build, does `meanwhile` during its first step, and checks the ending.
     let release = |build, meanwhile: Option<&dyn Fn()>, code, cause: &str| {
-        let last = scene.last_rollout()["id"].take();
+        let last = scene.last_rollout()["id"].clone();
         deploy(build, 1);
         let command = (!is_auto).then(|| scene.spawn(&["release", "web", name(build)]));
         let until = |what: &str| {
