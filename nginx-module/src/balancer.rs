@@ -111,6 +111,7 @@ unsafe extern "C" fn init_request(
     // SAFETY: nginx calls this while it sets the request's upstream up.
     let upstream = unsafe { &mut *request.raw().upstream };
     interim::install(upstream, &decision.original_callbacks);
+    decision.ending.watch(upstream);
     let peer = &mut upstream.peer;
     // SAFETY: the block outlives the request. Its name is what the log shows if there is no address.
     peer.name = unsafe { &raw mut (*block).host };

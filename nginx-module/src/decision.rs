@@ -13,6 +13,7 @@ use ngx::http::HttpModuleLocationConf;
 use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
 use serin_routemap::host::Plan;
 
+use crate::ending::Ending;
 use crate::interim::OriginalCallbacks;
 use crate::module::Serin;
 use crate::nginx::{self, Event, Request, Text, fields};
@@ -42,6 +43,7 @@ pub(crate) struct Decision {
     /// If the filter has changed the path and query, this is what is sent upstream.
     pub(crate) target: Cell<Option<Text>>,
     pub(crate) original_callbacks: OriginalCallbacks,
+    pub(crate) ending: Ending,
     /// This is `None` if the filter never saw the request.
     stream: Cell<Option<StreamId>>,
     route_state: Cell<RouteState>,
@@ -117,6 +119,7 @@ impl Decision {
             plan: Cell::default(),
             target: Cell::new(None),
             original_callbacks: OriginalCallbacks::default(),
+            ending: Ending::default(),
             stream: Cell::new(None),
             route_state: Cell::new(RouteState::Waiting),
             reason: Cell::default(),

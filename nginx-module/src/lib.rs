@@ -16,6 +16,7 @@ mod cache_key;
 mod config;
 mod decision;
 mod directives;
+mod ending;
 mod feed;
 mod interim;
 mod module;

@@ -11,6 +11,9 @@ use serin_routemap::host::property;
 use crate::decision::Decision;
 use crate::nginx::{Text, fields};
 
+/// nginx keeps these out of the response's header list, so they are read as the instance sent them.
+const KEPT_APART: [&[u8]; 2] = [b"content-length", b"content-type"];
+
 pub(crate) struct RequestView {
     decision: NonNull<Decision>,
     /// The filter asked for this header map last.
@@ -96,6 +99,8 @@ impl Headers for RequestView {
         let is_it = |(known, _): &(&[u8], &[u8])| known.eq_ignore_ascii_case(name);
         let found = if name.starts_with(b":") {
             self.pseudo_headers().find(is_it)
+        } else if self.map == MapKind::Response && KEPT_APART.contains(&name) {
+            fields(&self.decision().request.upstream()?.headers_in.headers).find(is_it)
         } else {
             fields(self.list()).find(is_it)
         };
@@ -176,7 +181,11 @@ impl Stream for RequestView {
                     .request
                     .upstream_state()
                     .is_some_and(|state| state.bytes_sent == 0 && state.bytes_received == 0);
-                number(if unsent { property::CONNECT_FAILURE_FLAG } else { 0 })
+                number(if unsent {
+                    property::CONNECT_FAILURE_FLAG
+                } else {
+                    decision.ending.flags.get()
+                })
             }
             _ => None,
         }

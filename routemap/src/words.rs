@@ -57,6 +57,7 @@ impl Feature {
             Self::QueryKey => "query_key",
             Self::ClientIpKey => "client_ip_key",
             Self::Notes => "notes",
+            Self::Outcomes => "outcomes",
         }
     }
 }

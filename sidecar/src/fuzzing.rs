@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use prost::Message;
 use serin_consul::KvEntry;
 use serin_routemap::Router;
-use serin_routemap::feed::{AppChange, MapId, Poll, Refusals, Report, Update};
+use serin_routemap::feed::{AppChange, MapId, Poll, Update};
 use serin_routing::compile::{Compiler, Input, Options, Service};
 use serin_routing::routes::Routes;
 use serin_routing::rules::{self, Keys};
@@ -51,7 +51,9 @@ pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
     let runtime = runtime.expect("a runtime with no I/O starts");
     let _timers = runtime.enter();
     let feed = Feed::new();
-    feed.publish(compile([("versions/v1/weight".into(), "1".into())].into()));
+    feed.publish(compile(
+        ["versions/v1/weight", "serinRollout"].map(|key| (key.into(), "1".into())).into(),
+    ));
     for message in messages {
         if let Ok(poll) = Poll::decode(message)
             && let Some(Answer::Update(update)) =
@@ -59,9 +61,8 @@ pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
         {
             assert!(Update::decode(update).is_ok_and(|it| Router::default().apply(it).is_ok()));
         }
-        if let Ok(report) = Report::decode(message) {
-            feed.report(report, Refusals::decode(message).unwrap_or_default());
-        }
+        let _ = feed.report(message);
+        feed.rounds();
         let _ = crate::feed::routes_of(message);
         assert!(serde_json::to_string(&feed.worker_statuses()).is_ok());
     }

@@ -2,8 +2,9 @@
 
 use serin_routemap::USER_BUCKETS;
 
+use crate::MIN_BUCKETS;
 use crate::sample::Moments;
-use crate::{MIN_BUCKETS, Measure, Period};
+use crate::step::Values;
 
 /// The chance that one comparison ever finds a canary worse when it is exactly at its tolerance.
 const FALSE_POSITIVE_RATE: f64 = 0.001;
@@ -20,14 +21,20 @@ const HEAVY_BUCKET_FACTOR: f64 = 2.0;
 const SUSPICIOUS: f64 = 2.0;
 const SUSPICIOUS_IF_FEW: f64 = 1.0;
 
+/// While requests are few, a step also waits until they rule out a canary that is worse than
+/// tolerated in this fraction of its requests. A short step can hide that much by chance.
+const CLEARLY_WORSE: f64 = 0.015;
+const RULED_OUT_AT: f64 = 3.0;
+
 pub(crate) struct Comparison {
     /// The difference, as a standard normal score.
     score: f64,
     /// The amount of evidence, which is roughly the requests of the smaller side.
     pairs: f64,
+    could_be_clearly_worse: bool,
 }
 
-/// One bucket's difference between the sides beyond what is tolerated, summed over all periods.
+/// One bucket's difference between the sides beyond what is tolerated, summed over all steps.
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     weight: f64,
@@ -40,9 +47,9 @@ struct Bucket {
 
 impl Comparison {
     /// Returns `None` while too few buckets have requests on both sides.
-    pub(crate) fn of(periods: &[Period], measure: Measure, tolerance: f64) -> Option<Self> {
+    pub(crate) fn of(steps: &[Values]) -> Option<Self> {
         let mut buckets = [Bucket::default(); USER_BUCKETS];
-        periods.iter().for_each(|period| add(&mut buckets, period, measure, tolerance));
+        steps.iter().for_each(|values| add(&mut buckets, values));
         let buckets = Vec::from_iter(buckets.into_iter().filter(|bucket| bucket.weight > 0.0));
         if buckets.len() < MIN_BUCKETS {
             return None;
@@ -57,10 +64,13 @@ impl Comparison {
         // small baseline has had no error yet.
         let least = sum(&|it| it.variance);
         let t = mean.max(0.0) * pairs / between.max(least).max(f64::MIN_POSITIVE).sqrt();
+        // A canary that is clearly worse would have at least this variance, even if none is seen.
+        let error = between.max(least).max(CLEARLY_WORSE * pairs).sqrt() / pairs;
         // The spread is estimated from few buckets, so this converts Student's t to a normal score.
         Some(Self {
             score: ((degrees_of_freedom - 0.5) * (t * t / degrees_of_freedom).ln_1p()).sqrt(),
             pairs,
+            could_be_clearly_worse: mean + RULED_OUT_AT * error > CLEARLY_WORSE,
         })
     }
 
@@ -75,16 +85,18 @@ impl Comparison {
     pub(crate) fn is_suspicious(&self, few_pairs: f64) -> bool {
         self.score >= if self.pairs < few_pairs { SUSPICIOUS_IF_FEW } else { SUSPICIOUS }
     }
+
+    pub(crate) fn is_inconclusive(&self, few_pairs: f64) -> bool {
+        self.pairs < few_pairs && self.could_be_clearly_worse
+    }
 }
 
-/// Adds a period to the buckets. The sides are compared only within a period, so an outage that
+/// Adds a step to the buckets. The sides are compared only within a step, so an outage that
 /// hits both cancels out.
-fn add(buckets: &mut [Bucket], period: &Period, measure: Measure, tolerance: f64) {
-    let tolerated = if period.borrowed { 2.0 * tolerance } else { tolerance };
-    let (canary, baseline) = (period.canary.moments(measure), period.baseline.moments(measure));
-    let medians = [&canary, &baseline].map(|side| median_count(side));
+fn add(buckets: &mut [Bucket], Values { canary, baseline, absolute, relative }: &Values) {
+    let medians = [canary, baseline].map(|side| median_count(side));
     // A bucket that one user dominates says little about the version, so it gets less weight.
-    let cells = canary.iter().zip(&baseline).map(|(canary, baseline)| {
+    let cells = canary.iter().zip(baseline).map(|(canary, baseline)| {
         let excess =
             (canary.count / medians[0]).max(baseline.count / medians[1]) / HEAVY_BUCKET_FACTOR;
         (canary, baseline, excess.max(1.0).powi(-4))
@@ -94,6 +106,10 @@ fn add(buckets: &mut [Bucket], period: &Period, measure: Measure, tolerance: f64
     };
     let count = total(|it| it.count);
     let variance = total(|it| it.squares) / count - (total(|it| it.sum) / count).powi(2);
+    let of_baseline = |field: fn(&Moments) -> f64| {
+        cells.clone().map(|(_, it, scale)| scale * field(it)).sum::<f64>()
+    };
+    let tolerated = absolute + relative * of_baseline(|it| it.sum) / of_baseline(|it| it.count);
     for (bucket, (canary, baseline, scale)) in buckets.iter_mut().zip(cells) {
         if canary.count.min(baseline.count) > 0.0 {
             let weight = scale * canary.count * baseline.count / (canary.count + baseline.count);
@@ -106,7 +122,7 @@ fn add(buckets: &mut [Bucket], period: &Period, measure: Measure, tolerance: f64
 }
 
 /// Returns the median count among the buckets that have requests.
-fn median_count(side: &[Moments]) -> f64 {
+pub(crate) fn median_count(side: &[Moments]) -> f64 {
     let mut counts = Vec::from_iter(side.iter().map(|it| it.count).filter(|count| *count > 0.0));
     counts.sort_by(f64::total_cmp);
     counts.get(counts.len() / 2).copied().unwrap_or(1.0)

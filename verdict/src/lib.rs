@@ -4,13 +4,18 @@
 //! One user's requests are alike, so the test compares buckets of users and not single requests.
 //! The verdict stays valid however often it is asked for. `docs/rollouts.md` explains the test.
 
+mod collapse;
 mod comparison;
+mod outcomes;
 mod sample;
+mod step;
 
 use serde::{Deserialize, Serialize};
 
 use comparison::Comparison;
+pub use outcomes::Outcomes;
 pub use sample::{Figures, Sample};
+pub use step::{Side, Step};
 
 /// A step needs users in this many buckets on both sides, or the variance cannot be estimated.
 const MIN_BUCKETS: usize = 8;
@@ -54,10 +59,45 @@ impl Default for Tolerances {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Measure {
-    /// 5xx, failed connections and gRPC's server errors.
+    /// 5xx, failed connections, responses that are cut short, and gRPC's server errors.
     Errors,
     /// The time until a response begins.
     Latency,
+    /// Requests whose client gave up, and requests that have had no response for a long time.
+    Unanswered,
+    /// 4xx, and the gRPC statuses that blame the caller.
+    ClientErrors,
+    /// 3xx other than 304.
+    Redirects,
+    /// A 200 with no content.
+    Empty,
+    /// Responses that are far slower than nearly all of the baseline's.
+    Tail,
+}
+
+impl Measure {
+    const ALL: [Self; 7] = [
+        Self::Errors,
+        Self::Unanswered,
+        Self::ClientErrors,
+        Self::Redirects,
+        Self::Empty,
+        Self::Latency,
+        Self::Tail,
+    ];
+
+    /// Says what is wrong with a canary that is worse by this measure.
+    pub fn complaint(self) -> &'static str {
+        match self {
+            Self::Errors => "the canary fails more requests than the baseline",
+            Self::Unanswered => "the canary leaves more requests unanswered than the baseline",
+            Self::ClientErrors => "the canary answers 4xx much more often than the baseline",
+            Self::Redirects => "the canary redirects much more often than the baseline",
+            Self::Empty => "the canary sends empty responses much more often than the baseline",
+            Self::Latency => "the canary is slower than the baseline",
+            Self::Tail => "the canary's slowest responses are much slower than the baseline's",
+        }
+    }
 }
 
 /// What the traffic so far says of the canary.
@@ -73,37 +113,57 @@ pub enum Verdict {
     Healthy,
 }
 
-/// Judges the last period by itself, and all the periods together.
+/// Like [`assess`], by errors and latency alone.
+pub fn judge(periods: &[Period], tolerances: &Tolerances) -> Verdict {
+    assess(&Vec::from_iter(periods.iter().cloned().map(Step::from)), tolerances)
+}
+
+/// Judges the last step by itself, and all the steps together, by every [`Measure`].
 ///
 /// The first test finds a canary that fails only under load. The second finds one that is slightly
 /// worse throughout.
-pub fn judge(periods: &[Period], tolerances: &Tolerances) -> Verdict {
-    let Some(last) = periods.last() else { return Verdict::TooLittleTraffic };
-    let tests =
-        [(Measure::Errors, tolerances.errors), (Measure::Latency, tolerances.latency.ln_1p())];
-    let comparisons = tests.into_iter().flat_map(|(measure, tolerance)| {
-        [std::slice::from_ref(last), periods]
-            .map(|periods| (measure, Comparison::of(periods, measure, tolerance)))
-    });
-    let comparisons = Vec::from_iter(
-        comparisons.filter_map(|(measure, comparison)| Some((measure, comparison?))),
-    );
+pub fn assess(steps: &[Step], tolerances: &Tolerances) -> Verdict {
+    let Some((last, earlier)) = steps.split_last() else { return Verdict::TooLittleTraffic };
+    // A baseline from an earlier period gets no more requests, so waiting for more would never end.
+    let few =
+        if last.borrowed { 0.0 } else { FEW_REQUESTS_FACTOR * tolerances.min_requests as f64 };
+    let (mut comparisons, mut is_inconclusive) = (Vec::new(), false);
+    for measure in Measure::ALL {
+        let mut all =
+            Vec::from_iter(earlier.iter().filter_map(|step| step.values(measure, tolerances)));
+        let before = all.len();
+        all.extend(last.values(measure, tolerances));
+        if collapse::has_collapsed(&all, measure) {
+            return Verdict::Worse(measure);
+        }
+        let found = [&all[before..], &all].map(Comparison::of);
+        is_inconclusive |=
+            found[1].as_ref().is_some_and(|overall| overall.is_inconclusive(2.0 * few));
+        comparisons.extend(found.into_iter().flatten().map(|comparison| (measure, comparison)));
+    }
     let first = |test: &dyn Fn(&Comparison) -> bool| {
         comparisons.iter().find(|(_, it)| test(it)).map(|(measure, _)| *measure)
     };
 
-    let requests = last.canary.figures().requests.min(last.baseline.figures().requests);
-    // A baseline from an earlier period gets no more requests, so waiting for more would never end.
-    let few =
-        if last.borrowed { 0.0 } else { FEW_REQUESTS_FACTOR * tolerances.min_requests as f64 };
+    let (canary, baseline) = (&last.canary.sample, &last.baseline.sample);
+    let requests = canary.figures().requests.min(baseline.figures().requests);
+    // The warm-up takes at most half a step.
+    let timed = 2.0 * last.canary.timed().min(last.baseline.timed());
     if let Some(measure) = first(&Comparison::is_significant) {
         Verdict::Worse(measure)
     } else if requests < tolerances.min_requests
-        || last.canary.shared_buckets(&last.baseline) < MIN_BUCKETS
+        || timed < tolerances.min_requests as f64
+        || canary.shared_buckets(baseline) < MIN_BUCKETS
     {
         Verdict::TooLittleTraffic
     } else {
-        first(&|it| it.is_suspicious(few)).map_or(Verdict::Healthy, Verdict::InDoubt)
+        // `judge` keeps the results that it gave in release 0.1.0.
+        let otherwise = if is_inconclusive && last.canary.outcomes.is_some() {
+            Verdict::TooLittleTraffic
+        } else {
+            Verdict::Healthy
+        };
+        first(&|it| it.is_suspicious(few)).map_or(otherwise, Verdict::InDoubt)
     }
 }
 

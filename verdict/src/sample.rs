@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
-use serin_routemap::feed::{Counts, LATENCY_BOUNDS_MICROS};
+use serin_routemap::feed::Counts;
 
-use crate::Measure;
+use crate::outcomes::middle_millis;
 
 /// This is added to each latency before its logarithm is taken, so that going from 1 ms to 2 ms
 /// does not count as twice as slow.
@@ -36,6 +36,35 @@ pub struct Figures {
     pub failures: u64,
     /// The typical latency, which is close to the geometric mean.
     pub latency_millis: f64,
+    /// The number of requests whose client gave up, or that have been waiting for over 2 s.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unanswered: u64,
+    /// The number of responses with a 4xx, or with a gRPC status that blames the caller.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub client_errors: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Moments {
+    /// Returns the moments of `count` values, of which `ones` are 1 and the others are 0.
+    pub(crate) fn of_share(ones: f64, count: f64) -> Self {
+        Self { count, sum: ones.min(count), squares: ones.min(count) }
+    }
+
+    /// Returns the moments of the logarithms of a latency histogram's values.
+    pub(crate) fn of_latency(bins: impl Iterator<Item = (usize, u64)>) -> Self {
+        bins.filter(|(_, count)| *count > 0).fold(Self::default(), |all, (bin, count)| {
+            let (log, count) = ((middle_millis(bin) / LATENCY_OFFSET_MILLIS).ln_1p(), count as f64);
+            Self {
+                count: all.count + count,
+                sum: all.sum + count * log,
+                squares: all.squares + count * log * log,
+            }
+        })
+    }
 }
 
 impl Sample {
@@ -43,14 +72,9 @@ impl Sample {
     pub fn record(&mut self, bucket: usize, counts: &Counts) {
         // A request that tried three dead instances counts as one failure.
         let failures = counts.errors.max(counts.connect_failures.min(counts.requests));
-        let mut more = Totals(counts.requests, failures, 0.0, 0.0);
-        for (at, count) in counts.latency.iter().enumerate().filter(|(_, count)| **count > 0) {
-            let bound =
-                |at: usize| LATENCY_BOUNDS_MICROS[at.min(LATENCY_BOUNDS_MICROS.len() - 1)] as f64;
-            let millis = (bound(at.saturating_sub(1)) * bound(at)).sqrt() / 1e3;
-            let (log, count) = ((millis / LATENCY_OFFSET_MILLIS).ln_1p(), *count as f64);
-            (more.2, more.3) = (more.2 + count * log, more.3 + count * log * log);
-        }
+        let Moments { sum, squares, .. } =
+            Moments::of_latency(counts.latency.iter().copied().enumerate());
+        let more = Totals(counts.requests, failures, sum, squares);
         if let Some(totals) = self.0.get_mut(bucket) {
             *totals = totals.plus(&more);
         }
@@ -66,20 +90,24 @@ impl Sample {
         let Totals(requests, failures, logs, _) =
             self.0.iter().fold(Totals::default(), |sum, totals| sum.plus(totals));
         let latency_millis = (logs / requests.max(1) as f64).exp_m1() * LATENCY_OFFSET_MILLIS;
-        Figures { requests, failures: failures.min(requests), latency_millis }
+        Figures { requests, failures: failures.min(requests), latency_millis, ..Figures::default() }
     }
 
     pub(crate) fn shared_buckets(&self, other: &Self) -> usize {
         self.0.iter().zip(&other.0).filter(|(one, other)| one.0.min(other.0) > 0).count()
     }
 
-    pub(crate) fn moments(&self, measure: Measure) -> [Moments; USER_BUCKETS] {
-        self.0.map(|Totals(requests, failures, logs, squares)| {
-            let (count, failures) = (requests as f64, failures.min(requests) as f64);
-            match measure {
-                Measure::Errors => Moments { count, sum: failures, squares: failures },
-                Measure::Latency => Moments { count, sum: logs, squares },
-            }
+    pub(crate) fn errors(&self) -> [Moments; USER_BUCKETS] {
+        self.0.map(|Totals(requests, failures, ..)| {
+            Moments::of_share(failures as f64, requests as f64)
+        })
+    }
+
+    pub(crate) fn latencies(&self) -> [Moments; USER_BUCKETS] {
+        self.0.map(|Totals(requests, _, sum, squares)| Moments {
+            count: requests as f64,
+            sum,
+            squares,
         })
     }
 }

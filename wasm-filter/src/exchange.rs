@@ -10,6 +10,7 @@ use serin_routemap::host::property;
 use crate::config::Steer;
 use crate::envoy::AttemptCounter;
 use crate::refusals::Refused;
+use crate::response::{Outcome, Response, Rest, grpc_outcome};
 use crate::tally::CounterKey;
 use crate::worker::{InFlight, Worker, refuse_without_map};
 use crate::{host, raw};
@@ -20,8 +21,8 @@ enum Stage {
     Waiting,
     Sent(InFlight),
     Refused(Refused),
-    /// The response was counted as a success, but its trailers may still report an error.
-    Answered(CounterKey),
+    /// The response has begun and is counted, but it may still break off or end in an error.
+    Answered(CounterKey, Rest),
 }
 
 pub(crate) struct Exchange {
@@ -45,7 +46,10 @@ impl Exchange {
                 worker.waiting.forget(self.id);
                 worker.released.remove(&self.id)?
             }
-            Stage::Idle | Stage::Answered(_) => return None,
+            stage @ (Stage::Idle | Stage::Answered(..)) => {
+                self.stage = stage;
+                return None;
+            }
         };
         outcome.map_err(|refused| self.count_refusal(refused)).ok()
     }
@@ -60,8 +64,9 @@ impl Exchange {
         }
     }
 
-    /// Returns whether there was anything to count.
-    fn count(&self, in_flight: &InFlight, error: bool) -> bool {
+    /// Counts the response, or with `None` a client that left. Returns whether there was anything
+    /// to count.
+    fn count(&self, in_flight: &InFlight, response: Option<&Response>) -> bool {
         let latency = host::now().saturating_sub(in_flight.started);
         let attempts = in_flight.attempt_counter.as_ref().and_then(AttemptCounter::attempts);
         let attempts =
@@ -70,7 +75,7 @@ impl Exchange {
         if attempts == 0 {
             return false;
         }
-        let last_failed = error
+        let last_failed = response.is_some_and(|it| it.outcome == Outcome::ServerError)
             && host::number_property(property::RESPONSE_FLAGS)
                 .is_some_and(|flags| flags & property::CONNECT_FAILURE_FLAG != 0);
         let failures = attempts.saturating_sub(1) + u64::from(last_failed);
@@ -79,7 +84,11 @@ impl Exchange {
         for (endpoint, _) in in_flight.tries.iter().flatten().zip(0..failures) {
             worker.failing.note(&endpoint.address, worker.now);
         }
-        worker.tally.count(in_flight.counter_key, |counts| counts.record(latency, error, failures));
+        match (worker.tally.counters(in_flight.counter_key), response) {
+            (Some(mut counters), Some(response)) => counters.response(response, latency, failures),
+            (Some(mut counters), None) => counters.abandoned(latency, failures),
+            (None, _) => {}
+        }
         true
     }
 }
@@ -103,37 +112,46 @@ impl HttpContext for Exchange {
     // slow response.
     fn on_http_response_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
         if let Some(in_flight) = self.take_in_flight() {
-            let headers = MapType::HttpResponseHeaders;
-            let error = host::number_header(headers, ":status").is_some_and(|status| status >= 500)
-                || (end_of_stream && is_grpc_server_error(headers));
-            if self.count(&in_flight, error) && !error {
-                self.stage = Stage::Answered(in_flight.counter_key);
-            }
+            let response = Response::read(end_of_stream, in_flight.counter_key.is_in_a_step());
+            let rest =
+                if self.count(&in_flight, Some(&response)) { response.rest } else { Rest::Nothing };
+            self.stage = Stage::Answered(in_flight.counter_key, rest);
         }
         Action::Continue
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        if let Stage::Answered(counter_key) = self.stage
-            && is_grpc_server_error(MapType::HttpResponseTrailers)
+        if let Stage::Answered(counter_key, rest) = &mut self.stage
+            && *rest != Rest::Nothing
+            && let Some(outcome) = grpc_outcome(MapType::HttpResponseTrailers)
+            && let Some(mut counters) = self.worker.borrow_mut().tally.counters(*counter_key)
         {
-            self.worker.borrow_mut().tally.count(counter_key, |counts| counts.errors += 1);
+            counters.trailers(outcome);
+            *rest = Rest::Nothing;
         }
         Action::Continue
     }
 }
 
-// A client that gave up still counts, or a version that hangs would look idle and not slow.
 impl Drop for Exchange {
     fn drop(&mut self) {
+        // A client that gave up still counts, or a version that hangs would look idle.
         if let Some(in_flight) = self.take_in_flight() {
-            self.count(&in_flight, false);
+            self.count(&in_flight, None);
+            self.stage = Stage::Answered(in_flight.counter_key, Rest::Nothing);
         }
+        let Stage::Answered(counter_key, rest) = self.stage else { return };
+        let flags =
+            (rest != Rest::Nothing).then(|| host::number_property(property::RESPONSE_FLAGS));
+        let has = |wanted: u64| flags.flatten().is_some_and(|flags| flags & wanted != 0);
+        let mut worker = self.worker.borrow_mut();
+        let Some(mut counters) = worker.tally.counters(counter_key) else { return };
+        match rest {
+            _ if has(property::CUT_FLAGS) => counters.cut(),
+            Rest::KnownBody if has(property::CLIENT_LEFT_FLAGS) => counters.left_early(),
+            Rest::GrpcStatus if !has(property::CLIENT_LEFT_FLAGS) => counters.cut(),
+            _ => {}
+        }
+        counters.end();
     }
-}
-
-/// These gRPC codes correspond to a 5xx: 2 (unknown), 4 (deadline exceeded), and 12 (unimplemented)
-/// to 15 (data loss).
-fn is_grpc_server_error(map: MapType) -> bool {
-    matches!(host::number_header(map, "grpc-status"), Some(2 | 4 | 12..=15))
 }

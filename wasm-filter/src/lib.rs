@@ -16,6 +16,7 @@ mod plan;
 mod poller;
 mod raw;
 mod refusals;
+mod response;
 mod root;
 mod saved;
 mod tally;

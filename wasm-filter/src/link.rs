@@ -5,7 +5,7 @@ use std::time::Duration;
 use prost::Message;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, LogLevel};
-use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, POLL_PATH, REPORT_PATH, Report};
+use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, OutcomeReport, POLL_PATH, REPORT_PATH, Report};
 
 use crate::config::Config;
 use crate::poller::{Call, NO_ANSWER, Poller, WAIT_MILLIS};
@@ -13,7 +13,7 @@ use crate::saved::{self, SavedMap};
 use crate::worker::Worker;
 use crate::{Ticks, host};
 
-/// Counts are reported every half second.
+/// Counts are reported every half second, and at every tick during a rollout.
 const REPORT_EVERY: Ticks = 2;
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(WAIT_MILLIS as u64 + 10_000);
@@ -49,7 +49,7 @@ impl Link {
         worker.ready = self.poller.trusts(&worker.map.router, worker.now);
         worker.failing.expire(worker.now);
         self.poll(worker);
-        if worker.now.is_multiple_of(REPORT_EVERY) {
+        if worker.now.is_multiple_of(REPORT_EVERY) || !worker.map.steps.by_app.is_empty() {
             self.report(worker);
         }
         self.saved.save(&worker.map);
@@ -83,7 +83,7 @@ impl Link {
         let call = self.poller.start(&self.worker_id, &worker.map.router, worker.now);
         let (path, body) = match call {
             None => return,
-            Some(Call::Poll(poll)) => (POLL_PATH, joined(&poll, &worker.map.abilities())),
+            Some(Call::Poll(poll)) => (POLL_PATH, joined(&poll, &worker.abilities())),
             Some(Call::Map) => (MAP_PATH, worker.map.encode().unwrap_or_default()),
         };
         if post(&worker.config, path, &body).is_none() {
@@ -113,12 +113,14 @@ impl Link {
         if self.report_token.is_some() {
             return;
         }
-        let report =
-            Report { worker: self.worker_id.clone(), versions: worker.tally.take_unreported() };
+        let (mut report, mut outcomes) = (Report::default(), OutcomeReport::default());
+        report.worker = self.worker_id.clone();
+        (report.versions, outcomes.versions) = worker.tally.take_unreported(worker.now);
         let refusals = worker.refusals.take_unreported(&worker.map.router);
         if !report.versions.is_empty() || !refusals.totals.is_empty() {
             worker.tally.forget_removed(&worker.map.router);
-            self.report_token = post(&worker.config, REPORT_PATH, &joined(&report, &refusals));
+            let body = [joined(&report, &refusals), outcomes.encode_to_vec()].concat();
+            self.report_token = post(&worker.config, REPORT_PATH, &body);
             if self.report_token.is_none() {
                 worker.report_all_again();
             }

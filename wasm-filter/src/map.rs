@@ -1,7 +1,7 @@
 //! The map that an instance routes by, with the notes that came with it.
 
 use prost::Message;
-use serin_routemap::feed::{Abilities, Features, Notes, SavedBy, Update};
+use serin_routemap::feed::{Abilities, Features, Notes, SavedBy, StepIds, Update};
 use serin_routemap::{ApplyError, KeyKind, KeySource, Router};
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,7 @@ pub(crate) enum BadUpdate {
 #[derive(Default)]
 pub(crate) struct Map {
     pub(crate) router: Router,
+    pub(crate) steps: StepIds,
     notes: Notes,
     /// The features that the map has kept on its way here. An older filter's copy has fewer.
     kept: Features,
@@ -24,6 +25,7 @@ impl Map {
     /// Applies all of an encoded update, or none of it.
     pub(crate) fn apply(&mut self, body: &[u8]) -> Result<(), BadUpdate> {
         let (mut update, notes) = (Update::decode(body)?, Notes::decode(body)?);
+        let steps = StepIds::decode(body)?;
         // One app's new kind of key must not stop the others. Its users are placed at random, and
         // the sidecar knows that from this filter's features.
         let keys =
@@ -34,9 +36,11 @@ impl Map {
         self.router.apply(update)?;
         if is_full {
             self.notes.clear();
+            self.steps.clear();
             self.kept = Features::CURRENT;
         }
         self.notes.apply(notes);
+        self.steps.apply(steps);
         Ok(())
     }
 
@@ -63,6 +67,7 @@ impl Map {
         saved_by.features = self.kept.to_wire();
         let mut body = self.router.to_update()?.encode_to_vec();
         body.extend(self.notes.encode_to_vec());
+        body.extend(self.steps.encode_to_vec());
         body.extend(saved_by.encode_to_vec());
         Some(body)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serin_routemap::feed::Reason;
+use serin_routemap::feed::{Abilities, Feature, Features, Reason};
 use serin_routemap::host::{Plan, property};
 use serin_routemap::{Decision, Endpoint, MAX_TRIES, Refusal};
 
@@ -103,11 +103,22 @@ impl Worker {
             Some(attempt_counter)
         };
         Ok(InFlight {
-            counter_key: self.tally.counter_key(&decision),
+            counter_key: self.tally.begin(&decision, &self.map.steps, self.now),
             tries,
             started: host::now(),
             attempt_counter,
         })
+    }
+
+    pub(crate) fn abilities(&self) -> Abilities {
+        let mut abilities = self.map.abilities();
+        // A host of release 0.1.0 does not say how a response ended.
+        if self.config.steer == Steer::Properties
+            && matches!(self.plan_writer, PlanWriter::Separate)
+        {
+            abilities.features = Features::CURRENT.without(Feature::Outcomes).to_wire();
+        }
+        abilities
     }
 
     /// Call this when a report was lost or the sidecar has restarted.

@@ -78,6 +78,13 @@ impl Request {
         unsafe { (*self.raw().connection).addr_text.as_bytes() }
     }
 
+    /// Returns whether the client has closed its connection, reset its stream, or stopped reading.
+    pub(crate) fn has_lost_its_client(&self) -> bool {
+        // SAFETY: a connection outlives its requests.
+        let connection = unsafe { &*self.raw().connection };
+        connection.error() != 0 || connection.timedout() != 0
+    }
+
     /// Returns this module's context, which nginx clears at each internal redirect.
     pub(crate) fn context(self) -> *mut c_void {
         // SAFETY: the array has a slot for each HTTP module.

@@ -16,6 +16,8 @@ pub enum Feature {
     ClientIpKey = 3,
     /// The filter keeps the [`Notes`](super::Notes) of its map.
     Notes = 4,
+    /// The filter ties its counts to a rollout's step, and it can tell how each request ended.
+    Outcomes = 5,
 }
 
 /// A set of features. It may have bits from a later release.
@@ -31,7 +33,7 @@ impl Features {
         .with(Feature::ClientIpKey);
 
     /// The features of this release's filter.
-    pub const CURRENT: Self = Self::FIRST_RELEASE.with(Feature::Notes);
+    pub const CURRENT: Self = Self::FIRST_RELEASE.with(Feature::Notes).with(Feature::Outcomes);
 
     /// Reads the field of a message. A filter that leaves the field out is of release 0.1.0.
     pub fn from_wire(bits: Option<u64>) -> Self {
@@ -46,6 +48,11 @@ impl Features {
     /// Returns the set with one more feature.
     pub const fn with(self, feature: Feature) -> Self {
         Self(self.0 | 1 << feature as u8)
+    }
+
+    /// Returns the set without the feature.
+    pub fn without(self, feature: Feature) -> Self {
+        Self(self.0 & !Self(0).with(feature).0)
     }
 
     /// Returns whether the set has the feature.

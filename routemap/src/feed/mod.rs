@@ -6,11 +6,15 @@ mod additions;
 mod counts;
 mod diff;
 mod features;
+mod outcomes;
 
 pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals, SavedBy};
 pub use counts::{Counts, LATENCY_BOUNDS_MICROS, Report, VersionCounts};
 pub(crate) use diff::patch_endpoints;
 pub use features::{Feature, Features};
+pub use outcomes::{
+    BucketCounts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, OutcomeReport, StepIds, VersionOutcomes,
+};
 
 use crate::{Endpoint, Groups, Settings, Share};
 

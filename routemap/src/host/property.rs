@@ -31,6 +31,15 @@ pub const UPSTREAM_ATTEMPTS: &[u8] = b"upstream\0request_attempt_count";
 pub const RESPONSE_FLAGS: &[u8] = b"response\0flags";
 /// This bit of [`RESPONSE_FLAGS`] is set if the last connection to an instance failed.
 pub const CONNECT_FAILURE_FLAG: u64 = 32;
+/// serin's own hosts set this bit if a response broke off through no act of the client.
+pub const CUT_FLAG: u64 = 0x40;
+/// Envoy tells the causes apart: a time-out, a local or remote reset, a closed connection, an idle
+/// stream, or a protocol error.
+pub const CUT_FLAGS: u64 = 0x4 | 0x8 | 0x10 | CUT_FLAG | 0x1_0000 | 0x80_0000;
+/// serin's own hosts set this bit if the client left before the response had ended.
+pub const CLIENT_LEFT_FLAG: u64 = 0x4000;
+/// Envoy has a second bit, for a client that resets its stream.
+pub const CLIENT_LEFT_FLAGS: u64 = CLIENT_LEFT_FLAG | 0x1000_0000;
 
 /// The filter uses these properties only in Envoy.
 pub mod envoy {

@@ -14,6 +14,7 @@ pub(super) const VERSIONS: Limit = Limit(5000, "versions in one app");
 pub(super) const LIST_ITEMS: Limit = Limit(2000, "items in a list");
 pub(super) const MOUNTS: Limit = Limit(10_000, "hosts times paths");
 pub(super) const NAME_BYTES: Limit = Limit(1024, "bytes in a path or name");
+pub(super) const QUERY_BYTES: Limit = Limit(4096, "bytes in a query");
 /// Each failover datacenter costs one more watch.
 pub(super) const DATACENTERS: Limit = Limit(64, "datacenters");
 pub(super) const GROUPS: Limit = Limit(200_000, "groups in one app");

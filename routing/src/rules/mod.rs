@@ -98,11 +98,14 @@ impl VersionRules {
 }
 
 /// Returns the value of the key at `path` as a log or a history may show it. A key that serin does
-/// not know may hold a secret.
+/// not know may hold a secret, and so may the URL of a gate.
 pub fn shown_value(path: &str, value: &[u8]) -> String {
     let is_public = match split_version_path(path) {
         Some((_, name)) => VersionKey::named(name).is_some(),
-        None => AppKey::named(path).is_some() || RolloutKey::named(path).is_some(),
+        None => {
+            AppKey::named(path).is_some()
+                || RolloutKey::named(path).is_some_and(|key| key != RolloutKey::Gate)
+        }
     };
     let text = String::from_utf8_lossy(value);
     match serin_util::text::trim_all(&text) {

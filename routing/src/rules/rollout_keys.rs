@@ -59,6 +59,41 @@ key_table! {
             read: |settings, text| set(&mut settings.min_requests, values::count(text)),
             write: |_| None,
         };
+        /// How long latency is not judged in each step.
+        WarmUp => warm_up: Option<Duration> = None, Row {
+            name: "rollout/warmUp",
+            affects: Affects::App,
+            read: |settings, text| set(&mut settings.warm_up, values::time(text)),
+            write: |_| None,
+        };
+        /// The PromQL queries of which any result fails the canary. The key holds one.
+        Check => checks: Option<Vec<String>> = None, Row {
+            name: "rollout/check",
+            affects: Affects::App,
+            read: |settings, text| set(&mut settings.checks, values::query(text).map(|query| vec![query])),
+            write: |_| None,
+        };
+        /// The URL of the Prometheus that runs the checks.
+        Prometheus => prometheus: Option<String> = None, Row {
+            name: "rollout/prometheus",
+            affects: Affects::App,
+            read: |settings, text| set(&mut settings.prometheus, values::url(text)),
+            write: |_| None,
+        };
+        /// The URL that is asked before each step.
+        Gate => gate: Option<String> = None, Row {
+            name: "rollout/gate",
+            affects: Affects::App,
+            read: |settings, text| set(&mut settings.gate, values::url(text)),
+            write: |_| None,
+        };
+        /// The percentage before whose step a person must approve.
+        ApproveAt => approve_at: Option<f64> = None, Row {
+            name: "rollout/approveAt",
+            affects: Affects::App,
+            read: |settings, text| set(&mut settings.approve_at, values::share(text)),
+            write: |_| None,
+        };
         /// How many unused versions keep their keys after a release.
         Keep => keep: Option<usize> = None, Row {
             name: "rollout/keep",
@@ -79,6 +114,11 @@ impl RolloutSettings {
             error_tolerance: self.error_tolerance.or(defaults.error_tolerance),
             latency_tolerance: self.latency_tolerance.or(defaults.latency_tolerance),
             min_requests: self.min_requests.or(defaults.min_requests),
+            warm_up: self.warm_up.or(defaults.warm_up),
+            checks: self.checks.or(defaults.checks),
+            prometheus: self.prometheus.or(defaults.prometheus),
+            gate: self.gate.or(defaults.gate),
+            approve_at: self.approve_at.or(defaults.approve_at),
             keep: self.keep.or(defaults.keep),
             problem: self.problem.or(defaults.problem),
         }

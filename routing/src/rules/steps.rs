@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::ScaleMode;
 
-/// The limit on steps, since the record keeps each step's samples until the rollout ends.
 const MAX_STEPS: usize = 50;
 
 /// Two or more rising percentages, of which the last is 100.

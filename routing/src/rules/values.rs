@@ -34,6 +34,9 @@ pub enum BadValue {
     UnknownStrategy(String),
     #[error("{0:?} is not linear or exponential; it acts as linear")]
     UnknownScaleMode(String),
+    // A URL may hold a secret, so it is not quoted.
+    #[error("it is not an http:// or https:// URL with no user or password")]
+    NotUrl,
     #[error(transparent)]
     Steps(BadSteps),
 }
@@ -145,6 +148,30 @@ pub fn percentage(text: &str) -> Result<f64, BadValue> {
     let number = unquoted(text).trim_end_matches('%').trim().parse().ok();
     let number = number.filter(|number| (0.0..=1e6).contains(number));
     number.ok_or_else(|| not(text, "a percentage, 0 or more, such as 0.5"))
+}
+
+pub fn share(text: &str) -> Result<f64, BadValue> {
+    let share = percentage(text).ok().filter(|percent| *percent <= 100.0);
+    share.ok_or_else(|| not(text, "a percentage from 0 to 100"))
+}
+
+pub fn query(text: &str) -> Result<String, BadValue> {
+    limits::QUERY_BYTES.check(text.len())?;
+    Some(text.trim().to_owned())
+        .filter(|query| !query.is_empty())
+        .ok_or_else(|| not(text, "a PromQL query"))
+}
+
+pub fn url(text: &str) -> Result<String, BadValue> {
+    let url = unquoted(text);
+    limits::NAME_BYTES.check(url.len())?;
+    let (scheme, rest) = url.split_once("://").ok_or(BadValue::NotUrl)?;
+    let authority = rest.split(['/', '?']).next().unwrap_or_default();
+    let is_valid = ["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme))
+        && url.bytes().all(|byte| byte.is_ascii_graphic())
+        && !authority.is_empty()
+        && !authority.contains('@');
+    is_valid.then(|| url.to_owned()).ok_or(BadValue::NotUrl)
 }
 
 pub(super) fn fallback(text: &str) -> Result<Fallback, BadValue> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serin_routemap::feed::{Counts, Reason};
+use serin_routemap::feed::{Counts, Reason, VersionOutcomes};
 
 use super::Admin;
 use super::exposition::Exposition;
@@ -161,7 +161,7 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let shown = {
         let traffic = feed.stats.traffic();
         Vec::from_iter(all.iter().take(MAX_VERSIONS).map(|&(app, id, version)| {
-            let counts = traffic.of(app, id).map(|series| series.total.clone());
+            let counts = traffic.of(app, id).map(|it| (it.total.clone(), it.outcomes.clone()));
             ([("app", app), ("version", id)], version, counts)
         }))
     };
@@ -179,7 +179,7 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let mut counter = |name, help, value: fn(&Counts) -> u64| {
         let mut family = out.counter(name, help);
         shown.iter().for_each(|(labels, _, counts)| {
-            family.sample(labels, counts.as_ref().map_or(0, value))
+            family.sample(labels, counts.as_ref().map_or(0, |(total, _)| value(total)))
         });
     };
     counter("requests_total", "Requests sent to the version.", |it| it.requests);
@@ -193,6 +193,33 @@ fn versions(out: &mut Exposition, status: &Status, feed: &Feed) {
     let mut latency =
         out.histogram("request_duration_seconds", "The time until a response begins.");
     for (labels, _, counts) in &shown {
-        counts.as_ref().inspect(|counts| latency.latencies(labels, counts));
+        counts.as_ref().inspect(|(total, _)| latency.latencies(labels, total));
+    }
+    let used = shown.iter().filter_map(|(labels, _, counts)| Some((labels, &counts.as_ref()?.1)));
+    outcomes(out, &Vec::from_iter(used), feed);
+}
+
+/// Only a version that has had requests gets these series.
+fn outcomes(
+    out: &mut Exposition,
+    versions: &[(&[(&str, &str); 2], &VersionOutcomes)],
+    feed: &Feed,
+) {
+    let mut responses = out.counter("responses_total", "Responses, by class of status.");
+    for (labels, outcomes) in versions {
+        for (class, total) in (1..).zip(&outcomes.classes) {
+            responses.sample(&[labels[0], labels[1], ("class", &format!("{class}xx"))], total);
+        }
+    }
+    let mut cut = out.counter("responses_cut_total", "Responses that began well and broke off.");
+    versions.iter().for_each(|(labels, outcomes)| cut.sample(*labels, outcomes.cut));
+    let mut abandoned =
+        out.counter("requests_abandoned_total", "Requests whose client left before a response.");
+    versions.iter().for_each(|(labels, outcomes)| abandoned.sample(*labels, outcomes.abandoned));
+
+    let (mut gauge, in_flight) =
+        (out.gauge("requests_in_flight", "Requests that have not ended."), feed.in_flight());
+    for (labels @ [(_, app), (_, id)], _) in versions {
+        gauge.sample(*labels, in_flight.get(&(app.to_string(), id.to_string())).unwrap_or(&0));
     }
 }

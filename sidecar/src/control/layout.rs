@@ -85,6 +85,10 @@ impl KvLayout {
         format!("{}{app}/state", self.rollouts_folder())
     }
 
+    pub(super) fn rollout_progress_key(&self, app: &str) -> String {
+        format!("{}{app}/progress", self.rollouts_folder())
+    }
+
     pub(super) fn rollout_lock_key(&self, app: &str) -> String {
         format!("{}{app}/lock", self.rollouts_folder())
     }

@@ -7,7 +7,9 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 use hyper::{Method, Request, StatusCode};
 use prost::Message;
-use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, REPORT_PATH};
+use serin_routemap::feed::{
+    Abilities, CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, Poll, REPORT_PATH,
+};
 use serin_routing::routes::Routes;
 
 use super::{Answer, Feed, notes};
@@ -25,14 +27,11 @@ pub(crate) async fn handle(
     connection: Arc<Connection>,
 ) -> Response {
     let answer = match (request.method(), request.uri().path()) {
-        (&Method::POST, POLL_PATH) => match read(request, MAX_POLL_BYTES).await {
+        (&Method::POST, POLL_PATH) => match read_poll(request).await {
             Ok((poll, abilities)) => feed.poll(poll, abilities, Arc::downgrade(&connection)).await,
             Err(cause) => return text(StatusCode::BAD_REQUEST, &format!("not a poll: {cause}")),
         },
-        (&Method::POST, REPORT_PATH) => match read(request, MAX_REPORT_BYTES)
-            .await
-            .map(|(report, refusals)| feed.report(report, refusals))
-        {
+        (&Method::POST, REPORT_PATH) => match take_report(&feed, request).await {
             Ok(true) => Answer::Unchanged,
             Ok(false) => Answer::NotReady,
             Err(cause) => return text(StatusCode::BAD_REQUEST, &format!("not a report: {cause}")),
@@ -65,13 +64,18 @@ pub(crate) async fn handle(
     }
 }
 
-/// Decodes the body as a message `M` and the extension `A` that may follow it.
-async fn read<M: Message + Default, A: Message + Default>(
+async fn read_poll(
     request: Request<impl Body<Error: Into<BoxError>>>,
-    limit: usize,
-) -> Result<(M, A), BoxError> {
-    let body = read_body(request, limit).await?;
-    Ok((M::decode(&*body)?, A::decode(&*body)?))
+) -> Result<(Poll, Abilities), BoxError> {
+    let body = read_body(request, MAX_POLL_BYTES).await?;
+    Ok((Poll::decode(&*body)?, Abilities::decode(&*body)?))
+}
+
+async fn take_report(
+    feed: &Feed,
+    request: Request<impl Body<Error: Into<BoxError>>>,
+) -> Result<bool, BoxError> {
+    Ok(feed.report(&read_body(request, MAX_REPORT_BYTES).await?)?)
 }
 
 /// Reads a filter's map on a blocking thread, so that compiling its regexes does not stall the

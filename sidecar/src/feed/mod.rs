@@ -12,7 +12,10 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use serin_routemap::feed::{Abilities, Feature, Features, MapId, Poll, Refusals, Report};
+use prost::Message;
+use serin_routemap::feed::{
+    Abilities, Feature, Features, MapId, OutcomeReport, Poll, Refusals, Report,
+};
 use serin_routing::routes::Routes;
 use tokio::sync::Notify;
 
@@ -166,19 +169,21 @@ impl Feed {
         lock(&self.handover).step(earlier, abilities.returns_map, routes, Instant::now())
     }
 
-    /// Records a report, and returns whether it was kept. The worker must have polled first.
-    pub(crate) fn report(&self, report: Report, refusals: Refusals) -> bool {
+    /// Records an encoded report, and returns whether it was kept. The worker must have polled first.
+    pub(crate) fn report(&self, body: &[u8]) -> Result<bool, prost::DecodeError> {
+        let (report, refusals, outcomes) =
+            (Report::decode(body)?, Refusals::decode(body)?, OutcomeReport::decode(body)?);
         // Requests are refused before the first routes too, and those must be counted.
         let (published, no_routes) = (self.published(), Routes::default());
         let routes = published.as_ref().map_or(&no_routes, |published| &published.routes);
         if published.is_none() && !report.versions.is_empty() {
-            return false;
+            return Ok(false);
         }
-        let Some(news) = lock(&self.workers).reported(report, refusals, routes) else {
-            return false;
+        let Some(news) = lock(&self.workers).reported(report, refusals, outcomes, routes) else {
+            return Ok(false);
         };
         self.stats.add(news, routes);
-        true
+        Ok(true)
     }
 
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {
@@ -207,6 +212,26 @@ impl Feed {
 
     /// Returns the counts for each app that is in a rollout.
     pub(crate) fn rounds(&self) -> BTreeMap<String, Round> {
-        self.published().map(|it| self.stats.rounds(&it.routes)).unwrap_or_default()
+        let mut rounds =
+            self.published().map(|it| self.stats.rounds(&it.routes)).unwrap_or_default();
+        let (workers, now) = (lock(&self.workers), Instant::now());
+        for (app, round) in &mut rounds {
+            round.is_complete = workers.shared_features(now).has(Feature::Outcomes);
+            for ((_, version), outcomes) in workers.outcomes(now).filter(|((own, _), _)| own == app)
+            {
+                round.add_overdue(version, outcomes);
+            }
+        }
+        rounds
+    }
+
+    /// Returns the requests in flight, by app and version.
+    pub(crate) fn in_flight(&self) -> BTreeMap<(String, String), u64> {
+        let mut in_flight = BTreeMap::<_, u64>::new();
+        for (key, outcomes) in lock(&self.workers).outcomes(Instant::now()) {
+            let sum = in_flight.entry(key.clone()).or_default();
+            *sum = sum.saturating_add(outcomes.in_flight);
+        }
+        in_flight
     }
 }

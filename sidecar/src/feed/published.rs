@@ -4,77 +4,82 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
-use serin_routemap::feed::{AppChange, MapId, Notes, Update};
+use serin_routemap::feed::{AppChange, MapId, Notes, StepIds, Update};
 use serin_routing::routes::{AppRoutes, Routes};
 
 use super::notes;
 
-/// A filter that is behind by more steps or more bytes than these limits gets a full map.
-const MAX_STEPS: usize = 128;
-const MAX_STEP_BYTES: usize = 256 << 10;
+/// A filter that is behind by more deltas or more bytes than these limits gets a full map.
+const MAX_DELTAS: usize = 128;
+const MAX_DELTA_BYTES: usize = 256 << 10;
 
 pub(crate) struct Published {
     pub(crate) id: MapId,
     pub(crate) routes: Routes,
     /// The changes that led to this map, newest first.
-    steps: Vec<Arc<Step>>,
+    deltas: Vec<Arc<Delta>>,
     full: OnceLock<Bytes>,
 }
 
 /// The changes that turn one map into the next.
 #[derive(Default)]
-struct Step {
+struct Delta {
     changes: Vec<AppChange>,
     notes: Notes,
+    steps: StepIds,
     bytes: usize,
 }
 
 impl Published {
     pub(super) fn first(epoch: u64, routes: Routes) -> Self {
-        Self { id: MapId { epoch, sequence: 1 }, routes, steps: Vec::new(), full: OnceLock::new() }
+        Self { id: MapId { epoch, sequence: 1 }, routes, deltas: Vec::new(), full: OnceLock::new() }
     }
 
     /// Returns the next map. It keeps this map's id if nothing that filters receive has changed.
     pub(super) fn followed_by(&self, routes: Routes) -> Self {
-        let step = Step::between(&self.routes, &routes);
-        if step.changes.is_empty() && step.notes.by_app.is_empty() {
+        let delta = Delta::between(&self.routes, &routes);
+        if delta.changes.is_empty()
+            && delta.notes.by_app.is_empty()
+            && delta.steps.by_app.is_empty()
+        {
             return Self {
                 id: self.id,
                 routes,
-                steps: self.steps.clone(),
+                deltas: self.deltas.clone(),
                 full: self.full.clone(),
             };
         }
-        let mut bytes = step.bytes;
-        let mut steps = vec![Arc::new(step)];
-        let fits = |step: &&Arc<Step>| {
-            bytes += step.bytes;
-            bytes <= MAX_STEP_BYTES
+        let mut bytes = delta.bytes;
+        let mut deltas = vec![Arc::new(delta)];
+        let fits = |delta: &&Arc<Delta>| {
+            bytes += delta.bytes;
+            bytes <= MAX_DELTA_BYTES
         };
-        steps.extend(self.steps.iter().take(MAX_STEPS - 1).take_while(fits).cloned());
+        deltas.extend(self.deltas.iter().take(MAX_DELTAS - 1).take_while(fits).cloned());
         Self {
             id: MapId { sequence: self.id.sequence + 1, ..self.id },
             routes,
-            steps,
+            deltas,
             full: OnceLock::new(),
         }
     }
 
     /// Returns the encoded update for a filter that has `applied`, or `None` if it is up to date.
     pub(super) fn update_from(&self, applied: Option<MapId>) -> Option<Bytes> {
-        let steps = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
+        let deltas = applied.filter(|applied| applied.epoch == self.id.epoch).and_then(|applied| {
             let behind = self.id.sequence.checked_sub(applied.sequence)?;
-            self.steps.get(..usize::try_from(behind).ok()?)
+            self.deltas.get(..usize::try_from(behind).ok()?)
         });
-        match steps {
+        match deltas {
             Some([]) => None,
-            Some(steps) => {
-                let (mut changes, mut notes) = (Vec::new(), Notes::default());
-                for step in steps.iter().rev() {
-                    changes.extend_from_slice(&step.changes);
-                    notes.by_app.extend(step.notes.by_app.clone());
+            Some(deltas) => {
+                let mut all = Delta::default();
+                for delta in deltas.iter().rev() {
+                    all.changes.extend_from_slice(&delta.changes);
+                    all.notes.by_app.extend(delta.notes.by_app.clone());
+                    all.steps.by_app.extend(delta.steps.by_app.clone());
                 }
-                Some(self.encode(applied, changes, &notes))
+                Some(self.encode(applied, all))
             }
             None => Some(self.full()),
         }
@@ -83,34 +88,40 @@ impl Published {
     /// Returns the whole map, encoded.
     pub(crate) fn full(&self) -> Bytes {
         let encode = || {
-            let Step { changes, mut notes, .. } = Step::between(&Routes::default(), &self.routes);
-            notes.by_app.insert(notes::WHOLE_MAP.to_owned(), notes::of_map(&self.routes));
-            self.encode(None, changes, &notes)
+            let mut all = Delta::between(&Routes::default(), &self.routes);
+            all.notes.by_app.insert(notes::WHOLE_MAP.to_owned(), notes::of_map(&self.routes));
+            self.encode(None, all)
         };
         self.full.get_or_init(encode).clone()
     }
 
-    fn encode(&self, base: Option<MapId>, changes: Vec<AppChange>, notes: &Notes) -> Bytes {
+    fn encode(&self, base: Option<MapId>, Delta { changes, notes, steps, .. }: Delta) -> Bytes {
         let mut body = Update::new(base, self.id, changes).encode_to_vec();
         body.extend(notes.encode_to_vec());
+        body.extend(steps.encode_to_vec());
         body.into()
     }
 }
 
-impl Step {
+impl Delta {
     fn between(old: &Routes, new: &Routes) -> Self {
-        let mut step = Self::default();
+        let mut delta = Self::default();
         for (name, old, new) in new.since(old) {
             let [old_app, new_app] = [old, new].map(|app| app.map(AppRoutes::to_app));
-            step.changes.extend(AppChange::between(name, old_app.as_ref(), new_app.as_ref()));
+            delta.changes.extend(AppChange::between(name, old_app.as_ref(), new_app.as_ref()));
+            let [old_step, new_step] =
+                [old, new].map(|app| app?.rules.rollout.as_deref().map(StepIds::of));
+            if old_step != new_step {
+                delta.steps.by_app.insert(name.to_owned(), new_step.unwrap_or(0));
+            }
             let note = notes::of_app(new);
             if note != notes::of_app(old) {
-                step.notes.by_app.insert(name.to_owned(), note);
+                delta.notes.by_app.insert(name.to_owned(), note);
             }
         }
-        step.bytes =
-            step.changes.iter().map(Message::encoded_len).sum::<usize>() + step.notes.encoded_len();
-        step
+        delta.bytes = delta.changes.iter().map(Message::encoded_len).sum::<usize>()
+            + delta.notes.encoded_len();
+        delta
     }
 }
 
@@ -143,15 +154,18 @@ mod tests {
         router.apply(update(&first, 0, 0).unwrap()).unwrap();
 
         let latest =
-            (2..=MAX_STEPS + 1).fold(first, |last, weight| last.followed_by(routes(weight)));
+            (2..=MAX_DELTAS + 1).fold(first, |last, weight| last.followed_by(routes(weight)));
         let changes = update(&latest, 7, 1).unwrap();
-        assert_eq!((changes.base, changes.changes.len()), (router.map(), MAX_STEPS));
+        assert_eq!((changes.base, changes.changes.len()), (router.map(), MAX_DELTAS));
         router.apply(changes).unwrap();
         assert_eq!(
             router.to_update().unwrap().changes[0].versions[0].share.unwrap().weight,
             129_000_000_000
         );
-        assert_eq!(update(&latest.followed_by(routes(MAX_STEPS + 1)), 7, latest.id.sequence), None);
+        assert_eq!(
+            update(&latest.followed_by(routes(MAX_DELTAS + 1)), 7, latest.id.sequence),
+            None
+        );
 
         let later = latest.followed_by(routes(0));
         for (epoch, sequence) in [(7, 1), (7, 999), (8, later.id.sequence)] {

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
-use serin_routemap::feed::{Features, MapId, Poll, Refusals, Report, VersionCounts};
+use serin_routemap::feed::{
+    Features, MapId, OutcomeReport, Poll, Refusals, Report, VersionCounts, VersionOutcomes,
+};
 use serin_routing::routes::Routes;
 
 use crate::net::Connection;
-use crate::stats::traffic::growth;
+use crate::stats::sums::{growth, growth_of_outcomes};
 use crate::stats::{NewCounts, RefusalKind, is_counted};
 
 /// How long a worker counts as live after a poll, which is twice the longest poll. A timeout is
@@ -30,7 +32,7 @@ struct Worker {
     /// The worker's connection, which distinguishes a proxy that has exited from a frozen one.
     connection: Weak<Connection>,
     polled_at: Instant,
-    counts: BTreeMap<(String, String), VersionCounts>,
+    counts: BTreeMap<(String, String), (VersionCounts, VersionOutcomes)>,
     refused: BTreeMap<RefusalKind, u64>,
     /// Whether the worker's next report includes counts from before this sidecar knew it.
     has_a_past: bool,
@@ -105,23 +107,32 @@ impl Workers {
         &mut self,
         report: Report,
         refusals: Refusals,
+        outcomes: OutcomeReport,
         routes: &Routes,
     ) -> Option<NewCounts> {
         let worker = self.0.get_mut(&report.worker)?;
         worker.counts.retain(|(app, version), _| routes.has_version(app, version));
         worker.refused.retain(|(app, _), _| is_counted(app, routes));
         let mut news = NewCounts::default();
-        for new in report.versions.into_iter().filter(|it| routes.has_version(&it.app, &it.version))
+        // A filter of release 0.1.0 reports no outcomes.
+        let outcomes =
+            outcomes.versions.into_iter().chain(std::iter::repeat_with(Default::default));
+        let versions = report.versions.into_iter().zip(outcomes);
+        for (new, mut outcomes) in
+            versions.filter(|(it, _)| routes.has_version(&it.app, &it.version))
         {
-            let old = worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
+            let (old, old_outcomes) =
+                worker.counts.entry((new.app.clone(), new.version.clone())).or_default();
+            outcomes.buckets.truncate(USER_BUCKETS);
             let (app, version) = (new.app.clone(), new.version.clone());
             let total = growth(&old.total, &new.total);
             let earlier =
                 old.buckets.iter().cloned().chain(std::iter::repeat_with(Default::default));
             let buckets =
                 earlier.zip(&new.buckets).take(USER_BUCKETS).map(|(old, new)| growth(&old, new));
-            news.versions.push(VersionCounts { app, version, total, buckets: buckets.collect() });
-            *old = new;
+            let counts = VersionCounts { app, version, total, buckets: buckets.collect() };
+            news.versions.push((counts, growth_of_outcomes(old_outcomes, &outcomes)));
+            (*old, *old_outcomes) = (new, outcomes);
         }
         for new in refusals.totals.into_iter().filter(|it| is_counted(&it.app, routes)) {
             let (reason, total) = (new.reason(), new.requests);
@@ -147,6 +158,15 @@ impl Workers {
         self.live(now).fold(Features::CURRENT, |all, (_, worker)| all.shared_with(worker.features))
     }
 
+    /// Returns what each live worker last reported, by app and version.
+    pub(super) fn outcomes(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (&(String, String), &VersionOutcomes)> {
+        let counts = self.live(now).flat_map(|(_, worker)| &worker.counts);
+        counts.map(|(key, (_, outcomes))| (key, outcomes))
+    }
+
     fn live(&self, now: Instant) -> impl Iterator<Item = (&String, &Worker)> {
         self.0.iter().filter(move |(_, worker)| {
             worker.connection.strong_count() > 0 && now - worker.polled_at < SILENCE
@@ -159,7 +179,7 @@ impl Worker {
         let ours =
             self.applied.filter(|applied| published.is_some_and(|map| map.epoch == applied.epoch));
         let mut counts = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for VersionCounts { app, version, total, .. } in self.counts.values() {
+        for (VersionCounts { app, version, total, .. }, _) in self.counts.values() {
             let status = CountsStatus {
                 requests: total.requests,
                 errors: total.errors,

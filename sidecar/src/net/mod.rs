@@ -2,6 +2,7 @@
 
 mod address;
 mod auth;
+mod endpoint;
 mod exchange;
 mod limiter;
 mod listener;
@@ -18,6 +19,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
 pub(crate) use address::Address;
 pub(crate) use auth::{ListenerAuth, Role};
+pub(crate) use endpoint::Endpoint;
 pub(crate) use exchange::exchange;
 #[cfg(feature = "proxy")]
 pub(crate) use listener::PAUSE_AFTER_ERROR;

@@ -14,6 +14,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use serin_host::Direction;
 use serin_routemap::feed::Reason;
+use serin_routemap::host::property::{CLIENT_LEFT_FLAG, CUT_FLAG};
 use tokio::time::Instant;
 
 use super::BoxError;
@@ -99,6 +100,10 @@ pub(super) async fn handle(
         None => Some(exchange),
     };
     let body = if is_head { Body::Whole(Bytes::new()) } else { body };
+    if let Some(exchange) = exchange.as_ref().filter(|_| !body.is_end_stream()) {
+        // This stands unless the body is read to its end or to an error.
+        exchange.info.ending.set(CLIENT_LEFT_FLAG);
+    }
     let mut response = Response::new(ResponseBody {
         body,
         exchange,
@@ -238,15 +243,23 @@ impl hyper::body::Body for ResponseBody {
     fn poll_frame(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Polled {
         let Self { body, exchange, waiting_since, timer } = self.get_mut();
         let Some(exchange) = exchange else { return Poll::Ready(None) };
-        let Poll::Ready(mut frame) = Pin::new(body).poll_frame(context) else {
+        let Poll::Ready(mut frame) = Pin::new(&mut *body).poll_frame(context) else {
             // The stream is not idle while the request's body is still being sent.
             let since = *waiting_since.get_or_insert_with(Instant::now);
             let since =
                 exchange.upload.get().map_or(since, |upload| since.max(upload.last_activity()));
             let stalled = timer.poll(since + exchange.client.limits().idle_timeout, context);
-            return stalled.map(|()| Some(Err("the response stalled".into())));
+            return stalled.map(|()| {
+                exchange.info.ending.set(CUT_FLAG);
+                Some(Err("the response stalled".into()))
+            });
         };
         *waiting_since = None;
+        match &frame {
+            Some(Ok(frame)) if frame.is_data() && !body.is_end_stream() => {}
+            Some(Err(_)) => exchange.info.ending.set(CUT_FLAG),
+            _ => exchange.info.ending.set(0),
+        }
         if let Some(Ok(frame)) = &mut frame
             && let (Some(trailers), Some(routing)) = (frame.trailers_mut(), exchange.routing.get())
         {

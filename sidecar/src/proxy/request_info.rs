@@ -22,6 +22,8 @@ pub(super) struct RequestInfo {
     /// This instance was tried last.
     pub(super) upstream: Cell<Option<SocketAddr>>,
     pub(super) connect_failed: Cell<bool>,
+    /// These bits of `response.flags` say how the response broke off, if it did.
+    pub(super) ending: Cell<u64>,
     pub(super) status: Cell<Option<StatusCode>>,
     /// Filters have set these properties.
     pub(super) properties: RefCell<Properties>,
@@ -37,6 +39,7 @@ impl RequestInfo {
             attempts: Cell::new(0),
             upstream: Cell::new(None),
             connect_failed: Cell::new(false),
+            ending: Cell::new(0),
             status: Cell::new(None),
             properties: RefCell::default(),
         }
@@ -56,7 +59,8 @@ impl RequestInfo {
             property::UPSTREAM_ATTEMPTS => number(self.attempts.get().into()),
             attribute::RESPONSE_CODE => number(self.status.get()?.as_u16().into()),
             property::RESPONSE_FLAGS => {
-                number(u64::from(self.connect_failed.get()) * property::CONNECT_FAILURE_FLAG)
+                let failed = u64::from(self.connect_failed.get()) * property::CONNECT_FAILURE_FLAG;
+                number(failed | self.ending.get())
             }
             attribute::REQUEST_DURATION => number(self.started.elapsed().as_nanos() as u64),
             attribute::REQUEST_TIME => {

@@ -3,12 +3,13 @@
 mod delays;
 mod refusals;
 mod samples;
+pub(crate) mod sums;
 pub(crate) mod traffic;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
-use serin_routemap::feed::{Reason, VersionCounts};
+use serin_routemap::feed::{Reason, VersionCounts, VersionOutcomes};
 use serin_routing::routes::Routes;
 
 use crate::util::{clock, lock};
@@ -30,7 +31,7 @@ pub(crate) struct Stats {
 /// What one worker has counted since its last report.
 #[derive(Default)]
 pub(crate) struct NewCounts {
-    pub(crate) versions: Vec<VersionCounts>,
+    pub(crate) versions: Vec<(VersionCounts, VersionOutcomes)>,
     pub(crate) refused: Vec<(RefusalKind, u64)>,
 }
 
@@ -39,9 +40,9 @@ impl Stats {
     pub(crate) fn add(&self, news: NewCounts, routes: &Routes) {
         let (mut traffic, now) = (self.traffic(), clock::now());
         traffic.forget_removed(routes);
-        for counts in &news.versions {
-            traffic.add(&counts.app, &counts.version, &counts.total, now);
-            lock(&self.samples).add(counts, routes);
+        for (counts, outcomes) in &news.versions {
+            traffic.add(&counts.app, &counts.version, &counts.total, outcomes, now);
+            lock(&self.samples).add(counts, outcomes, routes);
         }
         self.refusals().forget_removed(routes);
         for ((app, reason), requests) in news.refused {

@@ -2,27 +2,56 @@
 
 use std::collections::BTreeMap;
 
-use serin_routemap::feed::VersionCounts;
+use serin_routemap::feed::{BucketCounts, StepIds, VersionCounts, VersionOutcomes};
 use serin_routing::routes::Routes;
-use serin_verdict::Sample;
+use serin_verdict::Side;
 
 /// An app's counts since its rollout key took its current value.
 #[derive(Clone, Default)]
 pub(crate) struct Round {
     pub(crate) marker: String,
-    pub(crate) versions: BTreeMap<String, Sample>,
+    pub(crate) versions: BTreeMap<String, Side>,
+    /// Whether every filter counts every outcome. One of release 0.1.0 does not.
+    pub(crate) is_complete: bool,
+}
+
+impl Round {
+    /// Adds the requests that one worker has been waiting on for a long time.
+    pub(crate) fn add_overdue(&mut self, version: &str, outcomes: &VersionOutcomes) {
+        let buckets =
+            outcomes.buckets.iter().filter(|_| outcomes.step == StepIds::of(&self.marker));
+        for (at, bucket) in buckets.enumerate().filter(|(_, bucket)| bucket.overdue > 0) {
+            let mut overdue = BucketCounts::default();
+            (overdue.overdue, overdue.long_overdue) = (bucket.overdue, bucket.long_overdue);
+            self.versions.entry(version.to_owned()).or_default().record(at, &overdue);
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Samples(BTreeMap<String, Round>);
 
 impl Samples {
-    pub(super) fn add(&mut self, news: &VersionCounts, routes: &Routes) {
+    pub(super) fn add(
+        &mut self,
+        news: &VersionCounts,
+        outcomes: &VersionOutcomes,
+        routes: &Routes,
+    ) {
         let app = routes.apps.get(news.app.as_str());
         let Some(marker) = app.and_then(|app| app.rules.rollout.as_ref()) else { return };
-        let sample =
-            self.round(&news.app, marker).versions.entry(news.version.clone()).or_default();
-        news.buckets.iter().enumerate().for_each(|(bucket, counts)| sample.record(bucket, counts));
+        let side = self.round(&news.app, marker).versions.entry(news.version.clone()).or_default();
+        // A filter of release 0.1.0 names no step, so its counts go to the one that is running.
+        for (bucket, counts) in news.buckets.iter().enumerate() {
+            side.record(bucket, &counts.clone().into());
+        }
+        if outcomes.step == StepIds::of(marker) {
+            outcomes
+                .buckets
+                .iter()
+                .enumerate()
+                .for_each(|(bucket, counts)| side.record(bucket, counts));
+        }
     }
 
     /// Returns the current round of each app in a rollout, including apps with no traffic.
@@ -38,7 +67,7 @@ impl Samples {
     fn round(&mut self, app: &str, marker: &str) -> &mut Round {
         let round = self.0.entry(app.to_owned()).or_default();
         if round.marker != marker {
-            *round = Round { marker: marker.to_owned(), versions: BTreeMap::new() };
+            *round = Round { marker: marker.to_owned(), ..Round::default() };
         }
         round
     }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
-use serin_routemap::feed::Counts;
+use serin_routemap::feed::{Counts, VersionOutcomes};
 use serin_routing::routes::Routes;
+
+use super::sums::{add, add_outcomes};
 
 pub(crate) const SLOT_SECONDS: u64 = 2;
 const KEPT_SECONDS: u64 = 300;
@@ -20,6 +22,7 @@ pub(crate) struct Traffic(BTreeMap<String, BTreeMap<String, Series>>);
 pub(crate) struct Series {
     /// The total since the sidecar started. It never falls, even as filters come and go.
     pub(crate) total: Counts,
+    pub(crate) outcomes: VersionOutcomes,
     /// The time slots that had traffic, oldest first.
     slots: VecDeque<Slot>,
 }
@@ -33,10 +36,18 @@ pub(crate) struct Slot {
 }
 
 impl Traffic {
-    pub(super) fn add(&mut self, app: &str, version: &str, more: &Counts, now: SystemTime) {
+    pub(super) fn add(
+        &mut self,
+        app: &str,
+        version: &str,
+        more: &Counts,
+        outcomes: &VersionOutcomes,
+        now: SystemTime,
+    ) {
         let series =
             self.0.entry(app.to_owned()).or_default().entry(version.to_owned()).or_default();
         add(&mut series.total, more);
+        add_outcomes(&mut series.outcomes, outcomes);
         let at = slot_of(now);
         series.slots.retain(|slot| slot.at + KEPT_SECONDS > at);
         if series.slots.back().is_none_or(|last| last.at != at) {
@@ -82,29 +93,6 @@ pub(crate) fn slot_of(time: SystemTime) -> u64 {
     seconds - seconds % SLOT_SECONDS
 }
 
-pub(crate) fn add(sum: &mut Counts, more: &Counts) {
-    *sum = combine(sum, more, u64::saturating_add);
-}
-
-/// Returns what a filter has counted between two of its reports.
-pub(crate) fn growth(old: &Counts, new: &Counts) -> Counts {
-    // The counts restart for a version that was removed and added again.
-    if new.requests < old.requests { new.clone() } else { combine(new, old, u64::saturating_sub) }
-}
-
-fn combine(one: &Counts, other: &Counts, by: fn(u64, u64) -> u64) -> Counts {
-    let buckets = one.latency.len().max(other.latency.len());
-    let buckets = buckets.min(serin_routemap::feed::LATENCY_BOUNDS_MICROS.len() + 1);
-    let bucket = |counts: &Counts, at: usize| counts.latency.get(at).copied().unwrap_or(0);
-    Counts {
-        requests: by(one.requests, other.requests),
-        errors: by(one.errors, other.errors),
-        connect_failures: by(one.connect_failures, other.connect_failures),
-        latency: (0..buckets).map(|at| by(bucket(one, at), bucket(other, at))).collect(),
-        latency_sum_micros: by(one.latency_sum_micros, other.latency_sum_micros),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -120,6 +108,7 @@ mod tests {
                 "web",
                 "v1",
                 &Counts { requests: 3, errors: 1, ..Counts::default() },
+                &VersionOutcomes::default(),
                 at(second),
             );
         }

@@ -129,9 +129,18 @@ export function showProxies(status) {
 
 export function showRollouts(status) {
   const levels = { running: "good", paused: "warning", promoted: "good", rolled_back: "error" };
-  const side = (it) => `${percent(it.failures / Math.max(it.requests, 1))} of ${it.requests} failed, ${it.latency_millis.toFixed(1)} ms`;
+  const side = (it) => {
+    const part = (count) => percent(count / Math.max(it.requests, 1));
+    const others = [it.unanswered && `${part(it.unanswered)} unanswered`, it.client_errors && `${part(it.client_errors)} 4xx`];
+    return [`${part(it.failures)} of ${it.requests} failed`, ...others.filter(Boolean), `${it.latency_millis.toFixed(1)} ms`].join(", ");
+  };
+  const waiting = (it) => (it.remaining_seconds === null ? `waiting for ${it.waiting_for}` : `${it.remaining_seconds} s to go`);
   const rows = status.rollouts.map((rollout) => {
-    const { at, cause, evidence } = rollout.events.at(-1);
+    const last = rollout.events.at(-1);
+    // A running step shows its own figures, and never those of the step before.
+    const progress = rollout.phase === "running" ? rollout.progress ?? { evidence: null, remaining_seconds: null, waiting_for: "its first counts" } : null;
+    const { at, evidence } = { ...last, ...progress };
+    const cause = progress ? [waiting(progress), progress.caveat].filter(Boolean).join("; ") : last.cause;
     return [
       clock(at),
       foreign(`${rollout.app} ${rollout.version}`),
@@ -139,7 +148,7 @@ export function showRollouts(status) {
         rollout.uncontrolled ? badge("error", "no controller") : badge(levels[rollout.phase], rollout.phase.replace("_", " ")),
         status.rollouts_stale && badge("warning", "stale"),
       ],
-      foreign(`${rollout.steps[rollout.step]}% (${rollout.step + 1} of ${rollout.steps.length})`),
+      foreign(`${progress ? last.percent : rollout.steps[rollout.step]}% (${rollout.step + 1} of ${rollout.steps.length})`),
       [foreign(cause), evidence && html("div", { class: "dim" }, `canary ${side(evidence.canary)}; baseline ${side(evidence.baseline)}`)],
     ];
   });

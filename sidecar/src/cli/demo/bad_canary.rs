@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use serin_verdict::{Period, Tolerances, Verdict, judge};
+use serin_verdict::{Step, Tolerances, Verdict, assess};
 
 use super::screen::Screen;
 use super::servers::Servers;
@@ -42,15 +42,12 @@ async fn catch(servers: &Servers, started: Instant) -> anyhow::Result<Evidence> 
         tokio::time::sleep(FRAME).await;
         let mut samples = servers.samples();
         let mut take = |id| samples.remove(id).unwrap_or_default();
-        let periods =
-            [Period { canary: take(BAD_VERSION), baseline: take(VERSIONS[1]), borrowed: false }];
-        if let Verdict::Worse(_) = judge(&periods, &Tolerances::default()) {
-            return Ok(Evidence::of(&periods[0]));
+        let mut step = Step::default();
+        (step.canary, step.baseline) = (take(BAD_VERSION), take(VERSIONS[1]));
+        let evidence = Evidence::of(&step);
+        if let Verdict::Worse(_) = assess(&[step], &Tolerances::default()) {
+            return Ok(evidence);
         }
-        ensure!(
-            started.elapsed() < TIMEOUT,
-            "{BAD_VERSION} was not caught: {}",
-            Evidence::of(&periods[0])
-        );
+        ensure!(started.elapsed() < TIMEOUT, "{BAD_VERSION} was not caught: {evidence}");
     }
 }

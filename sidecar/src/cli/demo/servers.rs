@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use hyper::StatusCode;
 use serin_routing::compile::{Compiler, Options};
 use serin_routing::rules::Weight;
-use serin_verdict::Sample;
+use serin_verdict::Side;
 
 use super::store::Store;
 use super::{BAD_VERSION, VERSIONS};
@@ -76,7 +76,7 @@ impl Servers {
     }
 
     /// Returns the proxy's counts for each version while the bad version is being judged.
-    pub(super) fn samples(&self) -> BTreeMap<String, Sample> {
+    pub(super) fn samples(&self) -> BTreeMap<String, Side> {
         self.daemon.feed.rounds().remove(&self.app).unwrap_or_default().versions
     }
 

@@ -33,10 +33,12 @@ pub(in crate::cli) fn table(rollouts: &[Summary]) -> String {
     for rollout in rollouts {
         let Some(last) = rollout.events.last() else { continue };
         let step = format!("{}/{}", rollout.step + 1, rollout.steps.len());
-        let state = if rollout.uncontrolled {
-            format!("has no controller, {last}")
-        } else {
-            last.to_string()
+        let state = match &rollout.progress {
+            _ if rollout.uncontrolled => format!("has no controller, {last}"),
+            Some(progress) if rollout.phase == Phase::Running => {
+                format!("at {}%: {progress}", last.percent)
+            }
+            _ => last.to_string(),
         };
         let style = if rollout.uncontrolled { BAD } else { style_of(rollout.phase) };
         table.row(style, [&rollout.app, &rollout.version, &step, &age(last.at), &state]);

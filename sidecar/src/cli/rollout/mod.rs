@@ -56,6 +56,8 @@ pub(super) enum Command {
         #[arg(long, hide_env = true)]
         detach: bool,
     },
+    /// Let a rollout go on past its --approve-at
+    Approve(target::Args),
     /// Give the version all traffic now, with no verdict
     Promote(target::Args),
     /// Restore the earlier weights and disable the version
@@ -75,12 +77,14 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Pause(target) => (target, Instruction::Pause),
         Command::Resume { target, detach } => (target, Instruction::Resume { detach }),
+        Command::Approve(target) => (target, Instruction::Approve),
         Command::Promote(target) => (target, Instruction::Promote),
         Command::Abort(target) => (target, Instruction::Abort),
     };
     target.with(async |target| carry_out(Action::Instruction(instruction), target).await).await
 }
 
+#[derive(Clone, Copy)]
 enum Action<'a> {
     Start(&'a Plan),
     Instruction(Instruction),
@@ -103,7 +107,10 @@ async fn carry_out(action: Action<'_>, target: &Target) -> anyhow::Result<()> {
         Action::Instruction(instruction) => rollouts.apply(app, instruction).await?,
     };
     if !stays || rollout.detached {
-        print(&follow::line(&rollout, rollout.events.last()))?;
+        print(&match action {
+            Action::Instruction(Instruction::Approve) => "The rollout is approved.\n".to_owned(),
+            _ => follow::line(&rollout, rollout.events.last()),
+        })?;
         if rollout.phase.is_over() {
             target.until_live(rollout.phase).await?;
         }

@@ -34,6 +34,26 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "COUNT")]
     min_requests: Option<usize>,
 
+    /// How long latency is not judged in each step, and at most half the step [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_wait_time)]
+    warm_up: Option<Duration>,
+
+    /// Fail the canary if this query has any result; $app and $version are filled in (repeats)
+    #[arg(long, value_name = "PROMQL", value_parser = values::query)]
+    check: Vec<String>,
+
+    /// The Prometheus that runs the checks
+    #[arg(long, value_name = "URL", value_parser = values::url)]
+    prometheus: Option<String>,
+
+    /// POST here before each step: 2xx goes on, 409 rolls back, and anything else waits
+    #[arg(long, value_name = "URL", value_parser = values::url)]
+    gate: Option<String>,
+
+    /// Wait before the step to this percentage until `serin rollout approve`
+    #[arg(long, value_name = "PERCENT", value_parser = values::share)]
+    approve_at: Option<f64>,
+
     /// Return once it has started, and leave it to sidecars with --controller
     #[arg(long, hide_env = true)]
     pub(super) detach: bool,
@@ -41,22 +61,18 @@ pub(in crate::cli) struct Args {
 
 impl From<Args> for RolloutSettings {
     fn from(args: Args) -> Self {
-        let Args {
-            steps,
-            step_time,
-            deadline,
-            error_tolerance,
-            latency_tolerance,
-            min_requests,
-            detach: _,
-        } = args;
         Self {
-            steps,
-            step_time,
-            deadline,
-            error_tolerance,
-            latency_tolerance,
-            min_requests,
+            steps: args.steps,
+            step_time: args.step_time,
+            deadline: args.deadline,
+            error_tolerance: args.error_tolerance,
+            latency_tolerance: args.latency_tolerance,
+            min_requests: args.min_requests,
+            warm_up: args.warm_up,
+            checks: Some(args.check).filter(|checks| !checks.is_empty()),
+            prometheus: args.prometheus,
+            gate: args.gate,
+            approve_at: args.approve_at,
             keep: None,
             problem: None,
         }

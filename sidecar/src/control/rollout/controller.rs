@@ -7,13 +7,19 @@ use tokio::time::{Instant, sleep};
 
 use super::counts_reporter::StepCounts;
 use super::error::Error;
-use super::planner::{NextAction, Observation, Progress, StepPlanner};
+use super::planner::{NextAction, Observation, StepPlanner};
+use super::probes::Probes;
+use super::progress::Progress;
 use super::record::{Phase, Rollout};
 use super::store::RolloutStore;
 use crate::control::fleet::Lease;
 use crate::util::clock;
 
-const EVERY: Duration = Duration::from_millis(500);
+/// How often the controller that has the lock judges, and how often the others look.
+const JUDGE_EVERY: Duration = Duration::from_millis(250);
+const FOLLOW_EVERY: Duration = Duration::from_millis(500);
+
+const STORE_PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const HAND_OVER_TIME: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Controller {
@@ -25,6 +31,9 @@ pub(crate) struct Controller {
 #[derive(Default)]
 struct RunState {
     planner: StepPlanner,
+    probes: Probes,
+    /// The progress that was last stored, and when.
+    stored_progress: Option<(Vec<u8>, Instant)>,
     /// The session that has the lock, and when it was last renewed.
     lock: Option<(Session, Instant)>,
     rollout: Option<Rollout>,
@@ -53,7 +62,7 @@ impl Controller {
         Ok(store.read_key(&store.rollout_lock_key(&self.app)).await?.is_some())
     }
 
-    /// Returns the rollout once it is over. `show` is called twice a second, and at each change.
+    /// Returns the rollout once it is over. `show` is called after each poll.
     pub(crate) async fn run(
         &self,
         mut show: impl FnMut(&Rollout, Option<&Progress>),
@@ -75,7 +84,9 @@ impl Controller {
             if let Some(rollout) = state.rollout.take_if(|rollout| rollout.phase.is_over()) {
                 return Ok(rollout);
             }
-            sleep(EVERY).await;
+            let is_running = state.rollout.as_ref().is_some_and(|it| it.phase == Phase::Running);
+            sleep(if is_running && state.lock.is_some() { JUDGE_EVERY } else { FOLLOW_EVERY })
+                .await;
         }
     }
 
@@ -100,9 +111,15 @@ impl Controller {
             return Ok(None);
         }
         let Some(session) = self.lock(state).await? else {
-            return Ok(Some(Progress::of(
-                "the lock, which another controller has; a killed one keeps it for up to 20 s",
-            )));
+            let entries = store.read(&store.rollout_progress_key(app)).await?;
+            let theirs = store.progress_among(&entries, &rollout).unwrap_or_default();
+            let mut waiting_for =
+                "the lock, which another controller has; a killed one keeps it for up to 20 s"
+                    .to_owned();
+            if !theirs.waiting_for.is_empty() {
+                waiting_for += &format!(". That one waits for {}", theirs.waiting_for);
+            }
+            return Ok(Some(Progress { waiting_for, ..theirs }));
         };
         let current = store.read_app(app, rollout.allow_warning).await?;
         let (routes, now) = (current.now(), clock::now());
@@ -119,12 +136,16 @@ impl Controller {
                     instances_error: current.instances_error(),
                     reports: store.reports_among(&fleet),
                     step_counts: StepCounts::all(store, app, &fleet),
+                    answers: state.probes.poll(&rollout, state.planner.awaited, now),
                 };
                 state.planner.next_action(&rollout, &observed, now)
             }
         };
         match action {
-            NextAction::Wait(progress) => Ok(Some(progress)),
+            NextAction::Wait(progress) => {
+                self.store_progress(state, progress.encode(&rollout)).await;
+                Ok(Some(progress))
+            }
             NextAction::Write(next) => {
                 let written = self.rollouts.write(
                     Some(stored),
@@ -139,14 +160,30 @@ impl Controller {
         }
     }
 
+    /// Only displays read the progress, so a failed write is just tried again later.
+    async fn store_progress(&self, state: &mut RunState, value: Vec<u8>) {
+        let is_due = |(last, at): &(Vec<u8>, Instant)| {
+            *last != value && at.elapsed() >= STORE_PROGRESS_EVERY
+        };
+        if state.stored_progress.as_ref().is_none_or(is_due) {
+            let written = self
+                .lease
+                .set(self.rollouts.kv.rollout_progress_key(&self.app), value.clone())
+                .await;
+            state.stored_progress = Some((written.map_or(Vec::new(), |()| value), Instant::now()));
+        }
+    }
+
     /// Takes or renews the lock and returns its session, or `None` if the lock is not available.
     async fn lock(&self, state: &mut RunState) -> Result<Option<Session>, ConsulError> {
         match &state.lock {
             Some((session, renewed_at)) if renewed_at.elapsed() < Session::RENEW_EVERY => {
                 return Ok(Some(session.clone()));
             }
-            _ => self.lease.renew().await?,
-        };
+            // The progress was deleted with the session that held it.
+            _ if !self.lease.renew().await? => state.stored_progress = None,
+            _ => {}
+        }
         let session = self.lease.session().await?;
         state.lock = match self
             .rollouts

@@ -10,7 +10,7 @@ use serin_verdict::Tolerances;
 
 use super::edits;
 use super::error::{Error, MAX_VERSIONS};
-use super::record::{Deadline, Ending, Phase, Release, Rollout, TaggedBuild};
+use super::record::{Conditions, Deadline, Ending, Phase, Release, Rollout, TaggedBuild};
 use crate::control::history::Author;
 
 const STEP_TIME: Duration = Duration::from_secs(60);
@@ -55,6 +55,11 @@ pub(super) fn draft(
     if let Some(problem) = settings.problem {
         return Err(Error::BadSetting(problem));
     }
+    let checks = settings.checks.unwrap_or_default();
+    let prometheus = settings.prometheus.filter(|_| !checks.is_empty());
+    if !checks.is_empty() && prometheus.is_none() {
+        return Err(Error::NoPrometheus);
+    }
     let holder =
         routes.versions().find(|it| plan.is_release && it.rules.default && it.id != canary);
     let holder = holder.map(|version| version.id.to_owned());
@@ -77,11 +82,22 @@ pub(super) fn draft(
     tolerances.errors = settings.error_tolerance.map_or(tolerances.errors, |points| points / 100.0);
     tolerances.latency = settings.latency_tolerance.map_or(tolerances.latency, |it| it / 100.0);
     tolerances.min_requests = settings.min_requests.map_or(tolerances.min_requests, |it| it as u64);
+    let steps = settings.steps.unwrap_or(Steps::of(routes.rules.scale_mode)).not_below(share);
     let rollout = Rollout {
+        is_pending: settings.gate.is_some()
+            || settings.approve_at.is_some_and(|it| it <= steps.percent(0)),
+        conditions: Conditions {
+            checks,
+            prometheus,
+            gate: settings.gate,
+            approve_at: settings.approve_at,
+        },
+        warm_up_seconds: settings.warm_up.map(|time| time.as_secs_f64()),
+        outcomes: Vec::new(),
         id: format!("{:08x}", fastrand::u32(..)),
         app: app.to_owned(),
         version: canary.to_owned(),
-        steps: settings.steps.unwrap_or(Steps::of(routes.rules.scale_mode)).not_below(share),
+        steps,
         step: 0,
         phase: Phase::Running,
         step_seconds: settings.step_time.unwrap_or(STEP_TIME).as_secs_f64(),

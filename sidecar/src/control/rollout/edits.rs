@@ -9,7 +9,8 @@ use super::record::{Ending, Phase, Rollout};
 
 /// Checks the rollout's edit for objections. Only the canary has to be up.
 pub(super) fn check(rollout: &Rollout, current: &AppSnapshot) -> Result<(), Error> {
-    let edit = edit(rollout, &current.now());
+    // A first step that is waiting is checked as if it had begun.
+    let edit = edit(&Rollout { is_pending: false, ..rollout.clone() }, &current.now());
     let matters = |it: &Objection| !matches!(it, Objection::NotUp(id, _) if *id != rollout.version);
     edit.try_on(current).objections().into_iter().find(matters).map_or(Ok(()), |it| Err(it.into()))
 }
@@ -29,7 +30,12 @@ pub(super) fn edit(rollout: &Rollout, app: &AppRoutes) -> Edit {
     edit.disable.extend(Some(canary.clone()).filter(|id| is_rejected && stays(id)));
 
     // The group `default` would void the weights, so it is away while the rollout runs.
-    if let Some(holder) = rollout.release.as_ref().and_then(|it| it.default_holder.as_ref()) {
+    if let Some(holder) = rollout
+        .release
+        .as_ref()
+        .and_then(|it| it.default_holder.as_ref())
+        .filter(|_| !rollout.is_pending)
+    {
         let winner = if has_gone_back { holder } else { canary };
         edit.default_to = Some(winner.clone()).filter(|id| rollout.phase.is_over() && stays(id));
         edit.drop_default = true;

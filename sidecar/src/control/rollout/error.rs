@@ -28,6 +28,10 @@ pub(crate) enum Error {
     Objection(#[from] Objection),
     #[error("fix the key {0}")]
     BadSetting(String),
+    #[error("a check needs --prometheus, or the app's key rollout/prometheus")]
+    NoPrometheus,
+    #[error("it needs no approval, or has it already")]
+    NothingToApprove,
     #[error("no other version is up and has weight, so there is no baseline to compare with")]
     NoBaseline,
     #[error(

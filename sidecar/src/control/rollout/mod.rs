@@ -6,12 +6,17 @@
 
 mod auto;
 mod controller;
+mod counting;
 mod counts_reporter;
 mod detached;
 mod draft;
 mod edits;
 mod error;
+mod evidence;
 mod planner;
+mod probes;
+mod progress;
+mod prometheus;
 mod record;
 mod release;
 mod scheduler;
@@ -28,9 +33,9 @@ pub(crate) use counts_reporter::report_counts;
 pub(crate) use detached::run_detached;
 pub(crate) use draft::Plan;
 pub(crate) use error::Error;
-pub(crate) use planner::Progress;
 #[cfg(feature = "proxy")]
-pub(crate) use record::Evidence;
+pub(crate) use evidence::Evidence;
+pub(crate) use progress::Progress;
 pub(crate) use record::{Ending, Event, Phase, Rollout, Summary};
 pub(crate) use release::Attempt;
 pub(crate) use store::{Instruction, RolloutStore};

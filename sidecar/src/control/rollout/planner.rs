@@ -1,20 +1,21 @@
 //! Decides what a running rollout does next. It does no I/O, and the caller passes in the time.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serin_routing::routes::{AppRoutes, State};
 use serin_routing::rules::AppKey;
-use serin_verdict::{Measure, Period, Verdict, judge};
+use serin_verdict::{Step, Verdict, assess};
 
+use super::counting::FleetCounts;
 use super::counts_reporter::StepCounts;
-use super::record::{Ending, Evidence, Phase, Rollout};
+use super::evidence::Evidence;
+use super::probes::{Answers, Awaited, GateAnswer};
+use super::progress::Progress;
+use super::prometheus::CheckOutcome;
+use super::record::{Ending, Phase, Rollout};
 use super::scheduler::LOST_INSTANCES;
-use crate::control::fleet::{Goal, Report};
-
-/// Sidecars write their counts every second. One that has not for this long is missing.
-const SILENCE: Duration = Duration::from_secs(3);
+use crate::control::fleet::Report;
 
 /// The latest state of the app and the fleet, as read from Consul.
 pub(super) struct Observation<'a> {
@@ -26,6 +27,7 @@ pub(super) struct Observation<'a> {
     /// The sidecars' reports. This map and `step_counts` are keyed by sidecar id.
     pub(super) reports: BTreeMap<String, Report>,
     pub(super) step_counts: BTreeMap<String, StepCounts>,
+    pub(super) answers: Answers,
 }
 
 pub(super) enum NextAction {
@@ -34,32 +36,29 @@ pub(super) enum NextAction {
     Write(Box<Rollout>),
 }
 
-/// What a rollout is waiting for, and the evidence so far.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Progress {
-    pub(crate) waiting_for: String,
-    pub(crate) remaining: Option<Duration>,
-    pub(crate) evidence: Option<Evidence>,
-}
-
 /// Plans a rollout's next action. It remembers only the current round, and only in memory, so a
 /// controller that takes over restarts the step's timer.
 #[derive(Default)]
 pub(super) struct StepPlanner {
     marker: String,
+    fleet: FleetCounts,
     applied_at: Option<SystemTime>,
-    /// The sidecars by id. One that has left is kept, since its counts are still valid.
-    sidecars: BTreeMap<String, CountingSidecar>,
+    /// When the canary's first request of the step was seen. The warm-up runs from then.
+    first_request_at: Option<SystemTime>,
+    after_warm_up: Option<Step>,
+    /// Since when the step has been waiting only for the checks, approval or the gate. An answer
+    /// from before then does not count.
+    ready_since: Option<SystemTime>,
+    pub(super) awaited: Option<Awaited>,
 }
 
-struct CountingSidecar {
-    name: String,
-    counts: Option<StepCounts>,
-    /// When its counts last changed. The first counts seen do not set this, as they may be old.
-    heard_at: Option<SystemTime>,
-    known_since: SystemTime,
-    /// Whether the sidecar was silent when its report was last seen.
-    is_silent: bool,
+/// Why a step cannot end yet, or what ends the rollout.
+enum Hindrance {
+    Waiting(String),
+    StepTime(Duration),
+    /// The deadline does not apply to a wait for a person.
+    Approval,
+    Fault(String),
 }
 
 impl StepPlanner {
@@ -72,200 +71,178 @@ impl StepPlanner {
         if self.marker != rollout.marker() {
             *self = Self { marker: rollout.marker(), ..Self::default() };
         }
-        self.take_counts(rollout, observed, now);
-        let periods = [&rollout.periods[..], &[self.period(rollout)]].concat();
-        let evidence = periods
-            .last()
-            .map(Evidence::of)
-            .filter(|it| it.canary.requests.max(it.baseline.requests) > 0);
-        let enter = |rollout: Rollout, phase, cause| {
-            NextAction::Write(Box::new(rollout.entering(phase, cause, evidence, now)))
-        };
-        let wait = |waiting_for: String, remaining| {
-            NextAction::Wait(Progress { waiting_for, remaining, evidence })
-        };
+        self.fleet.take_counts(rollout, observed, now);
+        let mut steps = rollout.passed_steps();
+        let step = self.current_step(rollout, steps.last(), now);
+        let evidence =
+            Some(Evidence::of(&step)).filter(|it| it.canary.requests.max(it.baseline.requests) > 0);
+        steps.push(step);
+        let verdict =
+            if rollout.is_pending { Verdict::Healthy } else { assess(&steps, &rollout.tolerances) };
 
+        let (caveat, missing) = (self.fleet.caveat(), self.fleet.missing(rollout, observed));
+        let write = |rollout| NextAction::Write(Box::new(rollout));
+        let enter = |phase, cause| write(rollout.clone().entering(phase, cause, evidence, now));
+        let end = |ending, cause| write(rollout.clone().ended(ending, cause, evidence, now));
+        let passed = |cause: &str| {
+            Vec::from_iter([cause].into_iter().chain(caveat.as_deref())).join(", but ")
+        };
         if let Some(cause) = interference(rollout, observed.app) {
-            return enter(rollout.clone(), Phase::Paused, cause);
+            return enter(Phase::Paused, cause);
         }
+        let is_readable = observed.instances_error.is_none();
         let is_up = |id: &String| observed.app.versions().any(|it| it.id == id && it.share.up);
-        let can_go_back = observed.instances_error.is_some() || rollout.baseline().any(is_up);
-        let verdict = judge(&periods, &rollout.tolerances);
-        let fault = match verdict {
-            _ if observed.instances_error.is_none() && !is_up(&rollout.version) && !can_go_back => {
-                return wait("any version to be up again".to_owned(), None);
+        let can_go_back = !is_readable || rollout.baseline().any(is_up);
+        self.awaited = None;
+        let hindrance = match (verdict, &observed.answers.checks) {
+            _ if is_readable && !is_up(&rollout.version) && !can_go_back => {
+                Some(Hindrance::Waiting("any version to be up again".to_owned()))
             }
-            _ if observed.instances_error.is_none() && !is_up(&rollout.version) => {
-                Some(LOST_INSTANCES)
+            _ if is_readable && !is_up(&rollout.version) => {
+                Some(Hindrance::Fault(LOST_INSTANCES.to_owned()))
             }
-            Verdict::Worse(measure) => Some(describe_failure(measure)),
-            _ => None,
-        };
-        match fault {
-            Some(fault) if can_go_back => {
-                return enter(rollout.clone(), Phase::RolledBack, fault.to_owned());
+            (Verdict::Worse(measure), _) => Some(Hindrance::Fault(measure.complaint().to_owned())),
+            (_, Some((_, CheckOutcome::Failing(check)))) => {
+                Some(Hindrance::Fault(format!("a check has failed: {check}")))
             }
-            Some(fault) => {
-                return enter(
-                    rollout.clone(),
-                    Phase::Paused,
-                    format!("{fault}, but no earlier version is up"),
-                );
+            _ if is_readable && rollout.has_lost_its_baseline(observed.app) => {
+                let cause = "the scheduler has replaced all other instances, so it was not judged";
+                return end(Ending::Unjudged, cause.to_owned());
             }
-            None => {}
-        }
-
-        if observed.instances_error.is_none() && rollout.has_lost_its_baseline(observed.app) {
-            let cause = "the scheduler has replaced all other instances, so it was not judged";
-            let ended = rollout.clone().ended(Ending::Unjudged, cause.to_owned(), evidence, now);
-            return NextAction::Write(Box::new(ended));
-        }
-        let wait = |waiting_for: String, remaining| {
-            if !can_go_back || !rollout.is_overdue(now) {
-                return wait(waiting_for, remaining);
+            _ if missing != rollout.missing => {
+                return write(Rollout { missing, ..rollout.clone() });
             }
-            let cause = format!("undecided at its deadline, while waiting for {waiting_for}");
-            NextAction::Write(Box::new(rollout.clone().ended(
-                Ending::Undecided,
-                cause,
-                evidence,
-                now,
-            )))
+            _ => self.hindrance(rollout, observed, verdict, now),
         };
 
-        let missing = self.missing(rollout, observed);
-        if missing != rollout.missing {
-            return NextAction::Write(Box::new(Rollout { missing, ..rollout.clone() }));
-        }
-        if let Some(obstacle) = self.obstacle(rollout, observed) {
-            return wait(obstacle, None);
-        }
-        let elapsed = now.duration_since(*self.applied_at.get_or_insert(now)).unwrap_or_default();
-        match verdict {
-            _ if elapsed < rollout.step_time() => {
-                wait("the step's time to pass".to_owned(), Some(rollout.step_time() - elapsed))
+        let is_overdue = can_go_back
+            && rollout.is_overdue(now)
+            && !matches!(hindrance, Some(Hindrance::Approval));
+        let (waiting_for, remaining) = match hindrance {
+            Some(Hindrance::Fault(fault)) if can_go_back => return enter(Phase::RolledBack, fault),
+            Some(Hindrance::Fault(fault)) => {
+                return enter(Phase::Paused, format!("{fault}, but no earlier version is up"));
             }
-            Verdict::InDoubt(measure) => {
-                wait(format!("more traffic, as it may be that {}", describe_failure(measure)), None)
+            Some(Hindrance::Waiting(cause)) => (cause, None),
+            Some(Hindrance::StepTime(left)) => ("the step's time to pass".to_owned(), Some(left)),
+            Some(Hindrance::Approval) => {
+                let percent = rollout.steps.percent(rollout.next_step());
+                (format!("`serin rollout approve`, before the step to {percent}%"), None)
             }
-            Verdict::Healthy if rollout.steps.is_last(rollout.step) => {
-                enter(rollout.clone(), Phase::Promoted, "every step has passed".to_owned())
-            }
-            Verdict::Healthy => {
-                let cause = format!("{}% has passed", rollout.percent());
-                enter(
-                    Rollout { step: rollout.step + 1, periods, ..rollout.clone() },
+            None if rollout.is_pending => {
+                let cause = "the first step is allowed".to_owned();
+                return write(rollout.clone().advanced(None).entering(
                     Phase::Running,
                     cause,
-                )
+                    None,
+                    now,
+                ));
             }
-            _ => wait(
-                format!(
-                    "enough traffic: {} requests to each side, from many users",
-                    rollout.tolerances.min_requests
-                ),
-                None,
-            ),
-        }
-    }
-
-    fn take_counts(&mut self, rollout: &Rollout, observed: &Observation, now: SystemTime) {
-        for (id, report) in
-            observed.reports.iter().filter(|(_, report)| report.routes(&rollout.app))
-        {
-            let new = || CountingSidecar {
-                name: report.name.clone(),
-                counts: None,
-                heard_at: None,
-                known_since: now,
-                is_silent: false,
-            };
-            let sidecar = self.sidecars.entry(id.clone()).or_insert_with(new);
-            if let Some(counts) = observed.step_counts.get(id).filter(|it| it.marker == self.marker)
-            {
-                let old = sidecar.counts.replace(counts.clone());
-                sidecar.heard_at =
-                    old.filter(|old| old.beat != counts.beat).map(|_| now).or(sidecar.heard_at);
+            None if rollout.steps.is_last(rollout.step) => {
+                return enter(Phase::Promoted, passed("every step has passed"));
             }
-            sidecar.is_silent = sidecar.heard_at.unwrap_or(sidecar.known_since) + SILENCE < now;
-        }
-    }
-
-    /// Sums the counts of the current step. In the last step the canary has all traffic, so the
-    /// baseline comes from the step before.
-    fn period(&self, rollout: &Rollout) -> Period {
-        let mut period = Period::default();
-        for (id, sample) in
-            self.sidecars.values().flat_map(|it| &it.counts).flat_map(|it| &it.versions)
-        {
-            if *id == rollout.version {
-                period.canary.add(sample);
-            } else if rollout.parts.get(id).is_some_and(|part| *part > 0.0) {
-                period.baseline.add(sample);
+            None => {
+                let cause = passed(&format!("{}% has passed", rollout.percent()));
+                return write(rollout.clone().advanced(steps.pop()).entering(
+                    Phase::Running,
+                    cause,
+                    evidence,
+                    now,
+                ));
             }
-        }
-        if let Some(before) = rollout.periods.last().filter(|_| rollout.steps.is_last(rollout.step))
-        {
-            (period.baseline, period.borrowed) = (before.baseline.clone(), true);
-        }
-        period
-    }
-
-    /// Returns the names of the missing sidecars. A clean stop removes a sidecar's report at once.
-    /// A sidecar that fell silent first was killed or cut off, and its proxies may serve uncounted.
-    fn missing(&self, rollout: &Rollout, observed: &Observation) -> Vec<String> {
-        let silent =
-            self.sidecars.values().filter(|sidecar| sidecar.is_silent).map(|sidecar| &sidecar.name);
-        let mut names = Vec::from_iter(silent.chain(&rollout.missing).cloned());
-        let is_heard = |name: &String| {
-            let mut present =
-                self.sidecars.iter().filter(|(id, _)| observed.reports.contains_key(*id));
-            present.any(|(_, it)| it.name == *name && it.heard_at.is_some() && !it.is_silent)
         };
-        names.retain(|name| !is_heard(name));
-        names.sort();
-        names.dedup();
-        names
+        if is_overdue {
+            return end(
+                Ending::Undecided,
+                format!("undecided at its deadline, while waiting for {waiting_for}"),
+            );
+        }
+        let remaining_seconds = remaining.map(|left| left.as_secs_f64().ceil() as u64);
+        NextAction::Wait(Progress { waiting_for, remaining_seconds, evidence, caveat })
     }
 
-    /// Returns what keeps the step's timer from starting, or the step from ending.
-    fn obstacle(&self, rollout: &Rollout, observed: &Observation) -> Option<String> {
-        let goal =
-            Goal { app: &rollout.app, index: observed.index, only_disables: false, outdated: None };
-        let present = || {
-            self.sidecars
-                .iter()
-                .filter_map(|(id, sidecar)| Some((sidecar, observed.reports.get(id)?)))
+    /// Returns the step's counts so far, without the latency of its warm-up.
+    fn current_step(&mut self, rollout: &Rollout, before: Option<&Step>, now: SystemTime) -> Step {
+        let mut step = self.fleet.step(rollout, before);
+        if step.canary.figures().requests > 0
+            && *self.first_request_at.get_or_insert(now) + rollout.warm_up() <= now
+        {
+            let at_its_end =
+                || if rollout.warm_up().is_zero() { Step::default() } else { step.clone() };
+            self.after_warm_up.get_or_insert_with(at_its_end);
+        }
+        step.discard_warm_up(self.after_warm_up.as_ref());
+        step
+    }
+
+    /// Returns what keeps the step from ending, in the order in which it has to be met.
+    fn hindrance(
+        &mut self,
+        rollout: &Rollout,
+        observed: &Observation,
+        verdict: Verdict,
+        now: SystemTime,
+    ) -> Option<Hindrance> {
+        let ready_since = self.ready_since.take().unwrap_or(now);
+        if let Some(hindrance) =
+            self.within_step(rollout, observed, verdict, now).filter(|_| !rollout.is_pending)
+        {
+            return Some(hindrance);
+        }
+        self.ready_since = Some(ready_since);
+        let Answers { checks, gate } = &observed.answers;
+        let mut wait = |awaited, cause: String| {
+            self.awaited = Some(awaited);
+            Some(Hindrance::Waiting(cause))
         };
-        let lag = present().find_map(|(sidecar, report)| {
-            Some(format!("{} to apply it: {}", sidecar.name, report.lag(&goal)?))
-        });
-        let unheard =
-            present().find(|(sidecar, _)| sidecar.is_silent || sidecar.heard_at.is_none());
-        let missing = (!rollout.missing.is_empty()).then(|| {
-            format!(
-                "the missing reports of {}; `serin rollout resume` goes on without them",
-                rollout.missing.join(", ")
-            )
-        });
-        let nobody = present()
-            .next()
-            .is_none()
-            .then(|| "any sidecar to report; `serin status` says why one does not".to_owned());
-        let instances_error =
-            observed.instances_error.map(|cause| format!("the instances to be readable: {cause}"));
-        missing
-            .or(nobody)
-            .or(lag)
-            .or(unheard.map(|(sidecar, _)| format!("the counts of {}", sidecar.name)))
-            .or(instances_error)
+        match checks {
+            _ if rollout.conditions.checks.is_empty() || rollout.is_pending => {}
+            Some((_, CheckOutcome::Unknown(cause))) => {
+                return wait(Awaited::Checks, format!("Prometheus: {cause}"));
+            }
+            Some((asked, _)) if *asked >= ready_since => {}
+            _ => return wait(Awaited::Checks, "Prometheus".to_owned()),
+        }
+        match gate {
+            _ if rollout.steps.is_last(rollout.step) => None,
+            _ if rollout.next_step_needs_approval() => Some(Hindrance::Approval),
+            _ if rollout.conditions.gate.is_none() => None,
+            Some((_, GateAnswer::Refused)) => {
+                Some(Hindrance::Fault("the gate has refused the next step".to_owned()))
+            }
+            Some((_, GateAnswer::Undecided(cause))) => {
+                wait(Awaited::Gate, format!("the gate: {cause}"))
+            }
+            Some((asked, GateAnswer::Open)) if *asked >= ready_since => None,
+            _ => wait(Awaited::Gate, "the gate".to_owned()),
+        }
     }
-}
 
-fn describe_failure(measure: Measure) -> &'static str {
-    match measure {
-        Measure::Latency => "the canary is slower than the baseline",
-        _ => "the canary fails more requests than the baseline",
+    fn within_step(
+        &mut self,
+        rollout: &Rollout,
+        observed: &Observation,
+        verdict: Verdict,
+        now: SystemTime,
+    ) -> Option<Hindrance> {
+        if let Some(obstacle) = self.fleet.obstacle(rollout, observed) {
+            return Some(Hindrance::Waiting(obstacle));
+        }
+        let elapsed = now.duration_since(*self.applied_at.get_or_insert(now)).unwrap_or_default();
+        Some(match verdict {
+            _ if elapsed < rollout.step_time() => {
+                Hindrance::StepTime(rollout.step_time() - elapsed)
+            }
+            Verdict::Healthy => return None,
+            Verdict::InDoubt(measure) => Hindrance::Waiting(format!(
+                "more traffic, as it may be that {}",
+                measure.complaint()
+            )),
+            _ => Hindrance::Waiting(format!(
+                "enough traffic: at least {} requests to each side, from many users",
+                rollout.tolerances.min_requests
+            )),
+        })
     }
 }
 
@@ -289,22 +266,8 @@ fn interference(rollout: &Rollout, app: &AppRoutes) -> Option<String> {
     } else if app.rules.rollout != Some(rollout.marker()) {
         Some(format!("somebody has changed the key {}", AppKey::Rollout.name()))
     } else {
-        default.map(|version| format!("version {:?} now has the group default", version.id))
-    }
-}
-
-impl Progress {
-    pub(super) fn of(waiting_for: impl ToString) -> Self {
-        Self { waiting_for: waiting_for.to_string(), remaining: None, evidence: None }
-    }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.remaining {
-            Some(time) => write!(f, "{} s to go", time.as_secs_f64().ceil()),
-            None => write!(f, "waiting for {}", self.waiting_for),
-        }?;
-        self.evidence.iter().try_for_each(|evidence| write!(f, " ({evidence})"))
+        default
+            .filter(|_| !rollout.is_pending)
+            .map(|version| format!("version {:?} now has the group default", version.id))
     }
 }

@@ -6,15 +6,21 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serin_routing::rules::Steps;
-use serin_routing::text::percent;
-use serin_verdict::{Figures, Period, Tolerances};
+use serin_verdict::{Outcomes, Period, Side, Step, Tolerances};
 
+use super::evidence::Evidence;
+use super::progress::Progress;
 use crate::control::history::Author;
 
 pub(super) const FORMAT: u32 = 1;
 
 const ROLLOUTS_KEPT: usize = 10;
 const EVENTS_KEPT: usize = 120;
+
+/// The counts of this many passed steps are kept, so that the record fits in a transaction.
+const STEPS_KEPT: usize = 16;
+
+const WARM_UP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -49,6 +55,10 @@ pub(crate) struct Rollout {
     pub(crate) round: u32,
     /// The samples of the steps that have passed. They are cleared when the rollout ends.
     pub(super) periods: Vec<Period>,
+    /// The other outcomes of the canary and the baseline in the last of those steps. They are apart
+    /// so that release 0.1.0 can read `periods`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) outcomes: Vec<[Option<Outcomes>; 2]>,
     /// The sidecars that fell silent and have not come back.
     pub(super) missing: Vec<String>,
     pub(crate) events: Vec<Event>,
@@ -67,6 +77,24 @@ pub(crate) struct Rollout {
     pub(super) build: Option<TaggedBuild>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ending: Option<Ending>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) warm_up_seconds: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) conditions: Conditions,
+    /// Whether the first step is still waiting for the gate or for approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) is_pending: bool,
+}
+
+/// What must hold, besides the verdict, for a rollout to go on.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Conditions {
+    pub(super) checks: Vec<String>,
+    /// This is set only if there are checks.
+    pub(super) prometheus: Option<String>,
+    pub(super) gate: Option<String>,
+    /// The first step of at least this percentage waits for approval, which clears the field.
+    pub(super) approve_at: Option<f64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -133,12 +161,6 @@ pub(crate) struct Event {
     pub(crate) evidence: Option<Evidence>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Evidence {
-    pub(crate) canary: Figures,
-    pub(crate) baseline: Figures,
-}
-
 /// A summary of a rollout, for the command line and the admin API.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -152,6 +174,8 @@ pub(crate) struct Summary {
     /// Whether the rollout is running but no controller has its lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) uncontrolled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) progress: Option<Progress>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ending: Option<Ending>,
 }
@@ -194,6 +218,46 @@ impl Rollout {
         Duration::try_from_secs_f64(self.step_seconds).unwrap_or(Duration::MAX)
     }
 
+    pub(super) fn warm_up(&self) -> Duration {
+        let wanted =
+            self.warm_up_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        wanted.unwrap_or(WARM_UP).min(self.step_time() / 2)
+    }
+
+    pub(super) fn next_step(&self) -> usize {
+        self.step.saturating_add(usize::from(!self.is_pending))
+    }
+
+    pub(super) fn next_step_needs_approval(&self) -> bool {
+        self.conditions
+            .approve_at
+            .is_some_and(|percent| self.steps.percent(self.next_step()) >= percent)
+    }
+
+    /// Returns the counts of the steps that have passed.
+    pub(super) fn passed_steps(&self) -> Vec<Step> {
+        let mut steps = Vec::from_iter(self.periods.iter().cloned().map(Step::from));
+        for (step, outcomes) in steps.iter_mut().rev().zip(self.outcomes.iter().rev()) {
+            [step.canary.outcomes, step.baseline.outcomes] = outcomes.clone();
+        }
+        steps
+    }
+
+    /// Moves on to the next step. `passed` has the counts of the one that ends, if one does.
+    pub(super) fn advanced(mut self, passed: Option<Step>) -> Self {
+        if let Some(Step { canary, baseline, .. }) = passed {
+            let (
+                Side { sample: canary, outcomes: ours },
+                Side { sample: baseline, outcomes: theirs },
+            ) = (canary, baseline);
+            self.periods.push(Period { canary, baseline, borrowed: false });
+            self.outcomes.push([ours, theirs]);
+            self.periods.drain(..self.periods.len().saturating_sub(STEPS_KEPT));
+            self.outcomes.drain(..self.outcomes.len().saturating_sub(STEPS_KEPT));
+        }
+        Self { step: self.next_step(), is_pending: false, ..self }
+    }
+
     /// Returns the value of the app's rollout key, which makes sidecars count for this round.
     pub(super) fn marker(&self) -> String {
         format!("{}-{}", self.id, self.round)
@@ -201,7 +265,7 @@ impl Rollout {
 
     /// Returns the weights for the current phase and step.
     pub(super) fn weights(&self) -> Vec<(String, String)> {
-        if self.has_gone_back() {
+        if self.has_gone_back() || self.is_pending {
             return self.before.clone().into_iter().collect();
         }
         // The other versions keep their ratios, so no user moves between them or leaves the canary.
@@ -257,6 +321,7 @@ impl Rollout {
 
     pub(crate) fn percent(&self) -> f64 {
         match self.phase {
+            _ if self.is_pending => 0.0,
             Phase::Running | Phase::Paused => self.steps.percent(self.step),
             Phase::Promoted => 100.0,
             Phase::RolledBack => 0.0,
@@ -274,7 +339,7 @@ impl Rollout {
         self.phase = phase;
         self.round += 1;
         if phase.is_over() {
-            self.periods.clear();
+            (self.periods, self.outcomes, self.is_pending) = Default::default();
         }
         if self.events.len() >= EVENTS_KEPT {
             self.events.remove(1);
@@ -296,14 +361,9 @@ impl Rollout {
             step: *step,
             events: events.clone(),
             uncontrolled: false,
+            progress: None,
             ending: self.ending,
         }
-    }
-}
-
-impl Evidence {
-    pub(crate) fn of(period: &Period) -> Self {
-        Self { canary: period.canary.figures(), baseline: period.baseline.figures() }
     }
 }
 
@@ -327,15 +387,5 @@ impl fmt::Display for Event {
         }?;
         write!(f, ": {}", self.cause)?;
         self.evidence.iter().try_for_each(|evidence| write!(f, " ({evidence})"))
-    }
-}
-
-impl fmt::Display for Evidence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let side = |it: &Figures| {
-            let failed = percent(it.failures as f64 / it.requests.max(1) as f64);
-            format!("{failed} of {} failed, {:.1} ms", it.requests, it.latency_millis)
-        };
-        write!(f, "canary {}; baseline {}", side(&self.canary), side(&self.baseline))
     }
 }

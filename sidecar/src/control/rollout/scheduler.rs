@@ -60,6 +60,7 @@ impl Rollout {
     pub(super) fn has_lost_its_baseline(&self, routes: &AppRoutes) -> bool {
         let mut baseline = self.baseline().filter_map(|id| routes.version(id));
         self.release.is_some()
+            && !self.is_pending
             && !self.steps.is_last(self.step)
             && baseline.all(|version| version.backends.instances().next().is_none())
     }

@@ -34,6 +34,7 @@ pub(crate) enum Instruction {
     },
     Promote,
     Abort,
+    Approve,
     /// Restores the earlier weights because nothing is left to judge the canary.
     Cancel,
 }
@@ -63,8 +64,12 @@ impl KvLayout {
     /// Returns all rollouts, ordered by app and then latest first.
     pub(crate) async fn rollouts(&self) -> Result<Vec<Summary>, serin_consul::Error> {
         let entries = self.read(&self.rollouts_folder()).await?;
-        let mut rollouts =
-            Vec::from_iter(self.records(&entries).into_iter().flat_map(Record::summaries));
+        let mut rollouts = Vec::new();
+        for record in self.records(&entries) {
+            let mut progress = self.progress_among(&entries, &record.current);
+            rollouts
+                .extend(record.summaries().map(|it| Summary { progress: progress.take(), ..it }));
+        }
         for rollout in rollouts.iter_mut().filter(|rollout| rollout.phase == Phase::Running) {
             let lock = self.rollout_lock_key(&rollout.app);
             rollout.uncontrolled = entries.iter().all(|entry| entry.key != lock);
@@ -121,6 +126,7 @@ impl RolloutStore {
             }
             Instruction::Promote => (Phase::Promoted, "by `serin rollout promote`"),
             Instruction::Abort => (Phase::RolledBack, "by `serin rollout abort`"),
+            Instruction::Approve => return self.approve(stored).await,
             Instruction::Cancel => {
                 rollout.ending = Some(Ending::Cancelled);
                 (
@@ -135,6 +141,24 @@ impl RolloutStore {
             check(&rollout, &current)?;
         }
         self.write(Some(stored), rollout, &current, None, &self.author).await
+    }
+
+    /// This changes only the record, so that the current step keeps its counts.
+    async fn approve(
+        &self,
+        StoredRecord { mut record, index }: StoredRecord,
+    ) -> Result<Rollout, Error> {
+        let rollout = &mut record.current;
+        let percent = rollout.conditions.approve_at.take().ok_or(Error::NothingToApprove)?;
+        rollout.restart_deadline(clock::now());
+        let action = format!("{} approved for {percent}% and beyond", rollout.version);
+        let entry =
+            Entry { at: clock::now(), author: self.author.clone(), action, changes: Vec::new() };
+        let (app, value) = (&record.current.app, serde_json::to_vec(&record).unwrap_or_default());
+        let write =
+            Operation::SwapKey { key: self.kv.rollout_state_key(app), value, index: Some(index) };
+        self.kv.commit(app, entry, &[write]).await?;
+        Ok(record.current)
     }
 
     /// Writes the rollout and its weights in one transaction, unless either changed after it was

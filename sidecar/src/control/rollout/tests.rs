@@ -117,10 +117,13 @@ impl Run {
             marker: self.rollout.marker(),
             beat,
             versions: versions.clone(),
+            outcomes: BTreeMap::new(),
+            is_complete: true,
         };
         let observed = Observation {
             app: &web.now(),
             index: 1,
+            answers: Default::default(),
             instances_error: None,
             reports: self
                 .beats

@@ -1,23 +1,17 @@
 //! Posts each step and verdict to a URL. A rollout never waits for the webhook.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use bytes::Bytes;
-use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Request, Uri};
 use serde_json::json;
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsConnector;
+use tokio::time::sleep;
 
 use super::record::Rollout;
-use crate::net::{Stream, exchange, tls};
+use crate::net::Endpoint;
 
 const TRIES: u32 = 3;
-const TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUE: usize = 64;
 
 enum Job {
@@ -28,29 +22,12 @@ enum Job {
 #[derive(Clone)]
 pub(crate) struct Webhook(mpsc::Sender<Job>);
 
-/// The webhook's endpoint. Its URL is often a secret, so messages show only the host.
-struct Receiver {
-    url: Uri,
-    tls: Option<TlsConnector>,
-}
+struct Receiver(Endpoint);
 
 impl Webhook {
     pub(crate) fn new(url: &str) -> anyhow::Result<Self> {
-        let url = url
-            .trim()
-            .parse::<Uri>()
-            .ok()
-            .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let url = url.context("the webhook is not an http:// or https:// URL")?;
-        ensure!(
-            url.authority().is_some_and(|it| !it.as_str().contains('@')),
-            "the webhook's URL may not have a user or password"
-        );
-        let tls = (url.scheme_str() == Some("https"))
-            .then(|| tls::client(None, "SSL_CERT_FILE", None))
-            .transpose()?;
         let (jobs, queue) = mpsc::channel(QUEUE);
-        tokio::spawn(Receiver { url, tls: tls.map(|config| Arc::new(config).into()) }.serve(queue));
+        tokio::spawn(Receiver(Endpoint::new("the webhook", url)?).serve(queue));
         Ok(Self(jobs))
     }
 
@@ -91,10 +68,10 @@ impl Receiver {
 
     async fn post_with_retries(&self, body: Bytes) {
         for tried in 1..=TRIES {
-            match timeout(TIMEOUT, self.post(body.clone())).await.context("no answer").flatten() {
+            match self.post(body.clone()).await {
                 Ok(()) => return,
                 Err(error) if tried == TRIES => {
-                    tracing::warn!(host = self.url.host(), "the webhook failed: {error:#}")
+                    tracing::warn!(host = self.0.host(), "the webhook failed: {error:#}")
                 }
                 Err(_) => sleep(Duration::from_millis(500) * tried).await,
             }
@@ -102,20 +79,7 @@ impl Receiver {
     }
 
     async fn post(&self, body: Bytes) -> anyhow::Result<()> {
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let socket = TcpStream::connect((
-            host,
-            self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 }),
-        ))
-        .await?;
-        let stream: Box<dyn Stream> = match &self.tls {
-            Some(tls) => Box::new(tls.connect(host.to_owned().try_into()?, socket).await?),
-            None => Box::new(socket),
-        };
-        let request = Request::post(self.url.path_and_query().map_or("/", |it| it.as_str()))
-            .header(HOST, self.url.authority().map_or("", |it| it.as_str()))
-            .header(CONTENT_TYPE, "application/json");
-        let status = exchange(stream, request.body(body)?).await?.status();
+        let status = self.0.post("application/json", body).await?.status();
         ensure!(status.is_success(), "it answered {status}");
         Ok(())
     }

@@ -1,0 +1,141 @@
+//! Collects the counts of one round from every sidecar, and notices the sidecars that fall silent.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serin_verdict::Step;
+
+use super::counts_reporter::StepCounts;
+use super::planner::Observation;
+use super::record::Rollout;
+use crate::control::fleet::Goal;
+
+/// Sidecars write their counts every second. One that has not for this long is missing.
+const SILENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct FleetCounts {
+    /// The sidecars by id. One that has left is kept, since its counts are still valid.
+    sidecars: BTreeMap<String, CountingSidecar>,
+}
+
+struct CountingSidecar {
+    name: String,
+    counts: Option<StepCounts>,
+    /// When its counts last changed. The first counts seen do not set this, as they may be old.
+    heard_at: Option<SystemTime>,
+    known_since: SystemTime,
+    /// Whether the sidecar was silent when its report was last seen.
+    is_silent: bool,
+}
+
+impl FleetCounts {
+    pub(super) fn take_counts(
+        &mut self,
+        rollout: &Rollout,
+        observed: &Observation,
+        now: SystemTime,
+    ) {
+        for (id, report) in
+            observed.reports.iter().filter(|(_, report)| report.routes(&rollout.app))
+        {
+            let new = || CountingSidecar {
+                name: report.name.clone(),
+                counts: None,
+                heard_at: None,
+                known_since: now,
+                is_silent: false,
+            };
+            let sidecar = self.sidecars.entry(id.clone()).or_insert_with(new);
+            if let Some(counts) =
+                observed.step_counts.get(id).filter(|it| it.marker == rollout.marker())
+            {
+                let old = sidecar.counts.replace(counts.clone());
+                sidecar.heard_at =
+                    old.filter(|old| old.beat != counts.beat).map(|_| now).or(sidecar.heard_at);
+            }
+            sidecar.is_silent = sidecar.heard_at.unwrap_or(sidecar.known_since) + SILENCE < now;
+        }
+    }
+
+    /// Sums the counts of the current step. In the last step the canary has all traffic, so the
+    /// baseline comes from the step `before`.
+    pub(super) fn step(&self, rollout: &Rollout, before: Option<&Step>) -> Step {
+        let mut step = Step::default();
+        for (id, side) in
+            self.sidecars.values().flat_map(|it| &it.counts).flat_map(StepCounts::sides)
+        {
+            if *id == rollout.version {
+                step.canary.add(&side);
+            } else if rollout.baseline().any(|other| other == id) {
+                step.baseline.add(&side);
+            }
+        }
+        if let Some(before) = before.filter(|_| rollout.steps.is_last(rollout.step)) {
+            (step.baseline, step.borrowed) = (before.baseline.clone(), true);
+        }
+        step
+    }
+
+    /// Says what the verdict cannot see, if a sidecar or one of its proxies is of release 0.1.0.
+    pub(super) fn caveat(&self) -> Option<String> {
+        let old = self
+            .sidecars
+            .values()
+            .find(|it| it.counts.as_ref().is_some_and(|it| !it.is_complete))?;
+        Some(format!(
+            "{} or one of its proxies is too old to count cut, unanswered and 4xx responses",
+            old.name
+        ))
+    }
+
+    /// Returns the names of the missing sidecars. A clean stop removes a sidecar's report at once.
+    /// A sidecar that fell silent first was killed or cut off, and its proxies may serve uncounted.
+    pub(super) fn missing(&self, rollout: &Rollout, observed: &Observation) -> Vec<String> {
+        let silent =
+            self.sidecars.values().filter(|sidecar| sidecar.is_silent).map(|sidecar| &sidecar.name);
+        let mut names = Vec::from_iter(silent.chain(&rollout.missing).cloned());
+        let is_heard = |name: &String| {
+            let mut present =
+                self.sidecars.iter().filter(|(id, _)| observed.reports.contains_key(*id));
+            present.any(|(_, it)| it.name == *name && it.heard_at.is_some() && !it.is_silent)
+        };
+        names.retain(|name| !is_heard(name));
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// Returns what keeps the step's timer from starting, or the step from ending.
+    pub(super) fn obstacle(&self, rollout: &Rollout, observed: &Observation) -> Option<String> {
+        let goal =
+            Goal { app: &rollout.app, index: observed.index, only_disables: false, outdated: None };
+        let present = || {
+            self.sidecars
+                .iter()
+                .filter_map(|(id, sidecar)| Some((sidecar, observed.reports.get(id)?)))
+        };
+        let lag = present().find_map(|(sidecar, report)| {
+            Some(format!("{} to apply it: {}", sidecar.name, report.lag(&goal)?))
+        });
+        let unheard =
+            present().find(|(sidecar, _)| sidecar.is_silent || sidecar.heard_at.is_none());
+        let missing = (!rollout.missing.is_empty()).then(|| {
+            format!(
+                "the missing reports of {}; `serin rollout resume` goes on without them",
+                rollout.missing.join(", ")
+            )
+        });
+        let nobody = present()
+            .next()
+            .is_none()
+            .then(|| "any sidecar to report; `serin status` says why one does not".to_owned());
+        let instances_error =
+            observed.instances_error.map(|cause| format!("the instances to be readable: {cause}"));
+        missing
+            .or(nobody)
+            .or(lag)
+            .or(unheard.map(|(sidecar, _)| format!("the counts of {}", sidecar.name)))
+            .or(instances_error)
+    }
+}
