@@ -13,6 +13,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream};
@@ -32,7 +33,8 @@ use tokio_tungstenite::WebSocketStream;
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::Role;
 
-use crate::{Certificates, Flood, RUNTIME};
+use crate::flaws::{self, Flawed};
+use crate::{Certificates, Flaw, Flood, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
 
@@ -52,7 +54,7 @@ pub struct Http2Limits {
 
 struct Behaviour {
     name: HeaderValue,
-    fails: bool,
+    flawed: Flawed,
     limits: Option<Http2Limits>,
     flood: Flood,
     /// The backend keeps the first few bodies that were posted to it.
@@ -62,7 +64,13 @@ struct Behaviour {
 impl Behaviour {
     fn new(name: &str) -> Self {
         let name = name.parse().unwrap();
-        Self { name, fails: false, limits: None, flood: Flood::default(), bodies: Mutex::default() }
+        Self {
+            name,
+            flawed: Flawed::default(),
+            limits: None,
+            flood: Flood::default(),
+            bodies: Mutex::default(),
+        }
     }
 }
 
@@ -73,7 +81,22 @@ impl Backend {
 
     /// Starts a backend that answers 500.
     pub fn failing(name: &str, address: SocketAddr) -> Self {
-        Self::with(Behaviour { fails: true, ..Behaviour::new(name) }, address, None)
+        Self::flawed(name, address, Flaw::Status(500))
+    }
+
+    pub fn flawed(name: &str, address: SocketAddr, flaw: Flaw) -> Self {
+        let behaviour = Behaviour::new(name);
+        behaviour.flawed.flaw.send_replace(flaw);
+        Self::with(behaviour, address, None)
+    }
+
+    /// Requests that hang are then answered according to the new flaw.
+    pub fn change_flaw(&self, flaw: Flaw) {
+        self.behaviour.flawed.flaw.send_replace(flaw);
+    }
+
+    pub fn first_request_at(&self) -> Option<Instant> {
+        self.behaviour.flawed.first_request_at.get().copied()
     }
 
     pub fn limited(name: &str, address: SocketAddr, limits: Http2Limits) -> Self {
@@ -154,15 +177,20 @@ async fn converse(
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
-async fn answer(request: Request<Incoming>, behaviour: Arc<Behaviour>) -> Answer {
-    let headers = request.headers();
-    let mut response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
+async fn answer(
+    request: Request<Incoming>,
+    behaviour: Arc<Behaviour>,
+) -> anyhow::Result<Response<flaws::Body>> {
+    let headers = request.headers().clone();
+    let response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
     } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
         answer_grpc(request, &behaviour)?
     } else {
         echo(request, &behaviour).await?
     };
+    let mut response = response.map(|body| body.map_err(anyhow::Error::from).boxed());
+    behaviour.flawed.spoil(&headers, &mut response).await;
     response.headers_mut().insert("x-backend", behaviour.name.clone());
     Ok(response)
 }
@@ -179,9 +207,6 @@ async fn echo(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
     }
     if let Some(status) = head.headers.get("x-status") {
         response = response.status(status.as_bytes());
-    }
-    if behaviour.fails {
-        response = response.status(500);
     }
     let (body, mut bodies) = (body.collect().await?.to_bytes(), behaviour.bodies.lock().unwrap());
     if bodies.len() < 8 {

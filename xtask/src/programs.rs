@@ -40,6 +40,7 @@ pub enum Program {
     Nginx,
     Nomad,
     Podman,
+    Prometheus,
     Promtool,
     Runc,
     Shellcheck,
@@ -53,7 +54,7 @@ pub enum Program {
 
 impl Program {
     /// The programs that the end-to-end tests run.
-    pub(crate) const FOR_TESTS: [Self; 15] = [
+    pub(crate) const FOR_TESTS: [Self; 16] = [
         Self::Chromedriver,
         Self::Compose,
         Self::Consul,
@@ -64,6 +65,7 @@ impl Program {
         Self::Nginx,
         Self::Nomad,
         Self::Podman,
+        Self::Prometheus,
         Self::Promtool,
         Self::Runc,
         Self::SystemdAnalyze,
@@ -94,7 +96,8 @@ impl Program {
             Self::Nginx => from_system("nginx", "nginx"),
             Self::Nomad => from_conda("nomad", NOMAD_VERSION, "nomad"),
             Self::Podman => from_system("podman", "podman"),
-            Self::Promtool => promtool(),
+            Self::Prometheus => from_prometheus("prometheus"),
+            Self::Promtool => from_prometheus("promtool"),
             Self::Runc => from_system("runc", "runc"),
             Self::Shellcheck => from_conda("shellcheck", SHELLCHECK_VERSION, "shellcheck"),
             Self::SystemdAnalyze => from_system("systemd", "systemd-analyze"),
@@ -142,11 +145,11 @@ fn pip(dir: &Path, args: &[&str]) -> Command {
 }
 
 /// The package is only unpacked, since installing it would start a Prometheus server.
-fn promtool() -> Result<PathBuf> {
-    if let Some(path) = find("promtool") {
+fn from_prometheus(binary: &str) -> Result<PathBuf> {
+    if let Some(path) = find(binary) {
         return Ok(path);
     }
-    Cached::new("prometheus", "usr/bin/promtool")?.fill(|dir| {
+    Cached::new("prometheus", &format!("usr/bin/{binary}"))?.fill(|dir| {
         let _lock = lock(&cache()?.join("apt.lock"))?;
         fs::create_dir(dir)?;
         if is_root()? {
