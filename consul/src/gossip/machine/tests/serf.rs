@@ -89,8 +89,8 @@ fn leaving_is_an_intent_and_then_a_death_that_is_not_refuted() {
 fn events_and_queries_are_passed_on_once() {
     let mut harness = Harness::new(3);
     for _ in 0..2 {
-        for name in [b"a", b"b"] {
-            let event = Event { l_time: 2, name: Raw(name), payload: Raw(b"\xff") };
+        for name in ["a", "b"] {
+            let event = Event { l_time: 2, name, payload: Raw(b"\xff") };
             harness.tell(&[kind::USER, serf_kind::EVENT], &event);
         }
         harness.tell(&QUERY, &Query { flags: 1, ..query("_serf_ping", 1) });
