@@ -20,7 +20,9 @@ pub enum JoinTargetError {
         problem: &'static str,
     },
     /// The provider is not supported.
-    #[error("provider {0:?} is not supported; use aws or k8s, or join by address or DNS name")]
+    #[error(
+        "provider {0:?} is not supported; use aws, k8s or exec=PROGRAM, or join by address or DNS name"
+    )]
     Provider(String),
     /// The provider's cargo feature is off.
     #[error("this build lacks provider {0}; build with the `{0}` feature, or join by DNS name")]

@@ -5,19 +5,20 @@ use std::str::FromStr;
 
 use serin_util::host_port;
 
-use super::{DEFAULT_PORT, DiscoverError, JoinTargetError};
+use super::{DiscoverError, JoinTargetError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Host {
     /// A DNS name, or an IP address without brackets.
     name: String,
-    port: u16,
+    port: Option<u16>,
 }
 
 impl Host {
     /// Returns the address of every A and AAAA record.
-    pub(super) async fn find(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
-        let found = tokio::net::lookup_host((self.name.as_str(), self.port)).await;
+    pub(super) async fn find(&self, default_port: u16) -> Result<Vec<SocketAddr>, DiscoverError> {
+        let found =
+            tokio::net::lookup_host((self.name.as_str(), self.port.unwrap_or(default_port))).await;
         Ok(found.map_err(DiscoverError::Dns)?.collect())
     }
 }
@@ -33,9 +34,9 @@ impl FromStr for Host {
         let (name, port) = match host_port::split(text) {
             (name, Some(port)) => {
                 let port = port.parse().ok().filter(|port| *port != 0);
-                (name, port.ok_or(bad("has a port outside 1 to 65535"))?)
+                (name, Some(port.ok_or(bad("has a port outside 1 to 65535"))?))
             }
-            (name, None) => (name, DEFAULT_PORT),
+            (name, None) => (name, None),
         };
         let name = match host_port::parse_ip(name) {
             Some(ip) => ip.to_string(),
@@ -62,13 +63,13 @@ mod tests {
     #[test]
     fn the_port_is_optional_in_every_spelling() {
         for (text, name, port) in [
-            ("10.0.0.1", "10.0.0.1", 8301),
-            ("10.0.0.1:9", "10.0.0.1", 9),
-            ("::1", "::1", 8301),
-            ("[::1]", "::1", 8301),
-            ("[::1]:9", "::1", 9),
-            ("consul.internal.", "consul.internal.", 8301),
-            ("consul_1:9", "consul_1", 9),
+            ("10.0.0.1", "10.0.0.1", None),
+            ("10.0.0.1:9", "10.0.0.1", Some(9)),
+            ("::1", "::1", None),
+            ("[::1]", "::1", None),
+            ("[::1]:9", "::1", Some(9)),
+            ("consul.internal.", "consul.internal.", None),
+            ("consul_1:9", "consul_1", Some(9)),
         ] {
             assert_eq!(text.parse::<Host>().unwrap(), Host { name: name.into(), port });
         }

@@ -1,4 +1,4 @@
-//! Finds members to join: by address, by DNS name, or by asking a provider.
+//! Finds members to join: by address, by DNS name, or by asking a provider or a program.
 
 // A build without one of the providers leaves some of their shared code unused.
 #![cfg_attr(not(all(feature = "aws", feature = "k8s")), allow(dead_code))]
@@ -7,6 +7,7 @@
 mod aws;
 mod environment;
 mod error;
+mod exec;
 mod fetch;
 mod host;
 #[cfg(feature = "k8s")]
@@ -21,6 +22,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use self::error::{DiscoverError, JoinTargetError};
+use self::exec::Exec;
 use self::host::Host;
 use self::settings::Settings;
 
@@ -30,18 +32,20 @@ const DEFAULT_PORT: u16 = 8301;
 /// This covers one whole lookup, including its credentials and all its pages.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// One entry of Consul's `retry_join`: `HOST[:PORT]`, or `provider=NAME key=value...`.
+/// One entry of Consul's `retry_join`: `HOST[:PORT]`, `provider=NAME key=value...` or `exec=PROGRAM...`.
 ///
 /// `Display` and `Debug` hide its secrets.
 #[derive(Clone)]
 pub struct JoinTarget {
     shown: String,
     lookup: Lookup,
+    default_port: u16,
 }
 
 #[derive(Clone)]
 enum Lookup {
     Host(Host),
+    Exec(Exec),
     #[cfg(feature = "aws")]
     Aws(Box<aws::Search>),
     #[cfg(feature = "k8s")]
@@ -49,11 +53,17 @@ enum Lookup {
 }
 
 impl JoinTarget {
+    /// Sets the port for the addresses that come without one.
+    pub fn with_default_port(self, port: Option<u16>) -> Self {
+        Self { default_port: port.unwrap_or(self.default_port), ..self }
+    }
+
     /// Looks the target up, with no cache. Returns at least one address, and no duplicates.
     pub async fn resolve(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
-        let mut found = tokio::time::timeout(TIME_LIMIT, Box::pin(self.lookup.find()))
-            .await
-            .map_err(|_| DiscoverError::Timeout(TIME_LIMIT))??;
+        let mut found =
+            tokio::time::timeout(TIME_LIMIT, Box::pin(self.lookup.find(self.default_port)))
+                .await
+                .map_err(|_| DiscoverError::Timeout(TIME_LIMIT))??;
         found.sort_unstable();
         found.dedup();
         if found.is_empty() { Err(DiscoverError::Nobody) } else { Ok(found) }
@@ -75,11 +85,15 @@ impl Lookup {
         }
     }
 
-    async fn find(&self) -> Result<Vec<SocketAddr>, DiscoverError> {
+    async fn find(&self, default_port: u16) -> Result<Vec<SocketAddr>, DiscoverError> {
         match self {
-            Self::Host(host) => host.find().await,
+            Self::Host(host) => host.find(default_port).await,
+            Self::Exec(exec) => exec.find(default_port).await,
             #[cfg(feature = "aws")]
-            Self::Aws(search) => search.find(&environment::Environment::of_process()).await,
+            Self::Aws(search) => {
+                let found = search.find(&environment::Environment::of_process()).await?;
+                Ok(found.iter().map(|it| SocketAddr::new(it.ip(), default_port)).collect())
+            }
             #[cfg(feature = "k8s")]
             Self::K8s(search) => search.find(&environment::Environment::of_process()).await,
         }
@@ -91,12 +105,16 @@ impl FromStr for JoinTarget {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = serin_util::text::trim(text);
-        if text.contains('=') {
+        let (shown, lookup) = if let Some(command) = text.strip_prefix("exec=") {
+            let exec: Exec = command.parse()?;
+            (format!("exec={}", exec.program), Lookup::Exec(exec))
+        } else if text.contains('=') {
             let settings: Settings = text.parse()?;
-            Ok(Self { shown: settings.to_string(), lookup: Lookup::provider(settings)? })
+            (settings.to_string(), Lookup::provider(settings)?)
         } else {
-            Ok(Self { shown: text.to_owned(), lookup: Lookup::Host(text.parse()?) })
-        }
+            (text.to_owned(), Lookup::Host(text.parse()?))
+        };
+        Ok(Self { shown, lookup, default_port: DEFAULT_PORT })
     }
 }
 
