@@ -13,7 +13,8 @@ use crate::refusal::rollback_error;
 
 impl Http {
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        let body = operations.iter().map(encode).collect::<Value>().to_string();
+        let body =
+            operations.iter().map(|it| self.scoped_operation(it)).collect::<Value>().to_string();
         let request = self.build_request(Method::PUT, self.url("txn", Vec::new()), body.into())?;
         // This uses a new connection. If an idle one broke, we could not tell whether Consul had
         // applied the transaction.
@@ -33,6 +34,22 @@ impl Http {
             }
             _ => Err(self.error_from(needs, &response)),
         }
+    }
+
+    /// A transaction takes the namespace and the partition from each operation, and not from its URL.
+    fn scoped_operation(&self, operation: &Operation) -> Value {
+        let mut encoded = encode(operation);
+        let scopes = [("Namespace", &self.config.namespace), ("Partition", &self.config.partition)];
+        for (field, name) in
+            scopes.iter().filter_map(|(field, name)| Some((*field, name.as_deref()?)))
+        {
+            // A node has no namespace.
+            let parts = ["/KV", "/Service/Service", "/Node/Node"];
+            for part in parts.into_iter().take(if field == "Partition" { 3 } else { 2 }) {
+                encoded.pointer_mut(part).into_iter().for_each(|part| part[field] = name.into());
+            }
+        }
+        encoded
     }
 }
 
