@@ -19,6 +19,7 @@ use crate::mutex::lock;
 use crate::permission::Permission;
 use crate::query::{Block, Query, Reply};
 use crate::records::Catalog;
+use crate::rpc::Subscription;
 use crate::transport::{Data, Transport};
 
 /// The result of a check is reused for this long.
@@ -53,13 +54,15 @@ impl AclCheck {
         &self,
         transport: &Arc<Transport>,
         block: Option<Block>,
+        subscription: &Subscription,
     ) -> Result<Reply<T>, Error> {
         // Another token may see other data at the same index.
         let same = lock(&self.state).transport.as_ptr() == Arc::as_ptr(transport);
         if !same {
             lock(&self.state).empty = None;
         }
-        let mut reply = transport.read::<T>(&self.query, block.filter(|_| same)).await?;
+        let mut reply =
+            transport.follow::<T>(&self.query, block.filter(|_| same), Some(subscription)).await?;
         // The future is boxed, or every blocked watch would hold the memory that a check needs.
         if let Some(needs) = Box::pin(self.missing_permission(transport, &mut reply)).await? {
             return Err(Error::Hidden { needs });

@@ -12,7 +12,7 @@ use crate::operation::Operation;
 use crate::query::Query;
 use crate::records::{Instance, KvEntry, Registration};
 use crate::rotation::RotatingTransport;
-use crate::rpc::{RpcConfig, Server};
+use crate::rpc::{RpcConfig, RpcOptions, Server};
 use crate::session::{Session, SessionCall};
 use crate::transport::{Data, Settings};
 use crate::watch::{ConnectionBudget, Reader, Watch};
@@ -40,7 +40,16 @@ impl Client {
         config: RpcConfig,
         servers: watch::Receiver<Vec<Server>>,
     ) -> Result<Self, ConfigError> {
-        Self::new(Settings::Rpc(config, servers), None)
+        Self::rpc_with(config, RpcOptions::default(), servers)
+    }
+
+    /// Like [`rpc`](Self::rpc), with further settings.
+    pub fn rpc_with(
+        config: RpcConfig,
+        options: RpcOptions,
+        servers: watch::Receiver<Vec<Server>>,
+    ) -> Result<Self, ConfigError> {
+        Self::new(Settings::Rpc(config, options, servers), None)
     }
 
     fn new(settings: Settings, budget: Option<Arc<ConnectionBudget>>) -> Result<Self, ConfigError> {

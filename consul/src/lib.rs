@@ -62,7 +62,8 @@ pub use client::Client;
 pub use discover::{DiscoverError, JoinTarget, JoinTargetError};
 pub use error::{ConfigError, Error};
 pub use gossip::{
-    Gossip, GossipConfig, GossipError, Key, KeyError, Peer, PeerStatus, Pool, UserEvent,
+    Gossip, GossipConfig, GossipError, GossipOptions, Key, KeyError, Peer, PeerStatus, Pool,
+    UserEvent,
 };
 pub use http::HttpConfig;
 // serin also uses this for its own JSON file of routes. It is not part of the client's API.
@@ -70,6 +71,6 @@ pub use http::HttpConfig;
 pub use json_mistake::JsonMistake;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights};
-pub use rpc::{RpcConfig, Server};
+pub use rpc::{RpcConfig, RpcOptions, Server};
 pub use session::Session;
 pub use watch::Watch;

@@ -1,7 +1,7 @@
 //! The RPC transport. This file decides which replies to accept, and when to retry.
 //!
 //! `selector` chooses a server, `dial` opens a socket to it, and `connection` runs calls over that
-//! socket. `call` and `records` encode and decode the calls.
+//! socket. `call` and `records` encode and decode the calls. `stream` follows a service without them.
 
 mod acl;
 mod auto_encrypt;
@@ -15,10 +15,12 @@ mod leader_probes;
 mod records;
 mod selector;
 mod session;
+mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -27,12 +29,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use self::call::{CallError, Caller};
-pub use self::config::{RpcConfig, Server};
+pub use self::config::{RpcConfig, RpcOptions, Server};
 use self::connection::Connection;
 use self::dial::Dialer;
 use self::leader_probes::LeaderProbes;
 pub(crate) use self::records::{FromRpc, ReadResponse};
 use self::selector::{Selection, ServerSelector};
+pub(crate) use self::stream::Subscription;
+use self::stream::{Channel, StreamError};
 use crate::backoff::RateLimitBackoff;
 use crate::error::{ConfigError, Error};
 use crate::mutex::lock;
@@ -40,6 +44,7 @@ use crate::operation::Operation;
 use crate::query::{Block, DEFAULT_MAX_STALE, Query, Reply, decode, time_limit};
 use crate::refusal::rollback_error;
 use crate::secret;
+use crate::wire::events::SubscribeRequest;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(125), max: Duration::from_secs(2) };
 
@@ -51,6 +56,11 @@ pub(crate) struct Rpc {
     caller: Caller,
     node_name: String,
     max_stale: Duration,
+    translates_wan_addresses: bool,
+    dialer: Arc<Dialer>,
+    /// Whether the last reply came from Consul 1.10 or later. An older server logs an error for each
+    /// attempt to stream.
+    has_recent_servers: AtomicBool,
     selection: watch::Receiver<Selection>,
     /// The first call starts the selector, because a client may be created outside a runtime.
     selector: Mutex<Option<ServerSelector>>,
@@ -61,6 +71,7 @@ pub(crate) struct Rpc {
 impl Rpc {
     pub(crate) fn new(
         config: RpcConfig,
+        options: &RpcOptions,
         servers: watch::Receiver<Vec<Server>>,
     ) -> Result<Self, ConfigError> {
         let token = secret::read_token("the token file setting", config.token_file.as_deref())?
@@ -68,13 +79,16 @@ impl Rpc {
         // Consul converts its own datacenter's name to lower case.
         let caller = Caller { datacenter: config.datacenter.to_lowercase(), token };
         let max_stale = config.max_stale.unwrap_or(DEFAULT_MAX_STALE);
-        let (selector, selection) =
-            ServerSelector::new(Dialer::new(&config, &caller)?, servers, max_stale);
+        let dialer = Arc::new(Dialer::new(&config, options, &caller)?);
+        let (selector, selection) = ServerSelector::new(dialer.clone(), servers, max_stale);
         let selector = Mutex::new(Some(selector));
         Ok(Self {
             caller,
             node_name: config.node_name,
             max_stale,
+            translates_wan_addresses: options.translate_wan_addresses,
+            dialer,
+            has_recent_servers: AtomicBool::new(false),
             selection,
             selector,
             leader_probes: LeaderProbes::default(),
@@ -82,29 +96,50 @@ impl Rpc {
         })
     }
 
+    /// With a `subscription`, a blocking read of a service may be answered from its stream.
     pub(crate) async fn read<T: FromRpc>(
         &self,
         query: &Query,
         block: Option<Block>,
+        subscription: Option<&Subscription>,
     ) -> Result<Reply<T>, Error> {
         let answer = match block {
-            Some(block) => self.read_blocking(query, block).await?,
-            None => self.read_with_retries(query, None).await?,
+            Some(block) => self.read_blocking(query, block, subscription).await,
+            None => self.read_with_retries(query, None, None).await,
         };
+        // A query may have shown what the stream cannot, such as a restore or another token's view.
+        if let Some(subscription) = subscription
+            && !answer.as_ref().is_ok_and(ReadResponse::is_from_stream)
+        {
+            subscription.reset().await;
+        }
+        let mut answer = answer?;
+        if self.translates_wan_addresses && self.is_remote(query) {
+            answer.translate_to_wan();
+        }
         let (index, filtered) = (answer.index(), answer.is_filtered());
         Ok(Reply { index, filtered, data: T::from_rpc(answer) })
     }
 
+    fn is_remote(&self, query: &Query) -> bool {
+        query.datacenter().is_some_and(|name| name != self.caller.datacenter)
+    }
+
     /// Makes a blocking read that also returns when there is an outage or a snapshot is restored.
-    async fn read_blocking(&self, query: &Query, block: Block) -> Result<ReadResponse, Error> {
+    async fn read_blocking(
+        &self,
+        query: &Query,
+        block: Block,
+        stream: Option<&Subscription>,
+    ) -> Result<ReadResponse, Error> {
         let leader_probe = self.leader_probe(query.datacenter());
         let mut subscription = leader_probe.subscribe();
         let answer = tokio::select! {
             biased;
-            answer = self.read_with_retries(query, Some(block)) => answer?,
+            answer = self.read_with_retries(query, Some(block), stream) => answer?,
             reason = subscription.reason_to_read(None) => {
                 reason?;
-                return self.read_with_retries(query, None).await;
+                return self.read_with_retries(query, None, None).await;
             }
         };
         if answer.index().max(1) < block.index {
@@ -118,8 +153,8 @@ impl Rpc {
         &self,
         query: &Query,
         block: Option<Block>,
+        subscription: Option<&Subscription>,
     ) -> Result<ReadResponse, Error> {
-        let remote = query.datacenter().filter(|name| *name != self.caller.datacenter);
         let mut selection = self.selection();
         let (mut block, mut failures) = (block, 0);
         let mut spent = Duration::ZERO;
@@ -133,7 +168,7 @@ impl Rpc {
             }
             let (started, blocking) = (Instant::now(), block.is_some());
             let outcome = tokio::select! {
-                outcome = self.read_from(&connection, query, &mut block) => outcome,
+                outcome = self.read_from(&connection, query, &mut block, subscription) => outcome,
                 Ok(()) = selection.changed() => {
                     if connection.is_open() {
                         continue;
@@ -153,7 +188,7 @@ impl Rpc {
             }
             // A failure in another datacenter is not the fault of the server that forwarded the
             // call.
-            if remote.is_none() && (failures > 0 || !matches!(error, Error::Unavailable(_))) {
+            if !self.is_remote(query) && (failures > 0 || !matches!(error, Error::Unavailable(_))) {
                 connection.request_switch();
             }
             // The time that a blocking read waits does not count towards the limit.
@@ -182,13 +217,35 @@ impl Rpc {
         connection: &Connection,
         query: &Query,
         block: &mut Option<Block>,
+        subscription: Option<&Subscription>,
     ) -> Result<ReadResponse, CallError> {
         let follower = !self.max_stale.is_zero();
+        if let (Query::Service { name, .. }, Some(wanted), Some(subscription)) =
+            (query, *block, subscription)
+            && follower
+            && !self.is_remote(query)
+            && self.has_recent_servers.load(Ordering::Relaxed)
+            && connection.streams.are_offered()
+        {
+            match Box::pin(self.read_stream(connection, name, wanted, subscription)).await {
+                Ok(answer) => return Ok(answer),
+                // The server may be gone. The query then fails too, and the next server resumes.
+                Err(StreamError::Broken(_) | StreamError::Dial(_)) => {}
+                Err(cause) => {
+                    tracing::debug!(service = name, %cause, "the stream has failed; making a query");
+                    subscription.reset().await;
+                    // After a restore or a change of permissions, data may differ at the same index.
+                    block.take_if(|_| matches!(cause, StreamError::Aborted));
+                }
+            }
+        }
         let ask = async |block| {
             let request = records::read(&self.caller, query, block, follower);
             let reply = connection.call(request, time_limit(block)).await?;
             let body = self.caller.body(reply, || query.needs())?;
-            Ok::<_, CallError>(decode(body, call::parse::<ReadResponse>).await?)
+            let answer = decode(body, call::parse::<ReadResponse>).await?;
+            self.has_recent_servers.store(answer.is_from_recent_server(), Ordering::Relaxed);
+            Ok::<_, CallError>(answer)
         };
         if let Some(Block { index, .. }) = *block {
             let answer = ask(*block).await?;
@@ -203,6 +260,23 @@ impl Rpc {
             }
             answer => Ok(answer),
         }
+    }
+
+    async fn read_stream(
+        &self,
+        connection: &Connection,
+        service: &str,
+        block: Block,
+        subscription: &Subscription,
+    ) -> Result<ReadResponse, StreamError> {
+        let Caller { datacenter, token } = &self.caller;
+        let request = SubscribeRequest::new(service, datacenter, token.as_deref());
+        let open = async {
+            Channel::open(self.dialer.connect_for_streams(&connection.server).await?).await
+        };
+        let (index, instances) =
+            subscription.read(&connection.streams, open, request, block).await?;
+        Ok(ReadResponse::from_stream(index, instances))
     }
 
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {

@@ -87,11 +87,42 @@ impl Files {
     }
 }
 
+/// The cipher suites that a connection may use. They also decide the versions of TLS.
+pub(crate) struct Policy(Arc<crypto::CryptoProvider>);
+
+impl Policy {
+    /// As in Consul, `suites` apply only to TLS 1.2, and an empty list allows all.
+    pub(crate) fn new(requires_tls13: bool, suites: &[String]) -> Self {
+        let mut provider = Arc::unwrap_or_clone(provider());
+        provider.cipher_suites.retain(|suite| {
+            let name = suite.suite().as_str().unwrap_or_default();
+            let is_listed = suites.iter().any(|it| it.eq_ignore_ascii_case(name));
+            suite.tls13().is_some() || !requires_tls13 && (suites.is_empty() || is_listed)
+        });
+        Self(provider.into())
+    }
+
+    pub(crate) fn connector(
+        &self,
+        check: Verification,
+        identity: Option<Arc<CertifiedKey>>,
+    ) -> Result<TlsConnector, ConfigError> {
+        connector_with(self.0.clone(), check, identity)
+    }
+}
+
 pub(crate) fn connector(
     check: Verification,
     identity: Option<Arc<CertifiedKey>>,
 ) -> Result<TlsConnector, ConfigError> {
-    let provider = provider();
+    connector_with(provider(), check, identity)
+}
+
+fn connector_with(
+    provider: Arc<crypto::CryptoProvider>,
+    check: Verification,
+    identity: Option<Arc<CertifiedKey>>,
+) -> Result<TlsConnector, ConfigError> {
     let algorithms = provider.signature_verification_algorithms;
     let any_name = |roots| Arc::new(AnyName { roots, algorithms });
     let builder = ClientConfig::builder_with_provider(provider)
@@ -219,5 +250,22 @@ impl ServerCertVerifier for AnyName {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_leaves_only_the_suites_of_tls12_that_it_names() {
+        let of_tls12 = |requires_tls13, suites: &[String]| {
+            let Policy(provider) = Policy::new(requires_tls13, suites);
+            assert!(provider.cipher_suites.iter().any(|suite| suite.tls13().is_some()));
+            provider.cipher_suites.iter().filter(|suite| suite.tls13().is_none()).count()
+        };
+        let one = ["TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384".to_owned()];
+        assert!(of_tls12(false, &[]) > 1);
+        assert_eq!([of_tls12(false, &one), of_tls12(true, &one), of_tls12(true, &[])], [1, 0, 0]);
     }
 }

@@ -13,7 +13,7 @@ use crate::http::{FromJson, Http, HttpConfig};
 use crate::operation::Operation;
 use crate::permission::{AclFiltered, Permission};
 use crate::query::{Block, Query, Reply};
-use crate::rpc::{FromRpc, Rpc, RpcConfig, Server};
+use crate::rpc::{FromRpc, Rpc, RpcConfig, RpcOptions, Server, Subscription};
 use crate::session::{Session, SessionCall};
 
 /// Each call about permissions takes an HTTP connection, and every watch may make one at once.
@@ -30,7 +30,7 @@ impl<T: FromRpc + FromJson + AclFiltered + Hash + Send + Sync + 'static> Data fo
 /// The settings from which a transport is built, at start and whenever the credentials change.
 pub(crate) enum Settings {
     Http(HttpConfig),
-    Rpc(RpcConfig, watch::Receiver<Vec<Server>>),
+    Rpc(RpcConfig, RpcOptions, watch::Receiver<Vec<Server>>),
 }
 
 /// The connections to Consul that use one set of credentials.
@@ -55,7 +55,7 @@ impl Settings {
     pub(crate) fn files(&self) -> CredentialFiles {
         match self {
             Self::Http(config) => config.files(),
-            Self::Rpc(config, _) => config.files(),
+            Self::Rpc(config, ..) => config.files(),
         }
     }
 
@@ -63,8 +63,8 @@ impl Settings {
     pub(crate) fn build(&self) -> Result<Transport, ConfigError> {
         let kind = match self {
             Self::Http(config) => Kind::Http(Box::new(Http::new(config.clone())?)),
-            Self::Rpc(config, servers) => {
-                Kind::Rpc(Box::new(Rpc::new(config.clone(), servers.clone())?))
+            Self::Rpc(config, options, servers) => {
+                Kind::Rpc(Box::new(Rpc::new(config.clone(), options, servers.clone())?))
             }
         };
         let authorize_state = AuthorizeState {
@@ -81,9 +81,19 @@ impl Transport {
         query: &Query,
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
+        self.follow(query, block, None).await
+    }
+
+    /// Like [`Self::read`], for a watch, which keeps a stream from one read to the next.
+    pub(crate) async fn follow<T: Data>(
+        &self,
+        query: &Query,
+        block: Option<Block>,
+        subscription: Option<&Subscription>,
+    ) -> Result<Reply<T>, Error> {
         match &self.kind {
             Kind::Http(http) => http.read(query, block).await,
-            Kind::Rpc(rpc) => rpc.read(query, block).await,
+            Kind::Rpc(rpc) => rpc.read(query, block, subscription).await,
         }
     }
 

@@ -1,6 +1,8 @@
 //! Decodes Consul's records, which are the same on every transport. Any field may be missing or
 //! null.
 
+pub(crate) mod events;
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -23,6 +25,7 @@ struct Node {
     node: Option<String>,
     address: Option<String>,
     datacenter: Option<String>,
+    tagged_addresses: Option<Tagged<String>>,
 }
 
 #[derive(Deserialize)]
@@ -34,10 +37,32 @@ struct Service {
     kind: Option<String>,
     address: Option<String>,
     port: Option<i64>,
+    ports: Option<Vec<Option<NamedPort>>>,
+    tagged_addresses: Option<Tagged<Endpoint>>,
     tags: Tags,
     meta: Option<BTreeMap<String, Option<String>>>,
     weights: Option<ServiceWeights>,
     create_index: Option<u64>,
+}
+
+/// From Consul 1.22, a service may have several of these in place of one port.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct NamedPort {
+    port: Option<i64>,
+    default: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Tagged<T> {
+    wan: Option<T>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Endpoint {
+    address: Option<String>,
+    port: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -59,14 +84,28 @@ struct Check {
 pub(crate) struct Services(Option<BTreeMap<String, Tags>>);
 
 impl ServiceNode {
+    /// Takes the addresses that are tagged `wan`, as an agent with `translate_wan_addrs` does.
+    pub(crate) fn translate_to_wan(&mut self) {
+        if let Some(node) = &mut self.node {
+            let wan = node.tagged_addresses.take().and_then(|it| it.wan);
+            node.address = filled(wan).or(node.address.take());
+        }
+        if let Some(service) = &mut self.service
+            && let Some(wan) = service.tagged_addresses.take().and_then(|it| it.wan)
+        {
+            service.address = filled(wan.address).or(service.address.take());
+            service.port = wan.port.filter(|port| *port != 0).or(service.port);
+        }
+    }
+
     /// Returns the instance, or the reason why the record is unusable.
     fn into_registration(self) -> Result<Registration, String> {
-        let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let node = self.node.unwrap_or_default();
         let name = node.node.unwrap_or_default();
         let service = self.service.ok_or_else(|| format!("node {name:?} lists no service"))?;
         let id = filled(service.id).or(service.service).unwrap_or_default();
-        let port = service.port.unwrap_or(0);
+        let default = service.ports.iter().flatten().flatten().find(|it| it.default == Some(true));
+        let port = service.port.filter(|port| *port != 0).or_else(|| default?.port).unwrap_or(0);
         let port =
             u16::try_from(port).map_err(|_| format!("{id:?} on node {name:?} has port {port}"))?;
         let checks = self.checks.iter().flatten().flatten();
@@ -86,6 +125,10 @@ impl ServiceNode {
         let kind = kind(service.kind.as_deref().unwrap_or_default());
         Ok(Registration { instance, kind, create_index: service.create_index.unwrap_or(0) })
     }
+}
+
+fn filled(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
 }
 
 fn kind(name: &str) -> ServiceKind {
@@ -155,6 +198,10 @@ pub(crate) fn registrations(
     if let Some(first) = first {
         tracing::warn!(count, %first, "ignoring unusable instances; correct their registrations");
     }
+    sorted(instances)
+}
+
+pub(crate) fn sorted(mut instances: Vec<Registration>) -> Vec<Registration> {
     instances.sort_by(|Registration { instance: a, .. }, Registration { instance: b, .. }| {
         (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id))
     });
@@ -183,6 +230,16 @@ mod tests {
         let by_rpc = msgpack::decode::<ServiceNode>(&mut &bytes[..]).unwrap().into_registration();
         assert_eq!(ServiceNode::deserialize(record).unwrap().into_registration(), by_rpc);
         by_rpc
+    }
+
+    #[test]
+    fn a_service_with_named_ports_is_reached_on_the_default_one() {
+        let ports =
+            json!([{"Name": "admin", "Port": 9}, {"Name": "http", "Port": 8, "Default": true}]);
+        for (port, expected) in [(0, 8), (7, 7)] {
+            let record = json!({"Service": {"Port": port, "Ports": ports}});
+            assert_eq!(read(&record).unwrap().instance.port, expected);
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod files;
 pub(crate) mod fuzzing;
 mod interfaces;
 mod merged;
+mod options;
 mod syntax;
 mod template;
 #[cfg(test)]
@@ -14,9 +15,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::discover::JoinTarget;
-use crate::gossip::Key;
-use crate::rpc::RpcConfig;
+use crate::discover::{JoinTarget, JoinTargetError};
+use crate::gossip::{GossipOptions, Key};
+use crate::rpc::{RpcConfig, RpcOptions};
 use interfaces::Interface;
 use merged::{Merged, Setting};
 
@@ -42,6 +43,13 @@ pub struct AgentConfig {
     pub key: Option<Key>,
     /// `retry_join` and `start_join`.
     pub join: Vec<JoinTarget>,
+    /// Why a join target is left out of `join`: it names a provider that this build lacks. That is
+    /// an error unless the caller has targets of its own.
+    pub missing_provider: Option<AgentConfigError>,
+    /// `serf_lan_allowed_cidrs` and `advertise_reconnect_timeout`.
+    pub gossip_options: GossipOptions,
+    /// `translate_wan_addrs`, `tls_min_version` and `tls_cipher_suites`.
+    pub rpc_options: RpcOptions,
     /// The domain, the default and agent tokens, and TLS.
     pub rpc: RpcConfig,
     /// `leave_on_terminate`.
@@ -144,6 +152,10 @@ impl AgentConfig {
             }
             None => (general, advertise),
         };
+        let port = keys.parsed("ports.serf_lan", |port| {
+            port.parse().ok().filter(|&port| port > 0).ok_or("expected a port, 1 to 65535")
+        })?;
+        let (join, missing_provider) = join_targets(keys, port, interfaces)?;
         Ok(Self {
             datacenter: keys.parsed("datacenter", Self::parse_datacenter)?,
             node_name: keys.text(&["node_name"])?,
@@ -151,11 +163,12 @@ impl AgentConfig {
             data_dir: keys.text(&["data_dir"])?.map(PathBuf::from),
             bind,
             advertise,
-            port: keys.parsed("ports.serf_lan", |port| {
-                port.parse().ok().filter(|&port| port > 0).ok_or("expected a port, 1 to 65535")
-            })?,
+            port,
             key: keys.parsed("encrypt", str::parse)?,
-            join: join_targets(keys, interfaces)?,
+            join,
+            missing_provider,
+            gossip_options: options::gossip(keys)?,
+            rpc_options: options::rpc(keys)?,
             rpc: rpc(keys)?,
             leave_on_terminate: keys.boolean(&["leave_on_terminate"])?,
             skip_leave_on_interrupt: keys.boolean(&["skip_leave_on_interrupt"])?,
@@ -215,21 +228,31 @@ fn rpc(keys: &mut Merged<'_>) -> Result<RpcConfig, AgentConfigError> {
     })
 }
 
+/// Also returns the error of a target whose provider is missing. As in Consul, a target with no port
+/// gets the agent's own `port`.
 fn join_targets(
     keys: &mut Merged<'_>,
+    port: Option<u16>,
     interfaces: ListInterfaces<'_>,
-) -> Result<Vec<JoinTarget>, AgentConfigError> {
-    let mut targets = Vec::new();
+) -> Result<(Vec<JoinTarget>, Option<AgentConfigError>), AgentConfigError> {
+    let (mut targets, mut missing_provider) = (Vec::new(), None);
     for setting in keys.list("retry_join")?.into_iter().chain(keys.list("start_join")?) {
-        if setting.text.contains("provider=") {
-            targets.push(setting.parse(str::parse)?);
-            continue;
-        }
-        for address in expand(&setting, interfaces)?.split_whitespace() {
-            targets.push(address.parse().map_err(|problem| setting.error(problem))?);
+        let texts = if setting.text.contains("provider=") || setting.text.starts_with("exec=") {
+            vec![setting.text.clone()]
+        } else {
+            expand(&setting, interfaces)?.split_whitespace().map(str::to_owned).collect()
+        };
+        for text in texts {
+            match text.parse::<JoinTarget>() {
+                Ok(target) => targets.push(target.with_default_port(port)),
+                Err(problem @ (JoinTargetError::Provider(_) | JoinTargetError::NotBuilt(_))) => {
+                    missing_provider.get_or_insert(setting.error(problem));
+                }
+                Err(problem) => return Err(setting.error(problem)),
+            }
         }
     }
-    Ok(targets)
+    Ok((targets, missing_provider))
 }
 
 fn single_ip(

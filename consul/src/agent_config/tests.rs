@@ -113,7 +113,10 @@ fn errors_name_the_file_and_line_and_no_secret() {
         ("a.hcl", "\nnode_name = [\"a\"]", "not a list"),
         ("a.hcl", "\nports { serf_lan = 70000 }", "expected a port"),
         ("a.hcl", "\nrejoin_after_leave = \"maybe\"", "true or false"),
-        ("a.hcl", "\nretry_join = [\"provider=moon key=secret\"]", "moon"),
+        ("a.hcl", "\nretry_join = [\"provider=aws key=secret\"]", "retry_join"),
+        ("a.hcl", "\ntls_min_version = \"SSLv3\"", "TLSv1_3"),
+        ("a.hcl", "\nserf_lan_allowed_cidrs = [\"10.0.0.1\"]", "a network"),
+        ("a.hcl", "\nadvertise_reconnect_timeout = \"1 day\"", "a time"),
         ("a.hcl", "\nsegment = \"alpha\"", "default pool"),
         ("a.hcl", "\nauto_config { enabled = true }", "auto_config"),
         ("a.hcl", &deep, "too deeply"),
@@ -200,4 +203,27 @@ fn the_data_folder_gives_the_id_and_the_keys() {
     assert_eq!(config.stored_keys().unwrap(), Some(vec![KEY.parse().unwrap()]));
     let without = hcl(&format!("data_dir = {path:?}\ndisable_keyring_file = true"));
     assert_eq!(without.stored_keys().unwrap(), None);
+}
+
+#[test]
+fn the_settings_of_tls_for_rpc_override_the_defaults() {
+    let options = |text| hcl(text).rpc_options;
+    assert!(options("tls_min_version = \"tls13\"").requires_tls13);
+    let both = options(
+        "tls { defaults { tls_min_version = \"TLSv1_3\", tls_cipher_suites = \"A, B\" }\n\
+         internal_rpc { tls_min_version = \"TLSv1_2\" } }",
+    );
+    assert_eq!((both.requires_tls13, both.cipher_suites), (false, vec!["A".into(), "B".into()]));
+}
+
+#[tokio::test]
+async fn a_join_target_with_no_port_gets_the_agents_own() {
+    let config = hcl(r#"ports { serf_lan = 9301 }
+        retry_join = ["10.0.0.1", "10.0.0.2:7", "provider=moon", "exec=echo 10.0.0.3 10.0.0.4:8"]"#);
+    let mut found = Vec::new();
+    for target in &config.join {
+        found.extend(target.resolve().await.unwrap().iter().map(ToString::to_string));
+    }
+    assert_eq!(found, ["10.0.0.1:9301", "10.0.0.2:7", "10.0.0.3:9301", "10.0.0.4:8"]);
+    assert!(config.missing_provider.unwrap().to_string().contains("moon"));
 }

@@ -1,7 +1,9 @@
 //! The settings of a gossip member.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+
+use ipnet::IpNet;
 
 use super::Key;
 use crate::discover::JoinTarget;
@@ -32,4 +34,20 @@ pub struct GossipConfig {
     pub rejoin_after_leave: bool,
     /// The places to look for members. Reaching any one member is enough.
     pub join: Vec<JoinTarget>,
+}
+
+/// Further settings of a member, from an [`AgentConfig`](crate::AgentConfig). The default changes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct GossipOptions {
+    /// The networks in which members may be. An empty list allows all.
+    pub(crate) allowed_networks: Vec<IpNet>,
+    /// How long the servers keep this member after it has failed, as Go writes a duration.
+    pub(crate) reconnect_timeout: Option<String>,
+}
+
+impl GossipOptions {
+    pub(super) fn allows(&self, ip: IpAddr) -> bool {
+        let networks = &self.allowed_networks;
+        networks.is_empty() || networks.iter().any(|network| network.contains(&ip.to_canonical()))
+    }
 }

@@ -30,6 +30,8 @@ pub(super) enum JoinError {
     Stream(SocketAddr, StreamError),
     #[error("{0} knows no live Consul server")]
     NoServer(SocketAddr),
+    #[error("the servers that {0} knows are all outside serf_lan_allowed_cidrs")]
+    ServersNotAllowed(SocketAddr),
     #[error("{peer} is in datacenter {theirs:?}, not {ours:?}; set the datacenter to match")]
     Datacenter { peer: SocketAddr, theirs: String, ours: String },
     #[error(
@@ -54,6 +56,7 @@ impl JoinError {
             Self::Datacenter { .. }
             | Self::NameTaken { .. }
             | Self::IdTaken { .. }
+            | Self::ServersNotAllowed(_)
             | Self::NotAdmitted(_) => true,
         }
     }
@@ -72,16 +75,22 @@ pub(super) struct Joiner {
     datacenter: String,
     advertise: Option<SocketAddr>,
     targets: Vec<JoinTarget>,
+    reconnect_timeout: Option<String>,
 }
 
 impl Joiner {
-    pub(super) fn new(config: &GossipConfig, id: String) -> Self {
+    pub(super) fn new(
+        config: &GossipConfig,
+        id: String,
+        reconnect_timeout: Option<String>,
+    ) -> Self {
         Self {
             name: config.node_name.clone(),
             id,
             datacenter: config.datacenter.clone(),
             advertise: config.advertise,
             targets: config.join.clone(),
+            reconnect_timeout,
         }
     }
 
@@ -127,8 +136,15 @@ impl Joiner {
         let keyring = shared.store.keyring();
         let (reply, reached_from) =
             exchange(peer, keyring.as_ref(), machine::peek_request()).await.map_err(failed)?;
-        let members = machine::read_members(&reply)
+        let mut members = machine::read_members(&reply)
             .map_err(|error| failed(StreamError::Unreadable(error.into())))?;
+        let (had_server, is_allowed) = (members.iter().any(is_live_server), |it: &Member| {
+            shared.options.allows(it.address.ip())
+        });
+        members.retain(is_allowed);
+        if had_server && !members.iter().any(is_live_server) {
+            return Err(JoinError::ServersNotAllowed(peer));
+        }
         let server = members.iter().find(|member| is_live_server(member));
         let theirs = tag(server.ok_or(JoinError::NoServer(peer))?, "dc");
         if theirs != self.datacenter {
@@ -157,13 +173,17 @@ impl Joiner {
             ("vsn_min", "2"),
             ("vsn_max", "3"),
         ];
+        let tags =
+            tags.into_iter().chain(self.reconnect_timeout.as_deref().map(|it| ("rc_tm", it)));
         // The time is higher than any incarnation of an earlier run, so the pool accepts this
         // record as newer.
         let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         Local {
             name: self.name.clone(),
             address: SocketAddr::new(ip.to_canonical(), port),
-            tags: BTreeMap::from(tags.map(|(name, value)| (name.to_owned(), value.to_owned()))),
+            tags: BTreeMap::from_iter(
+                tags.map(|(name, value)| (name.to_owned(), value.to_owned())),
+            ),
             incarnation: u32::try_from(seconds).unwrap_or(1),
         }
     }

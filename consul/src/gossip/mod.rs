@@ -25,7 +25,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::task::AbortHandle;
 
 use crate::rpc::Server;
-pub use config::GossipConfig;
+pub use config::{GossipConfig, GossipOptions};
 pub use event::UserEvent;
 use join::Joiner;
 pub use keyring::{Key, KeyError};
@@ -63,7 +63,15 @@ impl Gossip {
     /// Binds the gossip port. The member then joins in the background, and again whenever it loses
     /// the servers.
     pub async fn start(config: GossipConfig) -> Result<Self, GossipError> {
-        let (shared, joiner) = prepare(&config)?;
+        Self::start_with(config, GossipOptions::default()).await
+    }
+
+    /// Like [`start`](Self::start), with further settings.
+    pub async fn start_with(
+        config: GossipConfig,
+        options: GossipOptions,
+    ) -> Result<Self, GossipError> {
+        let (shared, joiner) = prepare(&config, options)?;
         let sockets = Sockets::bind(config.bind).await;
         let sockets = sockets.map_err(|error| GossipError::Bind(config.bind, error))?;
         shared.store.save();
@@ -73,7 +81,15 @@ impl Gossip {
 
     /// Learns the servers once, without joining. It binds nothing and writes nothing.
     pub async fn peek(config: GossipConfig) -> Result<Self, GossipError> {
-        let (shared, joiner) = prepare(&config)?;
+        Self::peek_with(config, GossipOptions::default()).await
+    }
+
+    /// Like [`peek`](Self::peek), with further settings.
+    pub async fn peek_with(
+        config: GossipConfig,
+        options: GossipOptions,
+    ) -> Result<Self, GossipError> {
+        let (shared, joiner) = prepare(&config, options)?;
         let contact = joiner.find(&shared).await;
         let contact = contact.map_err(|error| GossipError::Unreachable(error.to_string()))?;
         shared.view.update(contact.members.iter(), false);
@@ -117,13 +133,16 @@ impl Gossip {
     }
 }
 
-fn prepare(config: &GossipConfig) -> Result<(Arc<Shared>, Joiner), GossipError> {
+fn prepare(
+    config: &GossipConfig,
+    options: GossipOptions,
+) -> Result<(Arc<Shared>, Joiner), GossipError> {
     let store = Store::open(config);
     if config.join.is_empty() && store.peers().is_empty() {
         return Err(GossipError::NobodyToJoin);
     }
-    let joiner = Joiner::new(config, store.node_id());
-    Ok((Arc::new(Shared::new(store, &config.datacenter)), joiner))
+    let joiner = Joiner::new(config, store.node_id(), options.reconnect_timeout.clone());
+    Ok((Arc::new(Shared::new(store, &config.datacenter, options)), joiner))
 }
 
 impl Drop for Running {

@@ -53,6 +53,18 @@ pub struct RpcConfig {
     pub max_stale: Option<Duration>,
 }
 
+/// Further settings for calling the servers. Start from the default, which changes nothing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RpcOptions {
+    /// Reach the instances of other datacenters at their addresses that are tagged `wan`.
+    pub translate_wan_addresses: bool,
+    /// Never use TLS 1.2.
+    pub requires_tls13: bool,
+    /// The IANA names of the cipher suites that TLS 1.2 may use. An empty list allows all.
+    pub cipher_suites: Vec<String>,
+}
+
 impl RpcConfig {
     pub(crate) fn files(&self) -> CredentialFiles {
         let tls = tls::Files {

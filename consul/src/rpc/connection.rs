@@ -17,6 +17,7 @@ use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use super::Server;
 use super::call::{self, disconnected};
 use super::dial::Socket;
+use super::stream::Streams;
 use crate::error::Error;
 use crate::query::MAX_REPLY_BYTES;
 
@@ -31,6 +32,7 @@ const MAX_STREAMS: usize = 1 << 20;
 /// The connection closes when it is dropped.
 pub(super) struct Connection {
     pub(super) server: Server,
+    pub(super) streams: Arc<Streams>,
     calls: mpsc::UnboundedSender<Call>,
     server_state: watch::Receiver<ServerState>,
     switch_requested: Notify,
@@ -70,6 +72,7 @@ impl Connection {
         let task = task.abort_handle();
         let connection = Self {
             server,
+            streams: Arc::default(),
             calls,
             server_state: server_state.clone(),
             switch_requested: Notify::new(),

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use super::auto_encrypt::{CertificateRequester, Issued};
 use super::call::{Caller, disconnected};
 use super::connection::{Connection, SILENCE_TIMEOUT};
-use super::{RpcConfig, Server};
+use super::{RpcConfig, RpcOptions, Server};
 use crate::error::{ConfigError, Error};
 use crate::mutex::lock;
 use crate::query::time_limit;
@@ -25,6 +25,7 @@ use crate::tls::{self, Verification};
 pub(super) const TLS: u8 = 3;
 pub(super) const YAMUX: u8 = 4;
 pub(super) const TLS_FOR_SIGNING: u8 = 7;
+const GRPC: u8 = 8;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -46,11 +47,16 @@ struct Tls {
     verify_name: bool,
     /// Whether TLS is used even with a server that does not advertise it.
     always: bool,
+    policy: tls::Policy,
     issued: Mutex<Option<Issued>>,
 }
 
 impl Dialer {
-    pub(super) fn new(config: &RpcConfig, caller: &Caller) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        config: &RpcConfig,
+        options: &RpcOptions,
+        caller: &Caller,
+    ) -> Result<Self, ConfigError> {
         let files = config.files().tls;
         let always = config.verify_outgoing || config.verify_server_hostname || config.auto_encrypt;
         let Some(roots) = files.roots()? else {
@@ -67,8 +73,9 @@ impl Dialer {
         })?;
         let verify_name = config.verify_server_hostname;
         let (identity, issued) = (files.identity()?, Mutex::default());
+        let policy = tls::Policy::new(options.requires_tls13, &options.cipher_suites);
         Ok(Self {
-            tls: Some(Tls { roots, identity, name, verify_name, always, issued }),
+            tls: Some(Tls { roots, identity, name, verify_name, always, policy, issued }),
             requester: config.auto_encrypt.then(|| CertificateRequester::new(config, caller)),
         })
     }
@@ -81,6 +88,12 @@ impl Dialer {
         let mut socket = self.open(&server, TLS).await?;
         socket.write_all(&[YAMUX]).await.map_err(disconnected)?;
         Connection::open(server, socket).await
+    }
+
+    pub(super) async fn connect_for_streams(&self, server: &Server) -> Result<Socket, Error> {
+        let mut socket = self.open(server, TLS).await?;
+        socket.write_all(&[GRPC]).await.map_err(disconnected)?;
+        Ok(socket)
     }
 
     /// Asks `server` to sign a certificate for later connections. Returns when to renew it.
@@ -135,7 +148,7 @@ impl Tls {
         }
         // A request for a new certificate presents none, because an expired one would fail the
         // handshake.
-        tls::connector(check(roots, verify_name), identity.filter(|_| identify))
+        self.policy.connector(check(roots, verify_name), identity.filter(|_| identify))
     }
 
     fn issued(&self) -> MutexGuard<'_, Option<Issued>> {

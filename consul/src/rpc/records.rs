@@ -53,7 +53,7 @@ pub(super) fn read(
 }
 
 /// The reply to any read.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct ReadResponse {
     /// This field is required, so that an unrelated map is not mistaken for an empty reply.
@@ -63,6 +63,10 @@ pub(crate) struct ReadResponse {
     last_contact: Option<i64>,
     #[serde(rename = "ResultsFilteredByACLs")]
     filtered: Option<bool>,
+    /// Only Consul 1.10 and later send this field.
+    backend: Option<IgnoredAny>,
+    #[serde(skip)]
+    streamed: Option<Vec<Registration>>,
     entries: Option<Vec<Option<Entry>>>,
     nodes: Option<Vec<Listed>>,
     services: Option<wire::Services>,
@@ -85,6 +89,26 @@ enum Listed {
 }
 
 impl ReadResponse {
+    pub(super) fn from_stream(index: u64, instances: Vec<Registration>) -> Self {
+        Self { index, streamed: Some(instances), ..Self::default() }
+    }
+
+    pub(super) fn is_from_stream(&self) -> bool {
+        self.streamed.is_some()
+    }
+
+    pub(super) fn is_from_recent_server(&self) -> bool {
+        self.backend.is_some()
+    }
+
+    pub(super) fn translate_to_wan(&mut self) {
+        for listed in self.nodes.iter_mut().flatten() {
+            if let Listed::Instance(instance) = listed {
+                instance.translate_to_wan();
+            }
+        }
+    }
+
     pub(super) fn index(&self) -> u64 {
         self.index
     }
@@ -134,6 +158,9 @@ impl FromRpc for Vec<Instance> {
 
 impl FromRpc for Vec<Registration> {
     fn from_rpc(answer: ReadResponse) -> Self {
+        if let Some(instances) = answer.streamed {
+            return instances;
+        }
         wire::registrations(answer.nodes.unwrap_or_default().into_iter().map(
             |listed| match listed {
                 Listed::Instance(instance) => Ok(*instance),

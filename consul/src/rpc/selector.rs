@@ -35,7 +35,7 @@ pub(super) enum Selection {
 }
 
 pub(super) struct ServerSelector {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     servers: watch::Receiver<Vec<Server>>,
     selection: watch::Sender<Selection>,
     max_stale: Duration,
@@ -43,7 +43,7 @@ pub(super) struct ServerSelector {
 
 impl ServerSelector {
     pub(super) fn new(
-        dialer: Dialer,
+        dialer: Arc<Dialer>,
         servers: watch::Receiver<Vec<Server>>,
         max_stale: Duration,
     ) -> (Self, watch::Receiver<Selection>) {

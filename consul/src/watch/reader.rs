@@ -7,6 +7,7 @@ use crate::acl::AclCheck;
 use crate::error::Error;
 use crate::query::{Block, Query, Reply};
 use crate::rotation::RotatingTransport;
+use crate::rpc::Subscription;
 use crate::transport::Data;
 
 /// The parts of a client that a watch needs.
@@ -16,6 +17,7 @@ pub(crate) struct Reader {
     pub(super) budget: Option<Arc<ConnectionBudget>>,
     /// This checks only the watch's own query, and not those of a probe or a notifier.
     acl_check: Arc<AclCheck>,
+    subscription: Arc<Subscription>,
 }
 
 impl Reader {
@@ -24,7 +26,12 @@ impl Reader {
         budget: Option<Arc<ConnectionBudget>>,
         query: Query,
     ) -> Self {
-        Self { transport, budget, acl_check: Arc::new(AclCheck::new(query)) }
+        Self {
+            transport,
+            budget,
+            acl_check: Arc::new(AclCheck::new(query)),
+            subscription: Arc::default(),
+        }
     }
 
     /// Reads once. If the credentials are replaced meanwhile, it starts again without blocking.
@@ -39,7 +46,7 @@ impl Reader {
             let transport = transports.borrow_and_update().clone();
             let read = async {
                 match acl_check {
-                    Some(acl_check) => acl_check.read(&transport, block).await,
+                    Some(acl_check) => acl_check.read(&transport, block, &self.subscription).await,
                     None => transport.read(query, block).await,
                 }
             };

@@ -99,8 +99,9 @@ impl Machine {
 
     /// Consul refuses members of another datacenter, so we must not bring any in.
     fn is_foreign(&self, member: &Member) -> bool {
-        member.tags != self.me.tags
-            && self.me.tags.get("dc").is_some_and(|ours| member.tags.get("dc") != Some(ours))
+        let is_elsewhere = member.tags != self.me.tags
+            && self.me.tags.get("dc").is_some_and(|ours| member.tags.get("dc") != Some(ours));
+        is_elsewhere || !self.options.allows(member.address.ip())
     }
 
     fn on_own_record(&mut self, alive: &Alive) {

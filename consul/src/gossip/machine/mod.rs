@@ -33,6 +33,7 @@ use self::serf::{Phase, Serf};
 use self::sync::PeriodicTasks;
 pub(super) use self::sync::{peek_request, read_members};
 use self::wire::{ProbeReply, PushPull, UserHeader, decode, kind};
+use super::GossipOptions;
 use super::event::UserEvent;
 use super::keyring::Keyring;
 use crate::msgpack::{self, Malformed};
@@ -90,6 +91,7 @@ pub(super) struct Machine {
     periodic: PeriodicTasks,
     keyring: Option<Keyring>,
     /// Whether the last member that we asked knows our name at another address.
+    options: GossipOptions,
     name_is_taken: bool,
     next_gossip: Instant,
     rng: Rng,
@@ -124,12 +126,17 @@ impl Machine {
             phase: Phase::Running,
             periodic: PeriodicTasks::new(now),
             keyring,
+            options: GossipOptions::default(),
             name_is_taken: false,
             next_gossip: now + GOSSIP_INTERVAL.mul_f64(rng.f64()),
             rng,
             effects: VecDeque::new(),
             members_changed: false,
         }
+    }
+
+    pub(super) fn with_options(self, options: GossipOptions) -> Self {
+        Self { options, ..self }
     }
 
     /// Handles a datagram whose encryption, checksum and compression have been removed.

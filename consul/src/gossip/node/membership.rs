@@ -105,7 +105,8 @@ impl Membership<'_> {
             self.created.notify_one();
             let address = local.address;
             let machine =
-                Machine::new(local, shared.store.keyring(), fastrand::u64(..), Instant::now());
+                Machine::new(local, shared.store.keyring(), fastrand::u64(..), Instant::now())
+                    .with_options(shared.options.clone());
             Arc::new(Node {
                 machine: Mutex::new(machine),
                 sockets: self.sockets.clone(),

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
-use super::{Peer, Pool, UserEvent, envelope, stream};
+use super::{GossipOptions, Peer, Pool, UserEvent, envelope, stream};
 use crate::mutex::lock;
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
@@ -25,6 +25,7 @@ const QUEUED_EVENTS: usize = 64;
 pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) view: View,
+    pub(super) options: GossipOptions,
     pub(super) events: broadcast::Sender<UserEvent>,
     /// This is created only after the cluster has been checked, so that nothing is announced before
     /// then.
@@ -49,9 +50,10 @@ struct Node {
 }
 
 impl Shared {
-    pub(super) fn new(store: Store, datacenter: &str) -> Self {
+    pub(super) fn new(store: Store, datacenter: &str, options: GossipOptions) -> Self {
         Self {
             store,
+            options,
             view: View::new(datacenter),
             events: broadcast::Sender::new(QUEUED_EVENTS),
             node: OnceLock::new(),

@@ -66,6 +66,9 @@ pub(super) async fn serve_packets(shared: &Arc<Shared>, node: &Arc<Node>) -> Inf
         for _ in 0..BATCH {
             packet.clear();
             let Ok((_, from)) = udp.try_recv_buf_from(&mut packet) else { break };
+            if !shared.options.allows(from.ip()) {
+                continue;
+            }
             let outcome = shared.drive(node, |machine, now| {
                 let message = envelope::open_packet(machine.keyring(), &packet)?;
                 machine.handle_packet(from, &message, now).map_err(Unreadable::from)

@@ -1,0 +1,46 @@
+//! Reads the keys that restrict or adjust how a member gossips and calls the servers.
+
+use regex_lite::Regex;
+
+use super::AgentConfigError;
+use super::merged::Merged;
+use crate::gossip::GossipOptions;
+use crate::rpc::RpcOptions;
+
+pub(super) fn gossip(keys: &mut Merged<'_>) -> Result<GossipOptions, AgentConfigError> {
+    let network = |text: &str| text.parse().map_err(|_| "expected a network, such as 10.0.0.0/8");
+    let networks = keys.list("serf_lan_allowed_cidrs")?.into_iter().map(|it| it.parse(network));
+    Ok(GossipOptions {
+        allowed_networks: networks.collect::<Result<_, _>>()?,
+        reconnect_timeout: keys.parsed("advertise_reconnect_timeout", go_duration)?,
+    })
+}
+
+/// The servers parse this text themselves, so it is only checked.
+fn go_duration(text: &str) -> Result<String, &'static str> {
+    let pattern = Regex::new(r"^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$");
+    let is_valid = pattern.is_ok_and(|pattern| pattern.is_match(text));
+    is_valid.then(|| text.to_owned()).ok_or("expected a time, such as 15m")
+}
+
+pub(super) fn rpc(keys: &mut Merged<'_>) -> Result<RpcOptions, AgentConfigError> {
+    let default = keys.one(&["tls.defaults.tls_min_version", "tls_min_version"])?;
+    let least = keys.one(&["tls.internal_rpc.tls_min_version"])?.or(default);
+    let default = keys.text(&["tls.defaults.tls_cipher_suites", "tls_cipher_suites"])?;
+    let suites = keys.text(&["tls.internal_rpc.tls_cipher_suites"])?.or(default);
+    let suites = suites.iter().flat_map(|list| list.split(','));
+    Ok(RpcOptions {
+        translate_wan_addresses: keys.boolean(&["translate_wan_addrs"])?.unwrap_or(false),
+        requires_tls13: least.map_or(Ok(false), |setting| setting.parse(is_tls13))?,
+        cipher_suites: suites.map(|name| name.trim().to_owned()).collect(),
+    })
+}
+
+/// serin never uses a version before TLS 1.2, so each of those means the same.
+fn is_tls13(version: &str) -> Result<bool, &'static str> {
+    match version.to_ascii_lowercase().as_str() {
+        "tlsv1_3" | "tls13" => Ok(true),
+        "tls_auto" | "tlsv1_0" | "tlsv1_1" | "tlsv1_2" | "tls10" | "tls11" | "tls12" => Ok(false),
+        _ => Err("expected TLSv1_2 or TLSv1_3"),
+    }
+}
