@@ -72,6 +72,7 @@ pub(crate) struct SourceStatus {
 pub(crate) enum SourceKind {
     Http,
     Gossip,
+    Rpc,
     File,
     #[default]
     #[serde(other)]
@@ -177,6 +178,7 @@ impl Admin {
             Source::Member(client, gossip) => {
                 (SourceKind::Gossip, client.to_string(), Some(gossip))
             }
+            Source::Servers(client) => (SourceKind::Rpc, client.to_string(), None),
             Source::File(path) => (SourceKind::File, path.display().to_string(), None),
         };
         let holds = apps()

@@ -8,11 +8,12 @@ use std::{env, fs};
 use anyhow::{Context, bail, ensure};
 use clap::ArgGroup;
 use clap::builder::BoolishValueParser;
-use serin_consul::{AgentConfig, GossipConfig, JoinTarget, Key, RpcConfig};
+use serin_consul::{AgentConfig, GossipConfig, JoinTarget, JoinTargetError, Key, RpcConfig};
 
-use crate::daemon::{LeavePolicy, MemberConfig};
+use crate::daemon::{LeavePolicy, MemberConfig, ServersConfig};
 
 const DEFAULT_PORT: u16 = 8301;
+const DEFAULT_RPC_PORT: u16 = 8300;
 const BESIDE: &str = "To run beside the agent, keep it running and give serin \
     --consul-addr 127.0.0.1:8500 in place of --consul-config";
 
@@ -20,13 +21,17 @@ const BESIDE: &str = "To run beside the agent, keep it running and give serin \
 #[group(id = "gossip", multiple = true, requires = "way_in")]
 #[command(group(ArgGroup::new("way_in").multiple(true)), next_help_heading = "Gossip")]
 pub(super) struct Args {
-    /// Join Consul's gossip, and need no agent: HOST[:PORT] or "provider=aws|k8s ..." (repeats)
+    /// Join Consul's gossip, and need no agent: HOST[:PORT], "provider=aws|k8s ..." or "exec=PROGRAM ..." (repeats)
     #[arg(long, value_name = "ADDR", group = "way_in")]
     join: Vec<String>,
 
     /// Join as this client agent's JSON or HCL file or folder says; flags override it (repeats)
     #[arg(long, value_name = "PATH", group = "way_in")]
     consul_config: Vec<PathBuf>,
+
+    /// Call these servers' RPC port, and join no gossip: HOST[:PORT] or "exec=PROGRAM ..." (repeats)
+    #[arg(long, value_name = "ADDR", group = "way_in", conflicts_with_all = ["join", "bind", "advertise", "encrypt_file"])]
+    server: Vec<String>,
 
     /// Accept an agent's configuration that has services or checks; nothing will run them
     #[arg(long)]
@@ -75,7 +80,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn is_chosen(&self) -> bool {
-        !self.join.is_empty() || !self.consul_config.is_empty()
+        !self.join.is_empty() || !self.consul_config.is_empty() || !self.server.is_empty()
     }
 
     /// A command takes no agent's place, so the agent's services do not matter to it.
@@ -83,10 +88,47 @@ impl Args {
         Self { ignore_services: true, ..self }
     }
 
+    pub(super) fn names_servers(&self) -> bool {
+        !self.server.is_empty()
+    }
+
+    /// Of an agent's files, this uses the datacenter, the tokens and TLS. It takes no agent's place.
+    pub(super) fn servers(self) -> anyhow::Result<ServersConfig> {
+        ensure!(
+            !self.server.iter().any(|it| it.trim().starts_with("provider=")),
+            "--server takes no provider, which would give gossip addresses; use a DNS name or exec="
+        );
+        let targets = parse_targets(&self.server).context("invalid value for --server")?;
+        let targets = targets.into_iter().map(|it| it.with_default_port(Some(DEFAULT_RPC_PORT)));
+        let mut agent = AgentConfig::load(&self.consul_config)?;
+        let name =
+            self.node.clone().or(agent.node_name.take()).unwrap_or_else(AgentConfig::host_name);
+        let rpc = self.rpc(name, &mut agent);
+        Ok(ServersConfig { targets: targets.collect(), rpc, rpc_options: agent.rpc_options })
+    }
+
+    fn rpc(&self, node_name: String, agent: &mut AgentConfig) -> RpcConfig {
+        for name in ["CONSUL_NAMESPACE", "CONSUL_PARTITION"] {
+            if text_variable(name).is_some_and(|value| value != "default") {
+                tracing::warn!("{name} has no effect: over RPC, serin reads only the default one");
+            }
+        }
+        with_variables(RpcConfig {
+            datacenter: self.datacenter(agent),
+            node_name,
+            auto_encrypt: self.auto_encrypt || agent.rpc.auto_encrypt,
+            max_stale: self.max_stale,
+            ..std::mem::take(&mut agent.rpc)
+        })
+    }
+
+    fn datacenter(&self, agent: &AgentConfig) -> String {
+        self.datacenter.clone().or(agent.datacenter.clone()).unwrap_or_else(|| "dc1".into())
+    }
+
     pub(super) fn settings(self, data_dir: Option<PathBuf>) -> anyhow::Result<MemberConfig> {
         let mut agent = self.agent()?;
-        let datacenter = self.datacenter.clone().or(agent.datacenter.take());
-        let datacenter = datacenter.unwrap_or_else(|| "dc1".into());
+        let datacenter = self.datacenter(&agent);
         let agent_name = agent.node_name.take().unwrap_or_else(AgentConfig::host_name);
         let node_name = match &self.node {
             Some(name) => name.clone(),
@@ -110,17 +152,19 @@ impl Args {
         let more_keys = stored.into_iter().filter(|other| Some(other) != key.as_ref()).collect();
 
         let (bind, advertise) = self.addresses(&mut agent)?;
-        let join = if self.join.is_empty() { agent.join } else { self.join_targets()? };
-        let rpc = RpcConfig {
-            datacenter: datacenter.clone(),
-            node_name: node_name.clone(),
-            auto_encrypt: self.auto_encrypt || agent.rpc.auto_encrypt,
-            max_stale: self.max_stale,
-            ..agent.rpc
+        let rpc = self.rpc(node_name.clone(), &mut agent);
+        let join = match agent.missing_provider {
+            _ if !self.join.is_empty() => {
+                parse_targets(&self.join).context("invalid value for --join")?
+            }
+            Some(error) => return Err(error.into()),
+            None => agent.join,
         };
         let flag_or_key = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
         Ok(MemberConfig {
-            rpc: with_variables(rpc),
+            rpc,
+            rpc_options: agent.rpc_options,
+            gossip_options: agent.gossip_options,
             gossip: GossipConfig {
                 node_name,
                 datacenter,
@@ -194,16 +238,6 @@ impl Args {
         ))
     }
 
-    /// Parses `--join`. clap's errors would quote the value, which may hold a provider's secret.
-    fn join_targets(&self) -> anyhow::Result<Vec<JoinTarget>> {
-        // A provider's selectors contain commas, so they are not split.
-        let targets = self.join.iter().flat_map(|text| {
-            let is_list = !text.contains('=');
-            text.split(move |c| is_list && c == ',')
-        });
-        targets.map(|target| target.trim().parse().context("invalid value for --join")).collect()
-    }
-
     fn key(&self) -> anyhow::Result<Option<Key>> {
         let Some(path) = &self.encrypt_file else {
             let key = text_variable("SERIN_ENCRYPT").map(|text| text.parse());
@@ -212,6 +246,16 @@ impl Args {
         let read = || anyhow::Ok(fs::read_to_string(path)?.parse()?);
         read().map(Some).with_context(|| format!("cannot use {} (--encrypt-file)", path.display()))
     }
+}
+
+/// clap's errors would quote the value, which may hold a provider's secret.
+fn parse_targets(texts: &[String]) -> Result<Vec<JoinTarget>, JoinTargetError> {
+    // A provider's selectors contain commas, so they are not split.
+    let targets = texts.iter().flat_map(|text| {
+        let is_list = !text.contains('=');
+        text.split(move |c| is_list && c == ',')
+    });
+    targets.map(|target| target.trim().parse()).collect()
 }
 
 /// Returns the agent's stored value. An error is only logged, since the configuration alone may be

@@ -96,7 +96,9 @@ impl From<PrefixArgs> for Prefixes {
 
 impl Args {
     pub(super) fn check(self) -> Result<SourceConfig, UsageError> {
-        let kind = if self.member.is_chosen() {
+        let kind = if self.member.names_servers() {
+            SourceKind::Servers(Box::new(self.member.servers()?))
+        } else if self.member.is_chosen() {
             let settings = self.member.settings(self.data_dir.clone());
             SourceKind::Member(Box::new(
                 settings.map_err(|error| UsageError(format!("{error:#}")))?,

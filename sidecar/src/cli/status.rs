@@ -73,6 +73,7 @@ fn overview(status: &Status) -> String {
     let kind = match source.kind {
         SourceKind::Http => "Consul's HTTP API at",
         SourceKind::Gossip => "gossip and RPC with",
+        SourceKind::Rpc => "RPC with",
         SourceKind::File => "the file",
         SourceKind::Unknown => "",
     };

@@ -37,6 +37,9 @@ impl Args {
         if !self.member.is_chosen() {
             return Ok(KvLayout::new(source::consul(self.consul_addr.as_deref())?, prefixes));
         }
+        if self.member.names_servers() {
+            return self.member.servers().map_err(UsageError::from)?.open_store(prefixes).await;
+        }
         let member =
             self.member.for_a_command().settings(self.data_dir).map_err(UsageError::from)?;
         member.open_store(prefixes).await

@@ -11,8 +11,17 @@ const ROLLOUTS: &str = "rollouts/";
 pub(crate) struct KvLayout {
     pub(crate) client: Client,
     pub(crate) prefixes: Prefixes,
-    /// The nodes on which to open sessions, for a command that is no member of the cluster.
-    pub(crate) session_nodes: Vec<String>,
+    pub(crate) session_node: SessionNode,
+}
+
+/// The node that a session belongs to. It must be in the catalog.
+#[derive(Clone)]
+pub(crate) enum SessionNode {
+    /// The agent's node, or the gossip member's.
+    Own,
+    AnyOf(Vec<String>),
+    /// A node that has the service `consul`.
+    AnyServer,
 }
 
 /// The KV folders that serin uses. Each ends in a slash.
@@ -37,7 +46,7 @@ pub(crate) struct PrefixesOverlap {
 
 impl KvLayout {
     pub(crate) fn new(client: Client, prefixes: Prefixes) -> Self {
-        Self { client, prefixes, session_nodes: Vec::new() }
+        Self { client, prefixes, session_node: SessionNode::Own }
     }
 
     pub(super) async fn read(&self, prefix: &str) -> Result<Vec<KvEntry>, Error> {

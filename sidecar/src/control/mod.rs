@@ -10,7 +10,7 @@ pub(crate) mod rollout;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use layout::{KvLayout, Prefixes};
+pub(crate) use layout::{KvLayout, Prefixes, SessionNode};
 
 /// Why a stored JSON document cannot be used.
 #[derive(Debug, thiserror::Error)]

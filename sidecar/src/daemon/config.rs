@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use serin_consul::{GossipConfig, RpcConfig};
+use serin_consul::{GossipConfig, GossipOptions, RpcConfig, RpcOptions};
 use serin_routing::compile::Options;
 
-use super::LeavePolicy;
+use super::{LeavePolicy, ServersConfig};
 use crate::control::Prefixes;
 use crate::control::rollout::Webhook;
 use crate::net::{Listener, Reloading, Tokens};
@@ -40,12 +40,15 @@ pub(crate) enum SourceKind {
     /// Consul's HTTP API, or a file.
     Plain(Source),
     Member(Box<MemberConfig>),
+    Servers(Box<ServersConfig>),
 }
 
 /// The settings of a member of Consul's gossip pool.
 pub(crate) struct MemberConfig {
     pub(crate) gossip: GossipConfig,
+    pub(crate) gossip_options: GossipOptions,
     pub(crate) rpc: RpcConfig,
+    pub(crate) rpc_options: RpcOptions,
     pub(crate) leaving: LeavePolicy,
 }
 

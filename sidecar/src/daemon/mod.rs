@@ -5,6 +5,7 @@ mod built_in;
 mod config;
 mod leaving;
 mod lifecycle;
+mod servers;
 mod signals;
 mod source;
 
@@ -25,6 +26,7 @@ pub(crate) use built_in::run_proxy_alone;
 pub(crate) use config::{Config, MemberConfig, SourceConfig, SourceKind, UsageError};
 pub(crate) use leaving::LeavePolicy;
 pub(crate) use lifecycle::run;
+pub(crate) use servers::ServersConfig;
 pub(crate) use signals::Signals;
 
 /// The connected parts of a sidecar. Both [`run`] and the demo use it.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serin_consul::{Client, Gossip, RpcConfig};
+use serin_consul::{Client, Gossip, RpcConfig, RpcOptions};
 use serin_routing::compile::Compiler;
 
-use super::{LeavePolicy, MemberConfig, SourceConfig, SourceKind, UsageError};
+use super::{LeavePolicy, MemberConfig, ServersConfig, SourceConfig, SourceKind, UsageError};
 use crate::control::overrides::{Overrides, SavedOverrides, Scope, Sharing};
-use crate::control::{KvLayout, Prefixes};
+use crate::control::{KvLayout, Prefixes, SessionNode};
 use crate::net::{Reloading, Tokens};
 use crate::pipeline::dns::Resolver;
 use crate::pipeline::saved::Saved;
@@ -26,7 +26,7 @@ impl SourceConfig {
     /// Returns the sidecar's name in the gossip pool, if it joins one.
     pub(super) fn node_name(&self) -> Option<String> {
         match &self.kind {
-            SourceKind::Plain(_) => None,
+            SourceKind::Plain(_) | SourceKind::Servers(_) => None,
             SourceKind::Member(member) => Some(member.gossip.node_name.clone()),
         }
     }
@@ -37,7 +37,7 @@ impl SourceConfig {
         fleet_secrets: Option<Reloading<Tokens>>,
     ) -> anyhow::Result<Started> {
         let data_dir = match &self.kind {
-            SourceKind::Plain(_) => &self.data_dir,
+            SourceKind::Plain(_) | SourceKind::Servers(_) => &self.data_dir,
             SourceKind::Member(member) => &member.gossip.data_dir,
         };
         let saved = data_dir.as_ref().map(|folder| Saved::new(folder, &self.options.prefix));
@@ -48,11 +48,12 @@ impl SourceConfig {
         let overrides = SavedOverrides::load(data_dir.clone(), &mut compiler);
         let (source, membership, sharing) = match self.kind {
             SourceKind::Plain(source) => (source, None, None),
+            SourceKind::Servers(servers) => (Source::Servers(servers.follow()?), None, None),
             SourceKind::Member(member) => {
                 let (datacenter, prefix) =
                     (member.gossip.datacenter.clone(), self.prefixes.routing.clone());
-                let gossip = Gossip::start(member.gossip).await?;
-                let source = member_source(member.rpc, gossip.clone())?;
+                let gossip = Gossip::start_with(member.gossip, member.gossip_options).await?;
+                let source = member_source(member.rpc, member.rpc_options, gossip.clone())?;
                 member.leaving.announce();
                 let sharing = fleet_secrets
                     .map(|it| Sharing::new(gossip.clone(), it, Scope { datacenter, prefix }));
@@ -63,7 +64,16 @@ impl SourceConfig {
         let apart =
             self.prefixes.check().inspect_err(|clash| tracing::warn!("not reporting: {clash}"));
         let client = source.client().filter(|_| apart.is_ok());
-        let store = client.map(|client| KvLayout::new(client.clone(), self.prefixes));
+        let session_node = if matches!(source, Source::Servers(_)) {
+            SessionNode::AnyServer
+        } else {
+            SessionNode::Own
+        };
+        let store = client.map(|client| KvLayout {
+            client: client.clone(),
+            prefixes: self.prefixes,
+            session_node,
+        });
         let pipeline = watch(compiler, source, self.resolver);
         let overrides = overrides.start(pipeline.control(), sharing);
         Ok(Started { pipeline, saved, overrides, store, membership })
@@ -73,9 +83,12 @@ impl SourceConfig {
     pub(crate) async fn start_read_only(self) -> anyhow::Result<Pipeline> {
         let source = match self.kind {
             SourceKind::Plain(source) => source,
-            SourceKind::Member(member) => {
-                member_source(member.rpc, Gossip::peek(member.gossip).await?)?
-            }
+            SourceKind::Servers(servers) => Source::Servers(servers.find().await?),
+            SourceKind::Member(member) => member_source(
+                member.rpc,
+                member.rpc_options,
+                Gossip::peek_with(member.gossip, member.gossip_options).await?,
+            )?,
         };
         Ok(watch(Compiler::new(self.options), source, self.resolver))
     }
@@ -84,11 +97,17 @@ impl SourceConfig {
 impl MemberConfig {
     /// Finds the servers without joining, for a command that writes where there is no HTTP API.
     pub(crate) async fn open_store(self, prefixes: Prefixes) -> anyhow::Result<KvLayout> {
-        let servers = Gossip::peek(self.gossip).await?.servers();
-        let session_nodes = servers.borrow().iter().map(|server| server.name.clone()).collect();
-        let client =
-            Client::rpc(self.rpc, servers).map_err(|error| UsageError(error.to_string()))?;
-        Ok(KvLayout { client, prefixes, session_nodes })
+        let servers = Gossip::peek_with(self.gossip, self.gossip_options).await?.servers();
+        let names = servers.borrow().iter().map(|server| server.name.clone()).collect();
+        let client = Client::rpc_with(self.rpc, self.rpc_options, servers)
+            .map_err(|error| UsageError(error.to_string()))?;
+        Ok(KvLayout { client, prefixes, session_node: SessionNode::AnyOf(names) })
+    }
+}
+
+impl ServersConfig {
+    pub(crate) async fn open_store(self, prefixes: Prefixes) -> anyhow::Result<KvLayout> {
+        Ok(KvLayout { client: self.find().await?, prefixes, session_node: SessionNode::AnyServer })
     }
 }
 
@@ -97,8 +116,12 @@ fn watch(compiler: Compiler, source: Source, resolver: Resolver) -> Pipeline {
     Pipeline::start(compiler, source, resolver)
 }
 
-fn member_source(rpc: RpcConfig, gossip: Gossip) -> Result<Source, UsageError> {
-    let client =
-        Client::rpc(rpc, gossip.servers()).map_err(|error| UsageError(error.to_string()))?;
+fn member_source(
+    rpc: RpcConfig,
+    options: RpcOptions,
+    gossip: Gossip,
+) -> Result<Source, UsageError> {
+    let client = Client::rpc_with(rpc, options, gossip.servers())
+        .map_err(|error| UsageError(error.to_string()))?;
     Ok(Source::Member(client, gossip))
 }

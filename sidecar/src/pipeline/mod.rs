@@ -46,6 +46,8 @@ pub(crate) enum Source {
     Consul(Client),
     /// Consul's servers, which the sidecar reaches as a member of their gossip pool.
     Member(Client, Gossip),
+    /// Consul's servers, at addresses that the operator has given.
+    Servers(Client),
     File(PathBuf),
 }
 
@@ -277,7 +279,7 @@ impl Pipeline {
 
     /// Updates the shard watches. They run only over RPC, which allows that many blocking queries.
     fn adjust_shards(&mut self, routes: &Routes) {
-        let Source::Member(client, _) = &self.source else { return };
+        let (Source::Member(client, _) | Source::Servers(client)) = &self.source else { return };
         if std::mem::replace(&mut self.sharded, routes.keys) != routes.keys {
             let many = routes.keys.is_some_and(|keys| keys.count > sources::MANY_KEYS);
             let apps =
@@ -324,7 +326,7 @@ impl Pipeline {
 impl Source {
     pub(crate) fn client(&self) -> Option<&Client> {
         match self {
-            Self::Consul(client) | Self::Member(client, _) => Some(client),
+            Self::Consul(client) | Self::Member(client, _) | Self::Servers(client) => Some(client),
             Self::File(_) => None,
         }
     }
@@ -352,7 +354,7 @@ fn permanent_watches(options: &Options, source: &Source, events: &Events) -> Vec
         tasks.push(Task::spawn(sources::keys(
             client.clone(),
             options.prefix.clone(),
-            matches!(source, Source::Member(..)),
+            matches!(source, Source::Member(..) | Source::Servers(_)),
             events.clone(),
         )));
         if options.expose_tag.is_some() {
@@ -360,7 +362,7 @@ fn permanent_watches(options: &Options, source: &Source, events: &Events) -> Vec
         }
     }
     match source {
-        Source::Consul(_) => {}
+        Source::Consul(_) | Source::Servers(_) => {}
         Source::Member(_, gossip) => {
             tasks.push(Task::spawn(sources::lost_nodes(gossip.clone(), events.clone())));
         }

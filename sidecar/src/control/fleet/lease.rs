@@ -4,21 +4,20 @@ use std::sync::Mutex;
 
 use serin_consul::{Client, Error, Operation, Session};
 
-use crate::control::KvLayout;
+use crate::control::{KvLayout, SessionNode};
 use crate::util::lock;
 
 pub(crate) struct Lease {
     client: Client,
     name: String,
-    /// The nodes to choose among. With none, the session is on the client's own node.
-    nodes: Vec<String>,
+    node: SessionNode,
     session: Mutex<Option<Session>>,
 }
 
 impl Lease {
     pub(crate) fn new(store: &KvLayout, name: String) -> Self {
-        let (client, nodes) = (store.client.clone(), store.session_nodes.clone());
-        Self { client, name, nodes, session: Mutex::default() }
+        let (client, node) = (store.client.clone(), store.session_node.clone());
+        Self { client, name, node, session: Mutex::default() }
     }
 
     pub(crate) async fn session(&self) -> Result<Session, Error> {
@@ -26,11 +25,22 @@ impl Lease {
         match known {
             Some(session) => Ok(session),
             None => {
-                let node = fastrand::choice(&self.nodes).map(String::as_str);
-                let session = self.client.open_session_on(node, &self.name).await?;
+                let node = self.choose_node().await?;
+                let session = self.client.open_session_on(node.as_deref(), &self.name).await?;
                 Ok(lock(&self.session).get_or_insert(session).clone())
             }
         }
+    }
+
+    async fn choose_node(&self) -> Result<Option<String>, Error> {
+        Ok(match &self.node {
+            SessionNode::Own => None,
+            SessionNode::AnyOf(names) => fastrand::choice(names).cloned(),
+            SessionNode::AnyServer => {
+                let servers = self.client.watch_service("consul").next().await?;
+                fastrand::choice(servers).map(|server| server.node)
+            }
+        })
     }
 
     /// Sets a key that Consul deletes when the session ends.
