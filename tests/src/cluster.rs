@@ -120,6 +120,8 @@ impl<'a> Cluster<'a> {
     /// Starts a client agent that reads `extra` last, and returns once the catalog has it.
     pub fn agent(&self, name: &str, mut extra: Value) -> Consul {
         extra["log_level"] = json!("info");
+        // A recent Consul refuses this server's setting in a client.
+        extra["auto_encrypt"]["allow_tls"] = json!(false);
         let agent = self.spawn(name, extra);
         self.server().wait_for_member(name, Status::Alive);
         self.server().wait_for_node(name);
@@ -175,6 +177,20 @@ impl<'a> Cluster<'a> {
     /// Adds the flags and variables with which `run` or `plan` finds this cluster.
     pub fn configure<'c>(&self, command: &'c mut Command, name: &str) -> &'c mut Command {
         self.joining().configure(command, name, self.address())
+    }
+
+    /// Returns the address of the leader's RPC port.
+    pub fn rpc_address(&self) -> SocketAddr {
+        self.server().get("/v1/status/leader").as_str().unwrap().parse().unwrap()
+    }
+
+    /// Adds the flag and variables with which `serin` calls this address, and joins no gossip.
+    pub fn configure_server<'c>(
+        &self,
+        command: &'c mut Command,
+        address: SocketAddr,
+    ) -> &'c mut Command {
+        command.args(["--server", &address.to_string()]).envs(self.joining().variables)
     }
 
     /// Waits until both sides know of the join, and the sidecar is ready.

@@ -105,6 +105,11 @@ impl Consul {
         Self { name: name.to_owned(), gossip, process, http, joining: None, command }
     }
 
+    /// Returns whether the Consul under test is 1.14 or later.
+    pub fn is_recent() -> bool {
+        *HAS_GRPC_TLS
+    }
+
     /// Starts an agent that `folder` configures, except for its HTTP address. It does not wait.
     pub fn from_folder(world: &World, name: &str, gossip: SocketAddr, folder: &Path) -> Self {
         let http = world.address();

@@ -51,6 +51,11 @@ impl Consul {
     /// a leave short. Only the loop that acts on signals answers a reload, and only until it has.
     #[track_caller]
     pub fn stop_by(&self, signal: Signal) {
+        // A recent Consul ends that handler before it says that it runs, and reloads elsewhere.
+        if Self::is_recent() {
+            wait_until("Consul to run", || self.process.log().contains("Consul agent running"));
+            return self.process.signal(signal);
+        }
         let caught = || {
             let log = self.process.log();
             log.lines().filter(|line| line.contains("Caught") && !line.contains("hangup")).count()

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use anyhow::Result;
 
-use crate::command::{cargo, run};
+use crate::command::{cargo, output, run};
 use crate::programs::Program;
 use crate::{filter, image, nginx, wasm};
 
@@ -33,7 +33,8 @@ pub fn selected(args: &[&str]) -> Result<()> {
     if args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package")) {
         return run(cargo().args(["test", "--locked", "--no-fail-fast"]).args(args));
     }
-    run(in_parallel(workspace("test")).args(args))
+    let separator = if args.contains(&"--") { None } else { Some("--") };
+    run(in_parallel(workspace("test")).args(args).args(separator).args(for_this_consul()?))
 }
 
 /// Installs what is missing, and runs every lint and every test.
@@ -51,10 +52,24 @@ pub fn all() -> Result<()> {
     }
     nginx.dev(run)?;
 
-    let together = run(in_parallel(nginx.workspace("test")).args(["--", "--skip", ALONE]));
+    let together = run(in_parallel(nginx.workspace("test"))
+        .args(["--", "--skip", ALONE])
+        .args(for_this_consul()?));
     image.finish();
     run(nginx.workspace("test").args(["--test", "e2e", "--", "--test-threads=1", ALONE]))
         .and(together)
+}
+
+/// The tests that need Consul 1.10 or later are marked as ignored. This returns the flag that runs
+/// them, if `SERIN_TEST_CONSUL` names such a Consul.
+fn for_this_consul() -> Result<Option<&'static str>> {
+    if env::var_os("SERIN_TEST_CONSUL").is_none() {
+        return Ok(None);
+    }
+    let text = output(Command::new(Program::Consul.path()?).arg("version"))?;
+    let numbers =
+        text.trim_start_matches("Consul v").split('.').map_while(|it| it.parse::<u32>().ok());
+    Ok(numbers.ge([1, 10]).then_some("--include-ignored"))
 }
 
 /// Returns a cargo subcommand for the workspace without the nginx module, which needs headers.

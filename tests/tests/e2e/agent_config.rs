@@ -53,12 +53,18 @@ fn a_file_that_serin_cannot_honour_is_refused() {
         ("a.json", r#"{"checks": [{"ttl": "5s"}]}"#, &["a.json, line 1", "--ignore-services"]),
         ("a.json", "{\n\"encrypt\": \"hunter2\"}", &["a.json, line 2", "encrypt"]),
         ("a.hcl", "\n\nacl_token = hunter2", &["a.hcl, line 3"]),
-        ("a.hcl", "retry_join = [\"provider=gce key=hunter2\"]", &["retry_join", "gce"]),
         ("a.hcl", "advertise_addr = \"0.0.0.0\"", &["advertise_addr"]),
     ] {
         let file = write(&world, name, text);
         assert_refused(&world, member(&world).arg("--consul-config").arg(file), parts);
     }
+    // `--join` would replace this target.
+    let file = write(&world, "a.hcl", "retry_join = [\"provider=gce key=hunter2\"]");
+    assert_refused(
+        &world,
+        world.serin().args(["run", "--consul-config"]).arg(file),
+        &["retry_join", "gce"],
+    );
 }
 
 #[test]

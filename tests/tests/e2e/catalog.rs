@@ -85,9 +85,11 @@ fn checks_reach_instances_by_node_and_id_in_any_case() {
     let mut watches = Watches::start(&consul, "wEB");
     watches.show(health, &[Warning, Passing]);
 
+    // A recent Consul refuses a check whose service ID is in another case.
+    let id = if Consul::is_recent() { "second" } else { "SECOND" };
     // A watch reads at any change at first. These rounds outlast that.
     for (status, expected) in [("critical", Critical), ("passing", Passing), ("warning", Warning)] {
-        check("NODE-B", json!({"CheckID": "own", "ServiceID": "SECOND", "Status": status}));
+        check("NODE-B", json!({"CheckID": "own", "ServiceID": id, "Status": status}));
         watches.show(health, &[Warning, expected]);
     }
     // With no service ID this is a check of the node, whatever service it names.

@@ -49,12 +49,14 @@ fn is_an_alive_client_of_which_nobody_complains(cluster: &Cluster) {
     // It logs only warnings and errors. On a busy machine, its check of its own health times out.
     let log = server.process.log();
     let mut complaints = log[before..].lines();
-    assert_eq!(complaints.find(|line| !line.contains("error getting server health")), None);
+    let harmless = ["error getting server health", "url=/v1/agent/metrics"];
+    assert_eq!(complaints.find(|line| !harmless.iter().any(|it| line.contains(it))), None);
 }
 
 /// How many probes it sent in the ten seconds that its metrics cover.
 fn probes(consul: &Consul) -> u64 {
-    let metrics = consul.get("/v1/agent/metrics");
+    // A recent Consul fails this call while a gauge has no value yet.
+    let Ok(metrics) = consul.try_get("/v1/agent/metrics") else { return 0 };
     let mut samples = metrics["Samples"].as_array().unwrap().iter();
     let probes = samples.find(|sample| sample["Name"] == "consul.memberlist.probeNode");
     probes.map_or(0, |sample| sample["Count"].as_u64().unwrap())

@@ -48,6 +48,9 @@ fn the_servers_need_no_http_port() {
             gossip.port(),
             rpc.port(),
         ));
+    if Consul::is_recent() {
+        command.args(["-hcl", "ports { grpc_tls = -1 }"]);
+    }
     // With no API to write to, the one app is a service of the server's own, exposed by its tag.
     command.arg("-hcl").arg(format!(
         r#"service {{ name = "web", id = "v1", tags = ["public"], port = {} }}"#,
