@@ -122,3 +122,28 @@ fn a_server_with_streaming_off_is_queried() {
     consul.register(&instance(1));
     wait_for_instances(&sidecar, 2);
 }
+
+#[test]
+#[ignore = "needs Consul 1.10 or later in SERIN_TEST_CONSUL"]
+fn hundreds_of_services_share_one_connection() {
+    let world = world!();
+    let cluster = Cluster::start(&world, 1, Security::NONE);
+    let (consul, apps) = (cluster.server(), Vec::from_iter((0..500).map(|it| format!("app{it}"))));
+    apps.iter().for_each(|app| consul.set_weights(app, &[("v1", 1)]));
+    let mut sidecar = Sidecar::spawn(&world, &world.address().to_string(), |command| {
+        cluster.configure_server(command, cluster.rpc_address()).args(["--log-level", "debug"]);
+    });
+    sidecar.wait_until_ready();
+    for (count, id) in [(1, "a"), (2, "b")] {
+        let instance = |app: &String| {
+            Instance::new(app, id, SocketAddr::from(([127, 250, 0, count as u8], 8080)))
+                .with("Tags", ["v1"])
+        };
+        consul.register_all(&Vec::from_iter(apps.iter().map(instance)));
+        sidecar.wait_for_routes(|routes| {
+            apps.iter().all(|app| routes.instances(app, "v1").len() == count)
+        });
+    }
+    let log = sidecar.process.log();
+    assert!(log.contains("DEBUG") && !log.contains("the stream has failed"), "{log}");
+}

@@ -20,7 +20,7 @@ pub(super) use self::grpc::Channel;
 use self::grpc::Events;
 use self::view::View;
 use crate::error::Error;
-use crate::query::Block;
+use crate::query::{Block, time_limit};
 use crate::records::Registration;
 use crate::wire::events::{Event, SubscribeRequest};
 
@@ -40,6 +40,8 @@ pub(super) enum StreamError {
     Malformed,
     #[error("the server is behind")]
     Behind,
+    #[error("the snapshot did not arrive in time")]
+    NoSnapshot,
     #[error("an instance has no port")]
     NoPort,
 }
@@ -109,7 +111,7 @@ impl Subscription {
             following.subscribe(server.channel(open).await?, request);
             following.server = Arc::downgrade(server);
         }
-        if let Ok(Err(error)) = timeout(block.wait, following.advance(block.index)).await {
+        if let Err(error) = following.wait(block).await {
             (following.server, following.stream) = (Weak::new(), None);
             if matches!(error, StreamError::NotOffered) {
                 server.give_up(&error);
@@ -136,6 +138,19 @@ impl Following {
             None => self.view = View::default(),
         }
         self.stream = Some(Stream::Requested(channel.subscribe(request).boxed()));
+    }
+
+    /// No change is seen until the snapshot is whole, so the snapshot does not get the whole wait.
+    async fn wait(&mut self, block: Block) -> Result<(), StreamError> {
+        let snapshot = async {
+            while self.view.index.is_none() {
+                let event = self.next_event().await?;
+                self.view.apply(event);
+            }
+            Ok(())
+        };
+        timeout(time_limit(None), snapshot).await.unwrap_or(Err(StreamError::NoSnapshot))?;
+        timeout(block.wait, self.advance(block.index)).await.unwrap_or(Ok(()))
     }
 
     /// Applies events until the view is newer than `seen`, and then those that have already arrived.

@@ -160,7 +160,7 @@ async fn what_cannot_be_trusted_is_an_error() {
     let nothing: fn(&Script) = |_| {};
     for (events, then, cause, are_offered) in [
         (snapshot(4, &["a"]), nothing, "behind", true),
-        (vec![change(7, "a", Some("passing"))], nothing, "behind", true),
+        (vec![change(7, "a", Some("passing"))], nothing, "in time", true),
         (vec![portless, end_of_snapshot(7)], nothing, "no port", true),
         (snapshot(5, &["a"]), |script| script.end(10), "restored", true),
         (Vec::new(), |script| script.end(8), "status 8", true),
