@@ -41,12 +41,15 @@ impl Http {
 
     fn scoped(&self, permission: &Permission) -> Value {
         let mut request = permission.request();
-        let scopes = [("Namespace", &self.config.namespace), ("Partition", &self.config.partition)];
-        for (field, name) in scopes {
-            if let Some(name) = name {
-                request[field] = name.as_str().into();
-            }
+        for (field, name) in self.scopes() {
+            request[field] = name.into();
         }
         request
+    }
+
+    /// Returns the namespace and the partition that are set, each with its field in a request's body.
+    pub(super) fn scopes(&self) -> impl Iterator<Item = (&str, &str)> {
+        let scopes = [("Namespace", &self.config.namespace), ("Partition", &self.config.partition)];
+        scopes.into_iter().filter_map(|(field, name)| Some((field, name.as_deref()?)))
     }
 }

@@ -14,7 +14,7 @@ use crate::refusal::rollback_error;
 impl Http {
     pub(crate) async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
         let body =
-            operations.iter().map(|it| self.scoped_operation(it)).collect::<Value>().to_string();
+            operations.iter().map(|it| encode_in(it, self.scopes())).collect::<Value>().to_string();
         let request = self.build_request(Method::PUT, self.url("txn", Vec::new()), body.into())?;
         // This uses a new connection. If an idle one broke, we could not tell whether Consul had
         // applied the transaction.
@@ -35,22 +35,21 @@ impl Http {
             _ => Err(self.error_from(needs, &response)),
         }
     }
+}
 
-    /// A transaction takes the namespace and the partition from each operation, and not from its URL.
-    fn scoped_operation(&self, operation: &Operation) -> Value {
-        let mut encoded = encode(operation);
-        let scopes = [("Namespace", &self.config.namespace), ("Partition", &self.config.partition)];
-        for (field, name) in
-            scopes.iter().filter_map(|(field, name)| Some((*field, name.as_deref()?)))
-        {
-            // A node has no namespace.
-            let parts = ["/KV", "/Service/Service", "/Node/Node"];
-            for part in parts.into_iter().take(if field == "Partition" { 3 } else { 2 }) {
-                encoded.pointer_mut(part).into_iter().for_each(|part| part[field] = name.into());
+/// A transaction takes the namespace and the partition from each operation, and not from its URL.
+fn encode_in<'s>(operation: &Operation, scopes: impl Iterator<Item = (&'s str, &'s str)>) -> Value {
+    let mut encoded = encode(operation);
+    for (field, name) in scopes {
+        // A node has a partition, but no namespace.
+        let node = (field == "Partition").then_some("/Node/Node");
+        for part in ["/KV", "/Service/Service"].into_iter().chain(node) {
+            if let Some(part) = encoded.pointer_mut(part) {
+                part[field] = name.into();
             }
         }
-        encoded
     }
+    encoded
 }
 
 fn encode(operation: &Operation) -> Value {
@@ -84,5 +83,23 @@ fn encode(operation: &Operation) -> Value {
             let service = json!({"ID": id, "Service": service, "Port": port});
             json!({"Service": {"Verb": "set", "Node": node, "Service": service}})
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_gets_both_scopes_and_a_node_only_the_partition() {
+        let scoped = |it| encode_in(&it, [("Namespace", "n"), ("Partition", "p")].into_iter());
+        assert_eq!(
+            scoped(Operation::DeleteKey { key: "k".into() }),
+            json!({"KV": {"Verb": "delete", "Key": "k", "Namespace": "n", "Partition": "p"}})
+        );
+        assert_eq!(
+            scoped(Operation::DeleteNode { node: "a".into() }),
+            json!({"Node": {"Verb": "delete", "Node": {"Node": "a", "Partition": "p"}}})
+        );
     }
 }
