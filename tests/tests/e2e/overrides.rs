@@ -156,10 +156,11 @@ fn alone_with_the_quorum_lost_it_reaches_the_fleet_and_cannot_be_forged_or_repla
 
     assert_ne!(event_time(), before);
     let logs = (agent.process.log() + &cluster.server().process.log()).to_lowercase();
-    // With no leader, RPC calls fail and a recent Consul logs that. Events do not use RPC.
+    // With no leader, a recent Consul logs RPC streams that were reset. Events do not use RPC.
+    let reset = "rpc: server cannot decode request: connection reset";
     let is_complaint = |line: &&str| {
         ["[warn", "[err"].iter().any(|level| line.contains(level))
-            && !line.contains("agent.server.rpc")
+            && !(serin_tests::Consul::is_recent() && line.contains(reset))
             && ["event", "decod", "serin:", "unknown", "not supported"]
                 .iter()
                 .any(|word| line.contains(word))
