@@ -25,6 +25,10 @@ use crate::transport::{Data, Transport};
 /// The result of a check is reused for this long.
 const CACHE_TIME: Duration = Duration::from_secs(3);
 
+/// With ACLs off, Consul logs an error for each question about permissions. While no data has been
+/// lost, the question is repeated only this often.
+const ACLS_OFF_TIME: Duration = Duration::from_secs(3600);
+
 /// Makes the reads of one watch, and rejects a reply that lacks data because of ACLs.
 pub(crate) struct AclCheck {
     query: Query,
@@ -85,6 +89,7 @@ impl AclCheck {
         reply: &mut Reply<T>,
     ) -> Result<Option<String>, Error> {
         let known = lock(&self.state).known.clone();
+        let had_nothing = known.is_empty() || matches!(lock(&self.state).empty, Some((_, None)));
         let (empty, missing) = loop {
             let names = reply.data.names();
             let empty = names.is_empty();
@@ -100,7 +105,9 @@ impl AclCheck {
                 break (empty, None);
             };
             let _permit = transport.authorize_state.permits.acquire().await;
-            let Some(allowed) = self.ask(transport, diagnosis.permissions()).await? else {
+            let is_routine = had_nothing && !reply.filtered;
+            let Some(allowed) = self.ask(transport, diagnosis.permissions(), is_routine).await?
+            else {
                 break (empty, diagnosis.without_authorizations());
             };
             let missing = match diagnosis.conclude(&allowed) {
@@ -123,20 +130,34 @@ impl AclCheck {
         Ok(missing)
     }
 
+    /// Returns whether the token has lost the right to read the service, or one of its nodes.
+    pub(crate) async fn has_lost_service(&self, transport: &Transport) -> Result<bool, Error> {
+        let Query::Service { name, .. } = &self.query else { return Ok(false) };
+        let node =
+            fastrand::choice(&*lock(&self.state).known).map(|it| Permission::Node(it.to_string()));
+        let permissions =
+            Vec::from_iter(node.into_iter().chain([Permission::Service(name.clone())]));
+        let _permit = transport.authorize_state.permits.acquire().await;
+        Ok(self.ask(transport, &permissions, true).await?.is_some_and(|it| it.contains(&false)))
+    }
+
     async fn ask(
         &self,
         transport: &Transport,
         permissions: &[Permission],
+        is_routine: bool,
     ) -> Result<Option<Vec<bool>>, Error> {
-        if let Query::Service { datacenter: Some(datacenter), .. } = &self.query {
-            return transport.authorize(permissions, Some(datacenter)).await;
-        }
+        let datacenter = self.query.datacenter().map(str::to_owned);
         let unanswered_at = &transport.authorize_state.unanswered_at;
-        if lock(unanswered_at).is_some_and(|at| at.elapsed() < CACHE_TIME) {
+        let valid_for = if is_routine { ACLS_OFF_TIME } else { CACHE_TIME };
+        if lock(unanswered_at).get(&datacenter).is_some_and(|at| at.elapsed() < valid_for) {
             return Ok(None);
         }
-        let allowed = transport.authorize(permissions, None).await?;
-        *lock(unanswered_at) = allowed.is_none().then(Instant::now);
+        let allowed = transport.authorize(permissions, datacenter.as_deref()).await?;
+        match allowed {
+            None => lock(unanswered_at).insert(datacenter, Instant::now()),
+            Some(_) => lock(unanswered_at).remove(&datacenter),
+        };
         Ok(allowed)
     }
 }

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 
 use crate::error::{ConfigError, Error};
 use crate::http::HttpConfig;
 use crate::operation::Operation;
-use crate::query::Query;
+use crate::query::{LONG_WAIT, Query};
 use crate::records::{Instance, KvEntry, Registration};
 use crate::rotation::RotatingTransport;
 use crate::rpc::{RpcConfig, RpcOptions, Server};
-use crate::session::{Session, SessionCall};
+use crate::session::{self, Session, SessionCall};
 use crate::transport::{Data, Settings};
-use crate::watch::{ConnectionBudget, Reader, Watch};
+use crate::watch::{ConnectionBudget, Reader, TreeWatch, Watch};
 
 /// A Consul client. Clones share their connections. `Display` shows Consul's address.
 ///
@@ -30,7 +31,8 @@ pub struct Client {
 impl Client {
     /// A client of the HTTP API. Reads the token and TLS files, but does not connect yet.
     pub fn http(config: HttpConfig) -> Result<Self, ConfigError> {
-        Self::new(Settings::Http(config), Some(Arc::default()))
+        let budget = Arc::new(ConnectionBudget::new(config.blocking_queries.into()));
+        Self::new(Settings::Http(config), Some(budget))
     }
 
     /// A client of the servers' RPC port. Reads the token and TLS files, but does not connect yet.
@@ -67,7 +69,21 @@ impl Client {
     /// It makes fewer requests while nothing changes, but it may take a minute to notice that a
     /// parent folder was deleted.
     pub fn watch_inner_keys(&self, prefix: &str) -> Watch<Vec<KvEntry>> {
-        self.watch_keys(prefix).with_long_waits()
+        let mut watch = self.watch_keys(prefix);
+        watch.set_wait(LONG_WAIT);
+        watch
+    }
+
+    /// Like [`watch_keys`](Self::watch_keys), for a folder that may hold many folders of keys.
+    /// `prefix` ends in a slash.
+    pub fn watch_tree(&self, prefix: &str) -> TreeWatch {
+        TreeWatch::new(self.watch_keys(prefix), prefix.trim_start_matches('/').to_owned())
+    }
+
+    /// Watches the sorted names of the keys and folders that are directly in a folder. Each name
+    /// starts with `prefix`, and a folder's ends in a slash.
+    pub fn watch_names(&self, prefix: &str) -> Watch<Vec<String>> {
+        self.watch(Query::Folders { prefix: prefix.trim_start_matches('/').to_owned() })
     }
 
     /// Watches a service's instances, healthy or not, sorted by datacenter, node and ID.
@@ -113,7 +129,7 @@ impl Client {
     /// A transaction is never retried. After a timeout or a broken connection, it may or may not
     /// have taken effect.
     pub async fn transact(&self, operations: &[Operation]) -> Result<(), Error> {
-        self.transport.current().transact(operations).await
+        self.transport.current().await?.transact(operations).await
     }
 
     /// Opens a session. Over HTTP it belongs to the agent's node, and over RPC to this member's.
@@ -124,23 +140,42 @@ impl Client {
     /// Like [`open_session`](Self::open_session), but the session belongs to `node` if one is named.
     /// A client that has joined no cluster needs this, since a session's node must be in the catalog.
     pub async fn open_session_on(&self, node: Option<&str>, name: &str) -> Result<Session, Error> {
-        let session = self.transport.current().session(SessionCall::Open { name, node }).await?;
+        self.open_session_for(node, name, session::TTL).await
+    }
+
+    /// Like [`open_session_on`](Self::open_session_on), with a TTL of 10 s to a day. Consul ends
+    /// the session when it has not been renewed for up to twice as long.
+    pub async fn open_session_for(
+        &self,
+        node: Option<&str>,
+        name: &str,
+        ttl: Duration,
+    ) -> Result<Session, Error> {
+        let call = SessionCall::Open { name, node, ttl };
+        let session = self.transport.current().await?.session(call).await?;
         session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
     }
 
     /// Renews a session, and returns whether it still exists.
     pub async fn renew_session(&self, session: &Session) -> Result<bool, Error> {
-        Ok(self.transport.current().session(SessionCall::Renew(session)).await?.is_some())
+        Ok(self.transport.current().await?.session(SessionCall::Renew(session)).await?.is_some())
     }
 
     /// Ends the session now, which deletes the keys that it has locked.
     pub async fn close_session(&self, session: &Session) -> Result<(), Error> {
-        self.transport.current().session(SessionCall::Close(session)).await.map(drop)
+        self.transport.current().await?.session(SessionCall::Close(session)).await.map(drop)
+    }
+
+    /// Deletes the token that a [`Login`](crate::Login) gave, if there is one. The client and its
+    /// clones do not log in again.
+    pub async fn log_out(&self) -> Result<(), Error> {
+        self.transport.log_out().await
     }
 
     /// Returns the address of the servers' leader, if they have one.
     pub async fn leader(&self) -> Result<Option<String>, Error> {
-        Ok(Some(self.transport.current().leader().await?).filter(|address| !address.is_empty()))
+        Ok(Some(self.transport.current().await?.leader().await?)
+            .filter(|address| !address.is_empty()))
     }
 }
 

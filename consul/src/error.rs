@@ -78,6 +78,9 @@ pub enum Error {
         /// The permissions that the query needs.
         needs: String,
     },
+    /// The client has no token yet, because its auth method has given none.
+    #[error("cannot log in to Consul: {0}")]
+    Login(String),
     /// The reply was empty or incomplete because the token lacks a permission.
     #[error("Consul's ACLs hide data from this token; it needs {needs}")]
     Hidden {

@@ -4,20 +4,21 @@ mod acl;
 mod address;
 mod config;
 mod json;
+mod login;
 mod pool;
 mod session;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod txn;
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use self::address::Address;
 pub use self::config::HttpConfig;
@@ -25,9 +26,7 @@ pub(crate) use self::json::FromJson;
 use self::pool::{ConnectionPool, Failure};
 use crate::backoff::RateLimitBackoff;
 use crate::error::{ConfigError, Error};
-use crate::query::{
-    Block, DEFAULT_MAX_STALE, Query, Reply, Table, UNUSED_NAME, decode, time_limit,
-};
+use crate::query::{Block, Query, Reply, decode, time_limit};
 use crate::refusal::Refusal;
 use crate::secret;
 
@@ -71,10 +70,10 @@ impl Http {
     where
         T: FromJson + Send + 'static,
     {
+        let has_leader = |response: &Response<_>| has_leader(response, self.config.max_stale);
         let mut block = block;
         let mut response = self.send_query(query, &mut block).await?;
-        // An agent may be configured to let followers answer, and a follower may lag. So a lower
-        // index is accepted only from the leader.
+        // A follower may lag, so a lower index is accepted only from the leader.
         if let (Some(block), Some(index)) = (block, number(&response, INDEX))
             && (index.max(1) < block.index || !has_leader(&response))
         {
@@ -83,14 +82,14 @@ impl Http {
         let index = number(&response, INDEX);
         let filtered = response.headers().get("x-consul-results-filtered-by-acls");
         let filtered = filtered.is_some_and(|value| value == "true");
-        let data = match (response.status(), index, query) {
-            (StatusCode::OK | StatusCode::NOT_FOUND, Some(_), _) if !has_leader(&response) => {
+        let data = match (response.status(), index) {
+            (StatusCode::OK | StatusCode::NOT_FOUND, Some(_)) if !has_leader(&response) => {
                 return Err(Error::Unavailable("the server is out of touch with a leader".into()));
             }
-            (StatusCode::OK, Some(_), _) => decode(response.into_body(), T::from_json).await?,
+            (StatusCode::OK, Some(_)) => decode(response.into_body(), T::from_json).await?,
             // A 404 without an index comes from a proxy or a wrong path, and says nothing about the
             // keys.
-            (StatusCode::NOT_FOUND, Some(_), Query::Keys { .. }) => T::default(),
+            (StatusCode::NOT_FOUND, Some(_)) if query.is_of_keys() => T::default(),
             _ => return Err(self.error_from(query.needs(), &response)),
         };
         Ok(Reply { data, index: index.unwrap_or_default(), filtered })
@@ -127,7 +126,7 @@ impl Http {
             None => (self.pool.connect().await?, false),
         };
         let request = self.request(query, *block)?;
-        if !reused && block.is_none() {
+        if !reused && !block.is_some_and(Block::waits) {
             return Ok(self.pool.send(connection, request).await?);
         }
         match self.pool.send_within(head_timeout, connection, request).await {
@@ -173,6 +172,14 @@ impl Http {
         }
     }
 
+    /// Sends a request on a new connection. If an idle one broke, we could not tell whether Consul
+    /// had acted on the request.
+    async fn send_once(&self, request: Request<Full<Bytes>>) -> Result<Response<Vec<u8>>, Error> {
+        let send = async { Ok(self.pool.send(self.pool.connect().await?, request).await?) };
+        let limit = time_limit(None);
+        tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))?
+    }
+
     fn request(&self, query: &Query, block: Option<Block>) -> Result<Request<Full<Bytes>>, Error> {
         self.build_request(Method::GET, self.target(query, block), Bytes::new())
     }
@@ -190,48 +197,6 @@ impl Http {
             .map_err(|error| Error::Unexpected(format!("cannot form the request: {error}")))?;
         request.headers_mut().clone_from(&self.headers);
         Ok(request)
-    }
-
-    fn target(&self, query: &Query, block: Option<Block>) -> String {
-        let mut parameters = Vec::from_iter(query.datacenter().map(|name| ("dc", name.to_owned())));
-        let path = match query {
-            Query::Keys { prefix } => {
-                parameters.push(("recurse", "true".to_owned()));
-                format!("kv/{}", utf8_percent_encode(prefix, PATH))
-            }
-            Query::Service { name, .. } => {
-                format!("health/service/{}", utf8_percent_encode(name, COMPONENT))
-            }
-            Query::Catalog => "catalog/services".to_owned(),
-            Query::Table { table, .. } => match table {
-                Table::Services => "catalog/services".to_owned(),
-                Table::Nodes => "catalog/nodes".to_owned(),
-                Table::Checks => "health/state/any".to_owned(),
-                Table::ServicesIndex => {
-                    parameters.push(("node-meta", format!("{UNUSED_NAME}:{UNUSED_NAME}")));
-                    "catalog/services".to_owned()
-                }
-                Table::ChecksIndex => format!("health/node/{UNUSED_NAME}"),
-            },
-        };
-        if let Some(Block { index, wait }) = block {
-            parameters.push(("index", index.to_string()));
-            parameters.push(("wait", format!("{}ms", wait.as_millis())));
-        } else {
-            parameters.push(("consistent", "true".to_owned()));
-        }
-        self.url(&path, parameters)
-    }
-
-    fn url(&self, path: &str, mut parameters: Vec<(&str, String)>) -> String {
-        parameters.extend(self.config.namespace.clone().map(|name| ("ns", name)));
-        parameters.extend(self.config.partition.clone().map(|name| ("partition", name)));
-        let mut target = format!("{}/v1/{path}", self.address().path_prefix());
-        for (position, (name, value)) in parameters.iter().enumerate() {
-            let separator = if position == 0 { '?' } else { '&' };
-            let _ = write!(target, "{separator}{name}={}", utf8_percent_encode(value, COMPONENT));
-        }
-        target
     }
 
     fn error_from(&self, needs: String, response: &Response<Vec<u8>>) -> Error {
@@ -266,10 +231,10 @@ fn number<B>(response: &Response<B>, header: &str) -> Option<u64> {
 }
 
 /// Returns whether the server that answered has heard from a leader recently.
-fn has_leader<B>(response: &Response<B>) -> bool {
+fn has_leader<B>(response: &Response<B>, max_stale: Duration) -> bool {
     let says = |name, word| response.headers().get(name).is_some_and(|value| value == word);
     let age = Duration::from_millis(number(response, "x-consul-lastcontact").unwrap_or(0));
     // An agent that answers from its streaming cache may omit the other two headers.
     says("x-consul-query-backend", "streaming")
-        || (!says("x-consul-knownleader", "false") && age <= DEFAULT_MAX_STALE)
+        || (!says("x-consul-knownleader", "false") && age <= max_stale)
 }

@@ -22,7 +22,7 @@
 //! exports of this file.
 //!
 //! 1. Basics: `mutex`, `error`, `refusal`, `msgpack`, `json_mistake`, `secret`, `tls`, `credentials`
-//! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `wire`
+//! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `login`, `wire`
 //! 3. Retries and outages: `backoff`, `leader_probe`
 //! 4. Transports, which answer one query at a time: `http`, `rpc`, `transport`
 //! 5. The client, on either transport: `rotation`, `acl`, `watch`, `client`
@@ -41,6 +41,7 @@ mod gossip;
 mod http;
 mod json_mistake;
 mod leader_probe;
+mod login;
 mod msgpack;
 mod mutex;
 mod operation;
@@ -69,8 +70,9 @@ pub use http::HttpConfig;
 // serin also uses this for its own JSON file of routes. It is not part of the client's API.
 #[doc(hidden)]
 pub use json_mistake::JsonMistake;
+pub use login::Login;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights};
 pub use rpc::{RpcConfig, RpcOptions, Server};
 pub use session::Session;
-pub use watch::Watch;
+pub use watch::{TreeWatch, Watch};

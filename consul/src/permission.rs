@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::query::NoRows;
 use crate::records::{Catalog, Instance, KvEntry, Registration};
 
 /// An empty name stands for the rule that covers every name.
@@ -57,6 +58,18 @@ pub(crate) trait AclFiltered {
 impl AclFiltered for Vec<KvEntry> {
     fn names(&self) -> Vec<&str> {
         self.iter().map(|entry| &*entry.key).collect()
+    }
+}
+
+impl AclFiltered for Vec<String> {
+    fn names(&self) -> Vec<&str> {
+        self.iter().map(String::as_str).collect()
+    }
+}
+
+impl AclFiltered for NoRows {
+    fn names(&self) -> Vec<&str> {
+        Vec::new()
     }
 }
 

@@ -1,7 +1,9 @@
-//! Replaces the transport when its token or TLS files change.
+//! Replaces the transport when its token or TLS files change, and after each login.
 //!
 //! New credentials are used only once Consul has accepted them, because there is no other way to
 //! tell a half-written token from a complete one.
+
+mod logins;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -12,10 +14,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use self::logins::{LoginState, Logins};
 use crate::credentials::CredentialFiles;
 use crate::error::{ConfigError, Error};
 use crate::mutex::lock;
-use crate::query::Query;
+use crate::query::{Block, Query};
 use crate::records::Instance;
 use crate::secret;
 use crate::transport::{Settings, Transport};
@@ -33,16 +36,34 @@ pub(crate) struct RotatingTransport {
     current: watch::Receiver<Arc<Transport>>,
     /// The first call starts the rotation, because a client may be created outside a runtime.
     rotation: Arc<Mutex<Option<Rotation>>>,
+    login_state: watch::Sender<LoginState>,
 }
 
 impl RotatingTransport {
     pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
-        let (rotation, current) = Rotation::new(settings)?;
-        Ok(Self { current, rotation: Arc::new(Mutex::new(rotation)) })
+        let login_state = watch::Sender::new(LoginState::Unused);
+        let (rotation, current) = Rotation::new(settings, &login_state)?;
+        Ok(Self { current, rotation: Arc::new(Mutex::new(rotation)), login_state })
     }
 
-    pub(crate) fn current(&self) -> Arc<Transport> {
-        self.subscribe().borrow().clone()
+    /// Returns the transport, once any first login has succeeded.
+    pub(crate) async fn current(&self) -> Result<Arc<Transport>, Error> {
+        let transports = self.subscribe();
+        let mut states = self.login_state.subscribe();
+        let state = states.wait_for(|state| *state != LoginState::Pending).await;
+        match state.as_deref() {
+            Ok(LoginState::Failed(cause)) => Err(Error::Login(cause.clone())),
+            _ => Ok(transports.borrow().clone()),
+        }
+    }
+
+    /// Deletes the token of the last login, and makes no further login.
+    pub(crate) async fn log_out(&self) -> Result<(), Error> {
+        let transport = self.current.borrow().clone();
+        match self.login_state.send_replace(LoginState::Unused) {
+            LoginState::LoggedIn => transport.log_out().await,
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Transport>> {
@@ -70,12 +91,14 @@ struct CredentialSource {
     settings: Settings,
     files: CredentialFiles,
     hasher: RandomState,
+    login_token: Mutex<Option<String>>,
 }
 
 struct Rotation {
     source: Arc<CredentialSource>,
     in_use: Contents,
     transport: watch::Sender<Arc<Transport>>,
+    logins: Option<Logins>,
 }
 
 /// Credentials that differ from those in use, and that Consul has not accepted yet.
@@ -98,7 +121,8 @@ impl CredentialSource {
     /// At start, an empty token file means that another token is used. A file that becomes empty
     /// later is probably being written, so that is an error.
     fn rebuild(&self, from: Contents, to: Contents) -> Result<Transport, ConfigError> {
-        let transport = self.settings.build()?;
+        let login_token = lock(&self.login_token).clone();
+        let transport = self.settings.build(login_token.as_deref())?;
         match &self.files.token {
             (variable, Some(path)) if from.has_token && !to.has_token => {
                 let problem = "it is empty".to_owned();
@@ -113,14 +137,16 @@ impl Rotation {
     /// Builds the first transport. There is no rotation if no file is named.
     fn new(
         settings: Settings,
+        login_state: &watch::Sender<LoginState>,
     ) -> Result<(Option<Self>, watch::Receiver<Arc<Transport>>), ConfigError> {
-        let source =
-            CredentialSource { files: settings.files(), settings, hasher: RandomState::new() };
+        let logins = settings.login().map(|login| Logins::new(login, login_state)).transpose()?;
+        let (files, hasher, login_token) = (settings.files(), RandomState::new(), Mutex::default());
+        let source = CredentialSource { settings, files, hasher, login_token };
         // The files are read before the build, so that a write in between counts as a change.
         let in_use = source.contents();
-        let (transport, receiver) = watch::channel(Arc::new(source.settings.build()?));
-        let any = source.files.token.1.is_some() || source.files.tls.any();
-        Ok((any.then(|| Self { source: Arc::new(source), in_use, transport }), receiver))
+        let (transport, receiver) = watch::channel(Arc::new(source.settings.build(None)?));
+        let any = source.files.token.1.is_some() || source.files.tls.any() || logins.is_some();
+        Ok((any.then(|| Self { source: Arc::new(source), in_use, transport, logins }), receiver))
     }
 
     /// Polls the files until the client is dropped.
@@ -129,6 +155,12 @@ impl Rotation {
         let work = async {
             let mut candidate = None;
             loop {
+                if let Some(logins) = &mut self.logins
+                    && logins.renew_if_due(&self.source, &self.transport).await
+                {
+                    // The candidate was built with the old token.
+                    candidate = None;
+                }
                 sleep(POLL_INTERVAL).await;
                 candidate = match self.poll_files(candidate).await {
                     Some(candidate) => self.adopt(candidate).await,
@@ -161,7 +193,7 @@ impl Rotation {
     /// Switches to the candidate if Consul accepts it. Otherwise returns it, to be tried again.
     async fn adopt(&mut self, mut candidate: Candidate) -> Option<Candidate> {
         let cause = match &candidate.transport {
-            Ok(transport) => match verify(transport).await {
+            Ok(transport) => match verify(transport, None).await {
                 Ok(()) => {
                     tracing::info!("using the new credentials for Consul");
                     self.in_use = candidate.contents;
@@ -180,8 +212,8 @@ impl Rotation {
 }
 
 /// Makes a small read that succeeds with any token that Consul knows, even if the reply is empty.
-async fn verify(transport: &Transport) -> Result<(), Error> {
+async fn verify(transport: &Transport, block: Option<Block>) -> Result<(), Error> {
     let query = Query::Service { name: "consul".to_owned(), datacenter: None };
-    let read = transport.read::<Vec<Instance>>(&query, None);
+    let read = transport.read::<Vec<Instance>>(&query, block);
     timeout(VERIFY_TIMEOUT, read).await.map_err(|_| Error::Timeout(VERIFY_TIMEOUT))?.map(drop)
 }

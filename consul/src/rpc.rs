@@ -12,6 +12,7 @@ mod dial;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod leader_probes;
+mod login;
 mod records;
 mod selector;
 mod session;
@@ -21,7 +22,7 @@ mod tests;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use serin_util::backoff::Backoff;
@@ -68,6 +69,15 @@ pub(crate) struct Rpc {
     rate_limit: Arc<RateLimitBackoff>,
 }
 
+/// Identifies one connection to a server.
+pub(crate) struct Follower(Weak<Connection>);
+
+impl PartialEq for Follower {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
 impl Rpc {
     pub(crate) fn new(
         config: RpcConfig,
@@ -104,8 +114,8 @@ impl Rpc {
         subscription: Option<&Subscription>,
     ) -> Result<Reply<T>, Error> {
         let answer = match block {
-            Some(block) => self.read_blocking(query, block, subscription).await,
-            None => self.read_with_retries(query, None, None).await,
+            Some(block) if block.waits() => self.read_blocking(query, block, subscription).await,
+            _ => self.read_with_retries(query, block, None).await,
         };
         // A query may have shown what the stream cannot, such as a restore or another token's view.
         if let Some(subscription) = subscription
@@ -119,6 +129,13 @@ impl Rpc {
         }
         let (index, filtered) = (answer.index(), answer.is_filtered());
         Ok(Reply { index, filtered, data: T::from_rpc(answer) })
+    }
+
+    /// Returns the server in use, if it has shown that it has every write up to `index`.
+    pub(crate) fn follower_at(&self, index: u64) -> Option<Follower> {
+        let Selection::Up { connection, .. } = &*self.selection.borrow() else { return None };
+        let has_applied = connection.applied.load(Ordering::Relaxed) >= index;
+        has_applied.then(|| Follower(Arc::downgrade(connection)))
     }
 
     fn is_remote(&self, query: &Query) -> bool {
@@ -142,7 +159,8 @@ impl Rpc {
                 return self.read_with_retries(query, None, None).await;
             }
         };
-        if answer.index().max(1) < block.index {
+        // The index of keys also falls when Consul forgets a deletion, which says nothing of others.
+        if answer.index().max(1) < block.index && !query.is_of_keys() {
             leader_probe.report_rewind();
         }
         Ok(answer)
@@ -166,7 +184,7 @@ impl Rpc {
                 // them.
                 block = None;
             }
-            let (started, blocking) = (Instant::now(), block.is_some());
+            let (started, blocking) = (Instant::now(), block.is_some_and(Block::waits));
             let outcome = tokio::select! {
                 outcome = self.read_from(&connection, query, &mut block, subscription) => outcome,
                 Ok(()) = selection.changed() => {
@@ -186,9 +204,16 @@ impl Rpc {
             if !is_retryable {
                 return Err(error);
             }
-            // A failure in another datacenter is not the fault of the server that forwarded the
-            // call.
-            if !self.is_remote(query) && (failures > 0 || !matches!(error, Error::Unavailable(_))) {
+            let blames_server = match error {
+                // A failure in another datacenter is not the fault of the server that forwarded it.
+                _ if self.is_remote(query) => false,
+                // Consul advises another server even if the leader refused. Moving would repeat
+                // every watch, and add to the load.
+                Error::RateLimited(_) => false,
+                Error::Unavailable(_) => failures > 0,
+                _ => true,
+            };
+            if blames_server {
                 connection.request_switch();
             }
             // The time that a blocking read waits does not count towards the limit.
@@ -208,8 +233,8 @@ impl Rpc {
         }
     }
 
-    /// Reads from one server. Only a blocking read may be answered by a follower, because only then
-    /// is there an index that shows whether the follower lags.
+    /// Reads from one server. Only a read with a `block` may be answered by a follower, because
+    /// only then is there an index that shows whether the follower lags.
     ///
     /// If the follower's reply is too old, this clears `block` and asks the leader.
     async fn read_from(
@@ -250,6 +275,9 @@ impl Rpc {
         if let Some(Block { index, .. }) = *block {
             let answer = ask(*block).await?;
             if answer.is_current(index, self.max_stale) {
+                if follower && !self.is_remote(query) {
+                    connection.applied.fetch_max(answer.index(), Ordering::Relaxed);
+                }
                 return Ok(answer);
             }
             *block = None;

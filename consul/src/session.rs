@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 /// This is the shortest TTL that Consul allows by default. Consul may wait twice as long before it
 /// ends a session.
-const TTL: Duration = Duration::from_secs(10);
+pub(crate) const TTL: Duration = Duration::from_secs(10);
 
 /// A lease. When it ends, Consul deletes the keys that it has locked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,8 +18,8 @@ impl Session {
 
     /// Returns the definition of a new session. It has no health checks, so it ends only when it is
     /// closed or not renewed.
-    pub(crate) fn describe(name: &str) -> Value {
-        let ttl = format!("{}s", TTL.as_secs());
+    pub(crate) fn describe(name: &str, ttl: Duration) -> Value {
+        let ttl = format!("{}s", ttl.as_secs());
         json!({"Name": name, "TTL": ttl, "Behavior": "delete", "Checks": [], "NodeChecks": []})
     }
 
@@ -35,6 +35,7 @@ pub(crate) enum SessionCall<'a> {
     Open {
         name: &'a str,
         node: Option<&'a str>,
+        ttl: Duration,
     },
     Renew(&'a Session),
     Close(&'a Session),

@@ -1,14 +1,16 @@
 //! Turns blocking queries into a sequence of changes.
 //!
 //! `cursor` has the rules for repeating one query. Over HTTP, `budget` decides which watches get a
-//! connection to block on, and `changes` tells the others when to read.
+//! connection to block on, and `changes` and `poller` tell the others when to read. `tree` follows a
+//! large folder of keys without reading all of it.
 
 mod budget;
-mod catalog_digest;
 mod changes;
 mod cursor;
+mod poller;
 mod reader;
 mod source;
+mod tree;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,22 +21,26 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::budget::ConnectionBudget;
 use self::budget::DatacenterShare;
-use self::changes::Subscription;
 use self::cursor::Cursor;
+use self::poller::Poller;
 pub(crate) use self::reader::Reader;
 use self::source::{Reading, Source};
+pub use self::tree::TreeWatch;
 use crate::backoff::RETRY;
 use crate::error::Error;
 use crate::leader_probe::ProbeSubscription;
-use crate::query::{Block, LONG_WAIT, MAX_HTTP_WAIT, Query};
+use crate::query::{Block, MAX_HTTP_WAIT, Query};
 use crate::transport::Data;
 
 /// The least time between cross-checks of a blocked call while other parts of the catalog change.
-const CROSS_CHECK_SPACING: Duration = Duration::from_secs(3);
+const CROSS_CHECK_SPACING: Duration = Duration::from_secs(7);
 
 /// How long a blocked call gets to return a change that a cross-check found. Abandoning the call is
 /// costly, because Consul counts it against the connection limit until its wait runs out.
 const CROSS_CHECK_GRACE: Duration = Duration::from_millis(250);
+
+/// A list of no keys has the index of all keys, so any write wakes it. It then pauses this long.
+const EMPTY_LIST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Follows one query. It reads only while [`Watch::next`] is awaited, though the watches of
 /// a client share a few requests that run in the background.
@@ -58,7 +64,7 @@ enum Mode {
     /// The watch blocks on a connection of its own.
     Blocking { _permit: Option<OwnedSemaphorePermit> },
     /// The watch reads on a shared connection when it is notified of a change.
-    Polling(Subscription),
+    Polling(Poller),
 }
 
 impl<T> Watch<T> {
@@ -67,15 +73,15 @@ impl<T> Watch<T> {
         T: Data,
     {
         Self {
-            cursor: cursor(&reader, query.wait()),
+            cursor: Cursor::new(allowed_wait(&reader, query.wait()), fastrand::Rng::new()),
             source: Source::new(reader, query),
             paused_until: None,
             schedule: None,
         }
     }
 
-    pub(crate) fn with_long_waits(self) -> Self {
-        Self { cursor: cursor(&self.source.reader, LONG_WAIT), ..self }
+    pub(crate) fn set_wait(&mut self, wait: Duration) {
+        self.cursor.set_wait(allowed_wait(&self.source.reader, wait));
     }
 
     /// Returns the data: at once on the first call, then when it differs from what was
@@ -100,16 +106,23 @@ impl<T> Watch<T> {
         let started = Instant::now();
         let outcome = match self.read().await {
             Ok(reading) => {
+                let (index, digest) = (reading.index, reading.digest);
+                // The index of keys also falls when Consul forgets a deletion, but no key changes.
+                let is_same = self.source.query.is_of_keys() && self.cursor.has(digest);
                 if let Some(schedule) = &self.schedule
-                    && self.cursor.is_rewound_by(reading.index)
+                    && self.cursor.is_rewound_by(index)
+                    && !is_same
                 {
                     schedule.share.leader_probe.report_rewind();
                 }
-                let (index, digest) = (reading.index, reading.digest);
+                let has_advanced = self.cursor.block().is_some_and(|sent| index > sent.index);
                 let changed = match reading.blocked {
                     true => self.cursor.handle_reply(index, digest, started.elapsed()),
                     false => self.cursor.handle_plain_read(index, digest),
                 };
+                if reading.has_no_keys && is_same && has_advanced {
+                    self.cursor.pause_for(EMPTY_LIST_PAUSE);
+                }
                 Ok((reading, changed))
             }
             Err(error) => {
@@ -137,7 +150,7 @@ impl<T> Watch<T> {
                 let share = budget.share(reader, query.datacenter());
                 let mode = match query {
                     Query::Service { .. } => match share.blocking_permit() {
-                        None => Mode::Polling(share.notifier(reader).subscribe()),
+                        None => Mode::Polling(Poller::new(share.notifier(reader))),
                         permit => Mode::Blocking { _permit: permit },
                     },
                     _ => Mode::Blocking { _permit: None },
@@ -163,15 +176,20 @@ impl<T> Watch<T> {
                 outcome = source.read(Some(block)) => outcome,
                 outcome = cross_check(source, &self.cursor, block, share, leader_probe) => outcome,
             },
-            (Mode::Polling(subscription), _) => {
+            (Mode::Polling(poller), _) => {
+                let mut rewinds = share.leader_probe.subscribe();
                 let poll = async {
-                    if block.is_some() {
-                        subscription.due(source.query.wait()).await;
-                    }
+                    let due = match block {
+                        Some(Block { index, .. }) => tokio::select! {
+                            due = poller.due(source, share, index) => Some(due),
+                            _ = rewinds.reason_to_read(None) => None,
+                        },
+                        None => None,
+                    };
                     let _permit = share.read_permit().await;
-                    subscription.mark_seen();
-                    let reading = source.read(None).await?;
-                    subscription.record_read(reading.index, source.instances(&reading.data));
+                    let (block, notices) = due.unwrap_or_else(|| (None, poller.notices()));
+                    let reading = source.read(block).await?;
+                    poller.record_read(notices);
                     Ok(reading)
                 };
                 // The read may be queued behind calls that time out. Without the probe, the watch
@@ -187,9 +205,9 @@ impl<T> Watch<T> {
 }
 
 /// Only HTTP has a limit on the wait. The RPC connection also carries probes, so it is never idle.
-fn cursor(reader: &Reader, wait: Duration) -> Cursor {
+fn allowed_wait(reader: &Reader, wait: Duration) -> Duration {
     let over_http = reader.budget.is_some();
-    Cursor::new(if over_http { wait.min(MAX_HTTP_WAIT) } else { wait }, fastrand::Rng::new())
+    if over_http { wait.min(MAX_HTTP_WAIT) } else { wait }
 }
 
 /// Makes a plain read next to a blocked call whenever the probe gives a reason. It returns only if
@@ -202,22 +220,33 @@ async fn cross_check<T>(
     leader_probe: &mut ProbeSubscription,
 ) -> Result<Reading<T>, Error> {
     // The probe reads only the catalog's indexes. Watches of keys use a short wait instead.
-    let spacing = (!matches!(source.query, Query::Keys { .. })).then_some(CROSS_CHECK_SPACING);
+    let spacing = (!source.query.is_of_keys()).then_some(CROSS_CHECK_SPACING);
+    let (index_query, mut checked_index) = (source.query.index_only(false), block.index);
     loop {
         let state = leader_probe.reason_to_read(spacing).await?;
         let check = async {
             let _permit = share.read_permit().await;
-            source.read(None).await
+            // A service is sent only if its index shows a change.
+            if let Some(query) = &index_query
+                && source.reader.index(query, None).await? == checked_index
+            {
+                return Ok(None);
+            }
+            source.read(None).await.map(Some)
         };
         let outcome = tokio::select! {
             outcome = check => outcome,
             error = leader_probe.outage() => return Err(error),
         };
         match outcome {
-            Ok(reading) if cursor.has(reading.digest) && reading.index.max(1) >= block.index => {
+            Ok(None) => leader_probe.mark_seen_up_to(state),
+            Ok(Some(reading))
+                if cursor.has(reading.digest) && reading.index.max(1) >= block.index =>
+            {
+                checked_index = reading.index.max(1);
                 leader_probe.mark_seen_up_to(state);
             }
-            Ok(reading) => {
+            Ok(Some(reading)) => {
                 sleep(CROSS_CHECK_GRACE).await;
                 leader_probe.mark_seen_up_to(state);
                 return Ok(reading);

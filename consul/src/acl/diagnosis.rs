@@ -46,8 +46,10 @@ impl<'q> Diagnosis<'q> {
         }
         let servers = Permission::Service(SERVERS.to_owned());
         let (mut permissions, each): (_, fn(String) -> Permission) = match query {
-            Query::Keys { prefix } => (vec![Permission::Prefix(prefix.clone())], Permission::Key),
-            Query::Service { name, .. } => {
+            Query::Keys { prefix } | Query::Folders { prefix } => {
+                (vec![Permission::Prefix(prefix.clone())], Permission::Key)
+            }
+            Query::Service { name, .. } | Query::ServiceIndex { name, .. } => {
                 let nodes = Permission::Node(String::new());
                 (vec![Permission::Service(name.clone()), nodes, servers], Permission::Node)
             }

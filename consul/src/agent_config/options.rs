@@ -33,6 +33,7 @@ pub(super) fn rpc(keys: &mut Merged<'_>) -> Result<RpcOptions, AgentConfigError>
         translate_wan_addresses: keys.boolean(&["translate_wan_addrs"])?.unwrap_or(false),
         requires_tls13: least.map_or(Ok(false), |setting| setting.parse(is_tls13))?,
         cipher_suites: suites.map(|name| name.trim().to_owned()).collect(),
+        login: None,
     })
 }
 

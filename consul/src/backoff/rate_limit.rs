@@ -1,4 +1,4 @@
-//! Delays all of a client's reads when Consul asks it to slow down.
+//! Delays all of a client's reads, or all its writes, when Consul asks it to slow down.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, fmt};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,6 +13,8 @@ use super::address::Address;
 use super::tls::TlsConfig;
 use crate::credentials::CredentialFiles;
 use crate::error::ConfigError;
+use crate::login::Login;
+use crate::query::DEFAULT_MAX_STALE;
 use crate::secret;
 use crate::tls::Files;
 
@@ -19,6 +22,8 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
 const TOKEN: &str = "CONSUL_HTTP_TOKEN";
 const TOKEN_FILE: &str = "CONSUL_HTTP_TOKEN_FILE";
 const AUTH: &str = "CONSUL_HTTP_AUTH";
+pub(super) const TOKEN_HEADER: &str = "x-consul-token";
+const DEFAULT_BLOCKING_QUERIES: u16 = 16;
 
 /// How to reach Consul's HTTP API.
 #[derive(Clone)]
@@ -27,6 +32,9 @@ pub struct HttpConfig {
     pub(super) tls: TlsConfig,
     pub(super) namespace: Option<String>,
     pub(super) partition: Option<String>,
+    pub(super) max_stale: Duration,
+    pub(crate) blocking_queries: u16,
+    pub(crate) login: Option<Login>,
     token: Option<String>,
     token_file: Option<PathBuf>,
     basic_auth: Option<String>,
@@ -76,10 +84,37 @@ impl HttpConfig {
             },
             namespace: variables.text("CONSUL_NAMESPACE")?,
             partition: variables.text("CONSUL_PARTITION")?,
+            max_stale: DEFAULT_MAX_STALE,
+            blocking_queries: DEFAULT_BLOCKING_QUERIES,
+            login: None,
             token: variables.text(TOKEN)?,
             token_file: variables.path(TOKEN_FILE),
             basic_auth: variables.text(AUTH)?,
         })
+    }
+
+    /// Sets how long a follower may have been without its leader before its replies are rejected.
+    /// The default is 5 s, and zero sends every read to the leader.
+    #[must_use]
+    pub fn with_max_stale(self, max_stale: Duration) -> Self {
+        Self { max_stale, ..self }
+    }
+
+    /// Sets how many watches of services may block on a connection of their own. The others poll.
+    /// The default is 16.
+    #[must_use]
+    pub fn with_blocking_queries(self, blocking_queries: u16) -> Self {
+        Self { blocking_queries, ..self }
+    }
+
+    /// Gets the ACL token from an auth method, in place of the variables.
+    #[must_use]
+    pub fn with_login(self, login: Login) -> Self {
+        Self { login: Some(login), token: None, token_file: None, ..self }
+    }
+
+    pub(crate) fn with_token(&self, token: Option<&str>) -> Self {
+        Self { token: token.map(str::to_owned).or(self.token.clone()), ..self.clone() }
     }
 
     pub(crate) fn files(&self) -> CredentialFiles {
@@ -95,7 +130,7 @@ impl HttpConfig {
         let mut headers = HeaderMap::from_iter([(HOST, host), (USER_AGENT, agent)]);
         let mut secrets = Vec::new();
         if let Some((variable, token)) = self.token()? {
-            headers.insert("x-consul-token", sensitive(variable, &token)?);
+            headers.insert(TOKEN_HEADER, sensitive(variable, &token)?);
             secrets.push(token);
         }
         if let Some(auth) = &self.basic_auth {

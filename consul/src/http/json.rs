@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::error::Error;
+use crate::query::NoRows;
 use crate::records::{Catalog, Instance, KvEntry, Registration};
 use crate::wire;
 
@@ -37,6 +38,20 @@ impl FromJson for Vec<KvEntry> {
     }
 }
 
+impl FromJson for Vec<String> {
+    fn from_json(body: &[u8]) -> Result<Self, Error> {
+        let mut names = parse::<Option<Self>>(body)?.unwrap_or_default();
+        names.sort();
+        Ok(names)
+    }
+}
+
+impl FromJson for NoRows {
+    fn from_json(_: &[u8]) -> Result<Self, Error> {
+        Ok(Self)
+    }
+}
+
 impl FromJson for Vec<Instance> {
     fn from_json(body: &[u8]) -> Result<Self, Error> {
         Vec::from_json(body).map(wire::instances)
@@ -58,7 +73,7 @@ impl FromJson for Catalog {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     // serde's own message quotes the data, which may be secret.
     serde_json::from_slice(body).map_err(|error| {
         let (line, column) = (error.line(), error.column());

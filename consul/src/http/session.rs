@@ -12,8 +12,8 @@ impl Http {
     /// Returns the session, if it exists after the call.
     pub(crate) async fn session(&self, call: SessionCall<'_>) -> Result<Option<Session>, Error> {
         let (path, body) = match call {
-            SessionCall::Open { name, node } => {
-                let mut session = Session::describe(name);
+            SessionCall::Open { name, node, ttl } => {
+                let mut session = Session::describe(name, ttl);
                 node.inspect(|node| session["Node"] = (*node).into());
                 session["LockDelay"] = "0s".into();
                 ("session/create".to_owned(), session.to_string().into())

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use super::Http;
 use crate::error::Error;
 use crate::operation::Operation;
-use crate::query::time_limit;
 use crate::refusal::rollback_error;
 
 impl Http {
@@ -16,14 +15,7 @@ impl Http {
         let body =
             operations.iter().map(|it| encode_in(it, self.scopes())).collect::<Value>().to_string();
         let request = self.build_request(Method::PUT, self.url("txn", Vec::new()), body.into())?;
-        // This uses a new connection. If an idle one broke, we could not tell whether Consul had
-        // applied the transaction.
-        let send =
-            async { Ok::<_, Error>(self.pool.send(self.pool.connect().await?, request).await?) };
-        let limit = time_limit(None);
-        let response =
-            tokio::time::timeout(limit, send).await.map_err(|_| Error::Timeout(limit))??;
-
+        let response = self.send_once(request).await?;
         let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
         let needs = Operation::permissions_for(operations);
         match (response.status(), reply["Errors"][0]["What"].as_str()) {

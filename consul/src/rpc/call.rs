@@ -33,7 +33,7 @@ pub(super) struct CallError {
 }
 
 impl CallError {
-    /// Returns whether the call may succeed on another server, or on this one a moment later.
+    /// Returns whether the call may succeed on another server, or on this one after a pause.
     pub(super) fn is_retryable(&self) -> bool {
         self.refusal == Some(Refusal::ServerRateLimit)
             || matches!(

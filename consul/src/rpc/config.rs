@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::credentials::CredentialFiles;
+use crate::login::Login;
 use crate::tls;
 
 /// A Consul server, as gossip describes it.
@@ -63,6 +64,8 @@ pub struct RpcOptions {
     pub requires_tls13: bool,
     /// The IANA names of the cipher suites that TLS 1.2 may use. An empty list allows all.
     pub cipher_suites: Vec<String>,
+    /// Get the ACL token from an auth method. A configured token then serves only `auto_encrypt`.
+    pub login: Option<Login>,
 }
 
 impl RpcConfig {

@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ const MAX_STREAMS: usize = 1 << 20;
 pub(super) struct Connection {
     pub(super) server: Server,
     pub(super) streams: Arc<Streams>,
+    /// The highest index in a reply that the server gave from its own copy of the data.
+    pub(super) applied: AtomicU64,
     calls: mpsc::UnboundedSender<Call>,
     server_state: watch::Receiver<ServerState>,
     switch_requested: Notify,
@@ -73,6 +75,7 @@ impl Connection {
         let connection = Self {
             server,
             streams: Arc::default(),
+            applied: AtomicU64::new(0),
             calls,
             server_state: server_state.clone(),
             switch_requested: Notify::new(),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::call::{self, Caller};
 use crate::error::Error;
 use crate::operation::Operation;
-use crate::query::{Block, Query, Table, UNUSED_NAME};
+use crate::query::{Block, NO_INSTANCE, NoRows, Query, Table, UNUSED_NAME};
 use crate::records::{Catalog, Instance, KvEntry, Registration};
 use crate::wire;
 
@@ -24,12 +24,14 @@ pub(super) fn read(
 ) -> Vec<u8> {
     let (method, mut arguments) = match query {
         Query::Keys { prefix } => ("KVS.List", json!({"Key": prefix})),
+        // The field's name is misspelt in Consul.
+        Query::Folders { prefix } => ("KVS.ListKeys", json!({"Prefix": prefix, "Seperator": "/"})),
+        Query::ServiceIndex { name, .. } => {
+            ("Health.ServiceNodes", json!({"ServiceName": name, "Filter": NO_INSTANCE}))
+        }
         Query::Service { name, .. } => ("Health.ServiceNodes", json!({"ServiceName": name})),
         Query::Catalog => ("Catalog.ListServices", json!({})),
         Query::Table { table, .. } => match table {
-            Table::Services => ("Catalog.ListServices", json!({})),
-            Table::Nodes => ("Catalog.ListNodes", json!({})),
-            Table::Checks => ("Health.ChecksInState", json!({"State": "any"})),
             Table::ServicesIndex => {
                 ("Catalog.ListServices", json!({"NodeMetaFilters": {UNUSED_NAME: UNUSED_NAME}}))
             }
@@ -37,6 +39,7 @@ pub(super) fn read(
         },
     };
     match block {
+        Some(block) if !block.waits() => arguments["AllowStale"] = follower.into(),
         Some(Block { index, wait }) => {
             arguments["MinQueryIndex"] = index.into();
             arguments["MaxQueryTime"] = i64::try_from(wait.as_nanos()).unwrap_or(i64::MAX).into();
@@ -68,6 +71,7 @@ pub(crate) struct ReadResponse {
     #[serde(skip)]
     streamed: Option<Vec<Registration>>,
     entries: Option<Vec<Option<Entry>>>,
+    keys: Option<Vec<ByteBuf>>,
     nodes: Option<Vec<Listed>>,
     services: Option<wire::Services>,
 }
@@ -147,6 +151,21 @@ impl FromRpc for Vec<KvEntry> {
             answer.entries.into_iter().flatten().flatten().filter_map(convert).collect();
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries
+    }
+}
+
+impl FromRpc for Vec<String> {
+    fn from_rpc(answer: ReadResponse) -> Self {
+        let text = |key: ByteBuf| String::from_utf8_lossy(&key).into_owned();
+        let mut names: Self = answer.keys.into_iter().flatten().map(text).collect();
+        names.sort();
+        names
+    }
+}
+
+impl FromRpc for NoRows {
+    fn from_rpc(_: ReadResponse) -> Self {
+        Self
     }
 }
 

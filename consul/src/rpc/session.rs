@@ -21,8 +21,8 @@ impl Rpc {
             self.call_once(self.caller.request(method, arguments), Session::needs).await
         };
         match call {
-            SessionCall::Open { name, node } => {
-                let mut session = Session::describe(name);
+            SessionCall::Open { name, node, ttl } => {
+                let mut session = Session::describe(name, ttl);
                 session["Node"] = node.unwrap_or(&self.node_name).into();
                 let body =
                     ask("Session.Apply", json!({"Op": "create", "Session": session})).await?;

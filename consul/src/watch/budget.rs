@@ -1,8 +1,8 @@
 //! Limits the HTTP connections that watches use. Each datacenter has its own limits, so none can
 //! starve another.
 //!
-//! On top of these limits, a datacenter uses one connection for its leader probe and three for its
-//! change notifier. The total is 28 for the client's own datacenter, and 10 for each other.
+//! On top of these limits, a datacenter uses one connection for its leader probe and two for its
+//! change notifier.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Reader;
-use super::catalog_digest::CatalogDigest;
 use super::changes::ChangeNotifier;
 use crate::leader_probe::LeaderProbe;
 use crate::mutex::lock;
-use crate::query::{Query, Table};
+use crate::query::Query;
 
+#[derive(Clone, Copy)]
 struct Limits {
     /// How many watches of services may block on a connection of their own.
     blocking: usize,
@@ -23,12 +23,12 @@ struct Limits {
     reads: usize,
 }
 
-const LOCAL: Limits = Limits { blocking: 16, reads: 8 };
+const LOCAL_READS: usize = 8;
 const REMOTE: Limits = Limits { blocking: 2, reads: 4 };
 
 /// The connections that the watches of one HTTP client may use.
-#[derive(Default)]
 pub(crate) struct ConnectionBudget {
+    local: Limits,
     shares: Mutex<HashMap<Option<String>, Weak<DatacenterShare>>>,
 }
 
@@ -42,13 +42,18 @@ pub(super) struct DatacenterShare {
 }
 
 impl ConnectionBudget {
+    pub(crate) fn new(blocking: usize) -> Self {
+        Self { local: Limits { blocking, reads: LOCAL_READS }, shares: Mutex::default() }
+    }
+
     pub(super) fn share(&self, reader: &Reader, datacenter: Option<&str>) -> Arc<DatacenterShare> {
         let datacenter = datacenter.map(str::to_owned);
         let mut shares = lock(&self.shares);
         if let Some(share) = shares.get(&datacenter).and_then(Weak::upgrade) {
             return share;
         }
-        let share = Arc::new(DatacenterShare::start(reader.clone(), datacenter.clone()));
+        let limits = if datacenter.is_none() { self.local } else { REMOTE };
+        let share = Arc::new(DatacenterShare::start(reader.clone(), datacenter.clone(), limits));
         shares.retain(|_, share| share.strong_count() > 0);
         shares.insert(datacenter, Arc::downgrade(&share));
         share
@@ -56,16 +61,14 @@ impl ConnectionBudget {
 }
 
 impl DatacenterShare {
-    fn start(reader: Reader, datacenter: Option<String>) -> Self {
-        let limits = if datacenter.is_none() { LOCAL } else { REMOTE };
-        let queries = [Table::ServicesIndex, Table::ChecksIndex]
-            .map(|table| Query::Table { table, datacenter: datacenter.clone() });
+    fn start(reader: Reader, datacenter: Option<String>, limits: Limits) -> Self {
+        let queries = Query::catalog_indexes(datacenter.as_deref());
         let leader_probe = LeaderProbe::start(move || {
             let (reader, queries) = (reader.clone(), queries.clone());
             async move {
                 let mut indexes = Vec::new();
                 for query in &queries {
-                    indexes.push(reader.read::<CatalogDigest>(query, None).await?.index);
+                    indexes.push(reader.index(query, None).await?);
                 }
                 Ok(indexes)
             }

@@ -1,147 +1,93 @@
-//! Three watches on the whole catalog, which tell the polling watches when to read.
+//! Tells the polling watches that something in the catalog has changed.
 //!
-//! No single index rises on every change. A registration, port or tag raises the index of services,
-//! a node's address that of nodes, and a check that of checks. The lists of nodes and checks show
-//! what changed. The list of services does not, so a change there makes every polling watch read.
+//! It reads only the catalog's indexes. A list of all services or checks would say what changed,
+//! but it would cost the servers far more than the change itself.
 
-use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::broadcast;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::catalog_digest::{CatalogDigest, Subject};
 use super::{Reader, Watch};
-use crate::query::{Query, Table};
-use crate::records::Instance;
+use crate::error::Error;
+use crate::query::{Block, NoRows, Query};
 
-/// The least time after a notification about some subjects, and after one about everything.
-const SPACING: Duration = Duration::from_millis(250);
-const READ_ALL_SPACING: Duration = Duration::from_millis(750);
+/// No blocking query wakes for every change without sending rows, so the indexes are polled.
+const POLL_EVERY: Duration = Duration::from_millis(500);
 
-/// A watch that misses more notifications than this reads without looking at them.
-const BACKLOG: usize = 32;
+/// An agent's cache may hear of a change after the indexes show it. So a notice is repeated after
+/// these numbers of polls with no change.
+const REPEAT_AFTER: [u32; 2] = [1, 6];
 
-/// Runs the three watches until it is dropped.
+/// The least time between two notices that make every watch read.
+const REREAD_SPACING: Duration = Duration::from_millis(750);
+
+/// Follows the catalog until it is dropped.
 pub(super) struct ChangeNotifier {
-    changes: broadcast::Sender<Arc<Change>>,
+    pub(super) notices: watch::Receiver<Notices>,
     _tasks: JoinSet<()>,
 }
 
-enum Change {
-    Anything,
-    /// The subjects that changed in a table after the index `since`.
-    Only {
-        subjects: HashSet<Subject>,
-        since: u64,
-    },
+/// Notices are counted, so that a slow watch misses none.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Notices {
+    /// How often some service may have changed.
+    pub(super) advances: u64,
+    /// How often indexes could not be trusted, as after a restore or during an error.
+    pub(super) rereads: u64,
 }
 
 impl ChangeNotifier {
     pub(super) fn start(reader: &Reader, datacenter: Option<&str>) -> Self {
-        let changes = broadcast::Sender::new(BACKLOG);
-        let mut tasks = JoinSet::new();
-        for table in [Table::Services, Table::Nodes, Table::Checks] {
-            let query = Query::Table { table, datacenter: datacenter.map(str::to_owned) };
-            tasks.spawn(follow(Watch::new(reader.clone(), query), table, changes.clone()));
-        }
-        Self { changes, _tasks: tasks }
-    }
-
-    pub(super) fn subscribe(self: Arc<Self>) -> Subscription {
-        Subscription {
-            changes: self.changes.subscribe(),
-            subjects: Vec::new(),
-            index: 0,
-            due: true,
-            _notifier: self,
-        }
+        let (sender, notices) = watch::channel(Notices::default());
+        let (queries, mut tasks) = (Query::catalog_indexes(datacenter), JoinSet::new());
+        let [_, checks] = queries.clone();
+        tasks.spawn(notice_restores(Watch::new(reader.clone(), checks), sender.clone()));
+        tasks.spawn(poll_indexes(reader.clone(), queries, sender));
+        Self { notices, _tasks: tasks }
     }
 }
 
-async fn follow(
-    mut watch: Watch<CatalogDigest>,
-    table: Table,
-    changes: broadcast::Sender<Arc<Change>>,
-) {
-    let mut known: Option<(CatalogDigest, u64)> = None;
+async fn poll_indexes(reader: Reader, queries: [Query; 2], notices: watch::Sender<Notices>) {
+    let (mut known, mut quiet_polls) = ([0; 2], 0_u32);
     loop {
-        let change = match watch.step().await {
-            Ok((reading, _)) => {
-                let before = known.take();
-                let (catalog_digest, index) = &*known.insert((reading.data, reading.index));
-                match before.filter(|_| reading.blocked) {
-                    Some((_, since)) if since == *index => continue,
-                    Some((old, since)) if since < *index && table != Table::Services => {
-                        Change::Only { subjects: catalog_digest.differences(&old), since }
-                    }
-                    // A plain read follows a restore, an error or a stall, so anything may have
-                    // changed.
-                    _ => Change::Anything,
+        let indexes = read_indexes(&reader, &queries, known).await;
+        match indexes {
+            Ok(indexes) if indexes.iter().zip(&known).all(|(new, old)| new >= old) => {
+                quiet_polls = if indexes == known { quiet_polls.saturating_add(1) } else { 0 };
+                if quiet_polls == 0 || REPEAT_AFTER.contains(&quiet_polls) {
+                    notices.send_modify(|notices| notices.advances += 1);
                 }
             }
-            // Each watch then gets the error from its own read, or else polls while the error
-            // lasts.
-            Err(_) => Change::Anything,
-        };
-        let spacing = if matches!(change, Change::Anything) { READ_ALL_SPACING } else { SPACING };
-        let _ = changes.send(Arc::new(change));
-        sleep(spacing).await;
-    }
-}
-
-/// One watch's subscription to the notifier. Cancelling a wait loses no notification.
-pub(super) struct Subscription {
-    changes: broadcast::Receiver<Arc<Change>>,
-    /// The service's instances and their nodes. A new instance is not here, but it makes every
-    /// watch read.
-    subjects: Vec<Subject>,
-    index: u64,
-    due: bool,
-    _notifier: Arc<ChangeNotifier>,
-}
-
-impl Subscription {
-    /// Waits until the service may have changed. It waits at most about `wait`, because a change of
-    /// ACLs raises no index.
-    pub(super) async fn due(&mut self, wait: Duration) {
-        let touched = async {
-            while !self.due {
-                self.due =
-                    self.changes.recv().await.map_or(true, |change| self.is_affected_by(&change));
-            }
-        };
-        let _ = timeout(wait.mul_f64(0.5 + fastrand::f64()), touched).await;
-    }
-
-    /// Discards the notifications so far, because a read is about to start.
-    pub(super) fn mark_seen(&mut self) {
-        self.changes = self.changes.resubscribe();
-        self.due = true;
-    }
-
-    /// Records the index and the instances that the read returned.
-    pub(super) fn record_read<'i>(
-        &mut self,
-        index: u64,
-        instances: impl Iterator<Item = &'i Instance>,
-    ) {
-        let subjects =
-            |it: &Instance| [Subject::node(&it.node), Subject::instance(&it.node, &it.id)];
-        self.subjects = instances.flat_map(subjects).collect();
-        (self.index, self.due) = (index, false);
-    }
-
-    fn is_affected_by(&self, change: &Change) -> bool {
-        match change {
-            Change::Anything => true,
-            // A read after `since` may have seen a change that was undone before the notifier read
-            // the table.
-            Change::Only { subjects, since } => {
-                self.index > *since || self.subjects.iter().any(|own| subjects.contains(own))
+            // After an error, each watch gets it from its own read, or else polls while it lasts.
+            _ => {
+                notices.send_modify(|notices| notices.rereads += 1);
+                sleep(REREAD_SPACING).await;
             }
         }
+        known = indexes.unwrap_or(known);
+        sleep(POLL_EVERY).await;
+    }
+}
+
+async fn read_indexes(
+    reader: &Reader,
+    [services, checks]: &[Query; 2],
+    known: [u64; 2],
+) -> Result<[u64; 2], Error> {
+    let [least_services, least_checks] = known.map(|index| Some(Block::at_least(index)));
+    Ok([reader.index(services, least_services).await?, reader.index(checks, least_checks).await?])
+}
+
+/// Writes after a restore can hide that an index fell. But a restore also ends every blocked call,
+/// and this watch then makes a plain read.
+async fn notice_restores(mut watch: Watch<NoRows>, notices: watch::Sender<Notices>) {
+    let _ = watch.step().await;
+    loop {
+        if watch.step().await.is_ok_and(|(reading, _)| !reading.blocked) {
+            notices.send_modify(|notices| notices.rereads += 1);
+        }
+        sleep(REREAD_SPACING).await;
     }
 }

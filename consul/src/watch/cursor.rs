@@ -64,6 +64,24 @@ impl Cursor {
         self.pause
     }
 
+    /// Returns whether no reply has been handled yet.
+    pub(super) fn is_new(&self) -> bool {
+        self.latest == 0
+    }
+
+    pub(super) fn set_wait(&mut self, wait: Duration) {
+        self.wait = wait;
+    }
+
+    pub(super) fn pause_for(&mut self, pause: Duration) {
+        self.pause = self.pause.max(Some(pause));
+    }
+
+    /// Makes the next call a plain read, whose data counts as a change.
+    pub(super) fn forget(&mut self) {
+        (self.index, self.digest) = (None, None);
+    }
+
     /// Returns whether the caller already has the data with this digest.
     pub(super) fn has(&self, digest: u64) -> bool {
         self.digest == Some(digest)
@@ -141,8 +159,7 @@ impl Cursor {
     /// Forgets the index and the data, because the next server to answer may have a different
     /// history.
     pub(super) fn handle_error(&mut self) {
-        self.index = None;
-        self.digest = None;
+        self.forget();
         self.pause = Some(RETRY.delay_with(self.failures, &mut self.rng));
         self.failures = self.failures.saturating_add(1);
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::ConnectionBudget;
 use crate::acl::AclCheck;
 use crate::error::Error;
-use crate::query::{Block, Query, Reply};
+use crate::query::{Block, NoRows, Query, Reply};
 use crate::rotation::RotatingTransport;
-use crate::rpc::Subscription;
+use crate::rpc::{Follower, Subscription};
 use crate::transport::Data;
 
 /// The parts of a client that a watch needs.
@@ -34,12 +34,30 @@ impl Reader {
         }
     }
 
+    /// Returns a reader of the same client, which checks the replies to another query.
+    pub(super) fn for_query(&self, query: Query) -> Self {
+        Self::new(self.transport.clone(), self.budget.clone(), query)
+    }
+
+    pub(super) fn follower_at(&self, index: u64) -> Option<Follower> {
+        self.transport.subscribe().borrow().follower_at(index)
+    }
+
+    pub(super) async fn has_lost_service(&self) -> Result<bool, Error> {
+        self.acl_check.has_lost_service(&*self.transport.current().await?).await
+    }
+
+    pub(super) async fn index(&self, query: &Query, block: Option<Block>) -> Result<u64, Error> {
+        Ok(self.read::<NoRows>(query, block).await?.index.max(1))
+    }
+
     /// Reads once. If the credentials are replaced meanwhile, it starts again without blocking.
     pub(super) async fn read<T: Data>(
         &self,
         query: &Query,
         block: Option<Block>,
     ) -> Result<Reply<T>, Error> {
+        self.transport.current().await?;
         let acl_check = self.acl_check.covers(query).then_some(&self.acl_check);
         let (mut transports, mut block) = (self.transport.subscribe(), block);
         loop {

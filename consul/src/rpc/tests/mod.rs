@@ -92,10 +92,42 @@ async fn a_server_in_any_trouble_is_left_with_no_error() {
         call.reply("", key(6, "second")).await;
         assert_eq!(next(&mut values).await, "second", "{trouble}");
     };
-    let limited = "rate limit exceeded, try again later or against a different server";
-    let troubles =
-        ["killed", "silent", "cut off", "unlisted", limited, "rpc error making call: EOF"];
+    let troubles = ["killed", "silent", "cut off", "unlisted", "rpc error making call: EOF"];
     futures_util::future::join_all(troubles.map(leave)).await;
+}
+
+const LIMITED: &str = "rate limit exceeded, try again later or against a different server";
+
+#[tokio::test]
+async fn a_limited_read_stays_with_its_server() {
+    let mut cluster = Cluster::start(3, None).await;
+    let mut watch = cluster.client(RpcConfig::default()).watch_keys("k");
+    let outcome = tokio::spawn(async move { watch.next().await });
+    let mut call = cluster.call().await;
+    let server = call.server;
+    for _ in 0..2 {
+        call.reply(LIMITED, json!({})).await;
+        call = cluster.call().await;
+        assert_eq!(call.server, server);
+    }
+    call.reply("", key(5, "first")).await;
+    assert_eq!(outcome.await.unwrap().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn limited_writes_back_off_until_one_fails_without_being_sent() {
+    let mut cluster = Cluster::start(1, None).await;
+    let client = cluster.client(RpcConfig::default());
+    for _ in 0..8 {
+        let write = client.transact(&[]);
+        tokio::pin!(write);
+        tokio::select! {
+            outcome = &mut write => return assert!(matches!(outcome, Err(Error::RateLimited(_)))),
+            mut call = cluster.call() => call.reply(LIMITED, json!({})).await,
+        }
+        assert!(matches!(write.await, Err(Error::RateLimited(_))));
+    }
+    panic!("every write was sent");
 }
 
 #[tokio::test]
