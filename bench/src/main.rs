@@ -18,13 +18,14 @@ mod load;
 mod proxies;
 mod rig;
 mod rollouts;
+mod scale;
 
 use std::process::ExitCode;
 use std::{env, fs};
 
 type Section = (&'static str, fn() -> String);
 
-const SECTIONS: [Section; 7] = [
+const SECTIONS: [Section; 10] = [
     ("change", change::run),
     ("growth", growth::run),
     ("churn", churn::run),
@@ -32,6 +33,9 @@ const SECTIONS: [Section; 7] = [
     ("decision", decision::run),
     ("footprint", footprint::run),
     ("rollouts", rollouts::run),
+    ("instances", scale::instances::run),
+    ("apps", scale::apps::run),
+    ("fleet", scale::fleet::run),
 ];
 
 fn main() -> ExitCode {

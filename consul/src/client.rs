@@ -14,7 +14,7 @@ use crate::query::{LONG_WAIT, Query};
 use crate::records::{Instance, KvEntry, Registration};
 use crate::rotation::RotatingTransport;
 use crate::rpc::{RpcConfig, RpcOptions, Server};
-use crate::session::{self, Session, SessionCall};
+use crate::session::{self, Locks, Session, SessionCall};
 use crate::transport::{Data, Settings};
 use crate::watch::{ConnectionBudget, Reader, TreeWatch, Watch};
 
@@ -154,6 +154,13 @@ impl Client {
         let call = SessionCall::Open { name, node, ttl };
         let session = self.transport.current().await?.session(call).await?;
         session.ok_or_else(|| Error::Unexpected("no ID of the session".into()))
+    }
+
+    /// Returns the session that has locked the key. Unlike a refused lock, this is no Raft write.
+    pub async fn lock_holder(&self, key: &str) -> Result<Option<Session>, Error> {
+        let key = key.trim_start_matches('/');
+        let Locks(mut locks) = self.watch(Query::Keys { prefix: key.to_owned() }).next().await?;
+        Ok(locks.remove(key).flatten())
     }
 
     /// Renews a session, and returns whether it still exists.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::query::NoRows;
 use crate::records::{Catalog, Instance, KvEntry, Registration};
+use crate::session::Locks;
 
 /// An empty name stands for the rule that covers every name.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +65,12 @@ impl AclFiltered for Vec<KvEntry> {
 impl AclFiltered for Vec<String> {
     fn names(&self) -> Vec<&str> {
         self.iter().map(String::as_str).collect()
+    }
+}
+
+impl AclFiltered for Locks {
+    fn names(&self) -> Vec<&str> {
+        self.0.keys().map(String::as_str).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sessions, which tie keys to the life of a process.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 pub(crate) const TTL: Duration = Duration::from_secs(10);
 
 /// A lease. When it ends, Consul deletes the keys that it has locked.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub struct Session(pub(crate) String);
 
 impl Session {
@@ -39,4 +40,15 @@ pub(crate) enum SessionCall<'a> {
     },
     Renew(&'a Session),
     Close(&'a Session),
+}
+
+/// The keys under a prefix, each with the session that has locked it, if one has.
+#[derive(Default, Hash)]
+pub(crate) struct Locks(pub(crate) BTreeMap<String, Option<Session>>);
+
+impl FromIterator<(String, Option<String>)> for Locks {
+    fn from_iter<I: IntoIterator<Item = (String, Option<String>)>>(keys: I) -> Self {
+        let session = |id: Option<String>| id.filter(|id| !id.is_empty()).map(Session);
+        Self(keys.into_iter().map(|(key, id)| (key, session(id))).collect())
+    }
 }

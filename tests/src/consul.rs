@@ -256,6 +256,23 @@ impl Consul {
         self.put("/v1/catalog/register", body);
     }
 
+    /// Returns how many entries Raft's log has had, including refused transactions.
+    pub fn raft_writes(&self) -> u64 {
+        self.get("/v1/agent/self")["Stats"]["raft"]["last_log_index"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
+    /// Sets any number of keys, whose names are given in full.
+    pub fn set_all(&self, keys: impl IntoIterator<Item = (String, String)>) {
+        let set = |(key, value): (String, String)| json!({"KV": {"Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value)}});
+        for batch in Vec::from_iter(keys.into_iter().map(set)).chunks(MAX_TXN_OPERATIONS) {
+            self.put("/v1/txn", batch.into());
+        }
+    }
+
     /// Returns the secret of a new token with these HCL rules.
     pub fn token(&self, name: &str, rules: &str) -> String {
         self.put("/v1/acl/policy", json!({"Name": name, "Rules": rules}));

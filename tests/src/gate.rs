@@ -30,7 +30,7 @@ struct Shared {
 
 struct State {
     target: SocketAddr,
-    /// Blocking HTTP queries go to this server.
+    /// Blocking and stale HTTP queries go to this server.
     follower: Option<SocketAddr>,
     retry_after: Option<u32>,
     accepted: usize,
@@ -97,7 +97,7 @@ impl Gate {
         consul
     }
 
-    /// Sends the blocking HTTP queries to `follower`, as if it lagged behind.
+    /// Sends the blocking and stale HTTP queries to `follower`, as if it lagged behind.
     pub fn lag(&self, follower: &Consul) {
         self.shared.state().follower = Some(follower.http);
     }
@@ -126,6 +126,12 @@ impl Gate {
     /// How many HTTP requests so far had `part` in their first line.
     pub fn requests(&self, part: &str) -> usize {
         self.shared.state().requests.iter().filter(|line| line.contains(part)).count()
+    }
+
+    /// Like [`requests`](Self::requests), but leaves out those that also had `other`.
+    pub fn requests_without(&self, part: &str, other: &str) -> usize {
+        let is_counted = |line: &&String| line.contains(part) && !line.contains(other);
+        self.shared.state().requests.iter().filter(is_counted).count()
     }
 
     /// The longest wait that an HTTP request with `part` in its first line has asked for.
@@ -220,7 +226,7 @@ async fn relay(mut client: TcpStream, number: usize, shared: &Shared) -> io::Res
 fn route(bytes: &[u8], state: &mut State) -> Option<Result<SocketAddr, u32>> {
     let line = str::from_utf8(bytes.strip_prefix(b"GET ")?).ok()?.lines().next()?;
     state.requests.push(line.to_owned());
-    let follower = state.follower.filter(|_| line.contains("index="));
+    let follower = state.follower.filter(|_| line.contains("index=") || line.contains("stale="));
     Some(state.retry_after.map_or(Ok(follower.unwrap_or(state.target)), Err))
 }
 

@@ -111,6 +111,31 @@ impl Kubernetes {
         Ok(self.send("POST", &pods, "application/yaml", yaml)?.parse()?)
     }
 
+    /// Creates a service account, and returns a token of it.
+    pub fn add_account(&self, namespace: &str, name: &str) -> String {
+        let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
+        self.call("POST", &accounts, &json!({"metadata": {"name": name}})).unwrap();
+        let reply = self.call("POST", &format!("{accounts}/{name}/token"), &json!({"spec": {}}));
+        let reply: Value = reply.unwrap().parse().unwrap();
+        reply["status"]["token"].as_str().unwrap().to_owned()
+    }
+
+    /// Returns the settings with which Consul's auth method checks this cluster's tokens.
+    pub fn auth_method_config(&self, namespace: &str) -> Value {
+        let binding = json!({
+            "metadata": {"name": "reviewer"},
+            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": "reviewer", "namespace": namespace}],
+        });
+        self.call("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding)
+            .unwrap();
+        json!({
+            "Host": format!("https://{}", self.address),
+            "CACert": fs::read_to_string(self.tls.path("ca.pem")).unwrap(),
+            "ServiceAccountJWT": self.add_account(namespace, "reviewer"),
+        })
+    }
+
     /// Returns a kubeconfig's user, with its certificate inline.
     pub fn client_certificate(&self) -> Value {
         let data = |file| BASE64_STANDARD.encode(fs::read(self.tls.path(file)).unwrap());

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use crate::error::Error;
 use crate::query::NoRows;
 use crate::records::{Catalog, Instance, KvEntry, Registration};
+use crate::session::Locks;
 use crate::wire;
 
 /// Data that can be decoded from a JSON reply. Its default value stands for an empty reply.
@@ -20,6 +21,7 @@ struct Entry {
     key: Option<String>,
     value: Option<String>,
     modify_index: Option<u64>,
+    session: Option<String>,
 }
 
 impl FromJson for Vec<KvEntry> {
@@ -35,6 +37,13 @@ impl FromJson for Vec<KvEntry> {
         }
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(entries)
+    }
+}
+
+impl FromJson for Locks {
+    fn from_json(body: &[u8]) -> Result<Self, Error> {
+        let entries = parse::<Option<Vec<Option<Entry>>>>(body)?.into_iter().flatten().flatten();
+        Ok(entries.filter_map(|entry| Some((entry.key?, entry.session))).collect())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::operation::Operation;
 use crate::query::{Block, NO_INSTANCE, NoRows, Query, Table, UNUSED_NAME};
 use crate::records::{Catalog, Instance, KvEntry, Registration};
+use crate::session::Locks;
 use crate::wire;
 
 /// Encodes a read. With no `block`, the leader answers, after confirming that it is still the
@@ -82,6 +83,7 @@ struct Entry {
     key: Option<ByteBuf>,
     value: Option<ByteBuf>,
     modify_index: Option<u64>,
+    session: Option<String>,
 }
 
 /// An entry in a list of instances. One that is malformed must not fail the whole reply.
@@ -151,6 +153,13 @@ impl FromRpc for Vec<KvEntry> {
             answer.entries.into_iter().flatten().flatten().filter_map(convert).collect();
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries
+    }
+}
+
+impl FromRpc for Locks {
+    fn from_rpc(answer: ReadResponse) -> Self {
+        let lock = |it: Entry| Some((String::from_utf8_lossy(&it.key?).into_owned(), it.session));
+        answer.entries.into_iter().flatten().flatten().filter_map(lock).collect()
     }
 }
 

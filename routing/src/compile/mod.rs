@@ -59,7 +59,8 @@ impl Options {
         self.apps.iter().map(ToString::to_string).collect()
     }
 
-    fn routes(&self, app: &str) -> bool {
+    /// Returns whether `apps` selects this app.
+    pub fn routes(&self, app: &str) -> bool {
         !app.is_empty() && (self.apps.is_empty() || self.apps.iter().any(|glob| glob.matches(app)))
     }
 

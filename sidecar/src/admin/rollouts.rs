@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::Admin;
 use super::ttl_cache::Known;
@@ -11,9 +10,6 @@ use crate::control::KvLayout;
 use crate::control::rollout::Summary;
 
 const LISTED: usize = 100;
-
-/// How often to check whether a rollout has advanced. Each check scans all apps.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 impl Admin {
     pub(super) async fn rollouts(&self) -> Known<Vec<Summary>> {
@@ -24,16 +20,18 @@ impl Admin {
     /// Reads the rollouts at each step, so that they are known during a Consul outage even if
     /// nobody asked for the status before it.
     pub(crate) async fn follow_rollouts(&self) -> Infallible {
+        let Some(fleet) = &self.fleet else { return std::future::pending().await };
         let (mut seen, mut markers) = (Weak::new(), Vec::new());
         loop {
             self.feed.changed_since(&seen).await;
-            tokio::time::sleep(LOOK_EVERY).await;
+            // Each look scans all apps, and every sidecar makes the read that may follow.
+            tokio::time::sleep(fleet.pace().interval()).await;
             let Some(published) = self.feed.published() else { continue };
             seen = Arc::downgrade(&published);
             let now = Vec::from_iter(
                 published.routes.apps.values().filter_map(|app| app.rules.rollout.clone()),
             );
-            if let Some(fleet) = self.fleet.as_ref().filter(|_| now != markers) {
+            if now != markers {
                 markers = now;
                 self.rollouts.refresh(read(fleet.store().clone())).await;
             }

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, bail, ensure};
@@ -61,10 +60,6 @@ pub(super) struct Args {
     #[arg(long)]
     auto_encrypt: bool,
 
-    /// How far behind the leader a server's answer may be; 0s asks only the leader [default: 5s]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    max_stale: Option<Duration>,
-
     /// Whether SIGTERM leaves the cluster [default: true]
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     leave_on_terminate: Option<bool>,
@@ -117,7 +112,6 @@ impl Args {
             datacenter: self.datacenter(agent),
             node_name,
             auto_encrypt: self.auto_encrypt || agent.rpc.auto_encrypt,
-            max_stale: self.max_stale,
             ..std::mem::take(&mut agent.rpc)
         })
     }

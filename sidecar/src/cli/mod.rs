@@ -1,6 +1,7 @@
 //! The command line.
 
 mod accept;
+mod access;
 mod author;
 mod client;
 #[cfg(feature = "proxy")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use serin_consul::Error;
 use serin_routing::edit::{Edit, Objection, Trial};
-use serin_routing::routes::{AppRoutes, Revision, VersionRoutes};
+use serin_routing::routes::{AppRoutes, VersionRoutes};
 use serin_routing::text::percent;
 
 use super::{UsageError, author, print, store, wait, warn};
@@ -129,7 +129,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         return print("Nothing was written, as this is a dry run.\n");
     }
     let outdated = match args.wait && trial.only_deletes() {
-        true => Some(Revision::of(&store.read_all_apps().await?)),
+        true => Some(store.read_revisions().await?),
         false => None,
     };
     print(if trial.changes_nothing() {
@@ -138,7 +138,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         write(&store, &app, &trial, &args.author.into()).await?
     })?;
     if args.wait {
-        wait::until_live(&store, &app, edit.only_disables(), outdated, args.timeout)
+        wait::until_live(&store, &app, edit.only_disables(), outdated.as_ref(), args.timeout)
             .await
             .context("the change is in Consul")?;
     }

@@ -9,7 +9,7 @@ use serin_routing::compile::Options;
 use serin_routing::rules::UpstreamHost;
 use wildmatch::WildMatch;
 
-use super::{UsageError, member};
+use super::{UsageError, access, member};
 use crate::control::Prefixes;
 use crate::daemon::{SourceConfig, SourceKind};
 use crate::net::Address;
@@ -65,6 +65,9 @@ pub(super) struct Args {
     upstream_port: Option<u16>,
 
     #[command(flatten)]
+    access: access::Args,
+
+    #[command(flatten)]
     member: member::Args,
 }
 
@@ -97,16 +100,18 @@ impl From<PrefixArgs> for Prefixes {
 impl Args {
     pub(super) fn check(self) -> Result<SourceConfig, UsageError> {
         let kind = if self.member.names_servers() {
-            SourceKind::Servers(Box::new(self.member.servers()?))
+            let mut servers = self.member.servers()?;
+            self.access.apply_to_rpc(&mut servers.rpc, &mut servers.rpc_options);
+            SourceKind::Servers(Box::new(servers))
         } else if self.member.is_chosen() {
-            let settings = self.member.settings(self.data_dir.clone());
-            SourceKind::Member(Box::new(
-                settings.map_err(|error| UsageError(format!("{error:#}")))?,
-            ))
+            let mut member = self.member.settings(self.data_dir.clone())?;
+            self.access.apply_to_rpc(&mut member.rpc, &mut member.rpc_options);
+            SourceKind::Member(Box::new(member))
         } else if let Some(path) = self.file {
             SourceKind::Plain(Source::File(path))
         } else {
-            SourceKind::Plain(Source::Consul(consul(self.consul_addr.as_deref())?))
+            let client = consul(self.consul_addr.as_deref(), |it| self.access.apply_to_http(it))?;
+            SourceKind::Plain(Source::Consul(client))
         };
         let globs = self.apps.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty());
         let options = Options {
@@ -132,8 +137,12 @@ impl Args {
     }
 }
 
-pub(super) fn consul(address: Option<&str>) -> Result<Client, UsageError> {
+pub(super) fn consul(
+    address: Option<&str>,
+    adjust: impl FnOnce(HttpConfig) -> HttpConfig,
+) -> Result<Client, UsageError> {
     HttpConfig::from_env(address)
+        .map(adjust)
         .and_then(Client::http)
         .map_err(|error| UsageError(error.to_string()))
 }

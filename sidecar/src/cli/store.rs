@@ -35,7 +35,8 @@ impl Args {
         let prefixes = Prefixes::from(self.prefixes);
         prefixes.check().map_err(|overlap| UsageError(overlap.to_string()))?;
         if !self.member.is_chosen() {
-            return Ok(KvLayout::new(source::consul(self.consul_addr.as_deref())?, prefixes));
+            let client = source::consul(self.consul_addr.as_deref(), std::convert::identity)?;
+            return Ok(KvLayout::new(client, prefixes));
         }
         if self.member.names_servers() {
             return self.member.servers().map_err(UsageError::from)?.open_store(prefixes).await;

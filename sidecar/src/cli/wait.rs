@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use serin_routing::routes::Revision;
 use serin_routing::text::count;
 
 use super::terminal::{DOUBTFUL, GOOD, paint};
 use super::{print, warn};
 use crate::control::KvLayout;
-use crate::control::fleet::Goal;
+use crate::control::fleet::{Goal, Revisions};
 
 /// Waits until every proxy routes the app by its keys as they are now. See [`Goal`].
 pub(super) async fn until_live(
     store: &KvLayout,
     app: &str,
     only_disables: bool,
-    outdated: Option<Revision>,
+    outdated: Option<&Revisions>,
     patience: Duration,
 ) -> anyhow::Result<()> {
     let index = store.read_app_keys(app).await?.index();

@@ -86,6 +86,11 @@ impl KvLayout {
         format!("{}counts/{app}/", self.fleet_folder())
     }
 
+    /// In a large fleet, a sidecar writes this key along with counts that cannot wait.
+    pub(super) fn alarm_key(&self, app: &str) -> String {
+        format!("{}alarm/{app}", self.fleet_folder())
+    }
+
     pub(super) fn rollouts_folder(&self) -> String {
         format!("{}{ROLLOUTS}", self.prefixes.state)
     }

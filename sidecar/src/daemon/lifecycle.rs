@@ -32,7 +32,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
     let Started { pipeline, saved, overrides, store, membership } =
         config.source.start(config.fleet_secrets).await?;
     let (feed, saved) = (Arc::new(Feed::new()), saved.map(Arc::new));
-    let options = pipeline.options().clone();
+    let (options, source) = (pipeline.options().clone(), pipeline.source().clone());
     let fleet = store.map(|store| {
         let fleet = Fleet::new(store, name, &options, feed.clone(), pipeline.control());
         Arc::new(fleet.controlling(config.is_controller))
@@ -92,14 +92,16 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         finish(stop, signals).await;
         Ok(())
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         never = daemon.publish(pipeline, ChangeLog::On) => match never {},
         never = daemon.serve_feed(config.feed) => match never {},
         never = daemon.serve_admin(config.admin) => match never {},
         never = overrides.share() => match never {},
         never = background => match never {},
         outcome = until_stopped => outcome,
-    }
+    };
+    source.log_out().await;
+    outcome
 }
 
 impl Daemon {
@@ -125,13 +127,14 @@ impl Daemon {
         let rollouts = RolloutStore { kv: fleet.store().clone(), webhook, author };
         let control = OptionFuture::from(is_controller.then_some(async {
             tokio::join!(
-                rollout::run_detached(&rollouts),
-                rollout::release_new_versions(&rollouts, &self.feed, options)
+                rollout::run_detached(&rollouts, fleet.pace()),
+                rollout::release_new_versions(&rollouts, &self.feed, options, fleet.pace())
             )
         }));
+        let count = OptionFuture::from((reports || is_controller).then(|| fleet.follow_size()));
         let mut phase = self.phase.subscribe();
         tokio::select! {
-            _ = async { tokio::join!(report, control, fleet.follow_accept_requests(), self.admin.follow_rollouts()) } => {}
+            _ = async { tokio::join!(report, control, count, fleet.follow_accept_requests(), self.admin.follow_rollouts()) } => {}
             _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
     }

@@ -40,6 +40,9 @@ const QUEUE: usize = 64;
 /// How long to wait for Consul before serving the saved routes, which may be out of date.
 const SAVED_ROUTES_DELAY: Duration = Duration::from_secs(1);
 
+/// An exit must not hang if Consul does not answer.
+const LOG_OUT_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Where keys and instances come from.
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
@@ -330,6 +333,17 @@ impl Source {
             Self::File(_) => None,
         }
     }
+
+    /// Deletes the token that an auth method gave, if there is one.
+    pub(crate) async fn log_out(&self) {
+        let Some(client) = self.client() else { return };
+        let outcome = tokio::time::timeout(LOG_OUT_TIMEOUT, client.log_out()).await;
+        if let Err(error) = outcome.unwrap_or(Err(serin_consul::Error::Timeout(LOG_OUT_TIMEOUT))) {
+            tracing::warn!(
+                "cannot log out of Consul, so the token stays until it expires: {error}"
+            );
+        }
+    }
 }
 
 async fn follow_service(
@@ -353,7 +367,7 @@ fn permanent_watches(options: &Options, source: &Source, events: &Events) -> Vec
     if let Some(client) = source.client() {
         tasks.push(Task::spawn(sources::keys(
             client.clone(),
-            options.prefix.clone(),
+            options.clone(),
             matches!(source, Source::Member(..) | Source::Servers(_)),
             events.clone(),
         )));

@@ -3,8 +3,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use serin_consul::{Client, Error, Gossip, KvEntry, Registration, Watch};
-use serin_routing::compile::{Input, Lookup, Service};
+use serin_consul::{Client, Error, Gossip, KvEntry, Registration, TreeWatch, Watch};
+use serin_routing::compile::{Input, Lookup, Options, Service};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -15,11 +15,11 @@ use super::file;
 
 pub(super) const MAX_INSTANCES: usize = 50_000;
 
-/// Consul sends a prefix whole. Above this many keys, that takes longer than the write itself.
+/// Above this many keys, reading the change takes longer than the write itself.
 pub(super) const MANY_KEYS: usize = 200;
 
-/// The pause after a read, per key. It is about ten times the cost of reading a key, which bounds
-/// the share of a core that reading takes.
+/// The pause after a read, per key. It is about ten times the cost of compiling a key, which bounds
+/// the share of a core that this takes.
 const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,10 +28,37 @@ const REMOTE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Events = mpsc::Sender<Event>;
 
-/// Watches the whole prefix. With `beside_shards`, it pauses between reads of a large prefix, since
-/// the shard watches deliver the urgent changes.
-pub(super) async fn keys(client: Client, prefix: String, beside_shards: bool, events: Events) {
-    let watch = client.watch_keys(&prefix);
+/// A watch of Consul that gives one result after another.
+trait Results: Send {
+    type Data: Send;
+
+    fn next(&mut self) -> impl Future<Output = Result<Self::Data, Error>> + Send;
+}
+
+impl<T: Send + 'static> Results for Watch<T> {
+    type Data = T;
+
+    fn next(&mut self) -> impl Future<Output = Result<T, Error>> + Send {
+        Watch::next(self)
+    }
+}
+
+impl Results for TreeWatch {
+    type Data = Vec<KvEntry>;
+
+    fn next(&mut self) -> impl Future<Output = Result<Self::Data, Error>> + Send {
+        TreeWatch::next(self)
+    }
+}
+
+/// Watches the keys of every routed app. With `beside_shards`, it pauses between reads of many keys,
+/// since the shard watches deliver the urgent changes.
+pub(super) async fn keys(client: Client, options: Options, beside_shards: bool, events: Events) {
+    let prefix = options.prefix.clone();
+    let mut watch = client.watch_tree(&prefix);
+    if !options.apps.is_empty() {
+        watch = watch.only(move |app| options.routes(app));
+    }
     let pause = |keys: &Vec<KvEntry>| {
         let count = u32::try_from(keys.len()).unwrap_or(u32::MAX);
         (beside_shards && keys.len() > MANY_KEYS).then(|| MAX_PAUSE.min(PAUSE_PER_KEY * count))
@@ -88,8 +115,8 @@ pub(super) async fn service(
 }
 
 /// Runs a Consul watch and sends its results as events. `input` may reject the data with a cause.
-async fn consul<T: Send + 'static>(
-    mut watch: Watch<T>,
+async fn consul<T>(
+    mut watch: impl Results<Data = T>,
     subject: Subject,
     input: impl Fn(T) -> Result<Input, Cause>,
     pause_after: impl Fn(&T) -> Option<Duration>,

@@ -22,6 +22,9 @@ pub(in crate::cli) struct Args {
 }
 
 pub(in crate::cli) async fn run(args: Args) -> anyhow::Result<()> {
-    let consul = args.consul_addr.map(|address| source::consul(Some(&address))).transpose()?;
+    let consul = args
+        .consul_addr
+        .map(|address| source::consul(Some(&address), std::convert::identity))
+        .transpose()?;
     super::show(Settings { consul, pace: args.pace, keep: args.keep }).await
 }

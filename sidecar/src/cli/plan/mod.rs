@@ -36,9 +36,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let routes = loop {
         match pipeline.next().await {
             Err(failure) if failure.is_remote() => tracing::warn!("{failure}"),
-            outcome => break outcome?,
+            outcome => break outcome,
         }
     };
+    pipeline.source().log_out().await;
+    let routes = routes?;
     if args.json {
         print(&(serde_json::to_string_pretty(&routes)? + "\n"))?;
     } else {

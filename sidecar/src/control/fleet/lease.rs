@@ -1,6 +1,7 @@
 //! A Consul session that is opened on first use, and reopened whenever Consul has ended it.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serin_consul::{Client, Error, Operation, Session};
 
@@ -11,13 +12,19 @@ pub(crate) struct Lease {
     client: Client,
     name: String,
     node: SessionNode,
+    /// The session's TTL, if it is not the shortest that Consul allows.
+    ttl: Option<Duration>,
     session: Mutex<Option<Session>>,
 }
 
 impl Lease {
     pub(crate) fn new(store: &KvLayout, name: String) -> Self {
         let (client, node) = (store.client.clone(), store.session_node.clone());
-        Self { client, name, node, session: Mutex::default() }
+        Self { client, name, node, ttl: None, session: Mutex::default() }
+    }
+
+    pub(super) fn lasting(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
     }
 
     pub(crate) async fn session(&self) -> Result<Session, Error> {
@@ -26,10 +33,19 @@ impl Lease {
             Some(session) => Ok(session),
             None => {
                 let node = self.choose_node().await?;
-                let session = self.client.open_session_on(node.as_deref(), &self.name).await?;
+                let session = match self.ttl {
+                    Some(ttl) => {
+                        self.client.open_session_for(node.as_deref(), &self.name, ttl).await?
+                    }
+                    None => self.client.open_session_on(node.as_deref(), &self.name).await?,
+                };
                 Ok(lock(&self.session).get_or_insert(session).clone())
             }
         }
+    }
+
+    pub(crate) fn is(&self, session: &Session) -> bool {
+        lock(&self.session).as_ref() == Some(session)
     }
 
     async fn choose_node(&self) -> Result<Option<String>, Error> {

@@ -2,10 +2,12 @@
 
 mod accepting;
 mod lease;
+pub(crate) mod pace;
 mod presence;
 mod report;
 mod reporter;
 mod reporting;
+mod revisions;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -22,8 +24,10 @@ use crate::pipeline::PipelineHandle;
 use crate::util::lock;
 pub(crate) use accepting::Acceptance;
 pub(crate) use lease::Lease;
-use presence::Vanished;
+use pace::Pace;
+pub(crate) use presence::Vanished;
 pub(crate) use report::{Goal, Lag, Report};
+pub(crate) use revisions::Revisions;
 
 /// This sidecar's part in the fleet.
 pub(crate) struct Fleet {
@@ -35,6 +39,8 @@ pub(crate) struct Fleet {
     /// The sidecar's name with a random suffix, since two containers may have the same name.
     id: String,
     lease: Lease,
+    presence_lease: Lease,
+    pace: Arc<Pace>,
     silent_because: Mutex<Option<String>>,
 }
 
@@ -93,12 +99,15 @@ impl Fleet {
         Self {
             id: format!("{}-{:08x}", key_part(&name), fastrand::u32(..)),
             lease: Lease::new(&store, format!("serin {name}")),
+            presence_lease: Lease::new(&store, format!("serin seen {name}")).lasting(presence::TTL),
+            pace: Arc::new(Pace::new()),
             template: Report {
                 format: report::FORMAT,
                 name,
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 prefix: store.prefixes.routing.clone(),
                 apps: options.app_globs(),
+                only_own_keys: !options.apps.is_empty(),
                 expose_tag: options.expose_tag.clone(),
                 ..Report::default()
             },
@@ -123,6 +132,10 @@ impl Fleet {
         &self.lease
     }
 
+    pub(crate) fn pace(&self) -> &Arc<Pace> {
+        &self.pace
+    }
+
     pub(crate) fn id(&self) -> &str {
         &self.id
     }
@@ -136,23 +149,23 @@ impl Fleet {
     }
 
     pub(crate) async fn survey(&self) -> Result<FleetStatusDocument, Error> {
-        let keys = Revision::of(&self.store.read_all_apps().await?);
+        let keys = self.store.read_revisions().await?;
         let entries = self.store.read(&self.store.fleet_folder()).await?;
         let reports = self.store.reports_among(&entries);
         let vanished = self.store.vanished_among(&entries, &reports, None);
         let sidecars = reports.into_values().map(|report| {
             let disagreements =
-                report.disagreements(keys).iter().map(ToString::to_string).collect();
+                report.disagreements(&keys).iter().map(ToString::to_string).collect();
             SidecarStatus { report, disagreements }
         });
-        Ok(FleetStatusDocument { keys, sidecars: sidecars.collect(), vanished })
+        Ok(FleetStatusDocument { keys: keys.whole, sidecars: sidecars.collect(), vanished })
     }
 
     /// Removes this sidecar's presence key and report from Consul.
     pub(crate) async fn leave(&self) {
         // The presence key goes first, so that the sidecar never appears to have vanished.
         self.end_presence().await;
-        self.lease.end().await;
+        tokio::join!(self.lease.end(), self.presence_lease.end());
     }
 }
 

@@ -1,28 +1,25 @@
 //! The presence key of each sidecar, which outlasts its report.
 //!
 //! A report is deleted when its session ends. Without this key, a frozen or killed sidecar would go
-//! unnoticed while its proxies keep their old routes. A clean stop removes the key.
+//! unnoticed while its proxies keep their old routes. A clean stop removes the key. It has
+//! a session of its own, since renewing a session is no Raft write.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Error, KvEntry, Operation};
 
 use super::report::{Report, routes};
 use super::{Fleet, KvLayout, key_part};
-use crate::util::clock;
 
 /// The format version. Raise it only for a change that an older reader would misread.
 const FORMAT: u32 = 1;
 
-pub(super) const RENEW_EVERY: Duration = Duration::from_secs(5 * 60);
+pub(super) const RENEW_EVERY: Duration = Duration::from_secs(2 * 60);
 
-/// After this long without a renewal, the sidecar's proxies are assumed to be gone too.
-const VALID_FOR: Duration = Duration::from_secs(15 * 60);
-
-/// Consul's limit on operations in a transaction, minus one for the sidecar's own key.
-const MAX_DELETIONS: usize = 63;
+/// Consul waits twice as long for a renewal. After that, the proxies are assumed to be gone too.
+pub(super) const TTL: Duration = Duration::from_secs(450);
 
 #[derive(Serialize, Deserialize)]
 struct Presence {
@@ -31,8 +28,6 @@ struct Presence {
     prefix: String,
     /// The globs of the sidecar's `--apps`.
     apps: Vec<String>,
-    #[serde(with = "serin_routing::rfc3339")]
-    seen_at: SystemTime,
 }
 
 /// A sidecar that had proxies, and lost its report without a clean stop.
@@ -56,7 +51,7 @@ impl KvLayout {
     }
 
     /// Returns the vanished sidecars that route `app`, or all of them if `app` is `None`.
-    pub(super) fn vanished_among(
+    pub(crate) fn vanished_among(
         &self,
         entries: &[KvEntry],
         reports: &BTreeMap<String, Report>,
@@ -64,18 +59,11 @@ impl KvLayout {
     ) -> Vec<Vanished> {
         let reporting = BTreeSet::from_iter(reports.values().map(|it| &it.name));
         let vanished = self.presences(entries).filter(|(_, it)| {
-            it.is_valid()
-                && it.prefix == self.prefixes.routing
+            it.prefix == self.prefixes.routing
                 && !reporting.contains(&it.name)
                 && app.is_none_or(|app| routes(&it.apps, app))
         });
         vanished.map(|(key, it)| Vanished { name: it.name, key: key.clone() }).collect()
-    }
-}
-
-impl Presence {
-    fn is_valid(&self) -> bool {
-        clock::now() < self.seen_at + VALID_FOR
     }
 }
 
@@ -85,22 +73,24 @@ impl Fleet {
         self.store.presence_folder() + &key_part(self.name())
     }
 
-    /// Writes this sidecar's presence key. With `tidy`, it also deletes expired presence keys.
-    pub(super) async fn renew_presence(&self, tidy: bool) -> Result<(), Error> {
+    /// Renews this sidecar's presence key, and writes it only if it is missing.
+    pub(super) async fn renew_presence(&self) -> Result<(), Error> {
+        let key = self.presence_key();
+        if self.presence_lease.renew().await? && self.store.read_key(&key).await?.is_some() {
+            return Ok(());
+        }
         let Report { name, prefix, apps, .. } = self.template.clone();
-        let presence = Presence { format: FORMAT, name, prefix, apps, seen_at: clock::now() };
-        let entries =
-            if tidy { self.store.read(&self.store.presence_folder()).await? } else { Vec::new() };
-        let expired = self.store.presences(&entries).filter(|(_, it)| !it.is_valid());
-        let deletions =
-            expired.take(MAX_DELETIONS).map(|(key, _)| Operation::DeleteKey { key: key.clone() });
-        let value = serde_json::to_vec(&presence).unwrap_or_default();
-        let operations = deletions.chain([Operation::SetKey { key: self.presence_key(), value }]);
-        self.store.client.transact(&Vec::from_iter(operations)).await
+        let value = serde_json::to_vec(&Presence { format: FORMAT, name, prefix, apps });
+        let session = self.presence_lease.session().await?;
+        // The deletion takes the key from the session of an earlier run.
+        let delete = Operation::DeleteKey { key: key.clone() };
+        let lock = Operation::LockKey { key, value: value.unwrap_or_default(), session };
+        self.store.client.transact(&[delete, lock]).await
     }
 
     /// Deletes the presence key. If that fails, the sidecar counts as vanished until it expires.
     pub(super) async fn end_presence(&self) {
+        // The key may still belong to the session of an earlier run.
         let _ =
             self.store.client.transact(&[Operation::DeleteKey { key: self.presence_key() }]).await;
     }

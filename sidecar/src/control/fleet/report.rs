@@ -9,6 +9,8 @@ use serin_routing::routes::{Revision, Unapplied};
 use serin_routing::text::count;
 use wildmatch::WildMatch;
 
+use super::revisions::Revisions;
+
 /// The format version. Raise it only for a change that an older reader would misread.
 pub(super) const FORMAT: u32 = 1;
 
@@ -26,6 +28,9 @@ pub(crate) struct Report {
     pub(super) prefix: String,
     /// The globs of the sidecar's `--apps`.
     pub(super) apps: Vec<String>,
+    /// Whether `keys` covers only the keys of those apps. Release 0.1.0 reads all keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) only_own_keys: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) expose_tag: Option<String>,
     /// Whether the sidecar runs with `--controller`.
@@ -53,8 +58,8 @@ pub(crate) struct Goal<'a> {
     pub(crate) index: u64,
     /// Whether the change only disables. Such a change applies despite a hold or a bad value.
     pub(crate) only_disables: bool,
-    /// The revision from before a deletion, which raises no index.
-    pub(crate) outdated: Option<Revision>,
+    /// The revisions from before a deletion, which raises no index.
+    pub(crate) outdated: Option<&'a Revisions>,
 }
 
 /// Why a sidecar's proxies may not route as Consul says.
@@ -108,10 +113,11 @@ impl Report {
     /// Returns why this sidecar has not reached the goal, or `None` if it has.
     pub(crate) fn lag(&self, goal: &Goal) -> Option<Lag> {
         let unapplied = self.unapplied.get(goal.app);
+        let outdated = goal.outdated.map(|it| it.for_sidecar(self));
         match self.keys {
             _ if self.format != FORMAT => Some(Lag::Unreadable),
             None => Some(Lag::Starting),
-            Some(keys) if keys.index < goal.index || goal.outdated == Some(keys) => {
+            Some(keys) if keys.index < goal.index || outdated == Some(keys) => {
                 Some(self.stale.clone().map_or(Lag::OtherKeys, Lag::Stale))
             }
             _ if !self.behind.is_empty() => Some(Lag::Workers(self.behind.clone())),
@@ -122,11 +128,11 @@ impl Report {
     }
 
     /// Returns every way in which this sidecar differs from the keys in Consul.
-    pub(super) fn disagreements(&self, current: Revision) -> Vec<Lag> {
+    pub(super) fn disagreements(&self, current: &Revisions) -> Vec<Lag> {
         let overall = match self.keys {
             _ if self.format != FORMAT => Some(Lag::Unreadable),
             None => Some(Lag::Starting),
-            Some(keys) => (keys != current).then_some(Lag::OtherKeys),
+            Some(keys) => (keys != current.for_sidecar(self)).then_some(Lag::OtherKeys),
         };
         let held = self.held.iter().map(|app| (app, &Unapplied::Held));
         let overridden = self.overridden.iter().map(|app| (app, &Unapplied::Overridden));

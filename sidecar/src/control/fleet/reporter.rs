@@ -1,5 +1,7 @@
 //! Decides what this sidecar's report says, and when to write it.
 
+mod steps;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -7,8 +9,10 @@ use std::time::Duration;
 use serin_consul::{Error, Session};
 use serin_routemap::feed::MapId;
 use serin_routing::routes::{AppRoutes, Revision, Unapplied};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
+use self::steps::AllRules;
+use super::pace::Pace;
 use super::presence;
 use super::report::{MAX_APPS_LISTED, MAX_WORKERS_LISTED, Report};
 use crate::feed::{Feed, Published};
@@ -34,9 +38,10 @@ const LASTING_HOLD: Duration = Duration::from_secs(5);
 /// What the reporter needs of Consul and of the pipeline.
 pub(super) trait Environment {
     async fn write_report(&self, value: Vec<u8>) -> Result<(), Error>;
-    /// Renews the report's session, and returns the report that Consul has.
-    async fn renew_report(&self) -> Result<Option<Vec<u8>>, Error>;
-    async fn write_presence(&self, is_first: bool) -> Result<(), Error>;
+    /// Renews the report's session, and returns whether it is still alive.
+    async fn renew_report(&self) -> Result<bool, Error>;
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, Error>;
+    async fn keep_presence(&self) -> Result<(), Error>;
     async fn first_fault(&self) -> Option<Fault>;
 }
 
@@ -44,28 +49,43 @@ pub(super) struct Reporter<'a, E> {
     environment: &'a E,
     feed: &'a Feed,
     template: &'a Report,
+    pace: &'a Pace,
     started_at: Instant,
     /// The revision of the keys, the unapplied apps, and the first map seen with both.
     mark: Option<(Option<Revision>, BTreeMap<String, Unapplied>, MapId)>,
     seen: Weak<Published>,
-    written: Option<Vec<u8>>,
+    written: Option<Report>,
+    /// The rules when the written revision was first reported.
+    written_rules: AllRules,
+    /// The slot for which a report of a rollout's step is waiting.
+    slot: Option<Instant>,
     renewed_at: Instant,
-    /// When the presence key was last written.
+    read_at: Instant,
+    /// When the presence key was last renewed.
     present_at: Option<Instant>,
 }
 
 impl<'a, E: Environment> Reporter<'a, E> {
-    pub(super) fn new(environment: &'a E, feed: &'a Feed, template: &'a Report) -> Self {
+    pub(super) fn new(
+        environment: &'a E,
+        feed: &'a Feed,
+        template: &'a Report,
+        pace: &'a Pace,
+    ) -> Self {
         let now = Instant::now();
         Self {
             environment,
             feed,
             template,
+            pace,
             started_at: now,
             mark: None,
             seen: Weak::new(),
             written: None,
+            written_rules: AllRules::default(),
+            slot: None,
             renewed_at: now,
+            read_at: now,
             present_at: None,
         }
     }
@@ -77,10 +97,7 @@ impl<'a, E: Environment> Reporter<'a, E> {
     /// Writes the report if it has changed, and waits until it may next need writing.
     pub(super) async fn round(&mut self) -> Result<(), Error> {
         if self.written.is_some() && self.renewed_at.elapsed() >= Session::RENEW_EVERY {
-            self.renewed_at = Instant::now();
-            // A snapshot restore or a deletion can remove the key while the session lives on.
-            let stored = self.environment.renew_report().await?;
-            self.written.take_if(|written| stored.as_ref() != Some(written));
+            self.renew().await?;
         }
         let report = self.settled_report().await;
         // Only a sidecar with proxies can leave stale routes, so only it needs a presence key.
@@ -88,22 +105,56 @@ impl<'a, E: Environment> Reporter<'a, E> {
             .present_at
             .is_none_or(|at| self.written.is_none() || at.elapsed() >= presence::RENEW_EVERY);
         if is_due && report.workers > 0 {
-            self.environment.write_presence(self.present_at.is_none()).await?;
+            self.environment.keep_presence().await?;
             self.present_at = Some(Instant::now());
         }
-        let value = serde_json::to_vec(&report).unwrap_or_default();
-        if self.written.as_ref() == Some(&value) {
+        if self.written.as_ref() == Some(&report) {
             let waiting = !report.behind.is_empty() || report.keys.is_none();
             let _ =
                 timeout(if waiting { GRACE } else { IDLE }, self.feed.changed_since(&self.seen))
                     .await;
             return Ok(());
         }
-        let next = Instant::now() + SPACING;
-        self.environment.write_report(value.clone()).await?;
-        self.written = Some(value);
-        sleep_until(next).await;
+        let (now, published) = (Instant::now(), self.feed.published());
+        if self.can_wait(&report, published.as_deref()) {
+            let slot = *self.slot.get_or_insert_with(|| self.pace.slot_after(now));
+            if now < slot {
+                let _ = timeout_at(slot.min(now + IDLE), self.feed.changed_since(&self.seen)).await;
+                return Ok(());
+            }
+        }
+        if self.written.as_ref().is_none_or(|written| written.keys != report.keys) {
+            self.written_rules = published.map(|it| AllRules::of(&it.routes)).unwrap_or_default();
+        }
+        self.environment.write_report(serde_json::to_vec(&report).unwrap_or_default()).await?;
+        (self.written, self.slot) = (Some(report), None);
+        sleep_until(now + SPACING).await;
         Ok(())
+    }
+
+    async fn renew(&mut self) -> Result<(), Error> {
+        self.renewed_at = Instant::now();
+        if !self.environment.renew_report().await? {
+            self.written = None;
+        } else if self.read_at.elapsed() >= self.pace.interval() {
+            self.read_at = self.renewed_at;
+            // A snapshot restore or a deletion can remove the key while the session lives on.
+            let stored = self.environment.read_report().await?;
+            self.written.take_if(|written| stored != serde_json::to_vec(written).ok());
+        }
+        Ok(())
+    }
+
+    /// Returns whether the fleet is large, and the report's only news is a step of a rollout.
+    fn can_wait(&self, report: &Report, published: Option<&Published>) -> bool {
+        let Some(written) = self.written.as_ref().filter(|it| it.keys.is_some()) else {
+            return false;
+        };
+        // A worker that is still applying the step is no news either.
+        let rest = Report { keys: written.keys, behind: written.behind.clone(), ..report.clone() };
+        self.pace.is_slowed()
+            && rest == *written
+            && published.is_some_and(|it| self.written_rules.differ_only_by_steps_from(&it.routes))
     }
 
     async fn settled_report(&mut self) -> Report {

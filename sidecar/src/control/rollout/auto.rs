@@ -16,6 +16,7 @@ use super::draft::Plan;
 use super::error::Error;
 use super::record::{Phase, Record};
 use super::store::RolloutStore;
+use crate::control::fleet::pace::Pace;
 use crate::feed::Feed;
 use crate::util::clock;
 
@@ -31,6 +32,7 @@ pub(crate) async fn release_new_versions(
     rollouts: &RolloutStore,
     feed: &Feed,
     options: &Options,
+    pace: &Pace,
 ) -> Infallible {
     let mut handled = BTreeMap::<Arc<str>, Weak<AppRoutes>>::new();
     let mut failures = BTreeMap::<Arc<str>, String>::new();
@@ -59,7 +61,7 @@ pub(crate) async fn release_new_versions(
         let seen = published.as_ref().map(Arc::downgrade).unwrap_or_default();
         drop(published);
         let _ = timeout(RETRY, feed.changed_since(&seen)).await;
-        sleep(LOOK_AFTER).await;
+        sleep(LOOK_AFTER + pace.turn()).await;
     }
 }
 

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::counts_reporter::StepCounts;
 use super::error::Error;
+use super::fleet_view::FleetView;
 use super::planner::{NextAction, Observation, StepPlanner};
 use super::probes::Probes;
 use super::progress::Progress;
@@ -17,7 +18,7 @@ use crate::util::clock;
 
 /// How often the controller that has the lock judges, and how often the others look.
 const JUDGE_EVERY: Duration = Duration::from_millis(250);
-const FOLLOW_EVERY: Duration = Duration::from_millis(500);
+pub(super) const FOLLOW_EVERY: Duration = Duration::from_millis(500);
 
 const STORE_PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const HAND_OVER_TIME: Duration = Duration::from_millis(1500);
@@ -32,10 +33,13 @@ pub(crate) struct Controller {
 struct RunState {
     planner: StepPlanner,
     probes: Probes,
+    fleet: FleetView,
     /// The progress that was last stored, and when.
     stored_progress: Option<(Vec<u8>, Instant)>,
     /// The session that has the lock, and when it was last renewed.
     lock: Option<(Session, Instant)>,
+    /// Whether another controller had the lock at the last poll.
+    is_standing_by: bool,
     rollout: Option<Rollout>,
 }
 
@@ -65,7 +69,16 @@ impl Controller {
     /// Returns the rollout once it is over. `show` is called after each poll.
     pub(crate) async fn run(
         &self,
+        show: impl FnMut(&Rollout, Option<&Progress>),
+    ) -> Result<Rollout, Error> {
+        self.run_or_stand_by(show, || sleep(FOLLOW_EVERY)).await
+    }
+
+    /// Like `run`, but while another controller has the lock, it polls only when `stand_by` ends.
+    pub(super) async fn run_or_stand_by<F: Future<Output = ()>>(
+        &self,
         mut show: impl FnMut(&Rollout, Option<&Progress>),
+        stand_by: impl Fn() -> F,
     ) -> Result<Rollout, Error> {
         let mut state = RunState::default();
         loop {
@@ -83,6 +96,10 @@ impl Controller {
             }
             if let Some(rollout) = state.rollout.take_if(|rollout| rollout.phase.is_over()) {
                 return Ok(rollout);
+            }
+            if std::mem::take(&mut state.is_standing_by) {
+                stand_by().await;
+                continue;
             }
             let is_running = state.rollout.as_ref().is_some_and(|it| it.phase == Phase::Running);
             sleep(if is_running && state.lock.is_some() { JUDGE_EVERY } else { FOLLOW_EVERY })
@@ -119,6 +136,7 @@ impl Controller {
             if !theirs.waiting_for.is_empty() {
                 waiting_for += &format!(". That one waits for {}", theirs.waiting_for);
             }
+            state.is_standing_by = true;
             return Ok(Some(Progress { waiting_for, ..theirs }));
         };
         let current = store.read_app(app, rollout.allow_warning).await?;
@@ -129,13 +147,17 @@ impl Controller {
                 NextAction::Wait(Progress::of("`serin rollout resume`, `promote` or `abort`"))
             }
             None => {
-                let fleet = store.read(&store.fleet_folder()).await?;
+                state.fleet.refresh(store, app).await?;
+                let fleet = &state.fleet.entries;
+                let reports = store.reports_among(fleet);
                 let observed = Observation {
                     app: &routes,
                     index: current.index(),
                     instances_error: current.instances_error(),
-                    reports: store.reports_among(&fleet),
-                    step_counts: StepCounts::all(store, app, &fleet),
+                    vanished: store.vanished_among(fleet, &reports, Some(app)),
+                    reports,
+                    interval: state.fleet.interval,
+                    step_counts: StepCounts::all(store, app, fleet),
                     answers: state.probes.poll(&rollout, state.planner.awaited, now),
                 };
                 state.planner.next_action(&rollout, &observed, now)
@@ -184,18 +206,26 @@ impl Controller {
             _ if !self.lease.renew().await? => state.stored_progress = None,
             _ => {}
         }
-        let session = self.lease.session().await?;
-        state.lock = match self
-            .rollouts
-            .kv
-            .client
-            .transact(&[self.rollouts.locking(&self.app, session.clone())])
-            .await
-        {
-            Ok(()) => Some((session, Instant::now())),
-            Err(ConsulError::RolledBack(_)) => None,
-            Err(error) => return Err(error),
+        // Even a refused lock is a Raft write, so the lock is read first.
+        let store = &self.rollouts.kv;
+        let session = match store.client.lock_holder(&store.rollout_lock_key(&self.app)).await? {
+            Some(holder) => Some(holder).filter(|holder| self.lease.is(holder)),
+            None => self.take_lock().await?,
         };
-        Ok(state.lock.as_ref().map(|(session, _)| session.clone()))
+        if session.is_none() {
+            self.lease.end().await;
+        }
+        state.lock = session.clone().map(|session| (session, Instant::now()));
+        Ok(session)
+    }
+
+    async fn take_lock(&self) -> Result<Option<Session>, ConsulError> {
+        let session = self.lease.session().await?;
+        let locking = self.rollouts.locking(&self.app, session.clone());
+        match self.rollouts.kv.client.transact(&[locking]).await {
+            Ok(()) => Ok(Some(session)),
+            Err(ConsulError::RolledBack(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }

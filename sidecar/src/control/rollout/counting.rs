@@ -10,8 +10,8 @@ use super::planner::Observation;
 use super::record::Rollout;
 use crate::control::fleet::Goal;
 
-/// Sidecars write their counts every second. One that has not for this long is missing.
-const SILENCE: Duration = Duration::from_secs(3);
+/// A sidecar that has written no counts for this many of its intervals is missing.
+const SILENT_INTERVALS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct FleetCounts {
@@ -22,10 +22,10 @@ pub(super) struct FleetCounts {
 struct CountingSidecar {
     name: String,
     counts: Option<StepCounts>,
-    /// When its counts last changed. The first counts seen do not set this, as they may be old.
+    /// When its counts last changed. Those found along with its report do not count, as they may be old.
     heard_at: Option<SystemTime>,
     known_since: SystemTime,
-    /// Whether the sidecar was silent when its report was last seen.
+    /// Whether the sidecar was silent when its report was last seen, or has vanished since.
     is_silent: bool,
 }
 
@@ -46,15 +46,25 @@ impl FleetCounts {
                 known_since: now,
                 is_silent: false,
             };
+            let is_known = self.sidecars.contains_key(id);
             let sidecar = self.sidecars.entry(id.clone()).or_insert_with(new);
             if let Some(counts) =
                 observed.step_counts.get(id).filter(|it| it.marker == rollout.marker())
             {
                 let old = sidecar.counts.replace(counts.clone());
-                sidecar.heard_at =
-                    old.filter(|old| old.beat != counts.beat).map(|_| now).or(sidecar.heard_at);
+                if old.map_or(is_known, |old| old.beat != counts.beat) {
+                    sidecar.heard_at = Some(now);
+                }
             }
-            sidecar.is_silent = sidecar.heard_at.unwrap_or(sidecar.known_since) + SILENCE < now;
+            // The sidecar may have counted a larger fleet than there is now.
+            let stated = observed.step_counts.get(id).map_or(0, |it| it.interval_millis);
+            let silence =
+                observed.interval.max(Duration::from_millis(stated.into())) * SILENT_INTERVALS;
+            sidecar.is_silent = sidecar.heard_at.unwrap_or(sidecar.known_since) + silence < now;
+        }
+        // In a large fleet, a dead sidecar's report expires before its counts are overdue.
+        for sidecar in self.sidecars.values_mut() {
+            sidecar.is_silent |= observed.vanished.iter().any(|it| it.name == sidecar.name);
         }
     }
 

@@ -13,6 +13,7 @@ mod draft;
 mod edits;
 mod error;
 mod evidence;
+mod fleet_view;
 mod planner;
 mod probes;
 mod progress;

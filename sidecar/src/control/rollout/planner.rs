@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::prometheus::CheckOutcome;
 use super::record::{Ending, Phase, Rollout};
 use super::scheduler::LOST_INSTANCES;
-use crate::control::fleet::Report;
+use crate::control::fleet::{Report, Vanished};
 
 /// The latest state of the app and the fleet, as read from Consul.
 pub(super) struct Observation<'a> {
@@ -27,6 +27,9 @@ pub(super) struct Observation<'a> {
     /// The sidecars' reports. This map and `step_counts` are keyed by sidecar id.
     pub(super) reports: BTreeMap<String, Report>,
     pub(super) step_counts: BTreeMap<String, StepCounts>,
+    /// How often a sidecar writes its counts, in a fleet of this size.
+    pub(super) interval: Duration,
+    pub(super) vanished: Vec<Vanished>,
     pub(super) answers: Answers,
 }
 

@@ -116,6 +116,7 @@ impl Run {
             format: FORMAT,
             marker: self.rollout.marker(),
             beat,
+            interval_millis: 0,
             versions: versions.clone(),
             outcomes: BTreeMap::new(),
             is_complete: true,
@@ -125,6 +126,8 @@ impl Run {
             index: 1,
             answers: Default::default(),
             instances_error: None,
+            interval: Duration::from_secs(1),
+            vanished: Vec::new(),
             reports: self
                 .beats
                 .keys()

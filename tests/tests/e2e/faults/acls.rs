@@ -46,7 +46,7 @@ fn without(rule: &str) -> String {
     READ_ONLY.replace(&format!("\n{rule} \""), &format!("\n{rule} \"other"))
 }
 
-fn set_rules(consul: &Consul, policy: &str, rules: &str) {
+pub(super) fn set_rules(consul: &Consul, policy: &str, rules: &str) {
     let policies = consul.get("/v1/acl/policies");
     let found = policies.as_array().unwrap().iter().find(|it| it["Name"] == policy).unwrap();
     let path = format!("/v1/acl/policy/{}", found["ID"].as_str().unwrap());

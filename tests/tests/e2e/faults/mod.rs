@@ -5,6 +5,7 @@ mod chaos;
 mod failover;
 mod holds;
 mod limits;
+mod many_keys;
 mod memory;
 mod misrouting;
 mod refusals;

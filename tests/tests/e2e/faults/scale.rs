@@ -38,14 +38,9 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     let moved = instance("late", second);
     consul.register(&moved);
     shows(&stack.sidecar, PROMPTLY, lists("port", json!(second.port())));
-    // A sweep that is under way would blur the count below.
-    wait_until("a quiet moment", || {
-        let before = gate.requests("/health/service/");
-        load.wait_for_more(100);
-        gate.requests("/health/service/") < before + 50
-    });
-
-    let before = gate.requests("/health/service/");
+    // Only these reads make a server send instances. The others ask for an index.
+    let others = || gate.requests_without("/health/service/app-", "filter=");
+    let before = others();
     for (status, healthy) in [("critical", 1), ("passing", 2)] {
         consul.set_health(&moved, status);
         shows(&stack.sidecar, PROMPTLY, count(healthy));
@@ -56,9 +51,8 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     }
     consul.put("/v1/catalog/register", json!({"Node": "late", "Address": "127.0.0.2"}));
     shows(&stack.sidecar, PROMPTLY, lists("address", json!("127.0.0.2")));
-    let reads = gate.requests("/health/service/") - before;
-    // A watch that is newer than a table reads once at the table's next change, whatever that is.
-    assert!(reads < 2 * APPS, "five changes of checks and nodes caused {reads} reads");
+    // The 16 blocking queries are repeated when their waits run out.
+    assert!(others() - before <= 2 * 16, "{} reads of other services", others() - before);
 
     consul.deregister(&moved);
     shows(&stack.sidecar, PROMPTLY, count(1));

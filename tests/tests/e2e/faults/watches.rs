@@ -228,9 +228,7 @@ fn no_query_over_http_waits_as_long_as_a_proxy_would_allow() {
         while watch.next().await.is_ok() {}
     });
 
-    for kind in
-        ["kv/canary", "kv/inner", "health/service", "health/state", "catalog/services", "nodes"]
-    {
+    for kind in ["kv/canary", "kv/inner", "health/service", "health/node", "catalog/services"] {
         wait_until(&format!("a blocking query of {kind}"), || gate.longest_wait(kind).is_some());
     }
     let longest = gate.longest_wait("/").unwrap();

@@ -19,11 +19,15 @@ impl Environment for Consul {
         Ok(())
     }
 
-    async fn renew_report(&self) -> Result<Option<Vec<u8>>, Error> {
+    async fn renew_report(&self) -> Result<bool, Error> {
+        Ok(true)
+    }
+
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.stored.borrow().clone())
     }
 
-    async fn write_presence(&self, _: bool) -> Result<(), Error> {
+    async fn keep_presence(&self) -> Result<(), Error> {
         unreachable!("a sidecar with no proxies needs no presence key")
     }
 
@@ -45,7 +49,8 @@ fn publish(feed: &Feed, index: u64) {
 
 async fn while_reporting(scenario: impl AsyncFnOnce(&Feed, &Consul)) {
     let (feed, consul, template) = (Feed::new(), Consul::default(), Report::default());
-    let mut reporter = Reporter::new(&consul, &feed, &template);
+    let pace = Pace::new();
+    let mut reporter = Reporter::new(&consul, &feed, &template, &pace);
     publish(&feed, 1);
     tokio::select! {
         () = async { while reporter.round().await.is_ok() {} } => unreachable!(),
