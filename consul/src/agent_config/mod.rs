@@ -46,7 +46,7 @@ pub struct AgentConfig {
     /// Why a join target is left out of `join`: it names a provider that this build lacks. That is
     /// an error unless the caller has targets of its own.
     pub missing_provider: Option<AgentConfigError>,
-    /// `serf_lan_allowed_cidrs` and `advertise_reconnect_timeout`.
+    /// `gossip_lan`, `serf_lan_allowed_cidrs` and `advertise_reconnect_timeout`.
     pub gossip_options: GossipOptions,
     /// `translate_wan_addrs`, `tls_min_version` and `tls_cipher_suites`.
     pub rpc_options: RpcOptions,

@@ -1,10 +1,12 @@
 //! Reads the keys that restrict or adjust how a member gossips and calls the servers.
 
+use std::time::Duration;
+
 use regex_lite::Regex;
 
 use super::AgentConfigError;
 use super::merged::Merged;
-use crate::gossip::GossipOptions;
+use crate::gossip::{GossipOptions, Timing};
 use crate::rpc::RpcOptions;
 
 pub(super) fn gossip(keys: &mut Merged<'_>) -> Result<GossipOptions, AgentConfigError> {
@@ -13,6 +15,40 @@ pub(super) fn gossip(keys: &mut Merged<'_>) -> Result<GossipOptions, AgentConfig
     Ok(GossipOptions {
         allowed_networks: networks.collect::<Result<_, _>>()?,
         reconnect_timeout: keys.parsed("advertise_reconnect_timeout", go_duration)?,
+        timing: timing(keys)?,
+    })
+}
+
+fn timing(keys: &mut Merged<'_>) -> Result<Timing, AgentConfigError> {
+    let time = |text: &str| {
+        let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
+        let time = humantime::parse_duration(text).ok().filter(|it| allowed.contains(it));
+        time.ok_or("expected a time from 1ms to 1h")
+    };
+    let count = |text: &str| {
+        let count = text.parse::<u8>().ok().filter(|it| *it > 0);
+        count.ok_or("expected a number from 1 to 255")
+    };
+    let usual = Timing::default();
+    Ok(Timing {
+        gossip_interval: keys
+            .parsed("gossip_lan.gossip_interval", time)?
+            .unwrap_or(usual.gossip_interval),
+        gossip_nodes: keys
+            .parsed("gossip_lan.gossip_nodes", count)?
+            .map_or(usual.gossip_nodes, usize::from),
+        probe_interval: keys
+            .parsed("gossip_lan.probe_interval", time)?
+            .unwrap_or(usual.probe_interval),
+        probe_timeout: keys
+            .parsed("gossip_lan.probe_timeout", time)?
+            .unwrap_or(usual.probe_timeout),
+        retransmit_mult: keys
+            .parsed("gossip_lan.retransmit_mult", count)?
+            .map_or(usual.retransmit_mult, u32::from),
+        suspicion_mult: keys
+            .parsed("gossip_lan.suspicion_mult", count)?
+            .map_or(usual.suspicion_mult, u32::from),
     })
 }
 
@@ -43,5 +79,19 @@ fn is_tls13(version: &str) -> Result<bool, &'static str> {
         "tlsv1_3" | "tls13" => Ok(true),
         "tls_auto" | "tlsv1_0" | "tlsv1_1" | "tlsv1_2" | "tls10" | "tls11" | "tls12" => Ok(false),
         _ => Err("expected TLSv1_2 or TLSv1_3"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gossip_lan_replaces_only_the_values_that_it_has() {
+        let text = "gossip_lan { probe_timeout = \"1.5s\"\n suspicion_mult = 6 }";
+        let files = [("a.hcl".into(), text.to_owned())];
+        let probe_timeout = Duration::from_millis(1500);
+        let expected = Timing { probe_timeout, suspicion_mult: 6, ..Timing::default() };
+        assert_eq!(timing(&mut Merged::new(&files).unwrap()).unwrap(), expected);
     }
 }

@@ -116,6 +116,7 @@ fn errors_name_the_file_and_line_and_no_secret() {
         ("a.hcl", "\nretry_join = [\"provider=aws key=secret\"]", "retry_join"),
         ("a.hcl", "\ntls_min_version = \"SSLv3\"", "TLSv1_3"),
         ("a.hcl", "\nserf_lan_allowed_cidrs = [\"10.0.0.1\"]", "a network"),
+        ("a.hcl", "\ngossip_lan { probe_interval = \"0s\" }", "from 1ms to 1h"),
         ("a.hcl", "\nadvertise_reconnect_timeout = \"1 day\"", "a time"),
         ("a.hcl", "\nsegment = \"alpha\"", "default pool"),
         ("a.hcl", "\nauto_config { enabled = true }", "auto_config"),

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -43,6 +44,35 @@ pub struct GossipOptions {
     pub(crate) allowed_networks: Vec<IpNet>,
     /// How long the servers keep this member after it has failed, as Go writes a duration.
     pub(crate) reconnect_timeout: Option<String>,
+    pub(crate) timing: Timing,
+}
+
+/// The agent's block `gossip_lan`. The defaults are Consul's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Timing {
+    pub(crate) gossip_interval: Duration,
+    /// How many members get each round of gossip.
+    pub(crate) gossip_nodes: usize,
+    pub(crate) probe_interval: Duration,
+    /// How long a probe waits for its ack before other members are asked for help.
+    pub(crate) probe_timeout: Duration,
+    /// In a small pool, a message is sent this many times.
+    pub(crate) retransmit_mult: u32,
+    /// In a small pool, a confirmed suspicion lasts this many probe intervals.
+    pub(crate) suspicion_mult: u32,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            gossip_interval: Duration::from_millis(200),
+            gossip_nodes: 3,
+            probe_interval: Duration::from_secs(1),
+            probe_timeout: Duration::from_millis(500),
+            retransmit_mult: 4,
+            suspicion_mult: 4,
+        }
+    }
 }
 
 impl GossipOptions {

@@ -25,6 +25,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::task::AbortHandle;
 
 use crate::rpc::Server;
+pub(crate) use config::Timing;
 pub use config::{GossipConfig, GossipOptions};
 pub use event::UserEvent;
 use join::Joiner;

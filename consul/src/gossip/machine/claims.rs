@@ -11,7 +11,7 @@ use super::members::{Death, MAX_NAME};
 use super::queue::Topic;
 use super::serf::Phase;
 use super::wire::{Alive, Claim, encode, kind};
-use super::{Effect, Machine, Member, Status};
+use super::{Effect, Machine, Member, Status, Timing};
 
 /// A suspicion has its shortest timeout once this many other members have confirmed it.
 const CONFIRMATIONS: usize = 2;
@@ -27,12 +27,13 @@ pub(super) struct Suspicion {
 }
 
 impl Suspicion {
-    fn new(reporter: &str, pool_size: usize, now: Instant) -> Self {
+    fn new(reporter: &str, pool_size: usize, timing: Timing, now: Instant) -> Self {
         Self {
             since: now,
             reporters: vec![reporter.into()],
             enough: if pool_size < CONFIRMATIONS + 2 { 1 } else { CONFIRMATIONS + 1 },
-            shortest: Duration::from_secs(4).mul_f64((pool_size as f64).log10().max(1.0)),
+            shortest: (timing.probe_interval * timing.suspicion_mult)
+                .mul_f64((pool_size as f64).log10().max(1.0)),
         }
     }
 
@@ -131,8 +132,10 @@ impl Machine {
             Some(false) => return,
             Some(true) => {}
             None => {
-                self.suspicions
-                    .insert(claim.node.into(), Suspicion::new(claim.from, pool_size, now));
+                self.suspicions.insert(
+                    claim.node.into(),
+                    Suspicion::new(claim.from, pool_size, self.options.timing, now),
+                );
             }
         }
         self.broadcast(claim.node, kind::SUSPECT, claim, original);

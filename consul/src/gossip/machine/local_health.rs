@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Machine;
+use super::{Machine, Timing};
 
 /// No answer for this long, including two whole probes, means that we are cut off.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -27,6 +27,8 @@ pub(super) struct LocalHealth {
     /// Lifeguard's awareness score. A higher score means that this member is less healthy.
     awareness: u32,
     connectivity: Connectivity,
+    /// How many times slower than usual probes are set to be. Silence counts that much later.
+    patience: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +46,15 @@ impl LocalHealth {
             misses: 0,
             awareness: 0,
             connectivity: Connectivity::Up,
+            patience: 1.0,
         }
+    }
+
+    pub(super) fn with_timing(self, timing: Timing) -> Self {
+        let usual = Timing::default();
+        let patience =
+            timing.probe_interval.max(timing.probe_timeout).div_duration_f64(usual.probe_interval);
+        Self { patience: patience.max(1.0), ..self }
     }
 
     /// Records that some member answered, if only with a nack.
@@ -80,7 +90,7 @@ impl LocalHealth {
 
     fn is_lost(&self, now: Instant) -> bool {
         let timeout = if self.silent_probes >= 2 { SILENCE } else { LONG_SILENCE };
-        self.misses >= MAX_MISSES || now > self.last_answer + timeout
+        self.misses >= MAX_MISSES || now > self.last_answer + timeout.mul_f64(self.patience)
     }
 }
 

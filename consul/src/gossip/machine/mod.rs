@@ -19,7 +19,7 @@ mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 
@@ -33,13 +33,11 @@ use self::serf::{Phase, Serf};
 use self::sync::PeriodicTasks;
 pub(super) use self::sync::{peek_request, read_members};
 use self::wire::{ProbeReply, PushPull, UserHeader, decode, kind};
-use super::GossipOptions;
 use super::event::UserEvent;
 use super::keyring::Keyring;
+use super::{GossipOptions, Timing};
 use crate::msgpack::{self, Malformed};
 
-const GOSSIP_INTERVAL: Duration = Duration::from_millis(200);
-const GOSSIP_FANOUT: usize = 3;
 /// Consul does not nest compounds at all.
 const MAX_NESTING: u8 = 2;
 /// Serf allows an event 9 KiB, and a query less.
@@ -90,8 +88,8 @@ pub(super) struct Machine {
     phase: Phase,
     periodic: PeriodicTasks,
     keyring: Option<Keyring>,
-    /// Whether the last member that we asked knows our name at another address.
     options: GossipOptions,
+    /// Whether the last member that we asked knows our name at another address.
     name_is_taken: bool,
     next_gossip: Instant,
     rng: Rng,
@@ -128,7 +126,7 @@ impl Machine {
             keyring,
             options: GossipOptions::default(),
             name_is_taken: false,
-            next_gossip: now + GOSSIP_INTERVAL.mul_f64(rng.f64()),
+            next_gossip: now + Timing::default().gossip_interval.mul_f64(rng.f64()),
             rng,
             effects: VecDeque::new(),
             members_changed: false,
@@ -136,7 +134,8 @@ impl Machine {
     }
 
     pub(super) fn with_options(self, options: GossipOptions) -> Self {
-        Self { options, ..self }
+        let local_health = self.local_health.with_timing(options.timing);
+        Self { options, local_health, ..self }
     }
 
     /// Handles a datagram whose encryption, checksum and compression have been removed.
@@ -218,7 +217,7 @@ impl Machine {
         self.update_local_health(now);
         self.run_probes(now);
         if now >= self.next_gossip {
-            self.next_gossip = now + GOSSIP_INTERVAL;
+            self.next_gossip = now + self.options.timing.gossip_interval;
             self.continue_leaving(now);
             self.run_periodic_tasks(now);
             self.gossip(now);
@@ -255,14 +254,14 @@ impl Machine {
         }
         // Members that failed recently are included, so that they can refute their death.
         let listens = |member: &Member| member.status != Status::Left && !member.is_long_dead(now);
-        for to in self.members.pick(GOSSIP_FANOUT, &mut self.rng, listens) {
+        for to in self.members.pick(self.options.timing.gossip_nodes, &mut self.rng, listens) {
             self.send_with_gossip(to, Vec::new());
         }
     }
 
     fn send_with_gossip(&mut self, to: SocketAddr, mut parts: Vec<Vec<u8>>) {
         let size = self.pool_size();
-        self.queue.fill(&mut parts, size);
+        self.queue.fill(&mut parts, size, self.options.timing.retransmit_mult);
         if !parts.is_empty() {
             self.send(to, wire::compound(parts));
         }

@@ -7,12 +7,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::wire::{Claim, IndirectPing, Ping, ProbeReply, Raw, encode, kind};
-use super::{Effect, Machine, Member, Status};
+use super::{Effect, Machine, Member, Status, Timing};
 
-const INTERVAL: Duration = Duration::from_secs(1);
-const ACK_WAIT: Duration = Duration::from_millis(500);
-/// A helper waits [`ACK_WAIT`] before it sends its nack, so this adds time for the nack to arrive.
-const HELP_WAIT: Duration = Duration::from_millis(750);
+/// A helper sends its nack after the probe's timeout, and the nack then needs time to arrive.
+const NACK_DELAY: Duration = Duration::from_millis(250);
 const HELPERS: usize = 3;
 /// The most pings in flight for other members. Further requests are ignored, as if they were lost.
 pub(super) const MAX_INDIRECT_PROBES: usize = 256;
@@ -51,7 +49,7 @@ impl Prober {
     pub(super) fn new(rng: &mut Rng, now: Instant) -> Self {
         Self {
             sequence: rng.u32(..1 << 30),
-            next_probe: now + INTERVAL.mul_f64(rng.f64()),
+            next_probe: now + Timing::default().probe_interval.mul_f64(rng.f64()),
             probe: None,
             indirect_probes: VecDeque::new(),
             last_responder: None,
@@ -100,7 +98,7 @@ impl Machine {
             asker: ask.source_addr.with_port(ask.source_port).unwrap_or(from),
             answer: ProbeReply { seq_no: ask.seq_no },
             wants_nack: ask.nack,
-            deadline: now + ACK_WAIT,
+            deadline: now + self.options.timing.probe_timeout,
         });
         self.send(target, self.ping(seq_no, ask.node));
     }
@@ -145,7 +143,8 @@ impl Machine {
             None => {}
         }
         if self.prober.probe.is_none() && now >= self.prober.next_probe {
-            self.prober.next_probe = now + INTERVAL * self.local_health.slowdown();
+            self.prober.next_probe =
+                now + self.options.timing.probe_interval * self.local_health.slowdown();
             self.start_probe(now);
         }
     }
@@ -165,7 +164,7 @@ impl Machine {
             parts.push(encode(&[kind::SUSPECT], &claim(&target, &self.me.name)));
         }
         self.send_with_gossip(target.address, parts);
-        let deadline = now + ACK_WAIT;
+        let deadline = now + self.options.timing.probe_timeout;
         self.prober.probe = Some(Probe {
             seq_no,
             target,
@@ -198,7 +197,8 @@ impl Machine {
         }
         let request = self.ping(*seq_no, &target.name);
         self.effects.push_back(Effect::Dial { to: target.address, request });
-        let deadline = self.prober.next_probe.max(now + HELP_WAIT);
+        let deadline =
+            self.prober.next_probe.max(now + self.options.timing.probe_timeout + NACK_DELAY);
         self.prober.probe = Some(Probe { asked_for_help: true, deadline, ..probe });
     }
 

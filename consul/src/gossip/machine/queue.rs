@@ -69,7 +69,7 @@ impl Queue {
 
     /// Adds to a packet's `parts` the messages that fit. `size` is the number of members in the
     /// pool.
-    pub(super) fn fill(&mut self, parts: &mut Vec<Vec<u8>>, size: usize) {
+    pub(super) fn fill(&mut self, parts: &mut Vec<Vec<u8>>, size: usize, retransmit_mult: u32) {
         if self.is_empty() {
             return;
         }
@@ -82,7 +82,7 @@ impl Queue {
                 parts.push(entry.message.clone());
             }
         }
-        let limit = 4 * (size.max(1).ilog10() + 1);
+        let limit = retransmit_mult * (size.max(1).ilog10() + 1);
         self.0.retain(|entry| entry.sent < limit);
         self.0.sort_by_key(Entry::rank);
     }

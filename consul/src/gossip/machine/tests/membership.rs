@@ -173,7 +173,7 @@ fn a_flood_is_capped_and_does_not_delay_a_refutation() {
     let mut sent = Vec::new();
     while !queue.is_empty() {
         let mut parts = Vec::new();
-        queue.fill(&mut parts, 9);
+        queue.fill(&mut parts, 9, 4);
         assert_eq!(unpack(&compound(parts.clone())), parts);
         sent.extend(parts);
     }

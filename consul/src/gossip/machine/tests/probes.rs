@@ -140,3 +140,18 @@ fn a_freeze_slows_probes_down_and_does_not_count_against_suspects() {
     harness.run(10.0);
     assert_eq!(harness.machine.local_health.slowdown(), 1);
 }
+
+#[test]
+fn slower_timing_delays_a_failure_and_is_not_taken_for_being_cut_off() {
+    let seconds_with = |timing| {
+        let mut harness = Harness::new(2);
+        harness.machine =
+            harness.machine.with_options(GossipOptions { timing, ..Default::default() });
+        harness.down = vec![1];
+        time_to_fail(&mut harness).unwrap()
+    };
+    let usual = Timing::default();
+    assert!(seconds_with(usual) <= 8);
+    assert!(seconds_with(Timing { suspicion_mult: 20, ..usual }) > 20);
+    assert!(seconds_with(Timing { probe_interval: seconds(13.0), ..usual }) > 52);
+}
