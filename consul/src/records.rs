@@ -65,6 +65,19 @@ pub struct Registration {
     pub create_index: u64,
 }
 
+impl Instance {
+    /// Returns one of the named ports that a service may have from Consul 1.22. Case is ignored.
+    ///
+    /// These ports are in `meta`, as `consul-port-NAME`. Consul lets no service set such a key.
+    pub fn named_port(&self, name: &str) -> Option<u16> {
+        self.meta.get(&Self::port_key(name))?.parse().ok().filter(|port| *port > 0)
+    }
+
+    pub(crate) fn port_key(name: &str) -> String {
+        format!("consul-port-{}", name.to_ascii_lowercase())
+    }
+}
+
 /// Whether a service is an application, or a part of Consul's service mesh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

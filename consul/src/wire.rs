@@ -49,6 +49,7 @@ struct Service {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct NamedPort {
+    name: Option<String>,
     port: Option<i64>,
     default: Option<bool>,
 }
@@ -109,7 +110,13 @@ impl ServiceNode {
         let port =
             u16::try_from(port).map_err(|_| format!("{id:?} on node {name:?} has port {port}"))?;
         let checks = self.checks.iter().flatten().flatten();
-        let meta = service.meta.into_iter().flatten();
+        let named = service
+            .ports
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|it| Some((Instance::port_key(&it.name?), Some(it.port?.to_string()))));
+        let meta = service.meta.into_iter().flatten().chain(named);
         let instance = Instance {
             datacenter: node.datacenter.unwrap_or_default(),
             node: name,
@@ -238,7 +245,9 @@ mod tests {
             json!([{"Name": "admin", "Port": 9}, {"Name": "http", "Port": 8, "Default": true}]);
         for (port, expected) in [(0, 8), (7, 7)] {
             let record = json!({"Service": {"Port": port, "Ports": ports}});
-            assert_eq!(read(&record).unwrap().instance.port, expected);
+            let instance = read(&record).unwrap().instance;
+            assert_eq!(instance.port, expected);
+            assert_eq!(["Admin", "other"].map(|name| instance.named_port(name)), [Some(9), None]);
         }
     }
 

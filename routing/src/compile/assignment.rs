@@ -8,7 +8,7 @@ use serin_consul::{Health, Instance};
 use super::Options;
 use super::network::Network;
 use crate::routes::{Address, Backend, Backends, Exclusion, has_tag, meta_version};
-use crate::rules::{CATCH_ALL, Rules, VersionRules};
+use crate::rules::{CATCH_ALL, Rules, UpstreamPort, VersionRules};
 
 /// The most versions without keys that an app has. Each instance may have a meta value of its own.
 const MAX_KEYLESS: usize = 100;
@@ -52,9 +52,9 @@ pub(super) fn assign(
         rules.versions.keys().map(|id| (id, (Vec::new(), Vec::new()))).collect();
     let (mut unassigned, mut healthy_unassigned) = (Vec::new(), Vec::new());
     let mut keyless = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-    let port = rules.upstream_port.or(options.upstream_port);
+    let port = forced_port(rules, options);
     for instance in instances {
-        let admitted = admit(instance, port, network, lost_nodes, options);
+        let admitted = admit(instance, port.as_ref(), network, lost_nodes, options);
         let version = version_of(instance, rules).and_then(|id| Some((id, versions.get_mut(id)?)));
         match (version, admitted) {
             (None, admitted) => {
@@ -118,14 +118,22 @@ pub(super) fn is_withdrawn(instance: &Instance, rules: &Rules, options: &Options
         || version_of(instance, rules).is_some_and(|id| lacks_tag(instance, id, rules, options))
 }
 
-/// Returns the port that gets an instance's traffic. `forced` is the value of `upstreamPort`.
-pub(super) fn port_of(instance: &Instance, forced: Option<u16>) -> u16 {
-    forced.unwrap_or(if instance.port == 0 { DEFAULT_PORT } else { instance.port })
+pub(super) fn forced_port(rules: &Rules, options: &Options) -> Option<UpstreamPort> {
+    rules.upstream_port.clone().or(options.upstream_port.map(UpstreamPort::Number))
+}
+
+/// Returns the port that gets an instance's traffic, if it has the `forced` one.
+pub(super) fn port_of(instance: &Instance, forced: Option<&UpstreamPort>) -> Option<u16> {
+    forced.map_or(Some(registered_port(instance)), |port| port.of(instance))
+}
+
+pub(super) fn registered_port(instance: &Instance) -> u16 {
+    if instance.port == 0 { DEFAULT_PORT } else { instance.port }
 }
 
 fn admit(
     instance: &Arc<Instance>,
-    port: Option<u16>,
+    port: Option<&UpstreamPort>,
     network: &Network,
     lost_nodes: &BTreeSet<String>,
     options: &Options,
@@ -152,6 +160,6 @@ fn admit(
         Address::Invalid => return Err(Exclusion::BadAddress),
         Address::Name(name) => network.addresses_of(&name)?.to_vec(),
     };
-    let port = port_of(instance, port);
+    let port = port_of(instance, port).ok_or(Exclusion::NoSuchPort)?;
     Ok(Backend { instance: instance.clone(), port, weight, resolved, missed_since: None })
 }

@@ -96,7 +96,7 @@ impl Past<'_> {
         instance_set: &InstanceSet,
         context: &Context,
     ) -> Option<Vec<Former>> {
-        let listing = instance_set.listing(rules.upstream_port.or(context.options.upstream_port));
+        let listing = instance_set.listing(assignment::forced_port(rules, context.options));
         let update = |(version, backend): (&String, &Backend)| {
             let backend = match listing.find(backend) {
                 Some(listed) if assignment::is_withdrawn(listed, rules, context.options) => {

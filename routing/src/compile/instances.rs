@@ -12,7 +12,7 @@ use super::network::Network;
 use super::table::Table;
 use super::{Context, Options, Registered, builds};
 use crate::routes::{Address, Backends, Exclusion, identity};
-use crate::rules::Rules;
+use crate::rules::{Rules, UpstreamPort};
 
 type Instances = Arc<[Arc<Instance>]>;
 
@@ -49,7 +49,7 @@ pub(super) struct InstanceSet {
 /// The rules, other than the version ids, that decide an instance's version and port.
 #[derive(PartialEq)]
 struct Sorting {
-    upstream_port: Option<u16>,
+    upstream_port: Option<UpstreamPort>,
     exposed: bool,
 }
 
@@ -95,7 +95,7 @@ impl InstanceSet {
     }
 
     /// Returns the instances that Consul lists now. `forced_port` is the app's `upstreamPort`.
-    pub(super) fn listing(&self, forced_port: Option<u16>) -> Listing<'_> {
+    pub(super) fn listing(&self, forced_port: Option<UpstreamPort>) -> Listing<'_> {
         Listing::new(self.latest.lists().map(|list| &**list).collect(), forced_port)
     }
 
@@ -107,7 +107,8 @@ impl InstanceSet {
     /// Returns the table for `rules`, or `None` while the instances are unknown. An empty list
     /// counts as known.
     pub(super) fn settle(&mut self, rules: Arc<Rules>, context: &Context) -> Option<Table> {
-        let sorting = Sorting { upstream_port: rules.upstream_port, exposed: rules.exposed };
+        let sorting =
+            Sorting { upstream_port: rules.upstream_port.clone(), exposed: rules.exposed };
         let known = self.sorted.take().filter(|(known, assignment)| {
             *known == sorting
                 && assignment.versions.keys().eq(rules.versions.keys())

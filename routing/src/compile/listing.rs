@@ -8,6 +8,7 @@ use serin_consul::{Health, Instance};
 
 use super::assignment::port_of;
 use crate::routes::{Address, Backend, identity};
+use crate::rules::UpstreamPort;
 
 /// A node, an address and a port. An instance from a filter's map has no node.
 type Place<'a> = (&'a str, Address, u16);
@@ -15,12 +16,12 @@ type Place<'a> = (&'a str, Address, u16);
 /// One service's instances in each datacenter, sorted by [`identity`].
 pub(super) struct Listing<'a> {
     lists: Vec<&'a [Arc<Instance>]>,
-    forced_port: Option<u16>,
+    forced_port: Option<UpstreamPort>,
     by_place: OnceCell<HashMap<Place<'a>, &'a Arc<Instance>>>,
 }
 
 impl<'a> Listing<'a> {
-    pub(super) fn new(lists: Vec<&'a [Arc<Instance>]>, forced_port: Option<u16>) -> Self {
+    pub(super) fn new(lists: Vec<&'a [Arc<Instance>]>, forced_port: Option<UpstreamPort>) -> Self {
         Self { lists, forced_port, by_place: OnceCell::new() }
     }
 
@@ -48,8 +49,10 @@ impl<'a> Listing<'a> {
     fn index(&self) -> HashMap<Place<'a>, &'a Arc<Instance>> {
         let mut by_place = HashMap::new();
         for instance in self.instances() {
-            let forwarded_to = port_of(instance, self.forced_port);
-            for (node, port) in [(instance.node.as_str(), instance.port), ("", forwarded_to)] {
+            let forwarded_to = port_of(instance, self.forced_port.as_ref()).map(|port| ("", port));
+            for (node, port) in
+                [(instance.node.as_str(), instance.port)].into_iter().chain(forwarded_to)
+            {
                 let known = by_place.entry((node, Address::of(instance), port)).or_insert(instance);
                 if known.health != Health::Passing {
                     *known = instance;

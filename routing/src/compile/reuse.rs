@@ -6,7 +6,7 @@ use std::time::Duration;
 use serin_consul::Instance;
 
 use super::app::AppState;
-use super::assignment::port_of;
+use super::assignment::registered_port;
 use super::{Compiler, Context};
 use crate::routes::{Address, Backend, identity};
 
@@ -73,7 +73,7 @@ impl Compiler {
 
         let mut lost = BTreeMap::<String, BTreeSet<[String; 3]>>::new();
         let mut check = |listed: &Instance| {
-            let holders = held.get(&(Address::of(listed), port_of(listed, None)));
+            let holders = held.get(&(Address::of(listed), registered_port(listed)));
             for (name, backend) in holders.into_iter().flatten() {
                 if replaces(listed, backend, &context) {
                     let identity = identity(&backend.instance).map(str::to_owned);
@@ -105,7 +105,7 @@ impl Compiler {
 
 /// Returns each host and port under which the catalog could list the backend's destination.
 fn places(backend: &Backend) -> impl Iterator<Item = (Address, u16)> {
-    [backend.port, port_of(&backend.instance, None)].into_iter().flat_map(|port| {
+    [backend.port, registered_port(&backend.instance)].into_iter().flat_map(|port| {
         let hosts = backend.resolved.iter().copied().map(Address::Ip);
         hosts.chain([Address::of(&backend.instance)]).map(move |host| (host, port))
     })

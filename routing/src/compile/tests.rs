@@ -241,3 +241,17 @@ fn a_lost_node_takes_its_instances_along_unless_it_is_external() {
     assert_eq!(serving_without(&["a", "c"]), Some(json!(["b", "c"])));
     assert_eq!(serving_without(&[]), Some(json!(["a", "b", "c"])));
 }
+
+#[test]
+fn a_named_upstream_port_is_each_instances_own() {
+    let mut run = Run::new(&[("web/versions/v1/weight", "1"), ("web/upstreamPort", " Admin ")]);
+    let with = |node, port: Option<&str>| Instance {
+        meta: port.map(|port| ("consul-port-admin".into(), port.into())).into_iter().collect(),
+        ..instance(node, "v1", "127.0.0.1")
+    };
+    let instances = vec![with("a", Some("81")), with("b", None), with("c", Some("83"))];
+    run.step(Input::Instances("web".into(), instances));
+    let backends = &run.routes.apps["web"].backends["v1"];
+    assert_eq!(Vec::from_iter(backends.serving.iter().map(|it| it.port)), [81, 83]);
+    assert_eq!(backends.excluded[0].1, crate::routes::Exclusion::NoSuchPort);
+}

@@ -93,7 +93,7 @@ fn a_default_group_voids_weights_until_it_is_dropped() {
 
 #[test]
 fn a_bad_value_elsewhere_stops_all_but_the_emergency_switch() {
-    let web = current(&[THREE[0], THREE[1], ("upstreamPort", "http")]);
+    let web = current(&[THREE[0], THREE[1], ("upstreamPort", "80 http")]);
     let edit = weights(&[("v1", "1"), ("v2", "1")]);
     assert!(matches!(*edit.try_on(&web).objections(), [Objection::StillBad(..)]));
     let edit = Edit { disable: vec!["v2".into()], ..Edit::default() };

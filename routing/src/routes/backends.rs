@@ -50,6 +50,8 @@ pub enum Exclusion {
     NoWeight,
     #[error("its address is neither an IP address nor a host name")]
     BadAddress,
+    #[error("it has no port with the name in upstreamPort")]
+    NoSuchPort,
     #[error("its name is being looked up")]
     Resolving,
     #[error("its name does not resolve: {0}")]

@@ -81,11 +81,11 @@ key_table! {
             write: |rules| rules.upstream_host.map(|host| host.word().into()),
         };
         /// The port to use in place of the registered one. `None` leaves it to `--upstream-port`.
-        UpstreamPort => upstream_port: Option<u16> = None, Row {
+        UpstreamPort => upstream_port: Option<super::UpstreamPort> = None, Row {
             name: "upstreamPort",
             affects: Affects::App,
             read: |rules, text| set(&mut rules.upstream_port, values::port(text).map(Some)),
-            write: |rules| rules.upstream_port.map(|port| port.to_string()),
+            write: |rules| rules.upstream_port.as_ref().map(ToString::to_string),
         };
         /// Text that goes into the hash, so that changing it picks other users for the canary.
         Salt => salt: String = String::new(), Row {

@@ -8,9 +8,11 @@ use serin_routemap::{KeyKind, KeySource, normalise_path};
 use serin_util::host_port;
 
 use super::limits::{self, Limit};
+use super::port::UpstreamPort;
 use super::releases::{Build, Fallback, Releases};
 use super::steps::BadSteps;
 
+const MAX_PORT_NAME: usize = 63;
 const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// Why a value cannot be used.
@@ -195,9 +197,16 @@ pub(super) fn names(text: &str) -> Result<Vec<String>, BadValue> {
     list(text, |name| Ok(name.to_owned()))
 }
 
-pub(super) fn port(text: &str) -> Result<u16, BadValue> {
-    let port = unquoted(text).parse().ok().filter(|&port| port > 0);
-    port.ok_or_else(|| not(text, "a port from 1 to 65535"))
+pub(super) fn port(text: &str) -> Result<UpstreamPort, BadValue> {
+    let word = unquoted(text);
+    if word.starts_with(|c: char| c.is_ascii_alphabetic())
+        && word.len() <= MAX_PORT_NAME
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    {
+        return Ok(UpstreamPort::Name(word.to_ascii_lowercase()));
+    }
+    let port = word.parse().ok().filter(|&port| port > 0).map(UpstreamPort::Number);
+    port.ok_or_else(|| not(text, "a port from 1 to 65535, or a port's name of up to 63 characters"))
 }
 
 pub(super) fn upstream_host(text: &str) -> Result<UpstreamHost, BadValue> {

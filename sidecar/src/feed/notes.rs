@@ -8,7 +8,9 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{AppChange, Notes, Update};
 use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, HoldKind, Origin, Routes};
-use serin_routing::rules::{self, AppKey, Fallback, Releases, Rules, UpstreamHost, VersionKey};
+use serin_routing::rules::{
+    self, AppKey, Fallback, Releases, Rules, UpstreamHost, UpstreamPort, VersionKey,
+};
 
 use crate::util::clock;
 
@@ -47,7 +49,7 @@ struct AppNote {
     #[serde(skip_serializing_if = "is_default")]
     removed: bool,
     #[serde(skip_serializing_if = "is_default")]
-    upstream_port: Option<u16>,
+    upstream_port: Option<UpstreamPort>,
     #[serde(skip_serializing_if = "is_default")]
     failover: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -87,7 +89,7 @@ pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
             without_keys: app.origin == Origin::Tag,
             exposed: app.rules.exposed,
             removed: app.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Removal),
-            upstream_port: app.rules.upstream_port,
+            upstream_port: app.rules.upstream_port.clone(),
             failover: app.rules.failover.clone(),
             disabled: versions().filter(|(_, it)| it.disabled).map(|(id, _)| id.clone()).collect(),
             min_healthy: versions()
