@@ -44,9 +44,8 @@ impl Load {
 
     /// Sends at most 200 requests a second, and ignores failures.
     pub fn careless(address: SocketAddr, host: &'static str) -> Self {
-        let load = Self::paced(address, host, Duration::from_millis(5) * CONNECTIONS as u32);
-        load.state.lock().unwrap().ignores_failures = true;
-        load
+        let state = State { ignores_failures: true, ..State::default() };
+        Self::with(state, address, host, Duration::from_millis(5) * CONNECTIONS as u32)
     }
 
     /// Expects the failures that this backend answers itself, and counts them as served.
@@ -56,7 +55,11 @@ impl Load {
     }
 
     fn paced(address: SocketAddr, host: &'static str, pause: Duration) -> Self {
-        let state = Arc::<Mutex<State>>::default();
+        Self::with(State::default(), address, host, pause)
+    }
+
+    fn with(state: State, address: SocketAddr, host: &'static str, pause: Duration) -> Self {
+        let state = Arc::new(Mutex::new(state));
         let threads = (0..CONNECTIONS)
             .map(|first| {
                 let state = state.clone();

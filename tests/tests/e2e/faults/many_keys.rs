@@ -118,7 +118,7 @@ fn a_change_costs_a_small_part_of_the_prefix_and_a_sidecar_of_one_app_confirms_i
             Ok(())
         })
     });
-    set(&["v1=2", "--key", "stripPath=true"]);
+    set(&["v1=2", "v2=0", "--key", "stripPath=true"]);
     for (_, meter) in &sidecars {
         meter.take();
     }
@@ -137,7 +137,18 @@ fn a_change_costs_a_small_part_of_the_prefix_and_a_sidecar_of_one_app_confirms_i
 }
 
 #[test]
-fn keys_that_acls_hide_are_not_taken_for_deleted() {
+fn a_prefix_that_acls_hide_is_not_taken_for_deleted() {
+    hidden_keys_are_kept(&READ_ONLY.replace("key_prefix \"", "key_prefix \"other"));
+}
+
+#[test]
+#[ignore = "needs Consul 1.10 or later in SERIN_TEST_CONSUL"]
+fn one_app_that_acls_hide_is_not_taken_for_deleted() {
+    let hidden = r#"key_prefix "canary/apps/app-11/" { policy = "deny" }"#;
+    hidden_keys_are_kept(&format!("{READ_ONLY}\n{hidden}"));
+}
+
+fn hidden_keys_are_kept(rules: &str) {
     let world = world!();
     let cluster = Cluster::start(&world, 1, Security { acls: true, ..Security::NONE });
     let consul = cluster.server();
@@ -145,8 +156,7 @@ fn keys_that_acls_hide_are_not_taken_for_deleted() {
     consul.deploy(&world, "web", &[("v1", 1)]);
     let args = ["--apps", "web,app-1*", "--hold-timeout", "0"];
     let sidecars = [Way::Http, Way::Rpc].map(|way| start(&world, &cluster, way, &args));
-    let hidden = r#"key_prefix "canary/apps/app-11/" { policy = "deny" }"#;
-    set_rules(consul, "read-only", &format!("{READ_ONLY}\n{hidden}"));
+    set_rules(consul, "read-only", rules);
     consul.set_weights("app-11", &[("v1", 2)]);
     for (sidecar, _) in &sidecars {
         wait_within(2 * NOTICE, "the lack to be reported", || {
