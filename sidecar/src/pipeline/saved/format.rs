@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serin_consul::Instance;
 use serin_routemap::feed::MapId;
 use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, Origin, Routes};
 use serin_routing::rules::{self, Rules};
 
 const FORMAT: u32 = 1;
+const BUFFER: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unusable {
@@ -78,34 +79,48 @@ struct SavedInstance {
     deregistered_at: Option<u32>,
 }
 
-/// Writes the routes one app at a time, so that saving needs little memory.
-pub(crate) fn encode(
-    prefix: &str,
-    map: MapId,
-    routes: &Routes,
-    mut out: impl Write,
-) -> io::Result<()> {
-    struct Apps<'a>(&'a Routes);
+/// Keeps each app's JSON, so that a save encodes only the apps that have changed.
+#[derive(Default)]
+pub(crate) struct Encoder(BTreeMap<Arc<str>, (Weak<AppRoutes>, Box<RawValue>)>);
 
-    impl Serialize for Apps<'_> {
-        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-            to.collect_map(
-                self.0.apps.iter().map(|(name, app)| (name, SavedApp::of(app.without_override()))),
-            )
-        }
+impl Encoder {
+    pub(crate) fn encode(
+        &mut self,
+        prefix: &str,
+        map: MapId,
+        routes: &Routes,
+        mut out: impl Write,
+    ) -> io::Result<()> {
+        let mut known = std::mem::take(&mut self.0).into_iter().peekable();
+        let encode = |(name, app): (&Arc<str>, &Arc<AppRoutes>)| {
+            while known.next_if(|(old, _)| old < name).is_some() {}
+            let same = known.next_if(|(_, (old, _))| old.as_ptr() == Arc::as_ptr(app));
+            let json = match same {
+                Some((_, (_, json))) => json,
+                None => to_raw_value(&SavedApp::of(app.without_override()))?,
+            };
+            Ok((name.clone(), (Arc::downgrade(app), json)))
+        };
+        self.0 = routes.apps.iter().map(encode).collect::<io::Result<_>>()?;
+
+        write!(out, r#"{{"format":{FORMAT},"routes":"#)?;
+        let saved = SavedRoutes {
+            prefix: prefix.to_owned(),
+            epoch: map.epoch,
+            sequence: map.sequence,
+            apps: &*self,
+        };
+        let mut summed = BufWriter::with_capacity(BUFFER, Summed(out, crc32fast::Hasher::new()));
+        serde_json::to_writer(&mut summed, &saved)?;
+        let Summed(mut out, sum) = summed.into_inner()?;
+        write!(out, r#","crc32":{}}}"#, sum.finalize())
     }
+}
 
-    write!(out, r#"{{"format":{FORMAT},"routes":"#)?;
-    let saved = SavedRoutes {
-        prefix: prefix.to_owned(),
-        epoch: map.epoch,
-        sequence: map.sequence,
-        apps: Apps(routes),
-    };
-    let mut summed = BufWriter::new(Summed(out, crc32fast::Hasher::new()));
-    serde_json::to_writer(&mut summed, &saved)?;
-    let Summed(mut out, sum) = summed.into_inner()?;
-    write!(out, r#","crc32":{}}}"#, sum.finalize())
+impl Serialize for Encoder {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.0.iter().map(|(name, (_, json))| (name, json)))
+    }
 }
 
 struct Summed<W>(W, crc32fast::Hasher);

@@ -28,6 +28,7 @@ pub(crate) struct Saved {
     prefix: String,
     /// The map last written. The lock is held for the whole of a write.
     written: Mutex<Weak<Published>>,
+    encoder: Mutex<format::Encoder>,
     failure: Mutex<Option<SaveFailure>>,
 }
 
@@ -45,6 +46,7 @@ impl Saved {
             path: folder.join("routes.json"),
             prefix: prefix.to_owned(),
             written: Mutex::default(),
+            encoder: Mutex::default(),
             failure: Mutex::default(),
         }
     }
@@ -125,7 +127,7 @@ impl Saved {
     fn write(&self, published: &Published) -> io::Result<()> {
         let Published { id, routes, .. } = published;
         serin_util::replace::state_file(&self.path, |file| {
-            format::encode(&self.prefix, *id, routes, file)
+            lock(&self.encoder).encode(&self.prefix, *id, routes, file)
         })
     }
 

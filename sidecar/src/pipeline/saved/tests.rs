@@ -1,7 +1,7 @@
 use serde_json::Value;
 use serin_routing::compile::{Compiler, Options};
 
-use super::format::{Unusable, decode, encode};
+use super::format::{Encoder, Unusable, decode};
 use super::*;
 
 /// A file as format 1 was first written. Every later release must be able to read it.
@@ -26,7 +26,9 @@ fn format_1_opens_whole() {
     assert_eq!(routes.apps["web"].to_app().versions["v2"].endpoints[0].name, "two.example");
 
     let mut again = Vec::new();
-    encode("canary/apps/", saved.saved_as.unwrap(), &routes, &mut again).unwrap();
+    Encoder::default()
+        .encode("canary/apps/", saved.saved_as.unwrap(), &routes, &mut again)
+        .unwrap();
     assert!(decode(&again, "canary/apps/").is_ok());
     let json = |bytes| serde_json::from_slice::<Value>(bytes).unwrap()["routes"].take();
     assert_eq!(json(&again), json(FORMAT_1.as_bytes()));
@@ -47,4 +49,24 @@ fn no_cut_or_changed_byte_goes_unnoticed() {
 #[test]
 fn the_routes_of_another_prefix_are_not_used() {
     assert!(decode(FORMAT_1.as_bytes(), "other/").unwrap().is_none());
+}
+
+#[test]
+fn a_later_save_has_each_changed_app_anew() {
+    let saved = decode(FORMAT_1.as_bytes(), "canary/apps/").unwrap().unwrap();
+    let bytes = |encoder: &mut Encoder, routes: &Routes| {
+        let mut bytes = Vec::new();
+        encoder.encode("", saved.saved_as.unwrap(), routes, &mut bytes).unwrap();
+        bytes
+    };
+    let (mut encoder, mut routes) = (Encoder::default(), saved.clone());
+    let (name, app) = saved.apps.first_key_value().unwrap();
+    let mut emptied = (**app).clone();
+    emptied.backends.clear();
+    for (name, app) in [("!", app), (name, &Arc::new(emptied)), ("~", app)] {
+        let before = bytes(&mut encoder, &routes);
+        routes.apps.insert(name.into(), app.clone());
+        let after = bytes(&mut encoder, &routes);
+        assert!(after != before && after == bytes(&mut Encoder::default(), &routes), "{name}");
+    }
 }

@@ -31,6 +31,7 @@ pub(super) struct Rig {
 struct Sidecar {
     compiler: Compiler,
     feed: Feed,
+    encoder: format::Encoder,
     /// The instances that each watch last delivered. A watch delivers only changes.
     known: BTreeMap<String, Vec<Instance>>,
     /// Whether DNS has answered for the host name, once the name is watched.
@@ -43,6 +44,7 @@ impl Sidecar {
         Self {
             compiler: Compiler::new(options),
             feed: Feed::new(),
+            encoder: format::Encoder::default(),
             known: BTreeMap::new(),
             resolved: None,
         }
@@ -95,7 +97,7 @@ impl Rig {
         }
         let published = self.sidecar.feed.published().unwrap();
         let mut file = Vec::new();
-        format::encode("", published.id, &published.routes, &mut file).unwrap();
+        self.sidecar.encoder.encode("", published.id, &published.routes, &mut file).unwrap();
         self.files.push(file);
     }
 
