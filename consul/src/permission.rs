@@ -88,7 +88,7 @@ impl AclFiltered for Vec<Instance> {
 
 impl AclFiltered for Vec<Registration> {
     fn names(&self) -> Vec<&str> {
-        nodes(self.iter().map(|registration| &registration.instance))
+        nodes(self.iter().map(|registration| &*registration.instance))
     }
 }
 

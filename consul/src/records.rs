@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 /// Service names, each with its sorted tags.
 pub(crate) type Catalog = BTreeMap<String, Vec<String>>;
@@ -57,8 +58,8 @@ pub struct Instance {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Registration {
-    /// The instance.
-    pub instance: Instance,
+    /// The instance. Successive results of a stream share those that have not changed.
+    pub instance: Arc<Instance>,
     /// Its kind.
     pub kind: ServiceKind,
     /// The index at which it was first registered. A change of its tags or health keeps this.

@@ -4,6 +4,7 @@
 pub(crate) mod events;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -130,7 +131,11 @@ impl ServiceNode {
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
         };
         let kind = kind(service.kind.as_deref().unwrap_or_default());
-        Ok(Registration { instance, kind, create_index: service.create_index.unwrap_or(0) })
+        Ok(Registration {
+            instance: Arc::new(instance),
+            kind,
+            create_index: service.create_index.unwrap_or(0),
+        })
     }
 }
 
@@ -216,7 +221,10 @@ pub(crate) fn sorted(mut instances: Vec<Registration>) -> Vec<Registration> {
 }
 
 pub(crate) fn instances(registrations: Vec<Registration>) -> Vec<Instance> {
-    registrations.into_iter().map(|registration| registration.instance).collect()
+    registrations
+        .into_iter()
+        .map(|registration| Arc::unwrap_or_clone(registration.instance))
+        .collect()
 }
 
 fn tags(tags: Tags) -> Vec<String> {

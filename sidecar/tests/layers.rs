@@ -12,7 +12,7 @@ const ROUTING: &[&str] = &["edit", "compile", "routes", "rules", "rfc3339", "tex
 const CONSUL: &[&str] = &[
     "fuzzing", "agent_config", "gossip", "discover", "client", "watch", "acl",
     "rotation", "transport", "rpc", "http", "leader_probe", "backoff", "wire",
-    "permission", "query", "operation", "session", "records", "credentials", "tls",
+    "login", "permission", "query", "operation", "session", "records", "credentials", "tls",
     "secret", "json_mistake", "msgpack", "refusal", "error", "mutex",
 ];
 

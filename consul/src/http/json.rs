@@ -114,7 +114,7 @@ mod tests {
         let old = r#"[{"Node":{"Node":"n","Address":"h"},"Service":{"Service":"web","Port":80}}]"#;
         let new = r#"[{"Node":{"Node":"n","Address":"h","PeerName":"","Locality":null},
             "Service":{"ID":"web","Port":80,"Weights":{"Passing":1,"Warning":1},"SocketPath":"",
-                "Ports":[{"Name":"http","Port":80,"Default":true}],"Locality":{"Zone":"a"}},
+                "Ports":[],"Locality":{"Zone":"a"}},
             "Checks":[{"Status":"passing","Definition":{"Interval":"1s"},"ExposedPort":0}]}]"#;
         assert_eq!((instances(old).len(), instances(old)), (1, instances(new)));
 

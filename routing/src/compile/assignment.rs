@@ -102,7 +102,12 @@ pub(super) fn version_of<'r>(instance: &Instance, rules: &'r Rules) -> Option<&'
 
 /// Whether the instance needs the expose tag and lacks it. Only the catch-all version of an exposed
 /// app requires the tag.
-fn lacks_tag(instance: &Instance, version: &str, rules: &Rules, options: &Options) -> bool {
+pub(super) fn lacks_tag(
+    instance: &Instance,
+    version: &str,
+    rules: &Rules,
+    options: &Options,
+) -> bool {
     let tag = options.expose_tag.as_ref().filter(|_| rules.exposed && version == CATCH_ALL);
     tag.is_some_and(|tag| !has_tag(instance, tag))
 }
@@ -131,7 +136,7 @@ pub(super) fn registered_port(instance: &Instance) -> u16 {
     if instance.port == 0 { DEFAULT_PORT } else { instance.port }
 }
 
-fn admit(
+pub(super) fn admit(
     instance: &Arc<Instance>,
     port: Option<&UpstreamPort>,
     network: &Network,

@@ -10,7 +10,7 @@ use super::assignment::{self, Assignment};
 use super::listing::Listing;
 use super::network::Network;
 use super::table::Table;
-use super::{Context, Options, Registered, builds};
+use super::{Context, Options, Registered, builds, health};
 use crate::routes::{Address, Backends, Exclusion, identity};
 use crate::rules::{Rules, UpstreamPort};
 
@@ -44,6 +44,8 @@ pub(super) struct InstanceSet {
     pub(super) gained_at: Option<SystemTime>,
     /// The cached result of [`Self::settle`], so that a weight change needs no work per instance.
     sorted: Option<(Sorting, Assignment)>,
+    /// The instances whose health has changed since `sorted` was made.
+    changed: Vec<Arc<Instance>>,
 }
 
 /// The rules, other than the version ids, that decide an instance's version and port.
@@ -61,19 +63,35 @@ impl InstanceSet {
         now: SystemTime,
     ) {
         instances.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
+        let site = &self.latest.here;
+        let known = site.instances.as_ref().filter(|_| {
+            datacenter.is_none()
+                && self.sorted.is_some()
+                && self.names.is_empty()
+                && site.create_indexes.iter().eq(instances.iter().map(|it| &it.create_index))
+        });
+        if let Some(changed) = known.and_then(|known| health::changes(known, &instances)) {
+            self.changed.extend(changed);
+            self.latest.here.instances =
+                Some(instances.into_iter().map(|it| it.instance).collect());
+            self.latest.here.unreadable = false;
+            return;
+        }
+        self.forget_sorting();
         let listing = self.listing(None);
         if instances.iter().any(|it| listing.find_same(&it.instance).is_none()) {
             self.gained_at = Some(now);
         }
         let site = self.latest.site(datacenter);
         site.create_indexes = instances.iter().map(|it| it.create_index).collect();
-        site.instances = Some(instances.into_iter().map(|it| Arc::new(it.instance)).collect());
+        site.instances = Some(instances.into_iter().map(|it| it.instance).collect());
         site.unreadable = false;
         self.collect_names();
     }
 
     pub(super) fn set_unreadable(&mut self, datacenter: Option<String>) {
         self.latest.site(datacenter).unreadable = true;
+        self.forget_sorting();
     }
 
     /// Forgets the datacenters that are no longer watched, whose instances would go stale.
@@ -101,7 +119,7 @@ impl InstanceSet {
 
     /// Makes the next [`Self::settle`] assign the instances again.
     pub(super) fn forget_sorting(&mut self) {
-        self.sorted = None;
+        (self.sorted, self.changed) = (None, Vec::new());
     }
 
     /// Returns the table for `rules`, or `None` while the instances are unknown. An empty list
@@ -114,10 +132,16 @@ impl InstanceSet {
                 && assignment.versions.keys().eq(rules.versions.keys())
                 && rules.failover.is_empty()
         });
-        let assignment = match known {
-            Some((_, assignment)) => assignment,
-            None => self.sort(&rules, context.network, context.options)?,
-        };
+        let changed = std::mem::take(&mut self.changed);
+        let assignment =
+            match known.and_then(|(_, it)| health::apply(it, &changed, &rules, context)) {
+                Some(assignment) if changed.is_empty() => assignment,
+                Some(assignment) => {
+                    self.settled = Some(self.latest.clone());
+                    assignment
+                }
+                None => self.sort(&rules, context.network, context.options)?,
+            };
         // Failover depends on every rule, so an assignment that may use it is not cached.
         self.sorted = rules.failover.is_empty().then(|| (sorting, assignment.clone()));
         self.following_builds(Table { rules, assignment })

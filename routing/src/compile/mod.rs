@@ -7,6 +7,7 @@ mod assignment;
 mod builds;
 mod claims;
 mod definitions;
+mod health;
 mod hold;
 mod instances;
 mod listing;
@@ -86,14 +87,14 @@ impl From<&str> for Service {
 /// An instance, and the index at which Consul first registered it.
 #[derive(Clone)]
 pub struct Registered {
-    pub instance: Instance,
+    pub instance: Arc<Instance>,
     /// This is 0 if the source has no indexes.
     pub create_index: u64,
 }
 
 impl From<Instance> for Registered {
     fn from(instance: Instance) -> Self {
-        Self { instance, create_index: 0 }
+        Self { instance: Arc::new(instance), create_index: 0 }
     }
 }
 
@@ -296,7 +297,7 @@ impl Compiler {
     fn change(&mut self, service: Service, change: impl FnOnce(&mut AppState, Option<String>)) {
         if let Some(app) = self.apps.get_mut(&service.name) {
             change(app, service.datacenter);
-            app.reassign();
+            app.dirty = true;
         }
     }
 

@@ -157,7 +157,7 @@ impl Serving {
         for (id, old) in &self.table.assignment.versions {
             let new = next.assignment.versions.get(id).filter(|new| !Arc::ptr_eq(old, new));
             let Some(new) = new else { continue };
-            for backend in old.serving.iter().filter(|backend| !new.has(&backend.instance)) {
+            for backend in old.missing_from(new) {
                 let backend =
                     Backend { missed_since: backend.missed_since.or(Some(now)), ..backend.clone() };
                 dropped.push(Former { version: id.clone(), backend });

@@ -1,5 +1,6 @@
 mod ahead;
 mod failover;
+mod health;
 mod holds;
 mod outages;
 mod releases;

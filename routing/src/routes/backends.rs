@@ -1,5 +1,6 @@
 //! A version's instances, and the addresses that get its traffic.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -129,6 +130,15 @@ impl Backend {
         Self { instance: Arc::new(instance), port, weight, resolved, missed_since: None }
     }
 
+    fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        let name = Address::of(&self.instance).into_name().unwrap_or_default();
+        self.resolved.iter().map(move |&ip| Endpoint {
+            address: SocketAddr::new(ip, self.port).to_string(),
+            name: name.trim_end_matches('.').to_owned(),
+            weight: (u64::from(self.weight) * WEIGHT_SCALE).div_ceil(self.resolved.len() as u64),
+        })
+    }
+
     /// Rebuilds the backends behind a version's endpoints. They have no datacenter and no node.
     pub fn behind(endpoints: &[Endpoint]) -> Vec<Self> {
         let mut hosts = BTreeMap::<_, (Vec<IpAddr>, u64)>::new();
@@ -151,6 +161,52 @@ impl Backends {
     pub fn new(mut serving: Vec<Backend>, excluded: Vec<(Arc<Instance>, Exclusion)>) -> Self {
         serving.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
         Self { endpoints: endpoints(&serving), serving, excluded, minimum_waived: false }
+    }
+
+    /// Replaces an instance that has an IP address, with the same result as [`Self::new`]. Returns
+    /// `None` unless the instance is here exactly once.
+    pub(crate) fn replace(
+        &mut self,
+        instance: &Arc<Instance>,
+        admitted: Result<Backend, Exclusion>,
+    ) -> Option<()> {
+        let key = identity(instance);
+        let serving = self.serving.partition_point(|it| identity(&it.instance) < key);
+        let excluded = self.excluded.partition_point(|(it, _)| identity(it) < key);
+        let count =
+            self.serving[serving..].iter().take_while(|it| identity(&it.instance) == key).count();
+        let mut endpoints = self.endpoints.to_vec();
+        match (
+            count,
+            self.excluded[excluded..].iter().take_while(|(it, _)| identity(it) == key).count(),
+        ) {
+            (1, 0) => adjust(&mut endpoints, &self.serving.remove(serving), u64::saturating_sub),
+            (0, 1) => drop(self.excluded.remove(excluded)),
+            _ => return None,
+        }
+        match admitted {
+            Ok(backend) => {
+                adjust(&mut endpoints, &backend, u64::saturating_add);
+                self.serving.insert(serving, backend);
+            }
+            Err(why) => self.excluded.insert(excluded, (instance.clone(), why)),
+        }
+        self.endpoints = endpoints.into();
+        Some(())
+    }
+
+    /// Returns the serving backends that do not serve in `other`.
+    pub fn missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Backend> {
+        let mut others = other.serving.iter().map(|it| &it.instance).peekable();
+        self.serving.iter().filter(move |Backend { instance, .. }| {
+            // Most instances are shared, and then their names need no comparing.
+            let order = |other: &Arc<Instance>| match Arc::ptr_eq(other, instance) {
+                true => Ordering::Equal,
+                false => identity(other).cmp(&identity(instance)),
+            };
+            while others.next_if(|other| order(other).is_lt()).is_some() {}
+            others.next_if(|other| order(other).is_eq()).is_none() && !other.has(instance)
+        })
     }
 
     pub(crate) fn enough_for(&self, version: &VersionRules) -> bool {
@@ -180,13 +236,7 @@ impl Backends {
 fn endpoints(backends: &[Backend]) -> Arc<[Endpoint]> {
     let mut endpoints = Vec::with_capacity(backends.len());
     for backend in backends {
-        let name = Address::of(&backend.instance).into_name().unwrap_or_default();
-        endpoints.extend(backend.resolved.iter().map(|&ip| Endpoint {
-            address: SocketAddr::new(ip, backend.port).to_string(),
-            name: name.trim_end_matches('.').to_owned(),
-            weight:
-                (u64::from(backend.weight) * WEIGHT_SCALE).div_ceil(backend.resolved.len() as u64),
-        }));
+        endpoints.extend(backend.endpoints());
     }
     endpoints.sort_by(|one, other| one.address.cmp(&other.address));
     endpoints.dedup_by(|twin, kept| {
@@ -195,4 +245,17 @@ fn endpoints(backends: &[Backend]) -> Arc<[Endpoint]> {
         same
     });
     endpoints.into()
+}
+
+/// Adds a backend's weight to the sorted endpoints, or takes it from them.
+fn adjust(endpoints: &mut Vec<Endpoint>, backend: &Backend, change: fn(u64, u64) -> u64) {
+    for own in backend.endpoints() {
+        match endpoints.binary_search_by(|it| it.address.cmp(&own.address)) {
+            Ok(at) => match change(endpoints[at].weight, own.weight) {
+                0 => drop(endpoints.remove(at)),
+                weight => endpoints[at].weight = weight,
+            },
+            Err(at) => endpoints.insert(at, own),
+        }
+    }
 }

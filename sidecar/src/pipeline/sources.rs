@@ -1,6 +1,7 @@
 //! The tasks that each watch one thing and send its changes to the pipeline.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serin_consul::{Client, Error, Gossip, KvEntry, Registration, TreeWatch, Watch};
@@ -100,7 +101,7 @@ pub(super) async fn service(
         let Registration { instance, kind, .. } = &mut registration;
         // A sidecar proxy inherits the tags of its service, and nobody means to expose it.
         if let Some(tag) = expose_tag.as_ref().filter(|_| kind.is_mesh_only()) {
-            instance.tags.retain(|own| !own.eq_ignore_ascii_case(tag));
+            Arc::make_mut(instance).tags.retain(|own| !own.eq_ignore_ascii_case(tag));
         }
         registration.into()
     };

@@ -68,7 +68,10 @@ impl Server {
         let open = async { Ok(self.channel.clone()) };
         let (index, all) =
             subscription.read(&self.streams, open, request, Block { index, wait }).await?;
-        Ok((index, all.into_iter().map(|it| (it.instance.node, it.instance.health)).collect()))
+        Ok((
+            index,
+            all.into_iter().map(|it| (it.instance.node.clone(), it.instance.health)).collect(),
+        ))
     }
 
     async fn accept(&self, events: &[Event]) -> Script {

@@ -36,7 +36,7 @@ impl Run {
                 Some(tag) => instance.tags.push(tag.into()),
                 None => _ = instance.meta.insert("version".into(), name.into()),
             }
-            Registered { instance, create_index }
+            Registered { instance: instance.into(), create_index }
         };
         self.step(Input::Registered("web".into(), instances.iter().map(registered).collect()));
         self.with_traffic()

@@ -8,6 +8,7 @@ mod serf;
 mod simulation;
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use serde::Serialize;
 
