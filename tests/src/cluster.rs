@@ -93,6 +93,8 @@ impl<'a> Cluster<'a> {
         let config = json!({
             "server": true,
             "bootstrap_expect": count,
+            // Every sidecar here connects from one address.
+            "limits": {"rpc_max_conns_per_client": 0},
             "autopilot": {"server_stabilization_time": "1ms"},
             // With peers, the quickest setting loses its leader whenever the machine is busy.
             "performance": {"raft_multiplier": if count == 1 { 1 } else { 2 }, "leave_drain_time": "1ms"},

@@ -9,7 +9,6 @@ use crate::figures::{Spread, number, table};
 use crate::proxies::Host;
 use crate::rig::{self, Rig};
 
-const PREFIX: &str = "canary/apps";
 const APPS: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 /// Every sidecar has counted the fleet by then.
@@ -32,7 +31,7 @@ const LABELS: [&str; 10] = [
 ];
 
 pub(crate) fn run() -> String {
-    let [(heading, few), (_, many)] = [5, 100].map(measure);
+    let [(heading, many), (_, few)] = [100, 5].map(measure);
     let rows = LABELS.into_iter().zip(few).zip(many);
     table([&heading, "5", "100"], rows.map(|((label, few), many)| [label.to_owned(), few, many]))
 }
@@ -41,10 +40,7 @@ fn measure(size: usize) -> (String, [String; LABELS.len()]) {
     let world = rig::world();
     let rig = Rig::new(&world);
     let consul = rig.consul();
-    for app in APPS {
-        rig.register(app, &[]);
-        rig.write(&rig::weights(PREFIX, app, [1, 0]));
-    }
+    APPS.iter().for_each(|app| consul.deploy(&world, app, &[("v1", 1), ("v2", 0)]));
     let quiet_writes = || {
         let before = consul.raft_writes();
         sleep(QUIET);
@@ -75,7 +71,7 @@ fn measure(size: usize) -> (String, [String; LABELS.len()]) {
     }
     sleep(SETTLE);
     let paused = quiet_writes();
-    let loads = APPS.map(|app| Load::trickle(proxy.address, app));
+    let loads = APPS.map(|app| Load::light(proxy.address, app));
     let (since, mut writes) = (now(), vec![consul.raft_writes()]);
     APPS.iter().for_each(|app| drop(serin(&rig, &["rollout", "resume", app, "--detach"])));
     while APPS.iter().any(|app| phase(&rig, app) != "promoted") {
@@ -90,9 +86,9 @@ fn measure(size: usize) -> (String, [String; LABELS.len()]) {
 
     let rollbacks = ["f", "g", "h", "i", "j"].map(|app| {
         let bad = Backend::failing("v2", world.address());
-        consul.register(&Instance::new(app, "v1", rig.backends[0][0]));
+        consul.register(&Instance::new(app, "v1", world.backend("v1")));
         consul.register(&Instance::new(app, "v2", bad.address()));
-        rig.write(&rig::weights(PREFIX, app, [1, 0]));
+        consul.set_weights(app, &[("v1", 1), ("v2", 0)]);
         start_rollout(&rig, app);
         sleep(Duration::from_secs(3));
         let (_load, started) = (Load::careless(proxy.address, app), Instant::now());
