@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
 
 /// Service names, each with its sorted tags.
 pub(crate) type Catalog = BTreeMap<String, Vec<String>>;
@@ -55,7 +56,7 @@ pub struct Instance {
 }
 
 /// An instance, with the kind of service that it was registered as.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Registration {
     /// The instance. Successive results of a stream share those that have not changed.
@@ -64,6 +65,26 @@ pub struct Registration {
     pub kind: ServiceKind,
     /// The index at which it was first registered. A change of its tags or health keeps this.
     pub create_index: u64,
+    /// The hash of `instance` as it was read. A watch hashes every instance at each change of one.
+    digest: u64,
+}
+
+impl Registration {
+    pub(crate) fn new(instance: Instance, kind: ServiceKind, create_index: u64) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self {
+            digest: HASHER.hash_one(&instance),
+            instance: Arc::new(instance),
+            kind,
+            create_index,
+        }
+    }
+}
+
+impl Hash for Registration {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.digest, self.kind, self.create_index).hash(state);
+    }
 }
 
 impl Instance {

@@ -131,11 +131,7 @@ impl ServiceNode {
             health: checks.map(Check::health).max().unwrap_or(Health::Passing),
         };
         let kind = kind(service.kind.as_deref().unwrap_or_default());
-        Ok(Registration {
-            instance: Arc::new(instance),
-            kind,
-            create_index: service.create_index.unwrap_or(0),
-        })
+        Ok(Registration::new(instance, kind, service.create_index.unwrap_or(0)))
     }
 }
 
@@ -213,7 +209,7 @@ pub(crate) fn registrations(
     sorted(instances)
 }
 
-pub(crate) fn sorted(mut instances: Vec<Registration>) -> Vec<Registration> {
+fn sorted(mut instances: Vec<Registration>) -> Vec<Registration> {
     instances.sort_by(|Registration { instance: a, .. }, Registration { instance: b, .. }| {
         (&a.datacenter, &a.node, &a.id).cmp(&(&b.datacenter, &b.node, &b.id))
     });

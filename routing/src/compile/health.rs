@@ -13,6 +13,7 @@ use crate::rules::Rules;
 const MAX_CHANGES: usize = 4;
 
 /// Returns the instances of `new` that differ from `old`, if they are few and differ only in health.
+/// A client sorts its instances as `old` is sorted, so they are compared by position.
 pub(super) fn changes(old: &[Arc<Instance>], new: &[Registered]) -> Option<Vec<Arc<Instance>>> {
     let pairs = old.iter().zip(new.iter().map(|it| &it.instance));
     let changed = Vec::from_iter(pairs.filter(|(old, new)| old != new).take(MAX_CHANGES + 1));

@@ -62,7 +62,6 @@ impl InstanceSet {
         mut instances: Vec<Registered>,
         now: SystemTime,
     ) {
-        instances.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
         let site = &self.latest.here;
         let known = site.instances.as_ref().filter(|_| {
             datacenter.is_none()
@@ -78,6 +77,7 @@ impl InstanceSet {
             return;
         }
         self.forget_sorting();
+        instances.sort_by(|one, other| identity(&one.instance).cmp(&identity(&other.instance)));
         let listing = self.listing(None);
         if instances.iter().any(|it| listing.find_same(&it.instance).is_none()) {
             self.gained_at = Some(now);

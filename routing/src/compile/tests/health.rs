@@ -27,6 +27,7 @@ fn a_change_of_health_gives_the_routes_that_a_fresh_start_gives() {
             let weights = Weights { passing: random.u32(1..4), warning: random.u32(..3) };
             Instance { weights, ..instance(&node, &id, &format!("10.0.0.{}", random.u8(..5))) }
         }));
+        instances.sort_by_key(|it| (it.node.clone(), it.id.clone()));
         let mut running = compiler();
         for _ in 0..30 {
             for _ in 0..random.usize(1..3) {
