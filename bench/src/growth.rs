@@ -27,7 +27,7 @@ pub(crate) fn run() -> String {
         let mut serin =
             Contender::serin_under(&rig, Change::Weights, Host::Nginx, Source::Gossip, prefix)
                 .ready();
-        // The changes are far enough apart that each makes Consul send the whole prefix.
+        // The changes are far enough apart that each is read and saved by itself.
         (serin.turns, serin.rest) = (8, Duration::from_millis(400));
         serin
     };
