@@ -13,6 +13,7 @@ mod tests;
 mod tls;
 mod txn;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,6 +36,7 @@ pub(crate) const COMPONENT: &AsciiSet =
 const PATH: &AsciiSet = &COMPONENT.remove(b'/');
 
 const INDEX: &str = "x-consul-index";
+const BACKEND: &str = "x-consul-query-backend";
 
 /// A response that is this late may never come, for example if a firewall dropped the connection.
 const RESPONSE_MARGIN: Duration = Duration::from_secs(2);
@@ -45,6 +47,8 @@ pub(crate) struct Http {
     secrets: Vec<String>,
     pool: ConnectionPool,
     rate_limit: RateLimitBackoff,
+    /// Whether a reply has had a header that old versions of Consul do not send.
+    pub(crate) is_recent: AtomicBool,
 }
 
 impl Http {
@@ -55,7 +59,8 @@ impl Http {
             None => None,
         };
         let pool = ConnectionPool::new(config.address.clone(), tls);
-        Ok(Self { config, headers, secrets, pool, rate_limit: RateLimitBackoff::default() })
+        let (rate_limit, is_recent) = Default::default();
+        Ok(Self { config, headers, secrets, pool, rate_limit, is_recent })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -79,6 +84,7 @@ impl Http {
         {
             response = self.send_query(query, &mut None).await?;
         }
+        self.is_recent.fetch_or(response.headers().contains_key(BACKEND), Ordering::Relaxed);
         let index = number(&response, INDEX);
         let filtered = response.headers().get("x-consul-results-filtered-by-acls");
         let filtered = filtered.is_some_and(|value| value == "true");
@@ -235,6 +241,5 @@ fn has_leader<B>(response: &Response<B>, max_stale: Duration) -> bool {
     let says = |name, word| response.headers().get(name).is_some_and(|value| value == word);
     let age = Duration::from_millis(number(response, "x-consul-lastcontact").unwrap_or(0));
     // An agent that answers from its streaming cache may omit the other two headers.
-    says("x-consul-query-backend", "streaming")
-        || (!says("x-consul-knownleader", "false") && age <= max_stale)
+    says(BACKEND, "streaming") || (!says("x-consul-knownleader", "false") && age <= max_stale)
 }

@@ -130,6 +130,12 @@ impl Transport {
         self.is_token_unknown.swap(false, Ordering::Relaxed)
     }
 
+    /// Returns whether every change of a service is known to raise its index. In Consul 1.7, the
+    /// change of a check that still has the service's former name does not.
+    pub(crate) fn has_exact_indexes(&self) -> bool {
+        matches!(&self.kind, Kind::Http(http) if http.is_recent.load(Ordering::Relaxed))
+    }
+
     /// Returns the server that answers stale reads, if it is known to have every write up to `index`.
     pub(crate) fn follower_at(&self, index: u64) -> Option<Follower> {
         match &self.kind {

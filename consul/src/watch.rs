@@ -228,6 +228,7 @@ async fn cross_check<T>(
             let _permit = share.read_permit().await;
             // A service is sent only if its index shows a change.
             if let Some(query) = &index_query
+                && source.reader.has_exact_indexes()
                 && source.reader.index(query, None).await? == checked_index
             {
                 return Ok(None);

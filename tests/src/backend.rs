@@ -26,7 +26,7 @@ use hyper::{HeaderMap, Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::WebSocketStream;
@@ -121,9 +121,8 @@ impl Backend {
 
     fn with(behaviour: Behaviour, address: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
         let behaviour = Arc::new(behaviour);
-        let listener = RUNTIME
-            .block_on(TcpListener::bind(address))
-            .unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
+        let listener =
+            listen(address).unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
         Self {
             address: listener.local_addr().unwrap(),
             task: RUNTIME.spawn(serve(listener, tls, behaviour.clone())),
@@ -268,4 +267,13 @@ fn echo_grpc(mut incoming: Incoming) -> BoxBody<Bytes, Infallible> {
         anyhow::Ok(sender.send_trailers(trailers).await?)
     });
     body.boxed()
+}
+
+/// A proxy may open a thousand connections at once, which would overflow the default backlog.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let _inside = RUNTIME.enter();
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }

@@ -101,6 +101,9 @@ impl Poller {
         index: u64,
     ) -> Result<Need, Error> {
         let (_, checked) = std::mem::replace(&mut self.next_check, (check_time(), notices));
+        if checked != notices && !source.reader.has_exact_indexes() {
+            return Ok(Need::Follower(index));
+        }
         let has_changed = match source.query.index_only(false).filter(|_| checked != notices) {
             Some(query) => {
                 source.reader.index(&query, Some(Block::at_least(index))).await? != index

@@ -39,6 +39,10 @@ impl Reader {
         Self::new(self.transport.clone(), self.budget.clone(), query)
     }
 
+    pub(super) fn has_exact_indexes(&self) -> bool {
+        self.transport.subscribe().borrow().has_exact_indexes()
+    }
+
     pub(super) fn follower_at(&self, index: u64) -> Option<Follower> {
         self.transport.subscribe().borrow().follower_at(index)
     }

@@ -21,6 +21,7 @@ struct Watches {
     watches: Vec<(&'static str, Watch<Vec<Registration>>)>,
     _others: Vec<Watch<Vec<serin_consul::Instance>>>,
     runtime: Runtime,
+    deadline: Duration,
 }
 
 impl Watches {
@@ -38,7 +39,7 @@ impl Watches {
         others.iter_mut().for_each(|watch| drop(runtime.block_on(watch.next()).unwrap()));
         let watches = [("HTTP", http()), ("HTTP, shared", busy), ("RPC", rpc)]
             .map(|(way, client)| (way, client.watch_registrations(service, None)));
-        Self { watches: watches.into(), _others: others, runtime }
+        Self { watches: watches.into(), _others: others, runtime, deadline: DEADLINE }
     }
 
     /// Waits until each watch gives instances with these values of `field`.
@@ -52,7 +53,7 @@ impl Watches {
                         last = Some(Vec::from_iter(watch.next().await.unwrap().iter().map(field)));
                     }
                 };
-                tokio::time::timeout(DEADLINE, search).await
+                tokio::time::timeout(self.deadline, search).await
             });
             assert!(found.is_ok(), "over {way}: {last:?}, not {expected:?}");
         }
@@ -99,6 +100,8 @@ fn checks_reach_instances_by_node_and_id_in_any_case() {
     watches.show(health, &[Warning, Maintenance]);
     // Consul wakes no blocked query for this. Only over HTTP does the client look for itself.
     watches.watches.retain(|(way, _)| *way != "RPC");
+    // A polled watch does so at least every 90 s.
+    watches.deadline += Duration::from_secs(90);
     remove("node-a", "stale");
     watches.show(health, &[Passing, Maintenance]);
 }

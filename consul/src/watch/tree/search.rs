@@ -76,11 +76,12 @@ pub(super) async fn run(
 
     let query = |prefix| Query::Keys { prefix };
     let parts = read_all::<Vec<KvEntry>>(reader, changed, query, block).await?;
-    // Only the whole read's check can tell a deleted key from one that ACLs hide.
+    // Only the whole read's check can tell a deleted key from one that ACLs hide. An old Consul does
+    // not say that it hid any, but a part that was listed should not be empty.
     let may_be_hidden = |(prefix, part): &(String, Reply<Vec<KvEntry>>)| {
         let is_gone =
             |old: &KvEntry| part.data.binary_search_by(|it| it.key.cmp(&old.key)).is_err();
-        part.filtered && mirror.keys_under(prefix).iter().any(is_gone)
+        (part.filtered || part.data.is_empty()) && mirror.keys_under(prefix).iter().any(is_gone)
     };
     if parts.iter().any(may_be_hidden)
         || (follower.is_some() && follower != reader.follower_at(index))

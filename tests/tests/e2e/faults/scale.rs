@@ -51,8 +51,8 @@ fn alone_five_hundred_apps_share_few_connections_and_see_every_change() {
     }
     consul.put("/v1/catalog/register", json!({"Node": "late", "Address": "127.0.0.2"}));
     shows(&stack.sidecar, PROMPTLY, lists("address", json!("127.0.0.2")));
-    // The 16 blocking queries are repeated when their waits run out.
-    assert!(others() - before <= 2 * 16, "{} reads of other services", others() - before);
+    // The 16 blocking queries are repeated and cross-checked now and then.
+    assert!(others() - before < APPS / 4, "{} reads of other services", others() - before);
 
     consul.deregister(&moved);
     shows(&stack.sidecar, PROMPTLY, count(1));
