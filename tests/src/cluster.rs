@@ -156,7 +156,13 @@ impl<'a> Cluster<'a> {
             _ => [self.world.address(), self.address(), self.address()],
         };
         let mut consul = Consul::spawn(self.world, name, addresses, &[], &layers);
-        consul.process.wait_for("listen", || Ok(TcpStream::connect(consul.http)?));
+        wait_for("Consul to listen", || {
+            // A client agent of Consul 1.7.3 with ACLs has a race at start that can crash it.
+            if consul.process.log().contains("(*Client).monitorACLMode") {
+                consul.respawn(self.world);
+            }
+            Ok(TcpStream::connect(consul.http)?)
+        });
         consul
     }
 
