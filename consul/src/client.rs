@@ -14,7 +14,7 @@ use crate::query::{LONG_WAIT, Query};
 use crate::records::{Instance, KvEntry, Registration};
 use crate::rotation::RotatingTransport;
 use crate::rpc::{RpcConfig, RpcOptions, Server};
-use crate::session::{self, Locks, Session, SessionCall};
+use crate::session::{Locks, Session, SessionCall};
 use crate::transport::{Data, Settings};
 use crate::watch::{ConnectionBudget, Reader, TreeWatch, Watch};
 
@@ -134,18 +134,15 @@ impl Client {
 
     /// Opens a session. Over HTTP it belongs to the agent's node, and over RPC to this member's.
     pub async fn open_session(&self, name: &str) -> Result<Session, Error> {
-        self.open_session_on(None, name).await
+        self.open_session_on(None, name, Session::TTL).await
     }
 
     /// Like [`open_session`](Self::open_session), but the session belongs to `node` if one is named.
     /// A client that has joined no cluster needs this, since a session's node must be in the catalog.
-    pub async fn open_session_on(&self, node: Option<&str>, name: &str) -> Result<Session, Error> {
-        self.open_session_for(node, name, session::TTL).await
-    }
-
-    /// Like [`open_session_on`](Self::open_session_on), with a TTL of 10 s to a day. Consul ends
-    /// the session when it has not been renewed for up to twice as long.
-    pub async fn open_session_for(
+    ///
+    /// `ttl` may be 10 s to a day. Consul ends the session when it has not been renewed for up to
+    /// twice as long.
+    pub async fn open_session_on(
         &self,
         node: Option<&str>,
         name: &str,

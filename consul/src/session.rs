@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-/// This is the shortest TTL that Consul allows by default. Consul may wait twice as long before it
-/// ends a session.
-pub(crate) const TTL: Duration = Duration::from_secs(10);
-
 /// A lease. When it ends, Consul deletes the keys that it has locked.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub struct Session(pub(crate) String);
 
 impl Session {
+    /// The usual TTL, which is the shortest that Consul allows by default.
+    pub const TTL: Duration = Duration::from_secs(10);
+
     /// How often to renew a session, so that it survives one lost renewal.
     pub const RENEW_EVERY: Duration = Duration::from_secs(4);
 

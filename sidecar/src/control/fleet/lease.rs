@@ -12,19 +12,18 @@ pub(crate) struct Lease {
     client: Client,
     name: String,
     node: SessionNode,
-    /// The session's TTL, if it is not the shortest that Consul allows.
-    ttl: Option<Duration>,
+    ttl: Duration,
     session: Mutex<Option<Session>>,
 }
 
 impl Lease {
     pub(crate) fn new(store: &KvLayout, name: String) -> Self {
         let (client, node) = (store.client.clone(), store.session_node.clone());
-        Self { client, name, node, ttl: None, session: Mutex::default() }
+        Self { client, name, node, ttl: Session::TTL, session: Mutex::default() }
     }
 
     pub(super) fn lasting(self, ttl: Duration) -> Self {
-        Self { ttl: Some(ttl), ..self }
+        Self { ttl, ..self }
     }
 
     pub(crate) async fn session(&self) -> Result<Session, Error> {
@@ -33,18 +32,14 @@ impl Lease {
             Some(session) => Ok(session),
             None => {
                 let node = self.choose_node().await?;
-                let session = match self.ttl {
-                    Some(ttl) => {
-                        self.client.open_session_for(node.as_deref(), &self.name, ttl).await?
-                    }
-                    None => self.client.open_session_on(node.as_deref(), &self.name).await?,
-                };
+                let session =
+                    self.client.open_session_on(node.as_deref(), &self.name, self.ttl).await?;
                 Ok(lock(&self.session).get_or_insert(session).clone())
             }
         }
     }
 
-    pub(crate) fn is(&self, session: &Session) -> bool {
+    pub(crate) fn owns(&self, session: &Session) -> bool {
         lock(&self.session).as_ref() == Some(session)
     }
 

@@ -12,8 +12,8 @@ const SLOT: Duration = Duration::from_millis(50);
 pub(crate) const LEAST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The earliest of many controllers acts at once, and most others then see what it has done.
-const TURN: Duration = Duration::from_millis(25);
-const LATEST_TURN: Duration = Duration::from_millis(2500);
+const JITTER_PER_SIDECAR: Duration = Duration::from_millis(25);
+const MAX_JITTER: Duration = Duration::from_millis(2500);
 
 /// When this sidecar may write.
 pub(crate) struct Pace {
@@ -53,9 +53,9 @@ impl Pace {
     }
 
     /// Returns a random delay for work that every controller would do, and only one needs to.
-    pub(crate) fn turn(&self) -> Duration {
+    pub(crate) fn jitter(&self) -> Duration {
         let sidecars = u32::try_from(self.sidecars.load(Ordering::Relaxed)).unwrap_or(u32::MAX);
-        LATEST_TURN.min(TURN * sidecars).mul_f64(fastrand::f64())
+        MAX_JITTER.min(JITTER_PER_SIDECAR * sidecars).mul_f64(fastrand::f64())
     }
 }
 

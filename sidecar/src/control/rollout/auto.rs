@@ -61,7 +61,7 @@ pub(crate) async fn release_new_versions(
         let seen = published.as_ref().map(Arc::downgrade).unwrap_or_default();
         drop(published);
         let _ = timeout(RETRY, feed.changed_since(&seen)).await;
-        sleep(LOOK_AFTER + pace.turn()).await;
+        sleep(LOOK_AFTER + pace.jitter()).await;
     }
 }
 

@@ -209,7 +209,7 @@ impl Controller {
         // Even a refused lock is a Raft write, so the lock is read first.
         let store = &self.rollouts.kv;
         let session = match store.client.lock_holder(&store.rollout_lock_key(&self.app)).await? {
-            Some(holder) => Some(holder).filter(|holder| self.lease.is(holder)),
+            Some(holder) => Some(holder).filter(|holder| self.lease.owns(holder)),
             None => self.take_lock().await?,
         };
         if session.is_none() {

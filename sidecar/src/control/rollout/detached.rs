@@ -62,7 +62,7 @@ pub(crate) async fn run_detached(rollouts: &RolloutStore, pace: &Arc<Pace>) -> I
             Err(error) => tracing::warn!("cannot read the rollouts: {error}"),
         }
         // A rollout's progress changes every second, and every controller would read it.
-        sleep(pace.turn()).await;
+        sleep(pace.jitter()).await;
     }
 }
 
@@ -74,7 +74,7 @@ async fn stand_by(app: &str, mut locks: watch::Receiver<Locks>, pace: &Pace) {
         // The watch has yet to see the lock, and would miss one that is released before it does.
         None => sleep(FOLLOW_EVERY).await,
     }
-    sleep(pace.turn()).await;
+    sleep(pace.jitter()).await;
 }
 
 async fn control(
@@ -83,7 +83,7 @@ async fn control(
     locks: watch::Receiver<Locks>,
     pace: Arc<Pace>,
 ) {
-    sleep(pace.turn()).await;
+    sleep(pace.jitter()).await;
     let LockHolder(controller) = &LockHolder(Arc::new(Controller::new(rollouts, app.clone())));
     let mut last = String::new();
     let show = |rollout: &Rollout, progress: Option<&Progress>| {
