@@ -88,11 +88,21 @@ impl Hash for Registration {
 }
 
 impl Instance {
+    pub(crate) const ZONE_KEY: &str = "consul-zone";
+
     /// Returns one of the named ports that a service may have from Consul 1.22. Case is ignored.
     ///
     /// These ports are in `meta`, as `consul-port-NAME`. Consul lets no service set such a key.
     pub fn named_port(&self, name: &str) -> Option<u16> {
         self.meta.get(&Self::port_key(name))?.parse().ok().filter(|port| *port > 0)
+    }
+
+    /// Returns the zone of the instance's `Locality`, else its meta `zone`, else its node's.
+    ///
+    /// A zone that the service's own meta does not state is in `meta`, as `consul-zone`.
+    pub fn zone(&self) -> Option<&str> {
+        let zone = |key| self.meta.get(key).map(|zone| zone.trim()).filter(|zone| !zone.is_empty());
+        zone(Self::ZONE_KEY).or_else(|| zone("zone"))
     }
 
     pub(crate) fn port_key(name: &str) -> String {

@@ -27,6 +27,20 @@ struct Node {
     address: Option<String>,
     datacenter: Option<String>,
     tagged_addresses: Option<Tagged<String>>,
+    locality: Option<Locality>,
+    meta: Option<NodeMeta>,
+}
+
+/// From Consul 1.17, a node or a service may say where it runs.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Locality {
+    zone: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct NodeMeta {
+    zone: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +57,7 @@ struct Service {
     tags: Tags,
     meta: Option<BTreeMap<String, Option<String>>>,
     weights: Option<ServiceWeights>,
+    locality: Option<Locality>,
     create_index: Option<u64>,
 }
 
@@ -117,7 +132,13 @@ impl ServiceNode {
             .flatten()
             .flatten()
             .filter_map(|it| Some((Instance::port_key(&it.name?), Some(it.port?.to_string()))));
-        let meta = service.meta.into_iter().flatten().chain(named);
+        let has_own_zone = (service.meta.as_ref().and_then(|meta| meta.get("zone")?.as_ref()))
+            .is_some_and(|zone| !zone.trim().is_empty());
+        let zone_of = |locality: Option<Locality>| filled(locality?.zone);
+        let of_node = zone_of(node.locality).or(filled(node.meta.and_then(|meta| meta.zone)));
+        let zone = zone_of(service.locality).or(of_node.filter(|_| !has_own_zone));
+        let zone = zone.map(|zone| (Instance::ZONE_KEY.to_owned(), Some(zone)));
+        let meta = service.meta.into_iter().flatten().chain(named).chain(zone);
         let instance = Instance {
             datacenter: node.datacenter.unwrap_or_default(),
             node: name,

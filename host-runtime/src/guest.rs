@@ -1,7 +1,9 @@
 //! Finds an instance's exports, starts it, and calls it.
 
+use serin_routemap::host::direct;
 use wasmtime::{Instance, Store, TypedFunc, WasmParams, WasmResults, format_err};
 
+use crate::direct::Direct;
 use crate::state::{ROOT_CONTEXT, State};
 use crate::{LoadError, Plugin, Stream};
 
@@ -22,6 +24,8 @@ pub(crate) struct Guest {
     pub(crate) tick: Callback<u32, ()>,
     pub(crate) queue_ready: Callback<(u32, u32), ()>,
     pub(crate) call_response: Callback<(u32, u32, u32, u32, u32), ()>,
+    /// Only serin's own filter has this.
+    pub(crate) direct: Option<Direct>,
 }
 
 impl Guest {
@@ -66,6 +70,14 @@ fn prepare<S: Stream>(store: &mut Store<State<S>>, context: u32) -> wasmtime::Re
     store.set_fuel(fuel)
 }
 
+/// A direct call belongs to no stream, but may use no more fuel than a stream's callback.
+pub(crate) fn prepare_direct<S: Stream>(store: &mut Store<State<S>>) -> wasmtime::Result<()> {
+    let state = store.data_mut();
+    let fuel = state.plugin_state.config.limits.stream_fuel;
+    (state.effective, state.budget) = (ROOT_CONTEXT, fuel);
+    store.set_fuel(fuel)
+}
+
 struct Exports<'s, S: Stream> {
     instance: Instance,
     store: &'s mut Store<State<S>>,
@@ -104,6 +116,8 @@ impl<S: Stream> Exports<'_, S> {
             tick: self.get("proxy_on_tick")?,
             queue_ready: self.get("proxy_on_queue_ready")?,
             call_response: self.get("proxy_on_http_call_response")?,
+            direct: (self.get(direct::RESERVE)?.zip(self.get(direct::ROUTE)?))
+                .map(|(reserve, route)| Direct::new(reserve, route)),
         })
     }
 

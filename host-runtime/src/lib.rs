@@ -7,6 +7,7 @@
 //! here does I/O, starts a thread or calls back into the proxy's event loop.
 
 mod abi;
+mod direct;
 mod effect;
 mod guest;
 mod http_contexts;
@@ -20,6 +21,7 @@ mod state;
 mod stream;
 mod vm;
 
+pub use direct::Ticket;
 pub use effect::{CallId, CallResponse, Effect, HttpCall, LocalReply};
 pub use metrics::{Metric, MetricKind, MetricReader, MetricReading};
 pub use plugin::{Config, Limits, LoadError, Log, LogLevel, Module, Plugin};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serin_routemap::host::direct::{Event, Moment, Reply};
 use wasmtime::{Store, WasmParams, WasmResults};
 
 use crate::guest::{self, Callback, Guest};
@@ -11,7 +12,7 @@ use crate::queues::Inbox;
 use crate::state::{OpenStream, Persistent, ROOT_CONTEXT, State};
 use crate::{
     Action, CallId, CallResponse, Direction, Effect, Headers, LoadError, LogLevel, Plugin, Stream,
-    StreamId, Wake,
+    StreamId, Ticket, Wake,
 };
 
 /// Starting may have taken all the fuel that there is, so a failed start is not repeated at once.
@@ -29,6 +30,8 @@ pub struct Vm<S: Stream> {
     /// This is `None` from a trap until the next stream or tick.
     guest: Option<Guest>,
     failed_start: Option<Instant>,
+    /// This counts the instances that have been discarded.
+    instance: u64,
 }
 
 impl<S: Stream> Vm<S> {
@@ -36,7 +39,7 @@ impl<S: Stream> Vm<S> {
     pub fn start(plugin: &Plugin<S>, wake: Wake) -> Result<Self, LoadError> {
         let mut store = new_store(plugin, Inbox::new(wake), Persistent::default());
         let guest = Some(Guest::start(plugin, &mut store)?);
-        Ok(Self { plugin: plugin.clone(), store, guest, failed_start: None })
+        Ok(Self { plugin: plugin.clone(), store, guest, failed_start: None, instance: 0 })
     }
 
     /// Returns the next effect that the guest has asked for.
@@ -112,8 +115,48 @@ impl<S: Stream> Vm<S> {
         self.persistent().streams.remove(&id).map(|open| open.stream)
     }
 
+    /// Routes a request with one call, if the guest is serin's filter and has a map. Otherwise it
+    /// returns `None`, and the request needs a stream.
+    ///
+    /// `write` is given the time, and appends the [`Request`](serin_routemap::host::direct::Request).
+    pub fn route(
+        &mut self,
+        write: impl FnOnce(Duration, &mut Vec<u8>),
+    ) -> Result<Option<(Ticket, Reply<'_>)>, Trapped> {
+        self.restart_if_trapped();
+        let Some(direct) = &mut self.guest.as_mut().ok_or(Trapped)?.direct else { return Ok(None) };
+        write(direct.started.elapsed(), &mut direct.input);
+        let place = direct.call(&mut self.store).map_err(|error| self.trapped(&error))?;
+        let memory = self.store.data().memory.map(|memory| memory.data(&self.store));
+        let reply = memory.and_then(|memory| Reply::decode(memory.get(place)?));
+        let instance = self.instance;
+        Ok(reply.map(|it| (Ticket { number: it.ticket, instance, is_urgent: it.is_urgent }, it)))
+    }
+
+    /// Tells the guest what has become of a request from [`Self::route`]. It fills in the event's
+    /// ticket and time. The guest usually hears of it with the next request or tick.
+    pub fn note(&mut self, ticket: Ticket, event: Event) {
+        let guest = self.guest.as_mut().filter(|_| ticket.instance == self.instance);
+        let Some(direct) = guest.and_then(|guest| guest.direct.as_mut()) else { return };
+        let is_due =
+            direct.push(&Event { ticket: ticket.number, at: direct.started.elapsed(), ..event });
+        if is_due || (ticket.is_urgent && event.moment == Moment::End) {
+            self.deliver_events();
+        }
+    }
+
+    fn deliver_events(&mut self) {
+        let direct = self.guest.as_mut().and_then(|guest| guest.direct.as_mut());
+        if let Some(Err(error)) =
+            direct.filter(|it| it.has_events()).map(|it| it.call(&mut self.store))
+        {
+            self.trapped(&error);
+        }
+    }
+
     /// Call this as often as [`Effect::TickPeriod`] asks.
     pub fn tick(&mut self) {
+        self.deliver_events();
         if self.guest.is_some() {
             let _ = self.call(ROOT_CONTEXT, |guest| &guest.tick, ROOT_CONTEXT);
         } else {
@@ -182,13 +225,17 @@ impl<S: Stream> Vm<S> {
             return Ok(None);
         }
         let callback = callback(self.guest.as_ref().ok_or(Trapped)?);
-        guest::call(&mut self.store, context, callback, arguments).map_err(|error| {
-            self.log_error(&format!(
-                "the filter trapped, and a new instance takes its place: {error:#}"
-            ));
-            self.discard_instance();
-            Trapped
-        })
+        guest::call(&mut self.store, context, callback, arguments)
+            .map_err(|error| self.trapped(&error))
+    }
+
+    #[cold]
+    fn trapped(&mut self, error: &wasmtime::Error) -> Trapped {
+        self.log_error(&format!(
+            "the filter trapped, and a new instance takes its place: {error:#}"
+        ));
+        self.discard_instance();
+        Trapped
     }
 
     /// An instance's memory is freed only with its store, so the streams move to a new one.
@@ -198,7 +245,7 @@ impl<S: Stream> Vm<S> {
             open.has_context = false;
             persistent.effects.push_back(Effect::Failed(*id));
         }
-        self.guest = None;
+        (self.guest, self.instance) = (None, self.instance + 1);
         self.store = new_store(&self.plugin, self.store.data().inbox.clone(), persistent);
     }
 

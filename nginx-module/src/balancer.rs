@@ -110,6 +110,17 @@ unsafe extern "C" fn init_request(
 
     // SAFETY: nginx calls this while it sets the request's upstream up.
     let upstream = unsafe { &mut *request.raw().upstream };
+    if decision.plan().tls_name.is_some() && upstream.ssl() == 0 {
+        let app = decision.plan().app;
+        nginx::log(
+            NGX_LOG_ERR,
+            &format!("serin: {app} needs TLS, but its location has no https://"),
+        );
+        return ERROR;
+    }
+    if decision.limits.apply(&decision.plan(), request, upstream).is_none() {
+        return ERROR;
+    }
     interim::install(upstream, &decision.original_callbacks);
     decision.ending.watch(upstream);
     let peer = &mut upstream.peer;
@@ -127,15 +138,14 @@ unsafe extern "C" fn init_request(
 unsafe extern "C" fn get(peer: *mut ngx_peer_connection_t, data: *mut c_void) -> ngx_int_t {
     // SAFETY: `data` is the decision from `init_request`, which lives as long as the request.
     let decision = unsafe { &*data.cast::<Decision>() };
-    // SAFETY: it is in the request's pool, and only this attempt uses it.
-    let address = decision.begin_attempt().map(|mut address| unsafe { address.as_mut() });
-    let key = address.as_ref().and_then(|address| pool_key::for_attempt(decision.request, address));
+    let attempt =
+        decision.begin_attempt().map(|instance| pool_key::for_attempt(decision, &instance));
     // SAFETY: nginx passes a valid pointer to this callback.
     let peer = unsafe { &mut *peer };
     peer.set_cached(0);
-    let Some(address) = address else { return NGX_BUSY as ngx_int_t };
-    let Some((key, length)) = key else { return ERROR };
-    (peer.sockaddr, peer.socklen, peer.name) = (key.as_ptr(), length, &mut address.name);
+    let Some(address) = attempt else { return NGX_BUSY as ngx_int_t };
+    let Some(address) = address else { return ERROR };
+    (peer.sockaddr, peer.socklen, peer.name) = address;
     OK
 }
 
@@ -143,18 +153,21 @@ unsafe extern "C" fn free(peer: *mut ngx_peer_connection_t, data: *mut c_void, s
     // SAFETY: nginx passes a valid peer, and `data` is the decision from `init_request`.
     let (peer, decision) = unsafe { (&mut *peer, &*data.cast::<Decision>()) };
     // SAFETY: the pointer is null, or points to the attempt's connection, which is still open.
-    let timed_out = unsafe {
+    let (read_timed_out, write_timed_out) = unsafe {
         let open = peer.connection.as_ref();
-        open.is_some_and(|open| (*open.read).timedout() != 0 || (*open.write).timedout() != 0)
+        open.map_or((false, false), |it| ((*it.read).timedout() != 0, (*it.write).timedout() != 0))
     };
     // nginx also reports a failure for a response that `proxy_next_upstream` rejects, such as 503.
     let responded = decision.request.upstream_state().is_some_and(|state| state.bytes_received > 0);
     let failed = state & NGX_PEER_FAILED as ngx_uint_t != 0;
     // If the instance closed a pooled connection, that does not mean that it is failing. nginx
     // allows an extra try in this case.
-    let went_stale = failed && peer.cached() != 0 && !timed_out && !responded;
+    let went_stale =
+        failed && peer.cached() != 0 && !read_timed_out && !write_timed_out && !responded;
     decision.end_attempt(went_stale);
-    peer.tries = peer.tries.saturating_sub(1);
+    // After the app's own timeout the client gets 504, where nginx would try the next instance.
+    let is_overdue = read_timed_out && decision.plan().timeout.is_some();
+    peer.tries = if is_overdue { 0 } else { peer.tries.saturating_sub(1) };
 }
 
 /// TLS sessions are not resumed, but nginx calls these two functions without checking for null.

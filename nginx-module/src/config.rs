@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, Merge, MergeConfigError};
 use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
-use serin_routemap::host::Plan;
+use serin_routemap::feed::Features;
+use serin_routemap::host::{Plan, property};
 
 use crate::balancer::{self, UpstreamBlock};
 use crate::module::Serin;
 use crate::nginx::{self, ComplexValue, ERROR, OK, Pool};
 use crate::open_files;
+use crate::transport::{Locations, Survey};
 use crate::view::RequestView;
 use crate::zone::Zone;
 
@@ -25,6 +27,7 @@ pub(crate) struct MainConf {
     pub(crate) feed_token_file: Option<PathBuf>,
     pub(crate) zone_bytes: Option<usize>,
     pub(crate) balancers: Vec<UpstreamBlock>,
+    pub(crate) survey: Survey,
     /// This is true if the configuration has any of serin's directives.
     pub(crate) in_use: bool,
     pub(crate) plugin: Option<Plugin<RequestView>>,
@@ -34,6 +37,7 @@ pub(crate) struct MainConf {
 pub(crate) struct LocationConf {
     pub(crate) enabled: Option<bool>,
     pub(crate) app: Option<ComplexValue>,
+    pub(crate) locations: Locations,
 }
 
 // SAFETY: the module's context creates this type.
@@ -49,6 +53,7 @@ unsafe impl HttpModuleLocationConf for Serin {
 impl Merge for LocationConf {
     fn merge(&mut self, outer: &Self) -> Result<(), MergeConfigError> {
         (self.enabled, self.app) = (self.enabled.or(outer.enabled), self.app.or(outer.app));
+        self.locations = self.locations.or(outer.locations);
         Ok(())
     }
 }
@@ -79,6 +84,8 @@ pub(crate) enum ConfigError {
     BesideBalancer(String, &'static str),
     #[error("upstream {0:?} has a second balancing method after \"serin_balancer\"; remove one")]
     BalancerReplaced(String),
+    #[error("\"serin_location\" names {0:?}, but a server that uses it has no such location")]
+    NoSuchLocation(String),
     /// nginx is out of memory, or has logged the cause itself.
     #[error("nginx could not set serin up")]
     Nginx,
@@ -107,6 +114,7 @@ pub(crate) fn status(conf: &ngx_conf_t, outcome: Result<(), ConfigError>) -> ngx
 pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, ConfigError> {
     let main = Serin::main_conf_mut(conf).ok_or(ConfigError::Nginx)?;
     main.balancers.iter().try_for_each(balancer::check)?;
+    main.survey.check()?;
     let Some(path) = &main.filter else {
         return if main.in_use { Err(ConfigError::NoFilter) } else { Ok(false) };
     };
@@ -123,7 +131,10 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, ConfigError> {
         config.configuration.extend(format!(" token={}", read_token(file)?).bytes());
     }
     config.upstreams = vec!["serin_feed".into()];
-    config.properties = vec![Plan::version_property()];
+    let features = main.survey.lacking.iter().fold(Features::CURRENT, |all, it| all.without(*it));
+    let features = features.to_wire().unwrap_or_default().to_le_bytes();
+    config.properties =
+        vec![Plan::version_property(), (property::FEATURES.into(), features.into())];
     config.shared_data = Arc::new(
         Zone::add(conf, main.zone_bytes.unwrap_or(DEFAULT_ZONE_BYTES)).ok_or(ConfigError::Nginx)?,
     );

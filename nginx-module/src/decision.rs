@@ -3,22 +3,24 @@
 //! A decision lives in the request's pool, so it survives the internal redirects that clear a
 //! module's context. There are only shared references to it, so its fields are cells.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use ngx::ffi::*;
-use ngx::http::HttpModuleLocationConf;
-use serin_host::{Action, Direction, Headers, LocalReply, StreamId};
-use serin_routemap::host::Plan;
+use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
+use serin_host::{Action, Direction, Headers, LocalReply, StreamId, Ticket, Trapped, Vm};
+use serin_routemap::host::direct::Reply;
+use serin_routemap::host::{Instance, Plan, property};
 
 use crate::ending::Ending;
 use crate::interim::OriginalCallbacks;
+use crate::limits::Limits;
 use crate::module::Serin;
 use crate::nginx::{self, Event, Request, Text, fields};
 use crate::view::RequestView;
-use crate::worker;
+use crate::{direct, worker};
 
 /// serin's filter stops waiting sooner. This limit is for a filter that does not, which would keep
 /// an exiting worker alive.
@@ -33,19 +35,30 @@ pub(crate) enum RouteState {
     Refused(u16),
 }
 
+/// The filter knows a request by one of these.
+#[derive(Clone, Copy)]
+enum Handle {
+    Direct(Ticket),
+    /// An older filter needs a stream, and so does a request that waits for the first map.
+    Stream(StreamId),
+}
+
 pub(crate) struct Decision {
     pub(crate) request: Request,
     pub(crate) route_app: Text,
     /// The decision was made for this path and query.
     uri: [Text; 2],
     /// Its texts are in the request's pool, so [`Self::plan`] lends them for no longer than that.
-    plan: Cell<Plan<'static>>,
+    plan: RefCell<Plan<'static>>,
     /// If the filter has changed the path and query, this is what is sent upstream.
     pub(crate) target: Cell<Option<Text>>,
     pub(crate) original_callbacks: OriginalCallbacks,
     pub(crate) ending: Ending,
+    pub(crate) limits: Limits,
     /// This is `None` if the filter never saw the request.
-    stream: Cell<Option<StreamId>>,
+    handle: Cell<Option<Handle>>,
+    /// The request is on its way to the location with this name, where the decision still holds.
+    moving_to: Cell<Option<Text>>,
     route_state: Cell<RouteState>,
     reason: Cell<Text>,
     /// This is true if the request follows the decision, and false if the decision is only logged.
@@ -88,7 +101,7 @@ impl Decision {
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
-        self.stream.get().is_none() && self.route_state() == RouteState::Routed
+        self.handle.get().is_none() && self.route_state() == RouteState::Routed
     }
 
     /// Returns the request's latest decision, even one from before an internal redirect.
@@ -116,11 +129,13 @@ impl Decision {
             request,
             route_app,
             uri: request.uri(),
-            plan: Cell::default(),
+            plan: RefCell::default(),
             target: Cell::new(None),
             original_callbacks: OriginalCallbacks::default(),
             ending: Ending::default(),
-            stream: Cell::new(None),
+            limits: Limits::default(),
+            handle: Cell::new(None),
+            moving_to: Cell::new(None),
             route_state: Cell::new(RouteState::Waiting),
             reason: Cell::default(),
             followed: Cell::new(false),
@@ -146,18 +161,54 @@ impl Decision {
 
     fn make<'r>(request: Request, route_app: Text) -> Option<&'r Self> {
         let decision = Self::new(request, route_app).attach()?;
-        let action = worker::with_vm(|vm| {
-            // SAFETY: `end` closes the stream before the decision goes.
-            let stream = vm.open(unsafe { RequestView::new(NonNull::from(decision)) });
-            decision.stream.set(Some(stream));
-            vm.on_headers(stream, Direction::Request, false)
-        });
-        match action {
+        match worker::with_vm(|vm| decision.ask(vm)) {
             Some(Ok(Action::Continue)) => decision.set_route_state(RouteState::Routed),
             Some(Ok(Action::Pause)) => {}
-            Some(Err(_)) | None => decision.fail(),
+            Some(Err(Trapped)) | None => decision.fail(),
         }
         Some(decision)
+    }
+
+    fn ask(&self, vm: &mut Vm<RequestView>) -> Result<Action, Trapped> {
+        if let Some((ticket, reply)) =
+            vm.route(|at, input| direct::write_request(self, at, input))?
+        {
+            self.handle.set(Some(Handle::Direct(ticket)));
+            return Ok(self.take_reply(&reply));
+        }
+        // SAFETY: `end` closes the stream before the decision goes.
+        let stream = vm.open(unsafe { RequestView::new(NonNull::from(self)) });
+        self.handle.set(Some(Handle::Stream(stream)));
+        vm.on_headers(stream, Direction::Request, false)
+    }
+
+    fn take_reply(&self, reply: &Reply) -> Action {
+        if reply.status != 0 {
+            self.refuse_with(reply.status, reply.body);
+            return Action::Pause;
+        }
+        self.set_property(property::PLAN, reply.body);
+        self.target.set((!reply.target.is_empty()).then(|| self.copy_to_pool(reply.target)));
+        Action::Continue
+    }
+
+    /// Moves the request to a named location, where [`Self::arrive`] takes the decision up again.
+    pub(crate) fn move_to(&self, name: Text) {
+        self.moving_to.set(Some(name));
+        self.request.move_to(name);
+    }
+
+    /// Makes this the current decision again, if the request has reached the location that it was
+    /// moved to. Returns whether it has.
+    pub(crate) fn arrive(&self) -> bool {
+        let here =
+            NgxHttpCoreModule::location_conf(self.request.raw()).map(|it| it.name.as_bytes());
+        let has_arrived = self.moving_to.take().is_some_and(|name| Some(name.as_bytes()) == here);
+        if has_arrived {
+            // SAFETY: `attach` has put this decision in the request's pool.
+            unsafe { self.request.set_context(std::ptr::from_ref(self).cast_mut().cast()) };
+        }
+        has_arrived
     }
 
     pub(crate) fn route_state(&self) -> RouteState {
@@ -245,8 +296,8 @@ impl Decision {
         self.request.swap_target((original, valid && still_valid));
     }
 
-    pub(crate) fn plan(&self) -> Plan<'_> {
-        self.plan.get()
+    pub(crate) fn plan(&self) -> Ref<'_, Plan<'_>> {
+        self.plan.borrow()
     }
 
     /// Takes in a property that the filter has set.
@@ -254,42 +305,31 @@ impl Decision {
         let copy = self.copy_to_pool(value);
         // SAFETY: the copy is in the request's pool, which outlives every decision that has the plan.
         let value = unsafe { &*std::ptr::from_ref(copy.as_bytes()) };
-        let mut plan = self.plan.get();
-        plan.set_property(path, value);
-        self.plan.set(plan);
+        self.plan.borrow_mut().set_property(path, value);
     }
 
-    /// Returns how many addresses are left to try.
+    /// Returns how many instances are left to try.
     pub(crate) fn tries(&self) -> usize {
-        self.plan().addresses.len().saturating_sub(self.attempt.get().0)
+        self.plan().instances.len().saturating_sub(self.attempt.get().0)
     }
 
-    pub(crate) fn address(&self) -> &str {
-        self.plan().addresses.get(self.attempt.get().0).copied().unwrap_or_default()
+    /// Returns the instance that is being tried. Its texts are empty if there is none.
+    pub(crate) fn instance(&self) -> Instance<'_> {
+        self.plan().instances.get(self.attempt.get().0).copied().unwrap_or_default()
     }
 
-    pub(crate) fn host(&self) -> &str {
-        self.plan().hosts.get(self.attempt.get().0).copied().unwrap_or_default()
-    }
-
-    /// Begins an attempt, and returns the address to try.
-    pub(crate) fn begin_attempt(&self) -> Option<NonNull<ngx_addr_t>> {
+    /// Begins an attempt, and returns the instance to try.
+    pub(crate) fn begin_attempt(&self) -> Option<Instance<'_>> {
         if let (index, true) = self.attempt.get() {
-            self.plan().addresses.get(index + 1)?;
-            let last_host = self.host();
+            let (last, next) = (self.instance(), *self.plan().instances.get(index + 1)?);
             self.attempt.set((index + 1, false));
             // nginx builds the upstream request only once, and its `Host` names the instance that
             // failed.
-            if self.plan().rewrite_host && self.host() != last_host {
+            if self.plan().rewrite_host && next.host != last.host {
                 self.rewrite_request().then_some(())?;
             }
         }
-        let (pool, text) = (self.request.pool()?, self.address());
-        let address = pool.address(text.as_bytes());
-        if address.is_none() && !text.is_empty() {
-            nginx::log(NGX_LOG_ERR, &format!("serin: nginx cannot connect to the address {text}"));
-        }
-        pool.place(address?)
+        self.plan().instances.get(self.attempt.get().0).copied()
     }
 
     /// Makes `proxy_pass` build its request again, with the filter's path. Returns whether that
@@ -311,14 +351,29 @@ impl Decision {
         if went_upstream { self.attempt.get().0 + 1 } else { 0 }
     }
 
+    /// Returns the value of the property `response.flags`.
+    pub(crate) fn flags(&self) -> u64 {
+        let state = self.request.upstream_state();
+        let is_unsent =
+            state.is_some_and(|state| state.bytes_sent == 0 && state.bytes_received == 0);
+        if is_unsent { property::CONNECT_FAILURE_FLAG } else { self.ending.flags.get() }
+    }
+
     /// Shows the filter the response, once. This must come before another upstream replaces ours.
     pub(crate) fn show_response(&self) {
         self.restore_target();
-        if let (false, Some(stream)) = (self.response_shown.replace(true), self.stream.get()) {
-            let raw = self.request.raw();
-            let ends =
-                raw.method == NGX_HTTP_HEAD as ngx_uint_t || raw.headers_out.content_length_n == 0;
-            worker::with_vm(|vm| vm.on_headers(stream, Direction::Response, ends));
+        self.limits.lift(self.request);
+        if let (false, Some(handle)) = (self.response_shown.replace(true), self.handle.get()) {
+            worker::with_vm(|vm| match handle {
+                Handle::Direct(ticket) => vm.note(ticket, direct::response(self)),
+                Handle::Stream(stream) => {
+                    let _ = vm.on_headers(
+                        stream,
+                        Direction::Response,
+                        direct::has_no_body(&self.request),
+                    );
+                }
+            });
         }
     }
 }
@@ -326,13 +381,15 @@ impl Decision {
 unsafe extern "C" fn end(data: *mut c_void) {
     // SAFETY: `attach` registered this function with a decision, which is dropped only below.
     let decision = unsafe { Decision::at(data) };
-    if let Some((decision, Some(stream))) = decision.map(|made| (made, made.stream.get())) {
-        let has_trailers = fields(&decision.request.raw().headers_out.trailers).next().is_some();
-        worker::with_vm(|vm| {
-            if has_trailers {
-                let _ = vm.on_trailers(stream, Direction::Response);
+    if let Some((decision, Some(handle))) = decision.map(|made| (made, made.handle.get())) {
+        worker::with_vm(|vm| match handle {
+            Handle::Direct(ticket) => vm.note(ticket, direct::end(decision)),
+            Handle::Stream(stream) => {
+                if fields(&decision.request.raw().headers_out.trailers).next().is_some() {
+                    let _ = vm.on_trailers(stream, Direction::Response);
+                }
+                vm.close(stream);
             }
-            vm.close(stream);
         });
     }
     // SAFETY: the pool calls this once, and the filter no longer has the stream.

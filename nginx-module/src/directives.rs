@@ -14,6 +14,7 @@ use crate::balancer;
 use crate::config::{self, ConfigError, LocationConf, MainConf};
 use crate::module::Serin;
 use crate::nginx::{ComplexValue, OK, Pool, Text};
+use crate::transport::{Location, Transport};
 
 const ONCE: u32 = NGX_HTTP_MAIN_CONF | NGX_CONF_TAKE1;
 const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF;
@@ -21,13 +22,14 @@ const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_L
 /// A smaller zone would not hold the allocator's own tables.
 const MIN_ZONE_BYTES: usize = 1 << 20;
 
-pub(crate) static mut COMMANDS: [ngx_command_t; 8] = [
+pub(crate) static mut COMMANDS: [ngx_command_t; 9] = [
     command(ngx_string!("serin_filter"), ONCE, filter),
     command(ngx_string!("serin_feed"), ONCE, feed),
     command(ngx_string!("serin_feed_token_file"), ONCE, feed_token_file),
     command(ngx_string!("serin_zone_size"), ONCE, zone_size),
     command(ngx_string!("serin"), INHERITED, switch),
     command(ngx_string!("serin_app"), INHERITED, app),
+    command(ngx_string!("serin_location"), INHERITED & !NGX_CONF_TAKE1 | NGX_CONF_TAKE2, location),
     command(ngx_string!("serin_balancer"), NGX_HTTP_UPS_CONF | NGX_CONF_NOARGS, balancer),
     ngx_command_t::empty(),
 ];
@@ -39,6 +41,7 @@ struct Directive<'c> {
     name: Text,
     /// nginx ends the value with NUL.
     value: Text,
+    second_value: Text,
 }
 
 type Handler = fn(Directive) -> Result<(), ConfigError>;
@@ -68,10 +71,10 @@ unsafe extern "C" fn dispatch(
     let outcome = match (Serin::main_conf_mut(conf), Serin::location_conf_mut(conf), words) {
         (Some(main), Some(location), [name, ..]) => {
             main.in_use = true;
-            let value = words.get(1).copied().unwrap_or_default();
             // SAFETY: the words are in the configuration's pool.
-            let (name, value) = unsafe { (Text::new(*name), Text::new(value)) };
-            handler(Directive { conf, main, location, name, value })
+            let [name, value, second_value] = [Some(name), words.get(1), words.get(2)]
+                .map(|word| unsafe { Text::new(word.copied().unwrap_or_default()) });
+            handler(Directive { conf, main, location, name, value, second_value })
         }
         _ => Err(ConfigError::Nginx),
     };
@@ -140,6 +143,19 @@ fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), Conf
 fn app(Directive { conf, location, name, value, .. }: Directive) -> Result<(), ConfigError> {
     let compiled = ComplexValue::compile(conf, value).ok_or(ConfigError::Nginx)?;
     set_once(&mut location.app, compiled, name)
+}
+
+fn location(
+    Directive { location, name, value, second_value, .. }: Directive,
+) -> Result<(), ConfigError> {
+    let transport = Transport::parse(value.as_bytes())
+        .ok_or_else(|| ConfigError::Value(value.to_string(), "tls, http2 or http2_tls"))?;
+    let target = match second_value.as_bytes() {
+        [b'@', ..] => Location::Named(second_value),
+        word if word.eq_ignore_ascii_case(b"this") => Location::This,
+        _ => return Err(ConfigError::Value(second_value.to_string(), "@NAME or \"this\"")),
+    };
+    set_once(&mut location.locations.0[transport as usize], target, name)
 }
 
 fn balancer(Directive { conf, main, name, .. }: Directive) -> Result<(), ConfigError> {

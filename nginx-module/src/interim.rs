@@ -78,7 +78,7 @@ unsafe extern "C" fn process_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
         // SAFETY: the replaced callback takes the request as this one got it.
         parser.map_or(ERROR, |parse| unsafe { parse(raw) })
     } else if received > MAX_BYTES {
-        let (address, limit) = (decision.address(), MAX_BYTES >> 20);
+        let (address, limit) = (decision.instance().address, MAX_BYTES >> 20);
         nginx::log(
             NGX_LOG_ERR,
             &format!("serin: {address} sent over {limit} MiB of 1xx responses"),

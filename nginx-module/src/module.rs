@@ -6,7 +6,7 @@ use std::ptr::{self, null_mut};
 use ngx::ffi::*;
 use ngx::http::HttpModule;
 
-use crate::{config, directives, open_files, phases, variables, worker};
+use crate::{config, directives, open_files, phases, transport, variables, worker};
 
 pub(crate) struct Serin;
 
@@ -53,13 +53,13 @@ unsafe extern "C" fn merge_location(
 ) -> *mut c_char {
     // SAFETY: nginx passes valid pointers to this callback.
     let merged = unsafe { Serin::merge_loc_conf(conf, outer, location) };
+    // SAFETY: nginx passes a valid pointer to this callback.
+    let conf = unsafe { &*conf };
+    let outcome = transport::survey(conf).ok_or(config::ConfigError::Nginx);
     #[cfg(http_cache)]
-    {
-        // SAFETY: nginx passes a valid pointer to this callback.
-        let conf = unsafe { &*conf };
-        if config::status(conf, crate::cache_key::check(conf)) != crate::nginx::OK {
-            return ngx::core::NGX_CONF_ERROR;
-        }
+    let outcome = outcome.and_then(|()| crate::cache_key::check(conf));
+    if config::status(conf, outcome) != crate::nginx::OK {
+        return ngx::core::NGX_CONF_ERROR;
     }
     merged
 }

@@ -10,9 +10,12 @@ use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
 use crate::config::ConfigError;
 use crate::decision::{Decision, RouteState};
 use crate::module::Serin;
-use crate::nginx::{ERROR, Request};
+use crate::nginx::{ERROR, Request, Text};
+use crate::transport::Location;
 
 const DECLINED: ngx_int_t = NGX_DECLINED as ngx_int_t;
+
+const NO_TLS: &str = "the app needs TLS, which this location has no serin_location for";
 
 thread_local! {
     static NEXT_HEADER_FILTER: Cell<ngx_http_output_header_filter_pt> = const { Cell::new(None) };
@@ -35,39 +38,57 @@ pub(crate) fn register(conf: &mut ngx_conf_t) -> Result<(), ConfigError> {
 unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a valid pointer to this callback.
     let request = unsafe { Request::new(request) };
-    if request.context().is_null() {
+    if request.context().is_null()
+        && let Some(last) = Decision::latest(request).filter(|last| last.is_followed())
+    {
+        if last.arrive() {
+            return follow(last);
+        }
         // After an internal redirect, the last location's upstream is about to be replaced.
-        Decision::latest(request)
-            .filter(|last| last.is_followed())
-            .inspect(|last| last.show_response());
+        last.show_response();
     }
     // Files, such as error pages, have no content handler, and need no route.
-    let enabled =
-        Serin::location_conf(request.raw()).is_some_and(|location| location.enabled == Some(true));
-    if !enabled || request.raw().content_handler.is_none() {
+    let location = Serin::location_conf(request.raw()).filter(|it| it.enabled == Some(true));
+    let Some(location) = location.filter(|_| request.raw().content_handler.is_some()) else {
         return DECLINED;
-    }
+    };
     let Some(decision) = Decision::for_location(request) else {
         return NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
     };
     decision.mark_followed();
     match decision.route_state() {
         RouteState::Routed => {
-            decision.apply_target();
-            request.normalise_host();
-            request.hide_from_variables(imitates_forwarding_header);
-            DECLINED
+            let target = location.locations.for_plan(&decision.plan(), request);
+            match target {
+                Some(Location::This) => follow(decision),
+                Some(Location::Named(name)) => {
+                    decision.move_to(name);
+                    NGX_DONE as ngx_int_t
+                }
+                None => {
+                    refuse(request, NGX_HTTP_SERVICE_UNAVAILABLE as u16, Text::from_static(NO_TLS))
+                }
+            }
         }
         RouteState::Waiting => {
             decision.wait();
             NGX_AGAIN as ngx_int_t
         }
-        // The handler returns a status and writes no body, so that `error_page` applies.
-        RouteState::Refused(status) => {
-            let _ = request.add_response_header("X-Serin-Reason", decision.reason());
-            status as ngx_int_t
-        }
+        RouteState::Refused(status) => refuse(request, status, decision.reason()),
     }
+}
+
+fn follow(decision: &Decision) -> ngx_int_t {
+    decision.apply_target();
+    decision.request.normalise_host();
+    decision.request.hide_from_variables(imitates_forwarding_header);
+    DECLINED
+}
+
+/// The handler returns a status and writes no body, so that `error_page` applies.
+fn refuse(request: Request, status: u16, reason: Text) -> ngx_int_t {
+    let _ = request.add_response_header("X-Serin-Reason", reason);
+    status as ngx_int_t
 }
 
 /// `$http_x_forwarded_proto` also reads `X_Forwarded_Proto`. A trusted load balancer lets that

@@ -8,17 +8,20 @@ use crate::nginx::{ERROR, OK, Request};
 /// The text must be static or in the request's pool, because nginx keeps a pointer to it.
 type Read = fn(&Decision) -> ngx_str_t;
 
-const VARIABLES: [(&str, Read); 6] = [
+const VARIABLES: [(&str, Read); 7] = [
     ("serin_app", |decision| borrowed(decision.plan().app)),
     ("serin_version", |decision| borrowed(decision.plan().version)),
-    ("serin_address", |decision| borrowed(decision.address())),
-    ("serin_host", |decision| borrowed(decision.host())),
+    ("serin_address", |decision| borrowed(decision.instance().address)),
+    ("serin_host", |decision| borrowed(decision.instance().host)),
     ("serin_upstream_host", |decision| {
         if decision.plan().rewrite_host {
-            borrowed(decision.host())
+            borrowed(decision.instance().host)
         } else {
             decision.request.authority().raw()
         }
+    }),
+    ("serin_tls_name", |decision| {
+        borrowed(decision.plan().tls_name.unwrap_or(decision.instance().host))
     }),
     ("serin_reason", |decision| decision.reason().raw()),
 ];

@@ -52,7 +52,7 @@ impl RequestView {
                 (MapKind::Request, Cow::Borrowed(_)) => decision.request.unparsed_uri(),
                 (MapKind::Request, Cow::Owned(target)) => decision.copy_to_pool(&target),
                 (MapKind::Response, _) => {
-                    let status = self.status();
+                    let status = decision.request.upstream_status();
                     decision
                         .copy_to_pool(&[100, 10, 1].map(|place| b'0' + (status / place % 10) as u8))
                 }
@@ -60,17 +60,6 @@ impl RequestView {
             };
         }
         Some(self)
-    }
-
-    /// Returns the status that the instance sent, even if `error_page` has changed it.
-    fn status(&self) -> usize {
-        let request = &self.decision().request;
-        let upstream = match request.upstream_state().map(|state| state.status) {
-            // From 1.29.0, the state still says 103 after the final response has arrived.
-            Some(103) => request.upstream().map(|upstream| upstream.headers_in.status_n),
-            status => status,
-        };
-        upstream.filter(|&status| status != 0).unwrap_or(request.raw().headers_out.status)
     }
 
     fn pseudo_headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -176,17 +165,7 @@ impl Stream for RequestView {
             }
             property::ONLY_LOGGED => (!decision.is_followed()).then_some(b"true".into()),
             property::UPSTREAM_ATTEMPTS => number(decision.attempts() as u64),
-            property::RESPONSE_FLAGS => {
-                let unsent = decision
-                    .request
-                    .upstream_state()
-                    .is_some_and(|state| state.bytes_sent == 0 && state.bytes_received == 0);
-                number(if unsent {
-                    property::CONNECT_FAILURE_FLAG
-                } else {
-                    decision.ending.flags.get()
-                })
-            }
+            property::RESPONSE_FLAGS => number(decision.flags()),
             _ => None,
         }
     }

@@ -168,6 +168,16 @@ impl<'r> Decision<'r> {
         self.user.bucket()
     }
 
+    /// Returns the hash of the grouping key, or a random number for a request with no key.
+    pub fn user_hash(&self) -> u64 {
+        self.user.0
+    }
+
+    /// Returns the version's endpoints, sorted by address. There is at least one.
+    pub fn endpoints(&self) -> &'r [Arc<Endpoint>] {
+        &self.version.pool.endpoints
+    }
+
     /// Draws different endpoints by weight, to be tried in order. An endpoint to `avoid` is drawn
     /// only when no other is left. The first item is never `None`.
     pub fn pick(

@@ -17,6 +17,7 @@ mod path;
 mod pool;
 mod request;
 mod router;
+mod weight_table;
 mod words;
 
 pub use app::{App, Endpoint, Groups, KeyKind, KeySource, Settings, Share, Version};
@@ -27,3 +28,4 @@ pub use path::normalise_path;
 pub use pool::MAX_TRIES;
 pub use request::{Request, find_cookie};
 pub use router::{ApplyError, Router};
+pub use weight_table::WeightTable;

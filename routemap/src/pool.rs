@@ -1,13 +1,12 @@
 //! Chooses among a version's endpoints by weight.
 
-use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::Endpoint;
+use crate::{Endpoint, WeightTable};
 
-/// One request is offered at most this many different endpoints.
+/// [`Decision::pick`](crate::Decision::pick) offers at most this many different endpoints.
 pub const MAX_TRIES: usize = 3;
 
 /// After this many draws have hit endpoints to avoid, all endpoints are scanned instead.
@@ -16,20 +15,12 @@ const QUICK_DRAWS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Pool {
     pub(crate) endpoints: Vec<Arc<Endpoint>>,
-    /// These are the running totals of the weights, for a binary search.
-    totals: Vec<u64>,
+    weights: WeightTable,
 }
 
 impl Pool {
     pub(crate) fn new(endpoints: Vec<Arc<Endpoint>>) -> Self {
-        let totals = endpoints
-            .iter()
-            .scan(0, |total, endpoint| {
-                *total += weight(endpoint);
-                Some(*total)
-            })
-            .collect();
-        Self { endpoints, totals }
+        Self { weights: endpoints.iter().map(|endpoint| endpoint.weight).collect(), endpoints }
     }
 
     pub(crate) fn pick(
@@ -51,7 +42,7 @@ impl Pool {
         picked
     }
 
-    /// Draws as [`Self::draw`] does, but returns an endpoint to `avoid` only if no other is left.
+    /// Draws by weight, but returns an endpoint to `avoid` only if no other is left.
     fn draw_avoiding(
         &self,
         rng: &mut Rng,
@@ -59,7 +50,7 @@ impl Pool {
         avoid: impl Fn(&Endpoint) -> bool,
     ) -> usize {
         for _ in 0..QUICK_DRAWS {
-            let at = self.draw(rng, taken);
+            let at = self.weights.draw(rng, taken);
             if !avoid(&self.endpoints[at]) {
                 return at;
             }
@@ -67,30 +58,10 @@ impl Pool {
         let (mut kept, mut seen) = (None, 0);
         for (at, endpoint) in self.endpoints.iter().enumerate() {
             if !taken.contains(&at) && !avoid(endpoint) {
-                seen += weight(endpoint);
-                kept = if rng.u64(..seen) < weight(endpoint) { Some(at) } else { kept };
+                seen += self.weights.weight(at);
+                kept = if rng.u64(..seen) < self.weights.weight(at) { Some(at) } else { kept };
             }
         }
-        kept.unwrap_or_else(|| self.draw(rng, taken))
+        kept.unwrap_or_else(|| self.weights.draw(rng, taken))
     }
-
-    /// Draws the index of an endpoint in proportion to its weight. `taken` must be sorted, and must
-    /// leave at least one endpoint.
-    fn draw(&self, rng: &mut Rng, taken: &[usize]) -> usize {
-        // The weights are derived from the totals, which are in the CPU's cache by now. The
-        // endpoints are not.
-        let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.totals[before]);
-        let width = |at: &usize| self.totals[*at] - start(*at);
-        let mut point = rng.u64(..start(self.totals.len()) - taken.iter().map(width).sum::<u64>());
-        // The point skips the ranges of the endpoints that are taken, so no draw is wasted on them.
-        for at in taken {
-            point += select_unpredictable(point >= start(*at), width(at), 0);
-        }
-        self.totals.partition_point(|&sum| sum <= point)
-    }
-}
-
-/// The weight is clamped, so that no feed can make a total zero or overflow it.
-fn weight(endpoint: &Endpoint) -> u64 {
-    endpoint.weight.clamp(1, u32::MAX.into())
 }

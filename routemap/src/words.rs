@@ -44,6 +44,8 @@ impl Reason {
             Self::NotSteered => "not_steered",
             Self::FilterFailed => "filter_failed",
             Self::TooManyConnections => "too_many_connections",
+            Self::TooManyRequests => "too_many_requests",
+            Self::NoTls => "no_tls",
         }
     }
 }
@@ -58,6 +60,15 @@ impl Feature {
             Self::ClientIpKey => "client_ip_key",
             Self::Notes => "notes",
             Self::Outcomes => "outcomes",
+            Self::Balance => "balance",
+            Self::SlowStart => "slow_start",
+            Self::Timeout => "timeout",
+            Self::Retries => "retries",
+            Self::RetryOn => "retry_on",
+            Self::MaxRequests => "max_requests",
+            Self::UpstreamProtocol => "upstream_protocol",
+            Self::UpstreamTls => "upstream_tls",
+            Self::PreferZone => "prefer_zone",
         }
     }
 }

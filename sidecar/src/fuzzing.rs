@@ -1,18 +1,18 @@
 //! The parsers, as the fuzz targets call them. Each panics if an invariant is broken.
 
 use std::collections::BTreeSet;
-use std::sync::Weak;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use prost::Message;
 use serin_consul::KvEntry;
 use serin_routemap::Router;
-use serin_routemap::feed::{AppChange, MapId, Poll, Update};
+use serin_routemap::feed::{AppChange, MapId, Update};
 use serin_routing::compile::{Compiler, Input, Options, Service};
 use serin_routing::routes::Routes;
 use serin_routing::rules::{self, Keys};
 
-use crate::feed::{Answer, Feed};
+use crate::feed::{Answer, Feed, PollCall};
 
 /// Reads lines of `key=value` as one app's keys. A filter must accept the resulting map.
 pub fn kv(lines: &[u8]) {
@@ -55,9 +55,8 @@ pub fn reports<'m>(messages: impl Iterator<Item = &'m [u8]>) {
         ["versions/v1/weight", "serinRollout"].map(|key| (key.into(), "1".into())).into(),
     ));
     for message in messages {
-        if let Ok(poll) = Poll::decode(message)
-            && let Some(Answer::Update(update)) =
-                feed.poll(poll, Default::default(), Weak::new()).now_or_never()
+        if let Ok(poll) = PollCall::decode(message)
+            && let Some(Answer::Update(update)) = feed.poll(poll, &Arc::default()).now_or_never()
         {
             assert!(Update::decode(update).is_ok_and(|it| Router::default().apply(it).is_ok()));
         }

@@ -8,12 +8,17 @@
 //! | gRPC with `x-flood: BYTES` | Messages of that size, without end |
 //! | gRPC with `x-unread` | Headers only. The request's body is never read |
 //! | Other | The body, each header as `seen-NAME`, and `seen-path`. `x-status` sets the status |
+//! | Other with `x-delay: MILLIS` | The same, after that time |
+//! | Any with `x-drop` | None. The connection or the stream breaks |
+//!
+//! `x-transport` names the protocol, and the server name if there is TLS, as in `HTTP/2.0 web.test`.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream};
@@ -56,6 +61,8 @@ struct Behaviour {
     name: HeaderValue,
     flawed: Flawed,
     limits: Option<Http2Limits>,
+    allows_plaintext: bool,
+    requests: AtomicUsize,
     flood: Flood,
     /// The backend keeps the first few bodies that were posted to it.
     bodies: Mutex<Vec<Bytes>>,
@@ -68,6 +75,8 @@ impl Behaviour {
             name,
             flawed: Flawed::default(),
             limits: None,
+            allows_plaintext: false,
+            requests: AtomicUsize::new(0),
             flood: Flood::default(),
             bodies: Mutex::default(),
         }
@@ -107,6 +116,17 @@ impl Backend {
     pub fn secure(name: &str, address: SocketAddr, certificates: &Certificates) -> Self {
         let tls = Arc::new(certificates.open_server_config()).into();
         Self::with(Behaviour::new(name), address, Some(tls))
+    }
+
+    /// Starts a backend that accepts both TLS and plaintext.
+    pub fn secure_or_not(name: &str, address: SocketAddr, certificates: &Certificates) -> Self {
+        let tls = Arc::new(certificates.open_server_config()).into();
+        Self::with(Behaviour { allows_plaintext: true, ..Behaviour::new(name) }, address, Some(tls))
+    }
+
+    /// Returns how many requests have arrived.
+    pub fn requests(&self) -> usize {
+        self.behaviour.requests.load(Ordering::Relaxed)
     }
 
     /// Returns the first few bodies that the backend was sent.
@@ -150,9 +170,18 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, behaviour: Arc<B
         let _ = stream.set_nodelay(true);
         let (tls, behaviour) = (tls.clone(), behaviour.clone());
         connections.spawn(async move {
-            match tls {
-                Some(tls) => converse(tls.accept(stream).await?, behaviour).await,
-                None => converse(stream, behaviour).await,
+            const TLS_HANDSHAKE: u8 = 22;
+            let mut first = [TLS_HANDSHAKE];
+            if behaviour.allows_plaintext {
+                stream.peek(&mut first).await?;
+            }
+            match tls.filter(|_| first == [TLS_HANDSHAKE]) {
+                Some(tls) => {
+                    let stream = tls.accept(stream).await?;
+                    let name = stream.get_ref().1.server_name().unwrap_or("TLS").to_owned();
+                    converse(stream, name, behaviour).await
+                }
+                None => converse(stream, String::new(), behaviour).await,
             }
             anyhow::Ok(())
         });
@@ -162,6 +191,7 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, behaviour: Arc<B
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    server_name: String,
     behaviour: Arc<Behaviour>,
 ) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -172,15 +202,20 @@ async fn converse(
             .initial_stream_window_size(65_535)
             .initial_connection_window_size(connection_window);
     }
-    let service = service_fn(move |request| answer(request, behaviour.clone()));
+    let service =
+        service_fn(move |request| answer(request, server_name.clone(), behaviour.clone()));
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
 async fn answer(
     request: Request<Incoming>,
+    server_name: String,
     behaviour: Arc<Behaviour>,
 ) -> anyhow::Result<Response<flaws::Body>> {
-    let headers = request.headers().clone();
+    behaviour.requests.fetch_add(1, Ordering::Relaxed);
+    let (headers, transport) =
+        (request.headers().clone(), format!("{:?} {server_name}", request.version()));
+    anyhow::ensure!(!headers.contains_key("x-drop"), "dropped");
     let response = if headers.contains_key(SEC_WEBSOCKET_KEY) {
         echo_websocket(request)?
     } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc") {
@@ -191,6 +226,7 @@ async fn answer(
     let mut response = response.map(|body| body.map_err(anyhow::Error::from).boxed());
     behaviour.flawed.spoil(&headers, &mut response).await;
     response.headers_mut().insert("x-backend", behaviour.name.clone());
+    response.headers_mut().insert("x-transport", transport.trim_end().parse()?);
     Ok(response)
 }
 
@@ -207,7 +243,11 @@ async fn echo(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
     if let Some(status) = head.headers.get("x-status") {
         response = response.status(status.as_bytes());
     }
-    let (body, mut bodies) = (body.collect().await?.to_bytes(), behaviour.bodies.lock().unwrap());
+    let body = body.collect().await?.to_bytes();
+    if let Some(millis) = head.headers.get("x-delay") {
+        tokio::time::sleep(Duration::from_millis(millis.to_str()?.parse()?)).await;
+    }
+    let mut bodies = behaviour.bodies.lock().unwrap();
     if bodies.len() < 8 {
         bodies.push(body.clone());
     }

@@ -49,6 +49,7 @@ pub enum Proxy {
 struct Options<'a> {
     feed_settings: &'a [(&'a str, &'a str)],
     trusted_proxies: Option<&'a str>,
+    upstream_ca: Option<&'a str>,
     files: Option<FileLimit>,
     /// The filter to run, if it is not the one built from the current source.
     filter: Option<&'a [u8]>,
@@ -70,6 +71,11 @@ impl Proxy {
         self.launch(world, feed, Options { trusted_proxies: Some(networks), ..Options::default() })
     }
 
+    /// Starts the proxy with `--upstream-ca`.
+    pub fn start_with_ca(self, world: &World, feed: &str, file: &str) -> RunningProxy {
+        self.launch(world, feed, Options { upstream_ca: Some(file), ..Options::default() })
+    }
+
     /// Starts the proxy under a soft limit of open files, and raises the test's own limit.
     pub fn start_with_file_limit(self, world: &World, feed: &str, soft: u64) -> RunningProxy {
         let files = Some(FileLimit::Soft(soft));
@@ -87,12 +93,14 @@ impl Proxy {
     }
 
     fn launch(self, world: &World, feed: &str, options: Options) -> RunningProxy {
-        let Options { feed_settings, trusted_proxies, files, filter } = options;
+        let Options { feed_settings, trusted_proxies, upstream_ca, files, filter } = options;
         let filter = filter.unwrap_or_else(|| self::filter());
         let flags = |prefix: &str| -> Vec<_> {
             let feed =
                 feed_settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}"));
-            feed.chain(trusted_proxies.map(|list| format!("--trusted-proxies={list}"))).collect()
+            let trusted = trusted_proxies.map(|list| format!("--trusted-proxies={list}"));
+            let ca = upstream_ca.map(|file| format!("--upstream-ca={file}"));
+            feed.chain(trusted).chain(ca).collect()
         };
         let address = world.address();
         let init = |proxy: &str, command: &mut Command| {

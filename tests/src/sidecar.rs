@@ -196,6 +196,17 @@ impl Sidecar {
         });
     }
 
+    /// Waits until `count` filters in Envoy name the clusters that came over xDS.
+    #[track_caller]
+    pub fn wait_for_clusters(&self, count: usize) {
+        wait_for(&format!("{count} filters to use clusters"), || {
+            let status = self.status();
+            let using = items(&status["proxies"]).iter().filter(|it| it["uses_clusters"] == true);
+            ensure!(using.count() == count, "{status}");
+            Ok(())
+        });
+    }
+
     /// The requests and errors that all filters together have reported for a version.
     pub fn counts(&self, app: &str, version: &str) -> [u64; 2] {
         let status = self.status();

@@ -3,7 +3,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Steer {
-    /// The filter steers Envoy through its filter state.
+    /// The filter steers Envoy, by naming a cluster or through its filter state.
     Envoy,
     /// The filter runs as Envoy's upstream filter, and carries out what [`Steer::Envoy`] planned.
     EnvoyAttempt,
@@ -26,6 +26,8 @@ pub(crate) struct Config {
     pub(crate) route_apps: bool,
     /// If true, Envoy is told the app and version for its access log.
     pub(crate) annotate: bool,
+    /// If this is set, Envoy takes clusters from the sidecar, and its xDS stream has this name.
+    pub(crate) xds: Option<String>,
     /// These keys may come from a later release, so they cause only a warning.
     pub(crate) unknown_keys: Vec<String>,
 }
@@ -53,6 +55,7 @@ impl Config {
             app: None,
             route_apps: false,
             annotate: false,
+            xds: None,
             unknown_keys: Vec::new(),
         };
         for word in text.split(is_separator).filter(|word| !word.is_empty()) {
@@ -68,6 +71,7 @@ impl Config {
                 "token" => config.authorization = Some(format!("Bearer {value}")),
                 "name" => config.name = value.into(),
                 "app" => config.app = Some(value.into()),
+                "xds" => config.xds = Some(value.into()).filter(|_| !value.is_empty()),
                 "route_apps" => config.route_apps = boolean()?,
                 "annotate" => config.annotate = boolean()?,
                 _ => config.unknown_keys.push(key.into()),

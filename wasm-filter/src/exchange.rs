@@ -1,157 +1,184 @@
-//! Follows one request from its headers to its response, and counts it.
+//! Takes one request through the callbacks of the proxy-wasm ABI.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
+use serin_routemap::feed::Reason;
+use serin_routemap::host::direct::{Event, grpc_status, is_grpc};
 use serin_routemap::host::property;
 
 use crate::config::Steer;
-use crate::envoy::AttemptCounter;
+use crate::envoy::{self, Envoy, Steered};
+use crate::flight::Flight;
+use crate::host::{self, HostRequest};
+use crate::raw;
 use crate::refusals::Refused;
-use crate::response::{Outcome, Response, Rest, grpc_outcome};
-use crate::tally::CounterKey;
-use crate::worker::{InFlight, Worker, refuse_without_map};
-use crate::{host, raw};
+use crate::response::{Outcome, Response};
+use crate::waiting::WaitQueue;
+use crate::worker::Worker;
 
-enum Stage {
-    /// The request has not begun, or there is nothing more to count.
+/// Holds what the contexts of one root share.
+pub(crate) struct Shared {
+    pub(crate) worker: Rc<RefCell<Worker>>,
+    pub(crate) envoy: Envoy,
+    pub(crate) waiting: WaitQueue,
+    /// The root context has routed or refused these requests after their wait. Each stays here
+    /// until its own context takes it.
+    pub(crate) released: BTreeMap<u32, Stage>,
+}
+
+pub(crate) enum Stage {
+    /// The request has not begun.
     Idle,
     Waiting,
-    Sent(InFlight),
+    Sent(Flight, Steered),
     Refused(Refused),
-    /// The response has begun and is counted, but it may still break off or end in an error.
-    Answered(CounterKey, Rest),
+}
+
+impl Shared {
+    pub(crate) fn new(worker: Rc<RefCell<Worker>>) -> Self {
+        let (envoy, waiting, released) = Default::default();
+        Self { worker, envoy, waiting, released }
+    }
+
+    /// Steers the effective request, or else answers it.
+    pub(crate) fn route(&mut self, context: u32, has_body: bool) -> Stage {
+        let worker = &mut *self.worker.borrow_mut();
+        let app = match worker.config.steer {
+            Steer::Properties => host::text_property(property::ROUTE_APP),
+            _ if worker.config.route_apps => host::text_property(property::envoy::ROUTE_APP),
+            _ => None,
+        };
+        let outcome = worker.decide(&HostRequest::default(), app.as_deref()).and_then(|decided| {
+            if worker.config.steer != Steer::Properties {
+                return self.envoy.steer(worker, &decided, context, has_body);
+            }
+            let tries = worker.pick(&decided);
+            worker.plan_writer.write(&decided, &tries);
+            Ok((worker.launch(&decided, tries, host::now()), Steered::default()))
+        });
+        outcome.map_or_else(Stage::refuse, |(flight, steered)| Stage::Sent(flight, steered))
+    }
+}
+
+impl Stage {
+    /// Answers the effective request.
+    fn refuse(refused: Refused) -> Self {
+        host::refuse(refused.status, &refused.cause);
+        Self::Refused(refused)
+    }
+
+    /// Answers the effective request while there is no map to route it by.
+    pub(crate) fn refuse_without_map(cause: &str) -> Self {
+        Self::refuse(Refused::new("", Reason::NoMap, cause))
+    }
 }
 
 pub(crate) struct Exchange {
     id: u32,
-    worker: Rc<RefCell<Worker>>,
+    shared: Rc<RefCell<Shared>>,
     stage: Stage,
+    /// The response's trailers had this status.
+    grpc_status: Option<u8>,
 }
 
 impl Exchange {
-    pub(crate) fn new(id: u32, worker: Rc<RefCell<Worker>>) -> Self {
-        Self { id, worker, stage: Stage::Idle }
+    pub(crate) fn new(id: u32, shared: Rc<RefCell<Shared>>) -> Self {
+        Self { id, shared, stage: Stage::Idle, grpc_status: None }
     }
 
-    /// Returns the request if it was sent upstream. If it was refused, this counts the refusal.
-    fn take_in_flight(&mut self) -> Option<InFlight> {
-        let outcome = match std::mem::replace(&mut self.stage, Stage::Idle) {
-            Stage::Sent(in_flight) => Ok(in_flight),
-            Stage::Refused(refused) => Err(refused),
-            Stage::Waiting => {
-                let mut worker = self.worker.borrow_mut();
-                worker.waiting.forget(self.id);
-                worker.released.remove(&self.id)?
-            }
-            stage @ (Stage::Idle | Stage::Answered(..)) => {
-                self.stage = stage;
-                return None;
-            }
-        };
-        outcome.map_err(|refused| self.count_refusal(refused)).ok()
-    }
-
-    fn count_refusal(&self, refused: Refused) {
-        let worker = &mut *self.worker.borrow_mut();
-        // nginx may ask for a decision only to log it, and then the client is not refused.
-        let only_logged = worker.config.steer == Steer::Properties
-            && raw::property(property::ONLY_LOGGED).is_some();
-        if !only_logged {
-            worker.refusals.count(refused);
+    /// Learns what the root context has done with a request that waited.
+    fn catch_up(&mut self) {
+        if matches!(self.stage, Stage::Waiting) {
+            let mut shared = self.shared.borrow_mut();
+            shared.waiting.forget(self.id);
+            self.stage = shared.released.remove(&self.id).unwrap_or(Stage::Idle);
         }
     }
+}
 
-    /// Counts the response, or with `None` a client that left. Returns whether there was anything
-    /// to count.
-    fn count(&self, in_flight: &InFlight, response: Option<&Response>) -> bool {
-        let latency = host::now().saturating_sub(in_flight.started);
-        let attempts = in_flight.attempt_counter.as_ref().and_then(AttemptCounter::attempts);
-        let attempts =
-            attempts.or_else(|| host::number_property(property::UPSTREAM_ATTEMPTS)).unwrap_or(1);
-        // The request went to no instance: it was only logged, or answered from a cache.
-        if attempts == 0 {
-            return false;
-        }
-        let last_failed = response.is_some_and(|it| it.outcome == Outcome::ServerError)
-            && host::number_property(property::RESPONSE_FLAGS)
-                .is_some_and(|flags| flags & property::CONNECT_FAILURE_FLAG != 0);
-        let failures = attempts.saturating_sub(1) + u64::from(last_failed);
+/// Begins the event with which a request stops waiting for its response.
+fn settle(envoy: &mut Envoy, steered: &mut Steered, context: u32) -> Event {
+    let attempts =
+        steered.attempts().or_else(|| host::number_property(property::UPSTREAM_ATTEMPTS));
+    envoy.settle(std::mem::take(steered), context);
+    let attempts = attempts.unwrap_or(1).try_into().unwrap_or(u8::MAX);
+    Event { at: host::now(), attempts, ..Event::default() }
+}
 
-        let worker = &mut *self.worker.borrow_mut();
-        for (endpoint, _) in in_flight.tries.iter().flatten().zip(0..failures) {
-            worker.failing.note(&endpoint.address, worker.now);
-        }
-        match (worker.tally.counters(in_flight.counter_key), response) {
-            (Some(mut counters), Some(response)) => counters.response(response, latency, failures),
-            (Some(mut counters), None) => counters.abandoned(latency, failures),
-            (None, _) => {}
-        }
-        true
-    }
+fn response_flags() -> u32 {
+    host::number_property(property::RESPONSE_FLAGS).unwrap_or(0) as u32
 }
 
 impl Context for Exchange {}
 
 impl HttpContext for Exchange {
-    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
-        let worker = &mut *self.worker.borrow_mut();
-        self.stage = if worker.ready {
-            worker.route().map_or_else(Stage::Refused, Stage::Sent)
-        } else if worker.waiting.admit(self.id, worker.now) {
+    fn on_http_request_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
+        let shared = &mut *self.shared.borrow_mut();
+        let Worker { ready, now, .. } = *shared.worker.borrow();
+        self.stage = if ready {
+            shared.route(self.id, !end_of_stream)
+        } else if shared.waiting.admit(self.id, now) {
             Stage::Waiting
         } else {
-            Stage::Refused(refuse_without_map("no routes yet, and too many requests wait for them"))
+            Stage::refuse_without_map("no routes yet, and too many requests wait for them")
         };
-        if matches!(self.stage, Stage::Sent(_)) { Action::Continue } else { Action::Pause }
+        if matches!(self.stage, Stage::Sent(..)) { Action::Continue } else { Action::Pause }
     }
 
-    // The response is counted here and not at its end, so that a long stream does not count as a
-    // slow response.
-    fn on_http_response_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        if let Some(in_flight) = self.take_in_flight() {
-            let response = Response::read(end_of_stream, in_flight.counter_key.is_in_a_step());
-            let rest =
-                if self.count(&in_flight, Some(&response)) { response.rest } else { Rest::Nothing };
-            self.stage = Stage::Answered(in_flight.counter_key, rest);
-        }
+    fn on_http_response_headers(&mut self, _: usize, has_ended: bool) -> Action {
+        self.catch_up();
+        let Stage::Sent(flight, steered) = &mut self.stage else { return Action::Continue };
+        let Shared { worker, envoy, .. } = &mut *self.shared.borrow_mut();
+        let (headers, in_detail) = (MapType::HttpResponseHeaders, flight.is_in_a_step());
+        let header_if = |is_needed: bool, name| is_needed.then(|| host::header(headers, name))?;
+        let mut event = Event {
+            status: host::number_header(headers, ":status").unwrap_or(0),
+            has_ended,
+            grpc_status: header_if(has_ended, "grpc-status").and_then(|it| grpc_status(&it)),
+            is_empty: header_if(in_detail, "content-length").map(|length| length == b"0"),
+            is_grpc: header_if(in_detail, "content-type").is_some_and(|kind| is_grpc(&kind)),
+            ..settle(envoy, steered, self.id)
+        };
+        let (response, worker) = (Response::of(&event, in_detail), &mut *worker.borrow_mut());
+        let has_failed = response.outcome == Outcome::ServerError;
+        event.flags = if has_failed { response_flags() } else { 0 };
+        flight.respond(&event, &response, worker.now);
+        envoy::watch_response(worker, flight, event.attempts, has_failed);
         Action::Continue
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        if let Stage::Answered(counter_key, rest) = &mut self.stage
-            && *rest != Rest::Nothing
-            && let Some(outcome) = grpc_outcome(MapType::HttpResponseTrailers)
-            && let Some(mut counters) = self.worker.borrow_mut().tally.counters(*counter_key)
-        {
-            counters.trailers(outcome);
-            *rest = Rest::Nothing;
-        }
+        let status = host::header(MapType::HttpResponseTrailers, "grpc-status");
+        self.grpc_status = status.and_then(|status| grpc_status(&status));
         Action::Continue
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        // A client that gave up still counts, or a version that hangs would look idle.
-        if let Some(in_flight) = self.take_in_flight() {
-            self.count(&in_flight, None);
-            self.stage = Stage::Answered(in_flight.counter_key, Rest::Nothing);
+        self.catch_up();
+        let Shared { worker, envoy, .. } = &mut *self.shared.borrow_mut();
+        let worker = &mut *worker.borrow_mut();
+        match &mut self.stage {
+            Stage::Sent(flight, steered) => {
+                let mut event = Event { grpc_status: self.grpc_status, ..Event::default() };
+                if !flight.has_response() {
+                    event = settle(envoy, steered, self.id);
+                } else if flight.awaits_more() && self.grpc_status.is_none() {
+                    event.flags = response_flags();
+                }
+                worker.land(flight, &event);
+            }
+            // nginx may ask for a decision only to log it, and then the client is not refused.
+            Stage::Refused(_)
+                if worker.config.steer == Steer::Properties
+                    && raw::property(property::ONLY_LOGGED).is_some() => {}
+            Stage::Refused(refused) => worker.refusals.count(refused),
+            Stage::Idle | Stage::Waiting => {}
         }
-        let Stage::Answered(counter_key, rest) = self.stage else { return };
-        let flags =
-            (rest != Rest::Nothing).then(|| host::number_property(property::RESPONSE_FLAGS));
-        let has = |wanted: u64| flags.flatten().is_some_and(|flags| flags & wanted != 0);
-        let mut worker = self.worker.borrow_mut();
-        let Some(mut counters) = worker.tally.counters(counter_key) else { return };
-        match rest {
-            _ if has(property::CUT_FLAGS) => counters.cut(),
-            Rest::KnownBody if has(property::CLIENT_LEFT_FLAGS) => counters.left_early(),
-            Rest::GrpcStatus if !has(property::CLIENT_LEFT_FLAGS) => counters.cut(),
-            _ => {}
-        }
-        counters.end();
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
-use serin_routemap::host::property;
+use serin_routemap::host::{direct, property};
 use serin_routemap::{Request, find_cookie};
 
 use crate::pairs::pairs;
@@ -37,11 +37,7 @@ impl Request for HostRequest {
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
         let address = text_property(property::SOURCE_ADDRESS)?;
         let (ip, _port) = address.rsplit_once(':')?;
-        let ip = ip.trim_matches(['[', ']']);
-        // An IPv4 client must get the same version through a dual-stack listener as through an IPv4
-        // one.
-        let ip = ip.strip_prefix("::ffff:").filter(|ip| ip.contains('.')).unwrap_or(ip);
-        Some(Cow::Owned(ip.into()))
+        Some(Cow::Owned(direct::unmapped(ip.trim_matches(['[', ']']).as_bytes()).into()))
     }
 }
 

@@ -4,11 +4,14 @@
 //! The build hides the callbacks for bodies, `done` and `log` from the host, so a context ends in `Drop`.
 //! Time is counted in ticks, which a change of the wall clock cannot disturb.
 
+mod balance;
 mod config;
+mod direct;
 mod envoy;
 mod exchange;
-mod failing;
+mod flight;
 mod host;
+mod limiter;
 mod link;
 mod map;
 mod pairs;
@@ -20,6 +23,8 @@ mod response;
 mod root;
 mod saved;
 mod tally;
+mod ticks;
+mod versions;
 mod waiting;
 mod worker;
 
@@ -29,6 +34,8 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// Time is the number of [`TICK`]s since the instance started.
 type Ticks = u64;
+
+const TICKS_IN_A_SECOND: Ticks = (1000 / TICK.as_millis()) as Ticks;
 
 /// Every request allocates memory for what the host returns, and this allocator is faster than the
 /// default one.

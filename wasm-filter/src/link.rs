@@ -31,6 +31,7 @@ impl Link {
     pub(crate) fn start(worker: &mut Worker) -> Self {
         let number = saved::instance_number();
         worker.rng.seed(host::now().as_nanos() as u64 ^ number.rotate_right(16));
+        worker.limiter.worker = worker.rng.u64(..);
         let mut link = Self {
             worker_id: format!("{}-{number}-{:08x}", worker.config.name, worker.rng.u32(..)),
             poller: Poller::default(),
@@ -44,10 +45,9 @@ impl Link {
     }
 
     pub(crate) fn tick(&mut self, worker: &mut Worker) {
-        worker.now += 1;
+        worker.tick();
         self.adopt_saved_map(worker);
         worker.ready = self.poller.trusts(&worker.map.router, worker.now);
-        worker.failing.expire(worker.now);
         self.poll(worker);
         if worker.now.is_multiple_of(REPORT_EVERY) || !worker.map.steps.by_app.is_empty() {
             self.report(worker);
@@ -60,6 +60,8 @@ impl Link {
         if self.report_token.take_if(|report| *report == token).is_some() {
             if status != 204 {
                 worker.report_all_again();
+            } else if worker.has_urgent_news {
+                self.report(worker);
             }
             return;
         }
@@ -83,7 +85,11 @@ impl Link {
         let call = self.poller.start(&self.worker_id, &worker.map.router, worker.now);
         let (path, body) = match call {
             None => return,
-            Some(Call::Poll(poll)) => (POLL_PATH, joined(&poll, &worker.abilities())),
+            Some(Call::Poll(poll)) => {
+                let body =
+                    [joined(&poll, &worker.abilities()), worker.cluster_use().encode_to_vec()];
+                (POLL_PATH, body.concat())
+            }
             Some(Call::Map) => (MAP_PATH, worker.map.encode().unwrap_or_default()),
         };
         if post(&worker.config, path, &body).is_none() {
@@ -109,17 +115,19 @@ impl Link {
         self.failure = failure;
     }
 
-    fn report(&mut self, worker: &mut Worker) {
+    /// Sends what the sidecar has not heard yet, unless the last report is still on its way.
+    pub(crate) fn report(&mut self, worker: &mut Worker) {
         if self.report_token.is_some() {
             return;
         }
+        worker.has_urgent_news = false;
         let (mut report, mut outcomes) = (Report::default(), OutcomeReport::default());
         report.worker = self.worker_id.clone();
-        (report.versions, outcomes.versions) = worker.tally.take_unreported(worker.now);
+        (report.versions, outcomes.versions) = worker.versions.take_unreported(worker.now);
         let refusals = worker.refusals.take_unreported(&worker.map.router);
-        if !report.versions.is_empty() || !refusals.totals.is_empty() {
-            worker.tally.forget_removed(&worker.map.router);
-            let body = [joined(&report, &refusals), outcomes.encode_to_vec()].concat();
+        let (ejections, has_news) = worker.versions.take_ejections();
+        if !report.versions.is_empty() || !refusals.totals.is_empty() || has_news {
+            let body = [joined(&report, &refusals), joined(&outcomes, &ejections)].concat();
             self.report_token = post(&worker.config, REPORT_PATH, &body);
             if self.report_token.is_none() {
                 worker.report_all_again();

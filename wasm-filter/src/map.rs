@@ -1,7 +1,13 @@
 //! The map that an instance routes by, with the notes that came with it.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use prost::Message;
-use serin_routemap::feed::{Abilities, Features, Notes, SavedBy, StepIds, Update};
+use serin_routemap::feed::{
+    Abilities, AppChange, Balancing, BalancingByApp, ClustersReady, Features, Notes, SavedBy,
+    StepIds, Update,
+};
 use serin_routemap::{ApplyError, KeyKind, KeySource, Router};
 
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +22,14 @@ pub(crate) enum BadUpdate {
 pub(crate) struct Map {
     pub(crate) router: Router,
     pub(crate) steps: StepIds,
+    /// This is true if the filter's Envoy has a cluster for each version that is up.
+    pub(crate) has_clusters: bool,
+    /// This rises with each update.
+    pub(crate) generation: u64,
+    balancing: BTreeMap<String, Rc<Balancing>>,
+    default_balancing: Rc<Balancing>,
+    /// This is true if a version may have been removed since the flag was last taken.
+    has_removed: bool,
     notes: Notes,
     /// The features that the map has kept on its way here. An older filter's copy has fewer.
     kept: Features,
@@ -25,7 +39,8 @@ impl Map {
     /// Applies all of an encoded update, or none of it.
     pub(crate) fn apply(&mut self, body: &[u8]) -> Result<(), BadUpdate> {
         let (mut update, notes) = (Update::decode(body)?, Notes::decode(body)?);
-        let steps = StepIds::decode(body)?;
+        let (steps, balancing) = (StepIds::decode(body)?, BalancingByApp::decode(body)?);
+        let has_clusters = ClustersReady::decode(body)?.ready;
         // One app's new kind of key must not stop the others. Its users are placed at random, and
         // the sidecar knows that from this filter's features.
         let keys =
@@ -33,15 +48,35 @@ impl Map {
         keys.filter(|key| KeyKind::try_from(key.kind).is_err())
             .for_each(|key| *key = KeySource::default());
         let is_full = update.base.is_none();
+        let removes = |app: &AppChange| app.removed || app.versions.iter().any(|it| it.removed);
+        let has_removed = is_full || update.changes.iter().any(removes);
         self.router.apply(update)?;
+        (self.has_clusters, self.generation) = (has_clusters, self.generation + 1);
+        self.has_removed |= has_removed;
         if is_full {
+            self.balancing.clear();
             self.notes.clear();
             self.steps.clear();
             self.kept = Features::CURRENT;
         }
         self.notes.apply(notes);
         self.steps.apply(steps);
+        for (app, balancing) in balancing.by_app {
+            if balancing == *self.default_balancing {
+                self.balancing.remove(&app);
+            } else {
+                self.balancing.insert(app, Rc::new(balancing));
+            }
+        }
         Ok(())
+    }
+
+    pub(crate) fn balancing(&self, app: &str) -> Rc<Balancing> {
+        self.balancing.get(app).unwrap_or(&self.default_balancing).clone()
+    }
+
+    pub(crate) fn take_has_removed(&mut self) -> bool {
+        std::mem::take(&mut self.has_removed)
     }
 
     /// Applies the copy that another instance has saved.
@@ -68,6 +103,13 @@ impl Map {
         let mut body = self.router.to_update()?.encode_to_vec();
         body.extend(self.notes.encode_to_vec());
         body.extend(self.steps.encode_to_vec());
+        let (mut balancing, mut clusters) = (BalancingByApp::default(), ClustersReady::default());
+        balancing
+            .by_app
+            .extend(self.balancing.iter().map(|(app, it)| (app.clone(), (**it).clone())));
+        clusters.ready = self.has_clusters;
+        body.extend(balancing.encode_to_vec());
+        body.extend(clusters.encode_to_vec());
         body.extend(saved_by.encode_to_vec());
         Some(body)
     }
@@ -76,7 +118,7 @@ impl Map {
 #[cfg(test)]
 mod tests {
     use serin_routemap::Settings;
-    use serin_routemap::feed::{AppChange, MapId};
+    use serin_routemap::feed::MapId;
 
     use super::*;
 

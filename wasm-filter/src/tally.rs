@@ -1,13 +1,12 @@
-//! Counts requests for each version, and tracks which counts the sidecar has not received yet.
+//! Counts one version's requests, and tracks whether the sidecar has received the counts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{
-    BucketCounts, Counts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, StepIds, VersionCounts,
-    VersionOutcomes,
+    BucketCounts, Counts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, VersionCounts, VersionOutcomes,
 };
-use serin_routemap::{Decision, Router, USER_BUCKETS};
 
 use crate::response::{Outcome, Response};
 use crate::{TICK, Ticks};
@@ -17,7 +16,6 @@ const STATUS_CLASSES: usize = 5;
 /// Identifies the counters that one request adds to.
 #[derive(Clone, Copy)]
 pub(crate) struct CounterKey {
-    fingerprint: u64,
     bucket: Option<usize>,
     /// The step of a rollout in which the request began, or 0.
     step: u64,
@@ -25,23 +23,20 @@ pub(crate) struct CounterKey {
 }
 
 #[derive(Default)]
-struct Entry {
+pub(crate) struct Tally {
     counts: VersionCounts,
     outcomes: VersionOutcomes,
     /// The start and the bucket of each of the step's requests that has no response yet, by number.
     waiting: BTreeMap<u64, (Ticks, usize)>,
-    unreported: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Tally {
-    entries: BTreeMap<u64, Entry>,
     begun: u64,
+    /// This fraction of a diverted request has not been counted yet.
+    diverted: f32,
+    unreported: bool,
 }
 
 /// The counters of one request.
 pub(crate) struct Counters<'a> {
-    entry: &'a mut Entry,
+    tally: &'a mut Tally,
     key: CounterKey,
 }
 
@@ -52,71 +47,72 @@ impl CounterKey {
 }
 
 impl Tally {
-    /// Counts a request as in flight.
-    pub(crate) fn begin(&mut self, decision: &Decision, steps: &StepIds, now: Ticks) -> CounterKey {
-        let fingerprint = decision.fingerprint();
-        let entry = self.entries.entry(fingerprint).or_insert_with(|| {
-            let (app, version) = (decision.app().into(), decision.version().into());
-            Entry {
-                counts: VersionCounts { app, version, ..Default::default() },
-                ..Entry::default()
-            }
-        });
-        let bucket = decision.settings().count_buckets.then(|| decision.bucket());
-        let step = bucket.and_then(|_| steps.by_app.get(decision.app())).copied().unwrap_or(0);
-        if entry.outcomes.step != step {
-            (entry.outcomes.step, entry.waiting) = (step, BTreeMap::new());
-            entry.outcomes.buckets =
+    pub(crate) fn new(app: &str, version: &str) -> Self {
+        let counts =
+            VersionCounts { app: app.into(), version: version.into(), ..Default::default() };
+        Self { counts, ..Self::default() }
+    }
+
+    /// Says which step of a rollout new requests belong to, or 0 for none.
+    pub(crate) fn enter(&mut self, step: u64, counts_buckets: bool) {
+        if self.outcomes.step != step {
+            (self.outcomes.step, self.waiting) = (step, BTreeMap::new());
+            self.outcomes.buckets =
                 vec![BucketCounts::default(); if step == 0 { 0 } else { USER_BUCKETS }];
         }
         // A sidecar of release 0.1.0 names no step, and reads these buckets instead.
-        let plain_buckets = if bucket.is_some() && step == 0 { USER_BUCKETS } else { 0 };
-        entry.counts.buckets.resize_with(plain_buckets, Counts::default);
-        self.begun += 1;
-        if let Some(bucket) = bucket.filter(|_| step != 0) {
-            entry.waiting.insert(self.begun, (now, bucket));
-        }
-        entry.outcomes.in_flight += 1;
-        entry.unreported = true;
-        CounterKey { fingerprint, bucket, step, number: self.begun }
+        let plain_buckets = if counts_buckets && step == 0 { USER_BUCKETS } else { 0 };
+        self.counts.buckets.resize_with(plain_buckets, Counts::default);
     }
 
-    /// Returns `None` if the version has been removed since the request began.
-    pub(crate) fn counters(&mut self, key: CounterKey) -> Option<Counters<'_>> {
-        let entry = self.entries.get_mut(&key.fingerprint)?;
-        entry.unreported = true;
-        entry.waiting.remove(&key.number);
-        Some(Counters { entry, key })
+    /// Counts a request as in flight. `ejected_share` is the part of the version that is ejected.
+    pub(crate) fn begin(
+        &mut self,
+        bucket: Option<usize>,
+        ejected_share: f32,
+        now: Ticks,
+    ) -> CounterKey {
+        self.begun += 1;
+        self.outcomes.in_flight += 1;
+        self.unreported = true;
+        let key = CounterKey { bucket, step: self.outcomes.step, number: self.begun };
+        if let Some(bucket) = bucket.filter(|_| key.is_in_a_step()) {
+            self.waiting.insert(self.begun, (now, bucket));
+            self.diverted += ejected_share;
+            let whole = self.diverted as u64;
+            self.diverted -= whole as f32;
+            Counters { tally: self, key }.of_step(|bucket| bucket.diverted += whole);
+        }
+        key
+    }
+
+    pub(crate) fn counters(&mut self, key: CounterKey) -> Counters<'_> {
+        self.unreported = true;
+        if key.is_in_a_step() {
+            self.waiting.remove(&key.number);
+        }
+        Counters { tally: self, key }
     }
 
     pub(crate) fn take_unreported(
         &mut self,
         now: Ticks,
-    ) -> (Vec<VersionCounts>, Vec<VersionOutcomes>) {
-        let report = |entry: &mut Entry| {
-            // A waiting request grows older with no event.
-            if !std::mem::take(&mut entry.unreported) && entry.waiting.is_empty() {
-                return None;
-            }
-            let mut outcomes = entry.outcomes.clone();
-            for (began, bucket) in entry.waiting.values() {
-                let (age, bucket) =
-                    (TICK * (now - began) as u32, outcomes.buckets.get_mut(*bucket)?);
-                bucket.overdue += u64::from(age > OVERDUE_AFTER);
-                bucket.long_overdue += u64::from(age > LONG_OVERDUE_AFTER);
-            }
-            Some((entry.counts.clone(), outcomes))
-        };
-        self.entries.values_mut().filter_map(report).unzip()
+    ) -> Option<(VersionCounts, VersionOutcomes)> {
+        // A waiting request grows older with no event.
+        if !std::mem::take(&mut self.unreported) && self.waiting.is_empty() {
+            return None;
+        }
+        let mut outcomes = self.outcomes.clone();
+        for (began, bucket) in self.waiting.values() {
+            let (age, bucket) = (TICK * (now - began) as u32, outcomes.buckets.get_mut(*bucket)?);
+            bucket.overdue += u64::from(age > OVERDUE_AFTER);
+            bucket.long_overdue += u64::from(age > LONG_OVERDUE_AFTER);
+        }
+        Some((self.counts.clone(), outcomes))
     }
 
-    pub(crate) fn report_all_again(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.unreported = true);
-    }
-
-    pub(crate) fn forget_removed(&mut self, router: &Router) {
-        self.entries
-            .retain(|_, entry| router.has_version(&entry.counts.app, &entry.counts.version));
+    pub(crate) fn report_again(&mut self) {
+        self.unreported = true;
     }
 }
 
@@ -129,7 +125,7 @@ impl Counters<'_> {
     ) {
         let is_error = response.outcome == Outcome::ServerError;
         self.plain(|counts| counts.record(latency, is_error, connect_failures));
-        let classes = &mut self.entry.outcomes.classes;
+        let classes = &mut self.tally.outcomes.classes;
         classes.resize(STATUS_CLASSES, 0);
         classes[usize::from(response.status / 100).clamp(1, STATUS_CLASSES) - 1] += 1;
         self.of_step(|bucket| {
@@ -153,7 +149,7 @@ impl Counters<'_> {
     /// Counts a client that left before a response began.
     pub(crate) fn abandoned(&mut self, waited: Duration, connect_failures: u64) {
         self.plain(|counts| counts.record(waited, false, connect_failures));
-        self.entry.outcomes.abandoned += 1;
+        self.tally.outcomes.abandoned += 1;
         self.of_step(|bucket| {
             bucket.counts.requests += 1;
             bucket.counts.connect_failures += connect_failures;
@@ -167,23 +163,23 @@ impl Counters<'_> {
     }
 
     pub(crate) fn cut(&mut self) {
-        self.entry.outcomes.cut += 1;
+        self.tally.outcomes.cut += 1;
         self.of_step(|bucket| bucket.counts.errors += 1);
     }
 
     pub(crate) fn end(self) {
-        self.entry.outcomes.in_flight = self.entry.outcomes.in_flight.saturating_sub(1);
+        self.tally.outcomes.in_flight = self.tally.outcomes.in_flight.saturating_sub(1);
     }
 
     fn plain(&mut self, change: impl Fn(&mut Counts)) {
-        let VersionCounts { total, buckets, .. } = &mut self.entry.counts;
+        let VersionCounts { total, buckets, .. } = &mut self.tally.counts;
         change(total);
         self.key.bucket.and_then(|bucket| buckets.get_mut(bucket)).into_iter().for_each(change);
     }
 
     /// A request that began in an earlier step counts for no later one.
     fn of_step(&mut self, change: impl FnOnce(&mut BucketCounts)) {
-        let VersionOutcomes { step, buckets, .. } = &mut self.entry.outcomes;
+        let VersionOutcomes { step, buckets, .. } = &mut self.tally.outcomes;
         if let Some(bucket) =
             self.key.bucket.filter(|_| *step == self.key.step).and_then(|at| buckets.get_mut(at))
         {

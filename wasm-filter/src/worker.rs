@@ -1,24 +1,23 @@
-//! Holds the state that one instance's requests share, and routes each request.
+//! Holds the state that one instance's requests share, and decides each request.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serin_routemap::feed::{Abilities, Feature, Features, Reason};
-use serin_routemap::host::{Plan, property};
-use serin_routemap::{Decision, Endpoint, MAX_TRIES, Refusal};
+use serin_routemap::feed::{Abilities, ClusterUse, DEFAULT_RETRIES, Feature, Features, Reason};
+use serin_routemap::host::Statuses;
+use serin_routemap::host::direct::Event;
+use serin_routemap::{Refusal, Request};
 
+use crate::Ticks;
+use crate::balance::Tries;
 use crate::config::{Config, Steer};
-use crate::envoy::AttemptCounter;
-use crate::failing::FailedAddresses;
-use crate::host::{self, HostRequest};
+use crate::flight::Flight;
+use crate::limiter::Limiter;
 use crate::map::Map;
 use crate::plan::PlanWriter;
 use crate::refusals::{RefusalTally, Refused};
-use crate::tally::{CounterKey, Tally};
-use crate::waiting::WaitQueue;
-use crate::{Ticks, envoy, raw};
+use crate::ticks::Ticker;
+use crate::versions::{SharedVersion, Version, Versions};
 
 pub(crate) struct Worker {
     pub(crate) config: Config,
@@ -26,128 +25,157 @@ pub(crate) struct Worker {
     /// Requests wait until this is true.
     pub(crate) ready: bool,
     pub(crate) now: Ticks,
+    pub(crate) ticker: Ticker,
     pub(crate) rng: Rng,
-    pub(crate) tally: Tally,
+    pub(crate) versions: Versions,
     pub(crate) refusals: RefusalTally,
-    pub(crate) failing: FailedAddresses,
-    pub(crate) waiting: WaitQueue,
-    /// The root context has routed or refused these requests after their wait. Each stays here
-    /// until its own context takes it.
-    pub(crate) released: BTreeMap<u32, Result<InFlight, Refused>>,
-    plan_writer: PlanWriter,
+    pub(crate) limiter: Limiter,
+    pub(crate) plan_writer: PlanWriter,
+    /// If true, the next callback sends a report, because Envoy ejects by way of the sidecar.
+    pub(crate) has_urgent_news: bool,
 }
 
-/// Describes a request that was sent upstream and has no response yet.
-pub(crate) struct InFlight {
-    pub(crate) counter_key: CounterKey,
-    pub(crate) tries: [Option<Arc<Endpoint>>; MAX_TRIES],
-    pub(crate) started: Duration,
-    pub(crate) attempt_counter: Option<AttemptCounter>,
+/// Says where a request goes. [`Worker::launch`] must follow.
+pub(crate) struct Decided {
+    pub(crate) version: SharedVersion,
+    pub(crate) user: u64,
+    /// This replaces the request's path and query.
+    pub(crate) target: Option<Vec<u8>>,
+    /// If this is set, it replaces the usual number of attempts.
+    pub(crate) attempts: Option<u8>,
+    pub(crate) retry_on: Statuses,
+    bucket: Option<usize>,
+    is_limited: bool,
 }
 
 impl Worker {
     pub(crate) fn new(config: Config) -> Self {
-        let plan_writer = match config.steer {
-            Steer::Properties => PlanWriter::for_this_host(),
-            Steer::Envoy | Steer::EnvoyAttempt => PlanWriter::Separate,
-        };
         Self {
-            plan_writer,
+            plan_writer: PlanWriter::for_host(config.steer),
             config,
             map: Map::default(),
             ready: false,
             now: 0,
+            ticker: Ticker::default(),
             rng: Rng::with_seed(0),
-            tally: Tally::default(),
+            versions: Versions::default(),
             refusals: RefusalTally::default(),
-            failing: FailedAddresses::default(),
-            waiting: WaitQueue::default(),
-            released: BTreeMap::new(),
+            limiter: Limiter::default(),
+            has_urgent_news: false,
         }
     }
 
-    /// Steers the effective request, or else answers it.
-    pub(crate) fn route(&mut self) -> Result<InFlight, Refused> {
-        let request = HostRequest::default();
-        let route_app = self.route_app();
-        let app = route_app.as_deref().or(self.config.app.as_deref());
-        let router = &self.map.router;
-        let decision = router.decide(&request, app, &mut self.rng).map_err(|why| {
-            let app =
-                app.or_else(|| router.app_of(&request)).filter(|_| why != Refusal::UnknownApp);
-            let app = app.unwrap_or_default().to_owned();
-            host::refuse(why.status(), &why.to_string());
-            Refused { app, reason: why.into() }
+    /// Chooses the version. If `app` is given, the request's host and path are ignored.
+    pub(crate) fn decide(
+        &mut self,
+        request: &impl Request,
+        app: Option<&str>,
+    ) -> Result<Decided, Refused> {
+        let (router, app) = (&self.map.router, app.or(self.config.app.as_deref()));
+        let decision = router.decide(request, app, &mut self.rng).map_err(|why| {
+            let app = app.or_else(|| router.app_of(request)).filter(|_| why != Refusal::UnknownApp);
+            Refused::by_map(app.unwrap_or_default(), why)
         })?;
-
-        let tries =
-            decision.pick(&mut self.rng, |endpoint| self.failing.contains(&endpoint.address));
-        let tries = tries.map(Option::<&_>::cloned);
-        let target = decision.stripped_target(&request);
-        let attempt_counter = if self.config.steer == Steer::Properties {
-            self.plan_writer.write(&plan(&decision, &tries));
-            if let Some(target) = target {
-                host::set_request_header(":path", &target);
+        let version = self.versions.of(&decision, &self.map, self.now);
+        let speaks_tls = self.speaks_tls();
+        let (attempts, retry_on, is_limited) = {
+            let Version { app, balancer, retry_on, .. } = &mut *version.borrow_mut();
+            let limit = balancer.settings.max_requests;
+            if !speaks_tls && !balancer.settings.tls_name.is_empty() {
+                let cause = "the app needs TLS, which this proxy is not set up for";
+                return Err(Refused::new(app, Reason::NoTls, cause));
             }
-            None
-        } else {
-            if self.config.annotate {
-                raw::set_property(property::APP, decision.app().as_bytes());
-                raw::set_property(property::VERSION, decision.version().as_bytes());
+            if limit > 0 && !self.limiter.admit(app, limit) {
+                let cause = "the app has too many requests in flight";
+                return Err(Refused::new(app, Reason::TooManyRequests, cause));
             }
-            let attempt_counter = AttemptCounter::new(self.rng.u64(..));
-            if !envoy::steer(&tries, decision.settings().rewrite_host, target, &attempt_counter) {
-                host::refuse(503, "the proxy did not take the instance's address");
-                return Err(Refused { app: decision.app().to_owned(), reason: Reason::NotSteered });
+            let attempts = balancer.admit();
+            // An instance that has answered with a status is not asked again.
+            let distinct = attempts.min(balancer.len());
+            if *retry_on != Statuses::default() && distinct > 1 && is_safe(request) {
+                (distinct, *retry_on, limit > 0)
+            } else {
+                (attempts, Statuses::default(), limit > 0)
             }
-            Some(attempt_counter)
         };
-        Ok(InFlight {
-            counter_key: self.tally.begin(&decision, &self.map.steps, self.now),
-            tries,
-            started: host::now(),
-            attempt_counter,
+        Ok(Decided {
+            version,
+            user: decision.user_hash(),
+            target: decision.stripped_target(request),
+            attempts: (attempts != DEFAULT_RETRIES as usize + 1).then_some(attempts as u8),
+            retry_on,
+            bucket: decision.settings().count_buckets.then(|| decision.bucket()),
+            is_limited,
         })
     }
 
-    pub(crate) fn abilities(&self) -> Abilities {
-        let mut abilities = self.map.abilities();
-        // A host of release 0.1.0 does not say how a response ended.
-        if self.config.steer == Steer::Properties
-            && matches!(self.plan_writer, PlanWriter::Separate)
-        {
-            abilities.features = Features::CURRENT.without(Feature::Outcomes).to_wire();
+    /// Chooses the instances for a request, unless Envoy is to do that.
+    pub(crate) fn pick(&mut self, decided: &Decided) -> Tries {
+        let attempts = decided.attempts.map_or(DEFAULT_RETRIES as usize + 1, usize::from);
+        decided.version.borrow_mut().balancer.pick(attempts, decided.user, &mut self.rng, self.now)
+    }
+
+    /// Counts a request as in flight. [`Self::land`] must follow.
+    pub(crate) fn launch(&mut self, decided: &Decided, tries: Tries, started: Duration) -> Flight {
+        let Version { tally, balancer, .. } = &mut *decided.version.borrow_mut();
+        let key = tally.begin(decided.bucket, balancer.ejected_share(), self.now);
+        Flight::new(decided.version.clone(), tries, key, started, decided.is_limited)
+    }
+
+    pub(crate) fn land(&mut self, flight: &mut Flight, event: &Event) {
+        flight.end(event, self.now);
+        if flight.is_limited {
+            self.limiter.release(&flight.version.borrow().app);
         }
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.now += 1;
+        self.versions.tick(self.now);
+        self.limiter.tick();
+    }
+
+    /// Returns whether Envoy has a cluster for each version of the map.
+    pub(crate) fn uses_clusters(&self) -> bool {
+        self.config.xds.is_some() && self.map.has_clusters
+    }
+
+    /// A host that reads encoded plans refuses a request itself if it cannot speak TLS for it.
+    fn speaks_tls(&self) -> bool {
+        self.plan_writer.is_encoded() || self.uses_clusters()
+    }
+
+    pub(crate) fn abilities(&self) -> Abilities {
+        let awaits_clusters = self.config.xds.is_some() && self.map.router.map().is_none();
+        let features = match self.config.steer {
+            Steer::Properties => self.plan_writer.features(),
+            _ if self.uses_clusters() || awaits_clusters => Features::CURRENT,
+            _ => Features::CURRENT.without(Feature::UpstreamProtocol).without(Feature::UpstreamTls),
+        };
+        let mut abilities = self.map.abilities();
+        abilities.features = features.to_wire();
         abilities
+    }
+
+    pub(crate) fn cluster_use(&mut self) -> ClusterUse {
+        if self.map.take_has_removed() {
+            self.versions.forget_removed(&self.map.router);
+        }
+        let mut usage = ClusterUse::default();
+        if let Some(proxy) = &self.config.xds {
+            (usage.proxy, usage.is_active) = (proxy.clone(), self.map.has_clusters);
+            usage.draining = self.versions.draining_clusters();
+        }
+        usage
     }
 
     /// Call this when a report was lost or the sidecar has restarted.
     pub(crate) fn report_all_again(&mut self) {
-        self.tally.report_all_again();
+        self.versions.report_all_again();
         self.refusals.report_all_again();
     }
-
-    fn route_app(&self) -> Option<String> {
-        match self.config.steer {
-            Steer::Properties => host::text_property(property::ROUTE_APP),
-            _ if self.config.route_apps => host::text_property(property::envoy::ROUTE_APP),
-            _ => None,
-        }
-    }
 }
 
-/// Answers the effective request while there is no map to route it by.
-pub(crate) fn refuse_without_map(cause: &str) -> Refused {
-    host::refuse(503, cause);
-    Refused { app: String::new(), reason: Reason::NoMap }
-}
-
-fn plan<'a>(decision: &Decision<'a>, tries: &'a [Option<Arc<Endpoint>>]) -> Plan<'a> {
-    let mut plan = Plan::default();
-    plan.app = decision.app();
-    plan.version = decision.version();
-    plan.addresses = tries.iter().flatten().map(|endpoint| &*endpoint.address).collect();
-    plan.hosts = tries.iter().flatten().map(|endpoint| endpoint.host()).collect();
-    plan.rewrite_host = decision.settings().rewrite_host;
-    plan
+fn is_safe(request: &impl Request) -> bool {
+    matches!(request.header(":method").as_deref(), Some(b"GET" | b"HEAD" | b"OPTIONS"))
 }

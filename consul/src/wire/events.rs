@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::{Check, Node, Service, ServiceNode, ServiceWeights};
+use super::{Check, Locality, Node, NodeMeta, Service, ServiceNode, ServiceWeights};
 use crate::records::Registration;
 
 const SERVICE_HEALTH_TOPIC: i32 = 1;
@@ -81,6 +81,16 @@ struct NodeRecord {
     address: String,
     #[prost(string, tag = "4")]
     datacenter: String,
+    #[prost(btree_map = "string, string", tag = "6")]
+    meta: BTreeMap<String, String>,
+    #[prost(message, optional, tag = "10")]
+    locality: Option<LocalityRecord>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct LocalityRecord {
+    #[prost(string, tag = "2")]
+    zone: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -103,6 +113,8 @@ struct ServiceRecord {
     weights: Option<WeightsRecord>,
     #[prost(message, required, tag = "14")]
     indexes: Indexes,
+    #[prost(message, optional, tag = "19")]
+    locality: Option<LocalityRecord>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -149,7 +161,8 @@ impl Update {
 
     /// Returns `None` if the instance has been deregistered, and an error if it is unusable.
     pub(crate) fn into_registration(self) -> Option<Result<Registration, String>> {
-        let Record { node, service, checks } = self.record;
+        let Record { mut node, service, checks } = self.record;
+        let locality = |it: LocalityRecord| Locality { zone: Some(it.zone) };
         let check = |it: CheckRecord| Some(Check { id: Some(it.id), status: Some(it.status) });
         let record = ServiceNode {
             node: Some(Node {
@@ -157,6 +170,8 @@ impl Update {
                 address: Some(node.address),
                 datacenter: Some(node.datacenter),
                 tagged_addresses: None,
+                locality: node.locality.map(locality),
+                meta: Some(NodeMeta { zone: node.meta.remove("zone") }),
             }),
             service: Some(Service {
                 id: Some(service.id),
@@ -172,6 +187,7 @@ impl Update {
                     passing: Some(it.passing.into()),
                     warning: Some(it.warning.into()),
                 }),
+                locality: service.locality.map(locality),
                 create_index: Some(service.indexes.created),
             }),
             checks: Some(checks.into_iter().map(check).collect()),

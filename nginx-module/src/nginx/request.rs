@@ -72,6 +72,22 @@ impl Request {
         unsafe { self.upstream()?.state.as_ref() }
     }
 
+    /// Returns the status that the instance sent, even if `error_page` has changed it.
+    pub(crate) fn upstream_status(&self) -> usize {
+        let upstream = match self.upstream_state().map(|state| state.status) {
+            // From 1.29.0, the state still says 103 after the final response has arrived.
+            Some(103) => self.upstream().map(|upstream| upstream.headers_in.status_n),
+            status => status,
+        };
+        upstream.filter(|&status| status != 0).unwrap_or(self.raw().headers_out.status)
+    }
+
+    pub(crate) fn is_websocket(&self) -> bool {
+        // SAFETY: the pointer is null, or points to an entry of the request's header list.
+        let upgrade = unsafe { self.raw().headers_in.upgrade.as_ref() };
+        upgrade.is_some_and(|field| field.value.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    }
+
     /// Returns the client's address, after `real_ip_header` has been applied.
     pub(crate) fn client(&self) -> &[u8] {
         // SAFETY: a connection outlives its requests.
@@ -249,6 +265,15 @@ impl Request {
         // SAFETY: the list has just made room for one entry, which is plain data; nginx only reads `key`.
         unsafe { entry.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() }) };
         Some(())
+    }
+
+    /// Runs the request on in a named location, as `try_files` does. It may be gone on return.
+    pub(crate) fn move_to(self, name: Text) {
+        // SAFETY: nginx only reads the name. The first call takes a reference that the second drops.
+        unsafe {
+            ngx_http_named_location(self.as_ptr(), &mut name.raw());
+            ngx_http_finalize_request(self.as_ptr(), NGX_DONE as ngx_int_t);
+        }
     }
 
     /// Suspends the request. Until it is resumed, nginx only watches for the client to leave.

@@ -111,6 +111,10 @@ pub enum Reason {
     FilterFailed = 7,
     /// The proxy had no room for the connection. Only the proxy can count this.
     TooManyConnections = 8,
+    /// The app had as many requests in flight as its `maxRequests` allows.
+    TooManyRequests = 9,
+    /// The app asks for TLS, and the proxy is not set up to speak it.
+    NoTls = 10,
 }
 
 impl From<Refusal> for Reason {

@@ -18,6 +18,24 @@ pub enum Feature {
     Notes = 4,
     /// The filter ties its counts to a rollout's step, and it can tell how each request ended.
     Outcomes = 5,
+    /// The proxy honours the key `balance`.
+    Balance = 6,
+    /// The proxy honours the key `slowStart`.
+    SlowStart = 7,
+    /// The proxy honours the key `timeout`.
+    Timeout = 8,
+    /// The proxy honours the key `retries`.
+    Retries = 9,
+    /// The proxy honours the key `retryOn`.
+    RetryOn = 10,
+    /// The proxy honours the key `maxRequests`.
+    MaxRequests = 11,
+    /// The proxy honours the key `upstreamProtocol`.
+    UpstreamProtocol = 12,
+    /// The proxy honours the keys `upstreamTls` and `upstreamServerName`.
+    UpstreamTls = 13,
+    /// The proxy honours the key `preferZone`.
+    PreferZone = 14,
 }
 
 /// A set of features. It may have bits from a later release.
@@ -32,8 +50,22 @@ impl Features {
         .with(Feature::QueryKey)
         .with(Feature::ClientIpKey);
 
-    /// The features of this release's filter.
-    pub const CURRENT: Self = Self::FIRST_RELEASE.with(Feature::Notes).with(Feature::Outcomes);
+    /// The features that this release's filter has in any host.
+    pub const IN_ANY_HOST: Self = Self::FIRST_RELEASE
+        .with(Feature::Notes)
+        .with(Feature::Balance)
+        .with(Feature::SlowStart)
+        .with(Feature::MaxRequests)
+        .with(Feature::PreferZone);
+
+    /// The features of this release's filter, in a host that lacks nothing.
+    pub const CURRENT: Self = Self::IN_ANY_HOST
+        .with(Feature::Outcomes)
+        .with(Feature::Timeout)
+        .with(Feature::Retries)
+        .with(Feature::RetryOn)
+        .with(Feature::UpstreamProtocol)
+        .with(Feature::UpstreamTls);
 
     /// Reads the field of a message. A filter that leaves the field out is of release 0.1.0.
     pub fn from_wire(bits: Option<u64>) -> Self {

@@ -3,12 +3,21 @@
 //! A tag is never reused, and a reader ignores the tags that it does not know.
 
 mod additions;
+mod balancing;
+mod clusters;
 mod counts;
 mod diff;
 mod features;
 mod outcomes;
 
 pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals, SavedBy};
+pub use balancing::{
+    Addresses, Balancing, BalancingByApp, DEFAULT_RETRIES, Ejection, EjectionKind, Ejections,
+    MAX_RETRIES, Method,
+};
+pub use clusters::{
+    CLUSTER_PREFIX, ClusterUse, ClustersReady, GRPC_SUFFIX, PROXY_HEADER, cluster_name,
+};
 pub use counts::{Counts, LATENCY_BOUNDS_MICROS, Report, VersionCounts};
 pub(crate) use diff::patch_endpoints;
 pub use features::{Feature, Features};

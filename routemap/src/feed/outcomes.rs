@@ -91,6 +91,9 @@ pub struct BucketCounts {
     /// Those of them that are still waiting after [`LONG_OVERDUE_AFTER`].
     #[prost(uint64, tag = "7")]
     pub long_overdue: u64,
+    /// The requests that would have gone to an instance if it had not been ejected.
+    #[prost(uint64, tag = "8")]
+    pub diverted: u64,
 }
 
 impl From<Counts> for BucketCounts {

@@ -2,7 +2,8 @@
 //!
 //! A host is the proxy that runs the filter: Envoy, nginx with the module, or the built-in proxy.
 
+pub mod direct;
 mod plan;
 pub mod property;
 
-pub use plan::{PerTry, Plan};
+pub use plan::{Instance, Instances, MAX_ATTEMPTS, Plan, Statuses};

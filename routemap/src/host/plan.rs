@@ -8,32 +8,41 @@
 //! The other form is one property for each field. Release 0.1.0 knows only that form.
 
 use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
+use std::time::Duration;
 
 use super::property;
-use crate::MAX_TRIES;
+use crate::feed::{DEFAULT_RETRIES, MAX_RETRIES};
+
+/// A plan names at most this many instances.
+pub const MAX_ATTEMPTS: usize = MAX_RETRIES as usize + 1;
 
 mod tag {
     pub(super) const APP: u8 = 1;
     pub(super) const VERSION: u8 = 2;
-    pub(super) const ADDRESS: u8 = 3;
-    pub(super) const HOST: u8 = 4;
-    pub(super) const REWRITE_HOST: u8 = 5;
+    pub(super) const INSTANCE: u8 = 3;
+    pub(super) const REWRITE_HOST: u8 = 4;
+    pub(super) const ATTEMPTS: u8 = 5;
+    pub(super) const TIMEOUT: u8 = 6;
+    pub(super) const RETRY_ON: u8 = 7;
+    pub(super) const HTTP2: u8 = 8;
+    pub(super) const TLS_NAME: u8 = 9;
 }
 
 /// A plan says where the filter wants a request sent. It borrows its texts, so it never allocates.
 ///
 /// ```
-/// use serin_routemap::host::{Plan, property};
+/// use serin_routemap::host::{Instance, Plan, property};
 ///
 /// let mut plan = Plan::default();
-/// plan.addresses = ["10.0.0.1:80", "10.0.0.2:80"].into_iter().collect();
+/// plan.instances = Instance::parse("10.0.0.1:80", "web.example").into_iter().collect();
 /// let mut encoded = Vec::new();
 /// plan.encode(&mut encoded);
 ///
 /// let mut in_host = Plan::default();
 /// in_host.set_property(property::PLAN, &encoded);
-/// assert_eq!(in_host.addresses[1], "10.0.0.2:80");
+/// assert_eq!(in_host.instances[0].socket.port(), 80);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,12 +51,20 @@ pub struct Plan<'a> {
     pub app: &'a str,
     /// The request goes to the version with this id.
     pub version: &'a str,
-    /// The host tries these `ip:port` addresses in order.
-    pub addresses: PerTry<'a>,
-    /// These are the host names of the same instances, in the same order.
-    pub hosts: PerTry<'a>,
+    /// The host tries these instances in order.
+    pub instances: Instances<'a>,
     /// If true, `Host` is replaced by the name of the instance that is being tried.
     pub rewrite_host: bool,
+    /// If this is set, it replaces the usual number of attempts. See [`Self::max_attempts`].
+    pub attempts: Option<u8>,
+    /// Each instance has this long to begin its response. The host then answers 504.
+    pub timeout: Option<Duration>,
+    /// After a response with one of these statuses, the host tries the next instance.
+    pub retry_on: Statuses,
+    /// If true, the host speaks HTTP/2 to the instances.
+    pub http2: bool,
+    /// If this is set, the host speaks TLS to the instances, and they must prove this name.
+    pub tls_name: Option<&'a str>,
 }
 
 impl<'a> Plan<'a> {
@@ -69,22 +86,49 @@ impl<'a> Plan<'a> {
         (property::PLAN_VERSION.into(), u64::from(Self::VERSION).to_le_bytes().into())
     }
 
+    /// Returns how many times the request may be sent. If there are fewer instances, a host may
+    /// try the last one again after a failed connection.
+    pub fn max_attempts(&self) -> usize {
+        self.attempts.map_or(DEFAULT_RETRIES as usize + 1, usize::from)
+    }
+
     /// Appends the value of [`property::PLAN`] to `bytes`.
     pub fn encode(&self, bytes: &mut Vec<u8>) {
         // Every field is named, so that a new one cannot be forgotten here.
-        let Self { app, version, addresses, hosts, rewrite_host } = self;
+        let Self {
+            app,
+            version,
+            instances,
+            rewrite_host,
+            attempts,
+            timeout,
+            retry_on,
+            http2,
+            tls_name,
+        } = self;
         bytes.push(Self::VERSION);
-        let mut put = |tag, value: &str| {
-            bytes.push(tag);
-            bytes.extend_from_slice(&(value.len() as u32).to_le_bytes());
-            bytes.extend_from_slice(value.as_bytes());
-        };
-        put(tag::APP, app);
-        put(tag::VERSION, version);
-        addresses.iter().for_each(|address| put(tag::ADDRESS, address));
-        hosts.iter().for_each(|host| put(tag::HOST, host));
-        if *rewrite_host {
-            put(tag::REWRITE_HOST, "");
+        let millis = timeout.map(|time| (time.as_millis() as u32).to_le_bytes());
+        let flag = |is_set: &bool| is_set.then_some(&[][..]);
+        let fields = [
+            (tag::APP, Some(app.as_bytes())),
+            (tag::VERSION, Some(version.as_bytes())),
+            (tag::REWRITE_HOST, flag(rewrite_host)),
+            (tag::TIMEOUT, millis.as_ref().map(|millis| &millis[..])),
+            (tag::HTTP2, flag(http2)),
+            (tag::TLS_NAME, tls_name.map(str::as_bytes)),
+        ];
+        for (tag, value) in fields {
+            value.inspect(|value| put(bytes, tag, &[value]));
+        }
+        Self::append_retries(bytes, *attempts, *retry_on);
+        instances.iter().for_each(|instance| instance.append_to(bytes));
+    }
+
+    /// Adds [`Self::attempts`] and [`Self::retry_on`] to an encoded plan.
+    pub fn append_retries(bytes: &mut Vec<u8>, attempts: Option<u8>, retry_on: Statuses) {
+        attempts.inspect(|attempts| put(bytes, tag::ATTEMPTS, &[&[*attempts]]));
+        if retry_on != Statuses::default() {
+            put(bytes, tag::RETRY_ON, &[&[retry_on.0]]);
         }
     }
 
@@ -100,9 +144,16 @@ impl<'a> Plan<'a> {
             match tag {
                 tag::APP => plan.app = text()?,
                 tag::VERSION => plan.version = text()?,
-                tag::ADDRESS => plan.addresses.push(text()?),
-                tag::HOST => plan.hosts.push(text()?),
+                tag::INSTANCE => plan.instances.push(Instance::decode(value)?),
                 tag::REWRITE_HOST => plan.rewrite_host = true,
+                tag::ATTEMPTS => plan.attempts = Some(*value.first()?),
+                tag::TIMEOUT => {
+                    let millis = u32::from_le_bytes(*value.first_chunk()?);
+                    plan.timeout = Some(Duration::from_millis(millis.into()));
+                }
+                tag::RETRY_ON => plan.retry_on = Statuses(*value.first()?),
+                tag::HTTP2 => plan.http2 = true,
+                tag::TLS_NAME => plan.tls_name = Some(text()?),
                 _ => {}
             }
         }
@@ -111,11 +162,14 @@ impl<'a> Plan<'a> {
 
     /// Returns the value of one of the [separate properties](Self::SEPARATE_PROPERTIES).
     pub fn property(&self, path: &[u8]) -> Option<Cow<'a, [u8]>> {
+        let list = |part: fn(&Instance<'a>) -> &'a str| {
+            Vec::from_iter(self.instances.iter().map(part)).join(",").into_bytes().into()
+        };
         Some(match path {
             property::APP => self.app.as_bytes().into(),
             property::VERSION => self.version.as_bytes().into(),
-            property::ADDRESSES => self.addresses.join(",").into_bytes().into(),
-            property::HOSTS => self.hosts.join(",").into_bytes().into(),
+            property::ADDRESSES => list(|instance| instance.address),
+            property::HOSTS => list(|instance| instance.host),
             property::REWRITE_HOST if self.rewrite_host => b"true".into(),
             _ => return None,
         })
@@ -126,7 +180,6 @@ impl<'a> Plan<'a> {
     /// A value that cannot be read counts as empty, so a bad plan sends the request nowhere.
     pub fn set_property(&mut self, path: &[u8], value: &'a [u8]) {
         let text = || str::from_utf8(value).unwrap_or_default();
-        let list = || text().split(',').take_while(|item| !item.is_empty()).collect();
         match path {
             property::PLAN => {
                 let plan = Self::decode(value).unwrap_or_default();
@@ -136,42 +189,131 @@ impl<'a> Plan<'a> {
             }
             property::APP => self.app = text(),
             property::VERSION => self.version = text(),
-            property::ADDRESSES => self.addresses = list(),
-            property::HOSTS => self.hosts = list(),
+            property::ADDRESSES => {
+                let hosts = self.instances.all.map(|instance| instance.host);
+                let pairs = text().split(',').zip(hosts);
+                self.instances = pairs.map_while(|(it, host)| Instance::parse(it, host)).collect();
+            }
+            property::HOSTS => {
+                let hosts = text().split(',').chain(std::iter::repeat(""));
+                self.instances.all.iter_mut().zip(hosts).for_each(|(it, host)| it.host = host);
+            }
             property::REWRITE_HOST => self.rewrite_host = value == b"true",
             _ => {}
         }
     }
 }
 
-/// Holds one text for each try, and reads as a slice. Texts beyond [`MAX_TRIES`] are dropped.
+fn put(bytes: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {
+    bytes.push(tag);
+    bytes.extend((parts.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
+}
+
+/// Describes one instance of a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instance<'a> {
+    /// The host connects to this address.
+    pub socket: SocketAddr,
+    /// This is the same address as text, for logs.
+    pub address: &'a str,
+    /// This is the instance's host name, or else its IP address as it is written in a URL.
+    pub host: &'a str,
+}
+
+impl Default for Instance<'_> {
+    fn default() -> Self {
+        Self { socket: ([0; 4], 0).into(), address: "", host: "" }
+    }
+}
+
+impl<'a> Instance<'a> {
+    /// Returns `None` unless the address is an `ip:port`.
+    pub fn parse(address: &'a str, host: &'a str) -> Option<Self> {
+        let socket = address.parse().ok().filter(|_| address.len() <= u8::MAX.into())?;
+        Some(Self { socket, address, host })
+    }
+
+    /// Adds the instance to an encoded plan. The value is the IP address in its IPv6 form, the port,
+    /// one byte for the length of the address as text, that text, and the host.
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        let ip = match self.socket.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        };
+        let (port, address) = (self.socket.port().to_le_bytes(), self.address.as_bytes());
+        let parts =
+            [&ip.octets()[..], &port, &[address.len() as u8], address, self.host.as_bytes()];
+        put(bytes, tag::INSTANCE, &parts);
+    }
+
+    fn decode(value: &'a [u8]) -> Option<Self> {
+        let (ip, rest) = value.split_first_chunk::<16>()?;
+        let (&[low, high, length], texts) = rest.split_first_chunk()?;
+        let (address, host) = str::from_utf8(texts).ok()?.split_at_checked(length.into())?;
+        let socket = (IpAddr::from(*ip).to_canonical(), u16::from_le_bytes([low, high])).into();
+        Some(Self { socket, address, host })
+    }
+}
+
+/// Holds a plan's instances, and reads as a slice. Those beyond [`MAX_ATTEMPTS`] are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PerTry<'a> {
-    texts: [&'a str; MAX_TRIES],
+pub struct Instances<'a> {
+    all: [Instance<'a>; MAX_ATTEMPTS],
     length: usize,
 }
 
-impl<'a> PerTry<'a> {
-    fn push(&mut self, text: &'a str) {
-        if let Some(slot) = self.texts.get_mut(self.length) {
-            *slot = text;
+impl<'a> Instances<'a> {
+    fn push(&mut self, instance: Instance<'a>) {
+        if let Some(slot) = self.all.get_mut(self.length) {
+            *slot = instance;
             self.length += 1;
         }
     }
 }
 
-impl<'a> Deref for PerTry<'a> {
-    type Target = [&'a str];
+impl<'a> Deref for Instances<'a> {
+    type Target = [Instance<'a>];
 
     fn deref(&self) -> &Self::Target {
-        &self.texts[..self.length]
+        &self.all[..self.length]
     }
 }
 
-impl<'a> FromIterator<&'a str> for PerTry<'a> {
-    fn from_iter<I: IntoIterator<Item = &'a str>>(texts: I) -> Self {
+impl<'a> FromIterator<Instance<'a>> for Instances<'a> {
+    fn from_iter<I: IntoIterator<Item = Instance<'a>>>(instances: I) -> Self {
         let mut list = Self::default();
-        texts.into_iter().for_each(|text| list.push(text));
+        instances.into_iter().for_each(|instance| list.push(instance));
         list
+    }
+}
+
+/// A set of the statuses after which every proxy can retry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statuses(u8);
+
+impl Statuses {
+    /// A set can hold only these statuses. A status's bit is its position here.
+    pub const POSSIBLE: [u16; 5] = [429, 500, 502, 503, 504];
+
+    /// Returns whether the set has the status.
+    pub fn contains(self, status: u16) -> bool {
+        self.0 & Self::bit(status) != 0
+    }
+
+    /// Returns the statuses in rising order.
+    pub fn iter(self) -> impl Iterator<Item = u16> {
+        Self::POSSIBLE.into_iter().filter(move |status| self.contains(*status))
+    }
+
+    fn bit(status: u16) -> u8 {
+        Self::POSSIBLE.iter().position(|known| *known == status).map_or(0, |at| 1 << at)
+    }
+}
+
+impl FromIterator<u16> for Statuses {
+    fn from_iter<I: IntoIterator<Item = u16>>(statuses: I) -> Self {
+        Self(statuses.into_iter().fold(0, |bits, status| bits | Self::bit(status)))
     }
 }

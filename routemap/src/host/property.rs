@@ -8,7 +8,10 @@ pub const ROUTE_APP: &[u8] = b"serin.route_app";
 /// The host sets this to any value if it only logs the decision, and does not follow it.
 pub const ONLY_LOGGED: &[u8] = b"serin.only_logged";
 /// The host sets this to the latest [`Plan::VERSION`](super::Plan::VERSION) that it reads.
-pub const PLAN_VERSION: &[u8] = b"serin.host_plan_version";
+pub const PLAN_VERSION: &[u8] = b"serin.plan_version";
+/// The host sets this to the [`Features`](crate::feed::Features) that it can carry out, if it reads
+/// encoded plans. Without it, such a host can carry out all of them.
+pub const FEATURES: &[u8] = b"serin.host_features";
 
 /// The filter sets this to an encoded [`Plan`](super::Plan), if the host reads plans.
 pub const PLAN: &[u8] = b"serin.host_plan";
@@ -47,6 +50,10 @@ pub mod envoy {
     pub const ROUTE_APP: &[u8] = b"xds\0route_metadata\0filter_metadata\0serin\0app";
     /// The listener's filter leaves its instructions for the cluster's upstream filter here.
     pub const ATTEMPT_PLAN: &[u8] = b"serin.plan";
+    /// This is the address of the instance that is being tried.
+    pub const UPSTREAM_ADDRESS: &[u8] = super::attribute::UPSTREAM_ADDRESS;
+    /// This is set once there is a connection to that instance.
+    pub const UPSTREAM_LOCAL_ADDRESS: &[u8] = b"upstream\0local_address";
     /// Envoy connects to the address under this key of the filter state.
     pub const DESTINATION: &str = "envoy.network.transport_socket.original_dst_address";
 }

@@ -184,6 +184,7 @@ impl AppState {
         let folder = format!("{}{name}/", context.options.prefix);
         Some(AppRoutes {
             upstream_host: table.rules.upstream_host.unwrap_or(context.options.upstream_host),
+            zone: context.options.zone.clone().filter(|_| table.rules.balancing.prefer_zone),
             rules: table.rules.clone(),
             origin: self.origin,
             backends: table.assignment.versions.clone(),

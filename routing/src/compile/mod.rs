@@ -51,6 +51,8 @@ pub struct Options {
     pub allow_warning: bool,
     pub upstream_host: UpstreamHost,
     pub upstream_port: Option<u16>,
+    /// The zone in which apps with `preferZone` keep their traffic.
+    pub zone: Option<Arc<str>>,
     /// The time limit of a hold. Zero turns holds off.
     pub hold_timeout: Duration,
 }

@@ -2,7 +2,7 @@
 
 use super::{MAX_OPERATIONS, Trial};
 use crate::routes::{AppRoutes, State, VersionRoutes};
-use crate::rules::{self, AppKey, Finding, Weight};
+use crate::rules::{self, AppKey, BalancingKey, Finding, Weight};
 use crate::text::did_you_mean;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -92,7 +92,12 @@ impl Trial<'_> {
         let ignored = of_keys.filter_map(|(path, value)| {
             let alone = [(path.clone(), value.clone().into())].into();
             let reading = rules::read(&self.current.prefix, &self.current.app, &alone, false);
-            reading.warnings.into_iter().next().map(|it| Objection::BadValue(it.key, it.cause))
+            // Another key may give this one its effect, as upstreamTls does for upstreamServerName.
+            let has_effect = |warning: &Finding| {
+                BalancingKey::named(path).is_some() && !self.after.warnings.contains(warning)
+            };
+            let warning = reading.warnings.into_iter().find(|warning| !has_effect(warning))?;
+            Some(Objection::BadValue(warning.key, warning.cause))
         });
         let bad = rejected.chain(slips).map(|finding| {
             let Finding { key, cause } = finding.clone();

@@ -14,7 +14,7 @@ use crate::text::is_host_name;
 
 /// The factor applied to a weight before it is split among a name's addresses. It is divisible by
 /// every number from 1 to 8.
-const WEIGHT_SCALE: u64 = 840;
+pub const WEIGHT_SCALE: u64 = 840;
 
 #[derive(Clone, Default)]
 pub struct Backends {
@@ -130,7 +130,15 @@ impl Backend {
         Self { instance: Arc::new(instance), port, weight, resolved, missed_since: None }
     }
 
-    fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+    /// Returns a restored backend with the zone that it was in.
+    pub fn in_zone(mut self, zone: Option<String>) -> Self {
+        if let Some(zone) = zone {
+            Arc::make_mut(&mut self.instance).meta.insert("zone".to_owned(), zone);
+        }
+        self
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
         let name = Address::of(&self.instance).into_name().unwrap_or_default();
         self.resolved.iter().map(move |&ip| Endpoint {
             address: SocketAddr::new(ip, self.port).to_string(),

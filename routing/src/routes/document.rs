@@ -27,6 +27,8 @@ struct AppDocument<'a> {
     failover_datacenters: &'a [String],
     fallback: Option<String>,
     releases: Releases,
+    /// The keys of balancing that differ from their defaults.
+    balancing: BTreeMap<&'static str, String>,
     /// The versions that are serving by fallback.
     by_fallback: Vec<&'a str>,
     r#override: Option<&'a Override>,
@@ -69,6 +71,8 @@ struct Serving<'a> {
     port: u16,
     weight: u32,
     resolved: &'a [IpAddr],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -103,6 +107,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         releases,
         canary_tags: _,
         rollout_settings: _,
+        balancing,
         written_versions: _,
         versions: _,
     } = &*routes.rules;
@@ -118,6 +123,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         failover_datacenters: failover,
         fallback: fallback.as_ref().map(Fallback::to_string),
         releases: *releases,
+        balancing: balancing.to_keys().collect(),
         by_fallback: routes.fallback_versions(),
         r#override: routes.overridden.as_ref().map(|(it, _)| &**it),
         versions: routes.all_versions().map(|each| (each.id, version(routes, &each))).collect(),
@@ -170,7 +176,13 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
 
 fn serving(backend: &Backend) -> Serving<'_> {
     let Backend { instance, port, weight, resolved, .. } = backend;
-    Serving { identity: identity(instance), port: *port, weight: *weight, resolved }
+    Serving {
+        identity: identity(instance),
+        port: *port,
+        weight: *weight,
+        resolved,
+        zone: instance.zone(),
+    }
 }
 
 fn excluded<'a>(instance: &'a Instance, why: &Exclusion) -> Excluded<'a> {

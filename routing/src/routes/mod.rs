@@ -7,6 +7,7 @@ mod overrides;
 mod state;
 mod summary;
 mod unserved;
+mod zone;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
@@ -14,11 +15,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Instance, KvEntry};
-use serin_routemap::feed::{Feature, MapId};
+use serin_routemap::feed::{Balancing, Feature, MapId};
 use serin_routemap::{App, Settings, Share, Version};
 
 use crate::rules::{Finding, Keys, Rules, UpstreamHost, VersionRules, Weight};
-pub use backends::{Address, Backend, Backends, Exclusion, has_tag, identity, meta_version};
+pub use backends::{
+    Address, Backend, Backends, Exclusion, WEIGHT_SCALE, has_tag, identity, meta_version,
+};
 pub use changes::{Change, Level, Values};
 pub use overrides::Override;
 pub use state::State;
@@ -78,6 +81,8 @@ pub struct AppRoutes {
     pub rules: Arc<Rules>,
     pub origin: Origin,
     pub upstream_host: UpstreamHost,
+    /// The zone in which the traffic is to stay, if the app has `preferZone` and the sidecar a zone.
+    pub zone: Option<Arc<str>>,
     /// The backends of each version, with one entry for every version in `rules`.
     pub backends: BTreeMap<String, Arc<Backends>>,
     /// The backends of the versions that have no keys, and are known only by their meta.
@@ -189,6 +194,7 @@ impl AppRoutes {
             rules: Arc::new(rules),
             origin,
             upstream_host: UpstreamHost::default(),
+            zone: None,
             backends,
             keyless: Arc::default(),
             keys: None,
@@ -260,8 +266,21 @@ impl AppRoutes {
     }
 
     /// Returns what a filter must understand to route the app as its keys say.
-    pub fn needs(&self) -> impl Iterator<Item = Feature> {
-        std::iter::once(self.rules.key.kind().into())
+    pub fn needs(&self, name: &str) -> impl Iterator<Item = Feature> + use<> {
+        let zone = self.zone.as_ref().map(|_| Feature::PreferZone);
+        let balancing = self.rules.balancing.for_filters(name).needs().chain(zone);
+        std::iter::once(self.rules.key.kind().into()).chain(balancing)
+    }
+
+    /// Returns the app's balancing, in the form that is sent to filters.
+    pub fn balancing(&self, name: &str) -> Balancing {
+        let mut balancing = self.rules.balancing.for_filters(name);
+        if let Some(zone) = &self.zone {
+            let preferred =
+                self.versions().filter_map(|it| Some((it.id.to_owned(), it.preferred(zone)?)));
+            balancing.preferred.extend(preferred);
+        }
+        balancing
     }
 
     /// Returns the app in the form that is sent to filters.
@@ -284,6 +303,7 @@ impl AppRoutes {
             releases: _,
             canary_tags: _,
             rollout_settings: _,
+            balancing: _,
             written_versions: _,
             versions: _,
         } = &*self.rules;

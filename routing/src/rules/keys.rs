@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serin_routemap::{Groups, KeySource};
 
+use super::balancing_keys::BalancingRules;
 use super::releases::{Build, Fallback, Releases};
 use super::rollout_keys::RolloutSettings;
 use super::row::{Affects, Row, key_table};
@@ -19,6 +20,7 @@ key_table! {
         /// The versions as their keys state them, if `versions` has been adjusted since.
         written_versions: Option<Arc<BTreeMap<String, VersionRules>>>,
         rollout_settings: Arc<RolloutSettings>,
+        balancing: BalancingRules,
     }
 
     /// A key in an app's folder.
@@ -222,7 +224,7 @@ pub(crate) fn affected_by(path: &str) -> Affects {
     }
 }
 
-fn set<T>(field: &mut T, value: Result<T, BadValue>) -> Result<(), BadValue> {
+pub(super) fn set<T>(field: &mut T, value: Result<T, BadValue>) -> Result<(), BadValue> {
     value.map(|value| *field = value)
 }
 
@@ -231,6 +233,6 @@ fn disable(disabled: &mut bool, text: &str) -> Result<(), BadValue> {
     values::boolean(text).map(|value| *disabled |= value)
 }
 
-fn flag(is_set: bool) -> Option<String> {
+pub(super) fn flag(is_set: bool) -> Option<String> {
     is_set.then(|| "true".to_owned())
 }

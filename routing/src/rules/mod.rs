@@ -2,6 +2,7 @@
 
 mod across;
 mod amend;
+mod balancing_keys;
 mod client_ip;
 mod findings;
 mod groups;
@@ -23,6 +24,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use balancing_keys::{BalancingKey, BalancingRules};
 pub use groups::write as write_groups;
 pub use keys::{AppKey, Rules, VersionKey, VersionRules};
 pub(crate) use keys::{affected_by, split_version_path};
@@ -106,6 +108,7 @@ pub fn shown_value(path: &str, value: &[u8]) -> String {
         Some((_, name)) => VersionKey::named(name).is_some(),
         None => {
             AppKey::named(path).is_some()
+                || BalancingKey::named(path).is_some()
                 || RolloutKey::named(path).is_some_and(|key| key != RolloutKey::Gate)
         }
     };

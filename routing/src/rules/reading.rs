@@ -8,7 +8,7 @@ use super::groups::{self, GroupList, ParsedLists};
 use super::keys::split_version_path;
 use super::limits::{self, GroupBudget};
 use super::values::{self, BadValue};
-use super::{AppKey, Finding, RolloutKey, Rules, VersionKey, VersionRules, across};
+use super::{AppKey, BalancingKey, Finding, RolloutKey, Rules, VersionKey, VersionRules, across};
 use crate::text::did_you_mean;
 
 /// An app's values, by key path below the app's folder.
@@ -83,6 +83,9 @@ pub(crate) fn read_again(
         || across::check_groups(&mut rules, &mut rejected);
     across::check_void_weights(&rules, &mut warnings);
     across::check_client_ips(&rules, &mut warnings);
+    for (key, why) in rules.balancing.void_keys() {
+        warnings.add(key.name(), || why.to_owned());
+    }
     if exposed {
         across::add_catch_all(&mut rules);
     }
@@ -141,8 +144,15 @@ impl Reader {
             self.rollout_key(key, path, value);
             return Ok(());
         }
+        if let Some(key) = BalancingKey::named(path) {
+            return match values::text(value)? {
+                "" => Ok(()),
+                text => (key.row().read)(&mut self.rules.balancing, text),
+            };
+        }
         let Some(key) = AppKey::named(path) else {
             let known = AppKey::ALL.iter().map(|key| key.name());
+            let known = known.chain(BalancingKey::ALL.iter().map(|key| key.name()));
             let known = known.chain(RolloutKey::ALL.iter().map(|key| key.name()));
             self.warn_of_unknown(path, path, known);
             return Ok(());

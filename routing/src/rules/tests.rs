@@ -57,6 +57,18 @@ fn a_bad_value_is_named_with_its_key() {
         ("upstreamPort", "0"),
         ("upstreamHost", "other"),
         ("disabled", "maybe"),
+        ("ejection", "sometimes"),
+        ("balance", "least_conn"),
+        ("slowStart", "30"),
+        ("timeout", "1us"),
+        ("timeout", "25h"),
+        ("retries", "6"),
+        ("retryOn", "404"),
+        ("maxRequests", "0"),
+        ("upstreamProtocol", "http3"),
+        ("upstreamTls", "ture"),
+        ("upstreamServerName", "10.0.0.1"),
+        ("upstreamServerName", "a b"),
         ("versions/v1/minHealthy", "1.5"),
     ];
     for (key, value) in
@@ -65,6 +77,30 @@ fn a_bad_value_is_named_with_its_key() {
         let [finding] = &rejected(&[(key, value)])[..] else { panic!("{key} = {value} was taken") };
         assert!(finding.starts_with(&format!("apps/web/{key}: {value:?} is not")), "{finding}");
     }
+}
+
+#[test]
+fn balancing_keys_are_saved_as_they_are_meant_however_they_are_written() {
+    let keys = [
+        ("Ejection", "OFF", "off"),
+        ("balance", "\"Least_Request\"", "least_request"),
+        ("slowstart", "90S\r\n", "1m 30s"),
+        ("timeout", "\u{feff}300 ms", "300ms"),
+        ("retries", " 0", "0"),
+        ("retryOn", "5XX,\r\n429 ,500", "429,500,502,503,504"),
+        ("maxRequests", "'100'", "100"),
+        ("upstreamProtocol", "HTTP2", "http2"),
+        ("upstreamTls", "Yes", "true"),
+        ("upstreamServerName", "Web.Internal.", "web.internal"),
+        ("preferZone", "1", "true"),
+    ];
+    let untidy = reading(&keys.map(|(key, written, _)| (key, written)));
+    assert!(untidy.rules.balancing.to_keys().map(|(_, value)| value).eq(keys.map(|it| it.2)));
+    assert_eq!(untidy, reading(&keys.map(|(key, _, saved)| (key, saved))));
+    assert_eq!(untidy.warnings[0].cause, "it has no effect while retries is 0");
+
+    let slip = reading(&[("upstreamTls", "ture")]).rules.balancing.for_filters("Web");
+    assert_eq!(slip.tls_name, "web.service.consul");
 }
 
 #[test]
@@ -150,13 +186,17 @@ fn a_change_compiles_only_the_groups_that_it_changes() {
 
 #[test]
 fn the_manual_has_a_row_for_every_key_and_for_no_other() {
-    let manual = include_str!("../../../docs/routing.md");
-    let table = manual.lines().skip_while(|line| !line.starts_with("| Key "));
-    let rows = table.take_while(|line| line.starts_with('|'));
+    let pages =
+        [include_str!("../../../docs/routing.md"), include_str!("../../../docs/balancing.md")];
+    let rows = pages.into_iter().flat_map(|page| {
+        let table = page.lines().skip_while(|line| !line.starts_with("| Key "));
+        table.take_while(|line| line.starts_with('|'))
+    });
     let mut described =
         Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
     let of_app = AppKey::ALL.iter().map(|key| key.name().to_owned());
     let of_app = of_app.chain(RolloutKey::ALL.iter().map(|key| key.name().to_owned()));
+    let of_app = of_app.chain(BalancingKey::ALL.iter().map(|key| key.name().to_owned()));
     let mut real = Vec::from_iter(of_app.chain(VersionKey::ALL.iter().map(|key| key.of("<id>"))));
     described.sort_unstable();
     real.sort_unstable();

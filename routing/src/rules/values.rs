@@ -50,7 +50,7 @@ impl BadValue {
     }
 }
 
-fn not(text: &str, expected: &'static str) -> BadValue {
+pub(super) fn not(text: &str, expected: &'static str) -> BadValue {
     BadValue::Not(text.to_owned(), expected)
 }
 
@@ -112,7 +112,7 @@ fn unquoted(text: &str) -> &str {
     inside('"').or_else(|| inside('\'')).unwrap_or(text).trim()
 }
 
-fn keyword(text: &str) -> String {
+pub(super) fn keyword(text: &str) -> String {
     unquoted(text).to_ascii_lowercase()
 }
 

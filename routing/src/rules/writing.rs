@@ -40,6 +40,7 @@ impl Rules {
             VersionKey::ALL.iter().map(move |key| (key.of(id), (key.row().write)(version)))
         });
         let written = of_app.chain(of_versions).filter_map(|(key, value)| Some((key, value?)));
-        written.filter(|(_, value)| !value.is_empty()).collect()
+        let balancing = self.balancing.to_keys().map(|(key, value)| (key.to_owned(), value));
+        written.filter(|(_, value)| !value.is_empty()).chain(balancing).collect()
     }
 }

@@ -6,7 +6,7 @@ use serin_routemap::feed::{Counts, Reason, VersionOutcomes};
 
 use super::Admin;
 use super::exposition::Exposition;
-use super::status::{Status, VersionStatus};
+use super::status::{Of, Status, VersionStatus};
 use crate::control::rollout::Phase;
 use crate::feed::Feed;
 use crate::util::{clock, lock};
@@ -75,6 +75,17 @@ fn problems(out: &mut Exposition, status: &Status) {
     for of in status.overrides.iter().take(MAX_PROBLEMS) {
         let remaining = of.it.until.duration_since(clock::now()).unwrap_or_default();
         overrides.sample(&[("app", &of.app)], remaining.as_secs());
+    }
+
+    out.gauge("ejected_instances", "The instances that proxies leave out.")
+        .is(status.ejected.len());
+    let mut ejected =
+        out.gauge("ejecting_workers", "Who leaves out each of the first 100 of them.");
+    for Of { app, it } in status.ejected.iter().take(MAX_PROBLEMS) {
+        ejected.sample(
+            &[("app", app), ("version", &it.version), ("address", &it.address)],
+            it.workers,
+        );
     }
 
     out.gauge("rejected_keys", "The keys that cannot be used.").is(status.rejected.len());

@@ -1,17 +1,18 @@
 //! The document of `/v1/status`, which `serin status` and the status page show.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
 use serin_routing::routes::{AppRoutes, Change, Hold, Override, Routes, Unserved};
-use serin_routing::rules::Finding;
+use serin_routing::rules::{BalancingKey, Finding};
 
 use super::{Admin, Phase};
 use crate::control::rollout::Summary;
-use crate::feed::WorkerStatus;
+use crate::feed::{Lack, WorkerStatus};
 use crate::pipeline::saved::SaveFailure;
 use crate::pipeline::{Fault, Source};
 use crate::stats::Refusing;
@@ -40,6 +41,8 @@ pub(crate) struct Status {
     pub(crate) unserved: Vec<Of<UnservedStatus>>,
     /// The apps that have a rule which a proxy's filter does not understand.
     pub(crate) unsupported: Vec<Of<Unsupported>>,
+    /// The instances that proxies leave out, though Consul finds them healthy.
+    pub(crate) ejected: Vec<Of<EjectedStatus>>,
     /// The requests that proxies have refused in the last minute.
     pub(crate) refused: Vec<Refusing>,
     /// The healthy instances that get no traffic.
@@ -106,6 +109,34 @@ pub(crate) struct FallbackStatus {
 pub(crate) struct Unsupported {
     /// The feature that the filter lacks, such as `cookie_key`.
     pub(crate) needs: String,
+    /// The app's key that a proxy cannot honour, if it is a key for balancing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
+    /// Why Envoy refused the app's cluster, if `needs` is `cluster`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cause: Option<String>,
+}
+
+impl From<Lack> for Unsupported {
+    fn from(lack: Lack) -> Self {
+        match lack {
+            Lack::Feature(feature) => {
+                let key = BalancingKey::needing(feature).map(|key| key.name().to_owned());
+                Self { needs: feature.word().to_owned(), key, cause: None }
+            }
+            Lack::Cluster(cause) => Self { needs: "cluster".into(), key: None, cause: Some(cause) },
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EjectedStatus {
+    pub(crate) version: String,
+    pub(crate) address: String,
+    /// The instance's id in Consul.
+    pub(crate) instance: String,
+    /// The number of proxy workers that have ejected it.
+    pub(crate) workers: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -203,8 +234,20 @@ impl Admin {
             Some(Of { app: app.clone(), it: UnservedStatus { reason, cause } })
         });
         let unsupported = published.iter().flat_map(|it| self.feed.unsupported(&it.routes));
-        let unsupported = unsupported
-            .map(|(app, feature)| Of { app, it: Unsupported { needs: feature.word().to_owned() } });
+        let unsupported = unsupported.map(|(app, lack)| Of { app, it: lack.into() });
+        let ejected =
+            self.feed.ejected().into_iter().filter_map(|((app, version, address), workers)| {
+                let (app, routes) = published.as_ref()?.routes.apps.get_key_value(&*app)?;
+                let socket: SocketAddr = address.parse().ok()?;
+                let mut serving = routes.backends.get(&version)?.serving.iter();
+                let own = serving
+                    .find(|it| it.port == socket.port() && it.resolved.contains(&socket.ip()))?;
+                let instance = own.instance.id.clone();
+                Some(Of {
+                    app: app.clone(),
+                    it: EjectedStatus { version, address, instance, workers },
+                })
+            });
         Status {
             ready: self.published().is_ok() && phase != Phase::Starting,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -218,6 +261,7 @@ impl Admin {
             rejected: findings(|app| &app.rejected),
             unserved: unserved.collect(),
             unsupported: unsupported.collect(),
+            ejected: ejected.collect(),
             refused: self.feed.stats.refusals().going_on(now),
             stranded: findings(|app| &app.stranded),
             save_failure: self.saved.as_ref().and_then(|saved| saved.failure()),

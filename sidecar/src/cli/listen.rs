@@ -90,10 +90,13 @@ fn auth(
             "the {name} token crosses the network in plaintext; --{name}-cert and --{name}-key turn on TLS"
         );
     }
+    // Envoy's xDS stream needs HTTP/2.
+    let protocols: &[_] =
+        if role == Role::Feed { &[tls::HTTP1, tls::HTTP2] } else { &[tls::HTTP1] };
     Ok(ListenerAuth {
         role,
         tokens: source.map(TokenSource::follow).transpose()?,
-        tls: certificate.map(|files| tls::acceptor(&files, &[tls::HTTP1])).transpose()?,
+        tls: certificate.map(|files| tls::acceptor(&files, protocols)).transpose()?,
     })
 }
 

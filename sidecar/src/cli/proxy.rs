@@ -77,16 +77,16 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// Speak TLS to instances, and verify each by its host name
+    /// Speak TLS to every app's instances, and verify each by its host name
     #[arg(long, requires = "proxy")]
     upstream_tls: bool,
 
     /// The authorities of instances' certificates [default: the system's]
-    #[arg(long, value_name = "FILE", requires = "upstream_tls")]
+    #[arg(long, value_name = "FILE", requires = "proxy")]
     upstream_ca: Option<PathBuf>,
 
     /// A client certificate to show instances, which is read again when it changes
-    #[arg(long, value_name = "FILE", requires = "upstream_key", requires = "upstream_tls")]
+    #[arg(long, value_name = "FILE", requires = "upstream_key", requires = "proxy")]
     upstream_cert: Option<PathBuf>,
 
     /// The key of --upstream-cert
@@ -157,10 +157,11 @@ impl Args {
             trusted_proxies: self.trusted_proxies,
             access_log: self.access_log,
             tls: KeyPair::of(self.tls_cert, self.tls_key),
-            upstream_tls: self.upstream_tls.then(|| UpstreamTls {
+            upstream_tls: UpstreamTls {
+                always: self.upstream_tls,
                 ca: self.upstream_ca,
                 identity: KeyPair::of(self.upstream_cert, self.upstream_key),
-            }),
+            },
             limits: Limits {
                 connect_timeout: self.connect_timeout.into(),
                 header_timeout: self.header_timeout.into(),

@@ -64,6 +64,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Routing")]
     upstream_port: Option<u16>,
 
+    /// The zone that this sidecar's proxies are in, for apps with the key preferZone
+    #[arg(long, value_name = "NAME", help_heading = "Routing")]
+    zone: Option<String>,
+
     #[command(flatten)]
     access: access::Args,
 
@@ -124,6 +128,7 @@ impl Args {
                 HostFlag::Address => UpstreamHost::Address,
             },
             upstream_port: self.upstream_port,
+            zone: self.zone.as_deref().map(str::trim).filter(|it| !it.is_empty()).map(Into::into),
             hold_timeout: Duration::ZERO,
         };
         let resolver = Resolver::new(&self.dns_server);

@@ -8,7 +8,7 @@ use serin_routing::text::{count, percent};
 
 use super::rollout::listing;
 use super::{client, print};
-use crate::admin::status::{GossipStatus, SourceKind, Status};
+use crate::admin::status::{GossipStatus, Of, SourceKind, Status};
 use crate::cli::terminal::{
     BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of,
 };
@@ -140,8 +140,22 @@ fn problems(status: &Status) -> String {
         labelled(BAD, "unserved", &format!("{}: requests get 503: {}", of.app, of.it.cause))
     });
     let unsupported = status.unsupported.iter().map(|of| {
-        let text = format!("{}: a proxy's filter lacks {}; upgrade it", of.app, of.it.needs);
-        labelled(BAD, "unsupported", &text)
+        let text = match (&of.it.key, &of.it.cause) {
+            (Some(key), _) => format!(
+                "a proxy cannot honour the key {key}; upgrade it, and write its configuration again with `serin init`"
+            ),
+            (_, Some(cause)) => format!("requests get 503, since Envoy refused a cluster: {cause}"),
+            _ => format!("a proxy's filter lacks {}; upgrade it", of.it.needs),
+        };
+        labelled(BAD, "unsupported", &format!("{}: {text}", of.app))
+    });
+    let ejected = status.ejected.iter().map(|Of { app, it }| {
+        let (id, by) = (&it.instance, count(it.workers, "worker"));
+        labelled(
+            DOUBTFUL,
+            "ejected",
+            &format!("{app} {}: {id} at {}, by {by}", it.version, it.address),
+        )
     });
     let refused = status.refused.iter().map(|it| {
         let requests = count(usize::try_from(it.requests).unwrap_or(usize::MAX), "request");
@@ -170,6 +184,7 @@ fn problems(status: &Status) -> String {
         .chain(overrides)
         .chain(rejected)
         .chain(unsupported)
+        .chain(ejected)
         .chain(refused);
     lines.chain(unsaved).chain(stranded).chain(rollouts).collect()
 }

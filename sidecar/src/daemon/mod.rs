@@ -60,7 +60,7 @@ impl Daemon {
     fn serve_feed(&self, listener: Listener) -> impl Future<Output = Infallible> + use<> {
         let feed = self.feed.clone();
         net::serve(listener, move |request, connection| {
-            feed::handle(feed.clone(), request, connection)
+            feed::handle_connected(feed.clone(), request, connection)
         })
     }
 

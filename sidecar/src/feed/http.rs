@@ -5,15 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
-use hyper::{Method, Request, StatusCode};
-use prost::Message;
-use serin_routemap::feed::{
-    Abilities, CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, Poll, REPORT_PATH,
-};
+use hyper::{Method, Request, StatusCode, Version};
+use serin_routemap::feed::{CONTENT_TYPE, MAP_PATH, MAP_WANTED, POLL_PATH, REPORT_PATH};
 use serin_routing::routes::Routes;
 
-use super::{Answer, Feed, notes};
-use crate::net::{Connection, Response, respond, text};
+use super::{Answer, Feed, PollCall, notes, xds};
+use crate::net::{self, Connection, Response, StreamedResponse, respond, text};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -21,6 +18,19 @@ const MAX_POLL_BYTES: usize = 64 << 10;
 const MAX_REPORT_BYTES: usize = 16 << 20;
 const MAX_MAP_BYTES: usize = 64 << 20;
 
+/// Answers a request that came to the feed's listener.
+pub(crate) async fn handle_connected(
+    feed: Arc<Feed>,
+    request: net::Request,
+    connection: Arc<Connection>,
+) -> StreamedResponse {
+    if request.version() == Version::HTTP_2 && request.uri().path() == xds::PATH {
+        return xds::serve(feed, request, &connection);
+    }
+    handle(feed, request, connection).await.map(BodyExt::boxed_unsync)
+}
+
+/// Answers a filter's call.
 pub(crate) async fn handle(
     feed: Arc<Feed>,
     request: Request<impl Body<Error: Into<BoxError>>>,
@@ -28,7 +38,7 @@ pub(crate) async fn handle(
 ) -> Response {
     let answer = match (request.method(), request.uri().path()) {
         (&Method::POST, POLL_PATH) => match read_poll(request).await {
-            Ok((poll, abilities)) => feed.poll(poll, abilities, Arc::downgrade(&connection)).await,
+            Ok(call) => feed.poll(call, &connection).await,
             Err(cause) => return text(StatusCode::BAD_REQUEST, &format!("not a poll: {cause}")),
         },
         (&Method::POST, REPORT_PATH) => match take_report(&feed, request).await {
@@ -66,9 +76,8 @@ pub(crate) async fn handle(
 
 async fn read_poll(
     request: Request<impl Body<Error: Into<BoxError>>>,
-) -> Result<(Poll, Abilities), BoxError> {
-    let body = read_body(request, MAX_POLL_BYTES).await?;
-    Ok((Poll::decode(&*body)?, Abilities::decode(&*body)?))
+) -> Result<PollCall, BoxError> {
+    Ok(PollCall::decode(&read_body(request, MAX_POLL_BYTES).await?)?)
 }
 
 async fn take_report(

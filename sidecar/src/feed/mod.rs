@@ -3,37 +3,36 @@
 mod handover;
 mod http;
 mod notes;
+mod poll;
 mod published;
 mod workers;
+mod xds;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
-use bytes::Bytes;
 use prost::Message;
 use serin_routemap::feed::{
-    Abilities, Feature, Features, MapId, OutcomeReport, Poll, Refusals, Report,
+    Ejection, EjectionKind, Ejections, Feature, Features, MapId, OutcomeReport, Refusals, Report,
 };
 use serin_routing::routes::Routes;
 use tokio::sync::Notify;
 
-use crate::net::Connection;
 use crate::stats::{Round, Stats};
 use crate::util::{clock, lock};
-use handover::{Handover, Step};
+use handover::Handover;
+#[cfg(feature = "proxy")]
 pub(crate) use http::handle;
+pub(crate) use http::handle_connected;
 #[cfg(any(test, fuzzing))]
 pub(crate) use notes::routes_of;
+pub(crate) use poll::{Answer, PollCall};
 pub(crate) use published::Published;
 pub(crate) use workers::WorkerStatus;
 use workers::Workers;
-
-const MAX_WAIT: Duration = Duration::from_secs(30);
-
-/// How often a poll that is waiting for another filter's map checks whether to ask for its own.
-const HANDOVER_TURN: Duration = Duration::from_millis(250);
+use xds::Envoys;
 
 pub(crate) struct Feed {
     published: ArcSwapOption<Published>,
@@ -44,14 +43,19 @@ pub(crate) struct Feed {
     has_handed_over: Notify,
     told_of_kept_map: Once,
     workers: Mutex<Workers>,
+    envoys: Mutex<Envoys>,
+    /// This wakes the polls that wait for Envoy to take a map's clusters.
+    clusters_ready: Notify,
+    /// This wakes the xDS streams when their filters have news.
+    for_streams: Notify,
     pub(crate) stats: Arc<Stats>,
 }
 
-pub(crate) enum Answer {
-    Update(Bytes),
-    Unchanged,
-    NotReady,
-    MapWanted,
+/// What a proxy lacks to route an app as its keys say.
+pub(crate) enum Lack {
+    Feature(Feature),
+    /// Envoy has refused one of the app's clusters, for this reason.
+    Cluster(String),
 }
 
 impl Feed {
@@ -64,6 +68,9 @@ impl Feed {
             has_handed_over: Notify::new(),
             told_of_kept_map: Once::new(),
             workers: Mutex::default(),
+            envoys: Mutex::default(),
+            clusters_ready: Notify::new(),
+            for_streams: Notify::new(),
             stats: Arc::default(),
         }
     }
@@ -116,59 +123,6 @@ impl Feed {
         }
     }
 
-    /// Answers a filter's long poll as soon as there is an update for it.
-    pub(crate) async fn poll(
-        &self,
-        poll: Poll,
-        abilities: Abilities,
-        connection: Weak<Connection>,
-    ) -> Answer {
-        let (routes_by, applied) = (poll.applied, poll.applied.filter(|_| poll.problem.is_none()));
-        let wait = Duration::from_millis(poll.wait_millis.into()).min(MAX_WAIT);
-        let features = Features::from_wire(abilities.features);
-        let before = lock(&self.workers).polled(poll, features, connection, Instant::now());
-        if let Some((before, applied)) = before.zip(applied) {
-            self.stats.delays().applied(before, applied, Instant::now());
-        }
-        let applied = applied.filter(|_| !abilities.wants_full_map);
-        let answer = async {
-            loop {
-                let (changed, published) = (self.changed.notified(), self.published());
-                match self.handover_step(routes_by, abilities, published.as_deref()) {
-                    Step::Replace => match published.and_then(|it| it.update_from(applied)) {
-                        Some(update) => return Answer::Update(update),
-                        None => changed.await,
-                    },
-                    Step::AskForMap => return Answer::MapWanted,
-                    Step::Wait => _ = tokio::time::timeout(HANDOVER_TURN, changed).await,
-                    Step::Keep => {
-                        self.told_of_kept_map.call_once(|| {
-                            tracing::warn!("a proxy keeps its map from before this start until Consul gives routes; if there are to be none, run `serin accept`");
-                        });
-                        changed.await;
-                    }
-                }
-            }
-        };
-        match tokio::time::timeout(wait, answer).await {
-            Ok(answer) => answer,
-            Err(_) if self.published().is_some() => Answer::Unchanged,
-            Err(_) => Answer::NotReady,
-        }
-    }
-
-    fn handover_step(
-        &self,
-        applied: Option<MapId>,
-        abilities: Abilities,
-        published: Option<&Published>,
-    ) -> Step {
-        let earlier = applied.filter(|map| published.is_none_or(|own| own.id.epoch != map.epoch));
-        let Some(earlier) = earlier else { return Step::Replace };
-        let routes = published.map(|published| &published.routes);
-        lock(&self.handover).step(earlier, abilities.returns_map, routes, Instant::now())
-    }
-
     /// Records an encoded report, and returns whether it was kept. The worker must have polled first.
     pub(crate) fn report(&self, body: &[u8]) -> Result<bool, prost::DecodeError> {
         let (report, refusals, outcomes) =
@@ -178,6 +132,10 @@ impl Feed {
         let routes = published.as_ref().map_or(&no_routes, |published| &published.routes);
         if published.is_none() && !report.versions.is_empty() {
             return Ok(false);
+        }
+        let ejections = Ejections::decode(body)?.instances;
+        if lock(&self.workers).set_ejections(&report.worker, ejections, routes) {
+            self.for_streams.notify_waiters();
         }
         let Some(news) = lock(&self.workers).reported(report, refusals, outcomes, routes) else {
             return Ok(false);
@@ -199,15 +157,28 @@ impl Feed {
         (workers.maps(now).count(), behind.map(|(id, _)| id.clone()).collect())
     }
 
-    /// Returns each app that a live worker cannot route as its keys say, with the feature that
-    /// the worker lacks.
-    pub(crate) fn unsupported(&self, routes: &Routes) -> Vec<(Arc<str>, Feature)> {
+    /// Returns each app that a proxy cannot route as its keys say, with what the proxy lacks.
+    pub(crate) fn unsupported(&self, routes: &Routes) -> Vec<(Arc<str>, Lack)> {
         let shared = lock(&self.workers).shared_features(Instant::now());
         let apps = routes.apps.iter().filter(|_| shared != Features::CURRENT);
-        let lacking = apps.filter_map(|(name, app)| {
-            Some((name.clone(), app.needs().find(|feature| !shared.has(*feature))?))
+        let features = apps.flat_map(|(name, app)| {
+            let lacking = app.needs(name).filter(|feature| !shared.has(*feature));
+            lacking.map(|feature| (name.clone(), Lack::Feature(feature)))
         });
-        lacking.collect()
+        let refused = BTreeMap::from_iter(lock(&self.envoys).refusals().cloned());
+        features.chain(refused.into_iter().map(|(app, why)| (app, Lack::Cluster(why)))).collect()
+    }
+
+    /// Returns the instances that are ejected, each with the number of workers that say so.
+    pub(crate) fn ejected(&self) -> BTreeMap<(String, String, String), usize> {
+        let mut ejected = BTreeMap::<_, usize>::new();
+        for it in lock(&self.workers).ejections(Instant::now()) {
+            if it.kind() != EjectionKind::Stalled {
+                let Ejection { app, version, address, .. } = it.clone();
+                *ejected.entry((app, version, address)).or_default() += 1;
+            }
+        }
+        ejected
     }
 
     /// Returns the counts for each app that is in a rollout.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use serin_routemap::feed::{AppChange, Notes, Update};
+use serin_routemap::feed::{Addresses, AppChange, BalancingByApp, Notes, Update};
 use serin_routing::routes::{AppRoutes, Backend, Backends, Hold, HoldKind, Origin, Routes};
 use serin_routing::rules::{
     self, AppKey, Fallback, Releases, Rules, UpstreamHost, UpstreamPort, VersionKey,
@@ -60,6 +60,11 @@ struct AppNote {
     fallback: String,
     #[serde(skip_serializing_if = "is_default")]
     auto_releases: bool,
+    /// The app's keys for balancing.
+    #[serde(skip_serializing_if = "is_default")]
+    balancing: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    zone: Option<Arc<str>>,
     /// While the map has an override, this is each version's weight without it, and whether the
     /// version has the group `default`.
     #[serde(skip_serializing_if = "is_default")]
@@ -86,6 +91,8 @@ pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
             split: is_overridden.then(|| split.collect()),
             fallback: app.rules.fallback.as_ref().map(Fallback::to_string).unwrap_or_default(),
             auto_releases: app.rules.releases == Releases::Auto,
+            balancing: app.rules.balancing.to_keys().map(|(key, it)| (key.into(), it)).collect(),
+            zone: app.zone.clone(),
             without_keys: app.origin == Origin::Tag,
             exposed: app.rules.exposed,
             removed: app.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Removal),
@@ -112,16 +119,19 @@ pub(crate) fn routes_of(body: &[u8]) -> Result<Routes, BadMap> {
     }
     let mut routes =
         Routes { saved_as: Some(update.map), from_filter: true, prefix, ..Routes::default() };
+    let mut balancing = BalancingByApp::decode(body)?.by_app;
     for app in update.changes {
+        let preferred = balancing.remove(&app.name).unwrap_or_default().preferred;
         let note = notes.get(&app.name).map(|note| serde_json::from_slice(note)).transpose()?;
-        routes
-            .apps
-            .insert(app.name.as_str().into(), Arc::new(restore(app, note.unwrap_or_default())));
+        routes.apps.insert(
+            app.name.as_str().into(),
+            Arc::new(restore(app, note.unwrap_or_default(), &preferred)),
+        );
     }
     Ok(routes)
 }
 
-fn restore(app: AppChange, note: AppNote) -> AppRoutes {
+fn restore(app: AppChange, note: AppNote, preferred: &BTreeMap<String, Addresses>) -> AppRoutes {
     let (mut keys, mut backends) = (rules::Keys::new(), BTreeMap::new());
     for version in app.versions {
         let (id, mut share) = (version.id, version.share.unwrap_or_default());
@@ -140,7 +150,14 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
             VersionKey::WeightFor | VersionKey::DisabledFor => String::new(),
         };
         keys.extend(VersionKey::ALL.iter().map(|&key| (key.of(&id), value(key).into_bytes())));
-        let serving = Backend::behind(&version.endpoints);
+        let in_zone = |backend: Backend| {
+            let is_among = |all: &Addresses| {
+                backend.endpoints().any(|own| all.sorted.binary_search(&own.address).is_ok())
+            };
+            let zone = note.zone.as_deref().filter(|_| preferred.get(&id).is_some_and(is_among));
+            backend.in_zone(zone.map(str::to_owned))
+        };
+        let serving = Vec::from_iter(Backend::behind(&version.endpoints).into_iter().map(in_zone));
         let minimum_waived = share.up && minimum.is_some_and(|minimum| serving.len() < *minimum);
         backends.insert(
             id,
@@ -150,7 +167,8 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     let settings = app.settings.unwrap_or_default();
     let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
     keys.insert(AppKey::Fallback.name().to_owned(), note.fallback.into());
-    let Rules { versions, scale_mode, fallback, canary_tags, rollout_settings, .. } =
+    keys.extend(note.balancing.into_iter().map(|(key, value)| (key, value.into_bytes())));
+    let Rules { versions, balancing, scale_mode, fallback, canary_tags, rollout_settings, .. } =
         rules::read("", &app.name, &keys, false).rules;
     let rules = Rules {
         key: settings.key,
@@ -169,6 +187,7 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
         fallback,
         canary_tags,
         rollout_settings,
+        balancing,
         scale_mode,
         versions,
     };
@@ -177,5 +196,7 @@ fn restore(app: AppChange, note: AppNote) -> AppRoutes {
     let backends = backends.collect();
     let origin = if note.without_keys { Origin::Tag } else { Origin::Keys };
     let removal = || Hold { kind: HoldKind::Removal, cause: String::new(), since: clock::now() };
-    AppRoutes::restored(rules, origin, backends, note.removed.then(removal))
+    let mut routes = AppRoutes::restored(rules, origin, backends, note.removed.then(removal));
+    routes.zone = note.zone;
+    routes
 }

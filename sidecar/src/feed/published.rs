@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
-use serin_routemap::feed::{AppChange, MapId, Notes, StepIds, Update};
+use serin_routemap::feed::{
+    AppChange, BalancingByApp, ClustersReady, MapId, Notes, StepIds, Update,
+};
 use serin_routing::routes::{AppRoutes, Routes};
 
 use super::notes;
@@ -27,6 +29,7 @@ struct Delta {
     changes: Vec<AppChange>,
     notes: Notes,
     steps: StepIds,
+    balancing: BalancingByApp,
     bytes: usize,
 }
 
@@ -41,6 +44,7 @@ impl Published {
         if delta.changes.is_empty()
             && delta.notes.by_app.is_empty()
             && delta.steps.by_app.is_empty()
+            && delta.balancing.by_app.is_empty()
         {
             return Self {
                 id: self.id,
@@ -78,11 +82,22 @@ impl Published {
                     all.changes.extend_from_slice(&delta.changes);
                     all.notes.by_app.extend(delta.notes.by_app.clone());
                     all.steps.by_app.extend(delta.steps.by_app.clone());
+                    all.balancing.by_app.extend(delta.balancing.by_app.clone());
                 }
                 Some(self.encode(applied, all))
             }
             None => Some(self.full()),
         }
+    }
+
+    /// Returns the encoded update that also says that Envoy has this map's clusters.
+    pub(super) fn update_with_clusters(&self, applied: Option<MapId>) -> Bytes {
+        let update = self.update_from(applied);
+        let mut body = Vec::from(update.unwrap_or_else(|| self.encode(applied, Delta::default())));
+        let mut clusters = ClustersReady::default();
+        clusters.ready = true;
+        body.extend(clusters.encode_to_vec());
+        body.into()
     }
 
     /// Returns the whole map, encoded.
@@ -95,10 +110,12 @@ impl Published {
         self.full.get_or_init(encode).clone()
     }
 
-    fn encode(&self, base: Option<MapId>, Delta { changes, notes, steps, .. }: Delta) -> Bytes {
+    fn encode(&self, base: Option<MapId>, delta: Delta) -> Bytes {
+        let Delta { changes, notes, steps, balancing, bytes: _ } = delta;
         let mut body = Update::new(base, self.id, changes).encode_to_vec();
         body.extend(notes.encode_to_vec());
         body.extend(steps.encode_to_vec());
+        body.extend(balancing.encode_to_vec());
         body.into()
     }
 }
@@ -114,13 +131,19 @@ impl Delta {
             if old_step != new_step {
                 delta.steps.by_app.insert(name.to_owned(), new_step.unwrap_or(0));
             }
+            let [old_balancing, balancing] =
+                [old, new].map(|app| app.map(|app| app.balancing(name)).unwrap_or_default());
+            if balancing != old_balancing {
+                delta.balancing.by_app.insert(name.to_owned(), balancing);
+            }
             let note = notes::of_app(new);
             if note != notes::of_app(old) {
                 delta.notes.by_app.insert(name.to_owned(), note);
             }
         }
         delta.bytes = delta.changes.iter().map(Message::encoded_len).sum::<usize>()
-            + delta.notes.encoded_len();
+            + delta.notes.encoded_len()
+            + delta.balancing.encoded_len();
         delta
     }
 }

@@ -1,16 +1,19 @@
 //! The filter instances that poll this sidecar.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{
-    Features, MapId, OutcomeReport, Poll, Refusals, Report, VersionCounts, VersionOutcomes,
+    Ejection, EjectionKind, Features, GRPC_SUFFIX, MapId, OutcomeReport, Poll, Refusals, Report,
+    VersionCounts, VersionOutcomes, cluster_name,
 };
 use serin_routing::routes::Routes;
 
+use super::xds::{ProxyId, Stalled};
 use crate::net::Connection;
 use crate::stats::sums::{growth, growth_of_outcomes};
 use crate::stats::{NewCounts, RefusalKind, is_counted};
@@ -22,6 +25,9 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// The most workers that are tracked. Further workers are still served, but not listed.
 const MAX_WORKERS: usize = 4096;
 
+/// The most ejected instances that are kept of one worker's report.
+const MAX_EJECTIONS: usize = 4096;
+
 #[derive(Default)]
 pub(super) struct Workers(BTreeMap<String, Worker>);
 
@@ -29,6 +35,8 @@ struct Worker {
     applied: Option<MapId>,
     problem: Option<String>,
     features: Features,
+    clusters: Option<Clusters>,
+    ejections: Vec<Ejection>,
     /// The worker's connection, which distinguishes a proxy that has exited from a frozen one.
     connection: Weak<Connection>,
     polled_at: Instant,
@@ -38,6 +46,13 @@ struct Worker {
     has_a_past: bool,
 }
 
+/// Says whose clusters a worker names.
+pub(super) struct Clusters {
+    pub(super) of: ProxyId,
+    /// The clusters of removed versions at which the worker still has requests.
+    pub(super) draining: Vec<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WorkerStatus {
     pub(crate) id: String,
@@ -45,6 +60,9 @@ pub(crate) struct WorkerStatus {
     pub(crate) map: Option<u64>,
     pub(crate) current: bool,
     pub(crate) error: Option<String>,
+    /// Whether the worker is in an Envoy that has its clusters from this sidecar.
+    #[serde(default)]
+    uses_clusters: bool,
     counts: BTreeMap<String, BTreeMap<String, CountsStatus>>,
 }
 
@@ -61,7 +79,7 @@ impl Workers {
     pub(super) fn polled(
         &mut self,
         poll: Poll,
-        features: Features,
+        (features, clusters): (Features, Option<Clusters>),
         connection: Weak<Connection>,
         now: Instant,
     ) -> Option<MapId> {
@@ -81,9 +99,9 @@ impl Workers {
         let before = known.as_ref().and_then(|worker| worker.applied);
         // A filter instance asks to wait in every poll except its first.
         let is_old = poll.applied.is_some() && poll.wait_millis > 0;
-        let (counts, refused, has_a_past) = match known {
-            Some(worker) => (worker.counts, worker.refused, worker.has_a_past),
-            None => (BTreeMap::new(), BTreeMap::new(), is_old),
+        let (counts, refused, ejections, has_a_past) = match known {
+            Some(worker) => (worker.counts, worker.refused, worker.ejections, worker.has_a_past),
+            None => (BTreeMap::new(), BTreeMap::new(), Vec::new(), is_old),
         };
         if self.0.len() < MAX_WORKERS {
             let Poll { applied, problem, worker: id, .. } = poll;
@@ -91,6 +109,8 @@ impl Workers {
                 applied,
                 problem,
                 features,
+                clusters,
+                ejections,
                 connection,
                 polled_at: now,
                 counts,
@@ -144,6 +164,64 @@ impl Workers {
         Some(if std::mem::take(&mut worker.has_a_past) { NewCounts::default() } else { news })
     }
 
+    /// Replaces a worker's ejections, and returns whether its Envoy must hear of a change.
+    pub(super) fn set_ejections(
+        &mut self,
+        id: &str,
+        mut new: Vec<Ejection>,
+        routes: &Routes,
+    ) -> bool {
+        let Some(worker) = self.0.get_mut(id) else { return false };
+        new.retain(|it| routes.has_version(&it.app, &it.version));
+        new.retain(|it| it.address.parse::<SocketAddr>().is_ok());
+        new.truncate(MAX_EJECTIONS);
+        std::mem::replace(&mut worker.ejections, new) != worker.ejections
+            && worker.clusters.is_some()
+    }
+
+    pub(super) fn ejections(&self, now: Instant) -> impl Iterator<Item = &Ejection> {
+        self.live(now).flat_map(|(_, worker)| &worker.ejections)
+    }
+
+    /// Returns the addresses that an Envoy's filters want left out.
+    pub(super) fn stalled(&self, proxy: &ProxyId, now: Instant) -> Stalled {
+        let mut stalled = Stalled::new();
+        let ejections = self.naming_clusters(proxy, now).flat_map(|(worker, _)| &worker.ejections);
+        for it in ejections.filter(|it| it.kind() != EjectionKind::ByEnvoy) {
+            stalled
+                .entry(cluster_name(&it.app, &it.version))
+                .or_default()
+                .insert(it.address.clone());
+        }
+        stalled
+    }
+
+    /// Returns whether all an Envoy's filters have `map` or a later one, and have no request at the
+    /// cluster.
+    pub(super) fn have_left(
+        &self,
+        proxy: &ProxyId,
+        cluster: &str,
+        map: MapId,
+        now: Instant,
+    ) -> bool {
+        let names = [Some(cluster), cluster.strip_suffix(GRPC_SUFFIX)];
+        self.naming_clusters(proxy, now).all(|(worker, Clusters { draining, .. })| {
+            worker.applied.is_some_and(|own| own.epoch == map.epoch && own.sequence >= map.sequence)
+                && !draining.iter().any(|name| names.contains(&Some(name)))
+        })
+    }
+
+    fn naming_clusters(
+        &self,
+        proxy: &ProxyId,
+        now: Instant,
+    ) -> impl Iterator<Item = (&Worker, &Clusters)> {
+        let all =
+            self.live(now).filter_map(|(_, worker)| Some((worker, worker.clusters.as_ref()?)));
+        all.filter(move |(_, clusters)| clusters.of == *proxy)
+    }
+
     pub(super) fn statuses(&self, published: Option<MapId>, now: Instant) -> Vec<WorkerStatus> {
         self.live(now).map(|(id, worker)| worker.status(id, published)).collect()
     }
@@ -193,6 +271,7 @@ impl Worker {
             map: ours.map(|map| map.sequence),
             current: ours.is_some() && ours == published,
             error: self.problem.clone(),
+            uses_clusters: self.clusters.is_some(),
             counts,
         }
     }

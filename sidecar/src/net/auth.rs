@@ -81,6 +81,13 @@ impl ListenerAuth {
         }
     }
 
+    pub(super) fn accepts_token(&self, headers: &HeaderMap) -> bool {
+        let includes = |tokens: &Reloading<Tokens>| {
+            offered_token(headers).is_some_and(|token| tokens.get().include(&token))
+        };
+        self.tokens.as_ref().is_none_or(includes)
+    }
+
     pub(super) fn refuse(&self, refusal: Refusal) -> Response {
         if matches!(refusal, Refusal::ForeignPage | Refusal::ForeignName) {
             return text(StatusCode::FORBIDDEN, &refusal.to_string());

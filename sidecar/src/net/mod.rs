@@ -11,8 +11,12 @@ mod server;
 pub(crate) mod tls;
 mod token;
 
+use std::convert::Infallible;
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use http_body_util::Full;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
@@ -30,9 +34,14 @@ pub(crate) use token::{TokenSource, Tokens};
 
 pub(crate) type Request = hyper::Request<Incoming>;
 pub(crate) type Response = hyper::Response<Full<Bytes>>;
+pub(crate) type StreamedResponse = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-/// A marker that lives as long as the connection that a request came on.
-pub(crate) struct Connection;
+/// This lives as long as the connection that a request came on.
+#[derive(Default)]
+pub(crate) struct Connection {
+    /// The client's address, if it came over TCP.
+    pub(crate) peer: Option<IpAddr>,
+}
 
 pub(crate) fn respond(
     status: StatusCode,

@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use http_body_util::{BodyExt, Limited};
-use hyper::StatusCode;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Limited};
+use hyper::body::Body;
 use hyper::header::HeaderValue;
-use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::{HeaderMap, StatusCode, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
 use tokio::time::timeout;
 
 use super::auth::{Admitted, Refusal};
@@ -25,7 +27,10 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// This is longer than any poll waits, so only a stalled body reaches it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_EVERY: Duration = Duration::from_secs(10);
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 const MAX_BUFFER_BYTES: usize = 64 << 10;
+const MAX_STREAMS: u32 = 8;
 
 /// Each proxy worker keeps two connections to the feed.
 const MAX_FEED_CONNECTIONS: usize = 16_384;
@@ -42,10 +47,11 @@ const FOR_BROWSERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
 ];
 
-pub(crate) async fn serve<H, F>(mut listener: Listener, handle: H) -> Infallible
+pub(crate) async fn serve<H, F, B>(mut listener: Listener, handle: H) -> Infallible
 where
     H: Fn(Request, Arc<Connection>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response> + Send + 'static,
+    F: Future<Output = hyper::Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error = Infallible> + Send + 'static,
 {
     let auth = std::mem::take(&mut listener.auth);
     let limiter = ConnectionLimiter::new(match auth.role {
@@ -84,7 +90,7 @@ struct Server {
 }
 
 impl Server {
-    async fn serve_connection<H, F>(
+    async fn serve_connection<H, F, B>(
         self: Arc<Self>,
         stream: Box<dyn Stream>,
         peer: Peer,
@@ -93,16 +99,20 @@ impl Server {
     ) -> Option<()>
     where
         H: Fn(Request, Arc<Connection>) -> F + Send + 'static,
-        F: Future<Output = Response> + Send + 'static,
+        F: Future<Output = hyper::Response<B>> + Send + 'static,
+        B: Body<Data = Bytes, Error = Infallible> + Send + 'static,
     {
         let stream = TokioIo::new(self.secure(stream, peer).await?);
-        let connection = Arc::new(Connection);
+        let connection = Arc::new(Connection { peer: peer.0 });
+        let first_request = Arc::new(OnceLock::new());
+        let (server, first) = (self.clone(), first_request.clone());
         let service = service_fn(move |request: Request| {
             let verdict = match self.auth.check(&request) {
                 Ok(admitted) => {
                     if admitted == Admitted::Known {
                         permit.verify();
                     }
+                    first_request.get_or_init(|| (request.version(), request.headers().clone()));
                     Ok(handle(request, connection.clone()))
                 }
                 Err(refusal) => Err(self.clone().refuse(request, peer, refusal)),
@@ -110,8 +120,11 @@ impl Server {
             async {
                 let late = |_| text(StatusCode::REQUEST_TIMEOUT, "the request took too long");
                 let mut response = match verdict {
-                    Ok(answer) => timeout(REQUEST_TIMEOUT, answer).await.unwrap_or_else(late),
-                    Err(refusal) => refusal.await,
+                    Ok(answer) => match timeout(REQUEST_TIMEOUT, answer).await {
+                        Ok(response) => response.map(Either::Left),
+                        Err(elapsed) => late(elapsed).map(Either::Right),
+                    },
+                    Err(refusal) => refusal.await.map(Either::Right),
                 };
                 for (name, value) in FOR_BROWSERS {
                     response.headers_mut().append(name, HeaderValue::from_static(value));
@@ -119,9 +132,32 @@ impl Server {
                 Ok::<_, Infallible>(response)
             }
         });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-        http.max_buf_size(MAX_BUFFER_BYTES).serve_connection(stream, service).await.ok()
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        http.http1().max_buf_size(MAX_BUFFER_BYTES);
+        http.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS);
+        http.http2().keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_EVERY);
+        // Only Envoy's xDS needs HTTP/2.
+        let http = if server.auth.role == Role::Feed { http } else { http.http1_only() };
+        tokio::select! {
+            served = http.serve_connection(stream, service) => served.ok(),
+            () = server.until_unwelcome(&first) => None,
+        }
+    }
+
+    /// Returns if no request comes, or once the token of an HTTP/2 connection is withdrawn. Such a
+    /// connection has one request that never ends.
+    async fn until_unwelcome(&self, first_request: &OnceLock<(Version, HeaderMap)>) {
+        let opened_at = tokio::time::Instant::now();
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            match first_request.get() {
+                None if opened_at.elapsed() >= IDLE_TIMEOUT => return,
+                Some((Version::HTTP_2, headers)) if !self.auth.accepts_token(headers) => return,
+                None | Some((Version::HTTP_2, _)) => {}
+                Some(_) => std::future::pending().await,
+            }
+        }
     }
 
     async fn secure(&self, stream: Box<dyn Stream>, peer: Peer) -> Option<Box<dyn Stream>> {

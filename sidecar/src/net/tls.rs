@@ -16,6 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use super::Reloading;
 
 pub(crate) const HTTP1: &[u8] = b"http/1.1";
+pub(crate) const HTTP2: &[u8] = b"h2";
 
 /// The PEM files of a certificate chain and its key.
 #[derive(Clone)]

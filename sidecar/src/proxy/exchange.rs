@@ -22,7 +22,7 @@ use super::access_log::OriginalRequest;
 use super::body::{Body, Polled};
 use super::client::Client;
 use super::deadline_timer::DeadlineTimer;
-use super::filter::{FilterContext, Filtered, Stop};
+use super::filter::{FilterContext, Filtered, Routing, Stop};
 use super::forwarding;
 use super::head::{RequestHead, ResponseHead};
 use super::reply::{Refusal, Reply};
@@ -41,7 +41,7 @@ pub(super) struct Exchange {
     original: Option<OriginalRequest>,
     grpc: bool,
     user: Option<Rc<FilterContext>>,
-    routing: OnceCell<FilterContext>,
+    routing: OnceCell<Routing>,
     upload: OnceCell<Rc<Upload>>,
     lease: Cell<Option<Lease>>,
 }
@@ -157,9 +157,10 @@ impl Exchange {
 
     async fn route(&self, head: RequestHead, body: Body) -> Result<PreparedResponse, BoxError> {
         let worker = &self.client.worker;
-        let routing = self.routing.get_or_init(|| worker.routing_filter.open(self.info.clone()));
-        let head = match routing.request_headers(head, body.is_end_stream()).await {
-            Ok(head) => head,
+        let decided =
+            Routing::decide(&worker.routing_filter, &self.info, head, body.is_end_stream());
+        let (routing, head) = match decided.await {
+            Ok((routing, head)) => (self.routing.get_or_init(|| routing), head),
             Err(stop) => return self.stopped(stop),
         };
         let upload = (!body.is_end_stream()).then(|| self.upload.get_or_init(|| Upload::new(body)));

@@ -10,6 +10,7 @@ use hyper::http::request::Parts;
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{HeaderMap, Method, StatusCode, Version};
 use ipnet::IpNet;
+use serin_routemap::host::direct;
 
 use super::head::{RequestHead, RequestLine};
 use super::reply::Refusal;
@@ -201,8 +202,8 @@ pub(super) fn mark_websocket(fields: &mut HeaderMap) {
 
 /// Returns whether the request is gRPC. gRPC-Web does not count, because it works over HTTP/1.1.
 pub(super) fn is_grpc(head: &RequestHead) -> bool {
-    let rest = || head.fields.get(CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc");
-    head.line.method == Method::POST && matches!(rest(), Some([] | [b'+' | b';', ..]))
+    head.line.method == Method::POST
+        && head.fields.get(CONTENT_TYPE).is_some_and(|kind| direct::is_grpc(kind.as_bytes()))
 }
 
 #[cfg(test)]

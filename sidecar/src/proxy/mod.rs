@@ -74,11 +74,8 @@ fn launch(
     let shared = Arc::new(Shared {
         access_log: log.transpose()?,
         tls: settings.tls.as_ref().map(tls::acceptor).transpose()?,
-        upstream_tls: settings
-            .upstream_tls
-            .as_ref()
-            .map(tls::Connector::to_instances)
-            .transpose()?,
+        upstream_tls: tls::Connector::to_instances(&settings.upstream_tls)?,
+        always_tls: settings.upstream_tls.always,
         feed_tls,
         stats,
         user_filter: settings.filter.as_ref().map(LoadedFilter::user).transpose()?,

@@ -45,6 +45,11 @@ impl RequestInfo {
         }
     }
 
+    /// Returns the value of the property `response.flags`.
+    pub(super) fn flags(&self) -> u64 {
+        (u64::from(self.connect_failed.get()) * property::CONNECT_FAILURE_FLAG) | self.ending.get()
+    }
+
     /// Returns a property. The names and the encodings are Envoy's.
     pub(super) fn property(&self, path: &[u8]) -> Option<Cow<'static, [u8]>> {
         let number = |number: u64| number.to_le_bytes().to_vec();
@@ -58,10 +63,7 @@ impl RequestInfo {
             attribute::UPSTREAM_PORT => number(self.upstream.get()?.port().into()),
             property::UPSTREAM_ATTEMPTS => number(self.attempts.get().into()),
             attribute::RESPONSE_CODE => number(self.status.get()?.as_u16().into()),
-            property::RESPONSE_FLAGS => {
-                let failed = u64::from(self.connect_failed.get()) * property::CONNECT_FAILURE_FLAG;
-                number(failed | self.ending.get())
-            }
+            property::RESPONSE_FLAGS => number(self.flags()),
             attribute::REQUEST_DURATION => number(self.started.elapsed().as_nanos() as u64),
             attribute::REQUEST_TIME => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
@@ -143,6 +145,8 @@ struct Entry<'a> {
 
 #[cfg(test)]
 mod tests {
+    use serin_routemap::host::Instance;
+
     use super::*;
 
     impl Properties {
@@ -155,7 +159,7 @@ mod tests {
     fn a_plan_and_the_separate_properties_replace_each_other() {
         let (mut plan, mut encoded) = (Plan::default(), Vec::new());
         (plan.app, plan.version) = ("web", "v1");
-        plan.hosts = ["a", "b"].into_iter().collect();
+        plan.instances = Instance::parse("10.0.0.1:80", "a").into_iter().collect();
         plan.encode(&mut encoded);
 
         let mut properties = Properties::default();

@@ -30,7 +30,7 @@ pub(crate) struct Settings {
     /// The path `-` means standard output.
     pub(crate) access_log: Option<PathBuf>,
     pub(crate) tls: Option<KeyPair>,
-    pub(crate) upstream_tls: Option<UpstreamTls>,
+    pub(crate) upstream_tls: UpstreamTls,
     pub(crate) limits: Limits,
 }
 
@@ -44,7 +44,7 @@ impl Settings {
             trusted_proxies: Vec::new(),
             access_log: None,
             tls: None,
-            upstream_tls: None,
+            upstream_tls: UpstreamTls::default(),
             limits: Limits::DEFAULT,
         }
     }
@@ -66,7 +66,10 @@ pub(crate) struct RemoteFeed {
     pub(crate) tls: Option<(ClientConfig, String)>,
 }
 
+#[derive(Default)]
 pub(crate) struct UpstreamTls {
+    /// If true, every instance speaks TLS, and not only those of apps with the key `upstreamTls`.
+    pub(crate) always: bool,
     /// These authorities replace the system's.
     pub(crate) ca: Option<PathBuf>,
     pub(crate) identity: Option<KeyPair>,

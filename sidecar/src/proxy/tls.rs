@@ -10,9 +10,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::UpstreamTls;
 use super::upstream::Protocol;
 use crate::net::Stream;
-use crate::net::tls::{self, HTTP1, KeyPair};
-
-const HTTP2: &[u8] = b"h2";
+use crate::net::tls::{self, HTTP1, HTTP2, KeyPair};
 
 pub(super) fn acceptor(files: &KeyPair) -> anyhow::Result<TlsAcceptor> {
     tls::acceptor(files, &[HTTP2, HTTP1])
@@ -25,8 +23,13 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub(super) fn to_instances(UpstreamTls { ca, identity }: &UpstreamTls) -> anyhow::Result<Self> {
-        Ok(Self::new(&tls::client(ca.as_deref(), "--upstream-ca", identity.as_ref())?))
+    /// A system with no authorities is an error only if a flag shows that TLS is to be used.
+    pub(super) fn to_instances(settings: &UpstreamTls) -> anyhow::Result<Option<Self>> {
+        let UpstreamTls { always, ca, identity } = settings;
+        match tls::client(ca.as_deref(), "--upstream-ca", identity.as_ref()) {
+            Err(error) if *always || ca.is_some() || identity.is_some() => Err(error),
+            config => Ok(config.ok().as_ref().map(Self::new)),
+        }
     }
 
     pub(super) fn new(config: &ClientConfig) -> Self {

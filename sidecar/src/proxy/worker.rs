@@ -29,7 +29,10 @@ pub(super) struct Shared {
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: Option<AccessLog>,
     pub(super) tls: Option<TlsAcceptor>,
+    /// This is `None` if no flag asks for TLS to instances, and the system has no authorities.
     pub(super) upstream_tls: Option<tls::Connector>,
+    /// If true, every instance speaks TLS, whatever its app's keys say.
+    pub(super) always_tls: bool,
     pub(super) feed_tls: Option<tls::Connector>,
     pub(super) routing_filter: LoadedFilter,
     pub(super) user_filter: Option<LoadedFilter>,

@@ -11,6 +11,8 @@ use serin_verdict::Side;
 pub(crate) struct Round {
     pub(crate) marker: String,
     pub(crate) versions: BTreeMap<String, Side>,
+    /// By version and bucket, the requests that an ejected instance would otherwise have had.
+    pub(crate) diverted: BTreeMap<String, BTreeMap<usize, u64>>,
     /// Whether every filter counts every outcome. One of release 0.1.0 does not.
     pub(crate) is_complete: bool,
 }
@@ -40,17 +42,21 @@ impl Samples {
     ) {
         let app = routes.apps.get(news.app.as_str());
         let Some(marker) = app.and_then(|app| app.rules.rollout.as_ref()) else { return };
-        let side = self.round(&news.app, marker).versions.entry(news.version.clone()).or_default();
+        let round = self.round(&news.app, marker);
+        let side = round.versions.entry(news.version.clone()).or_default();
         // A filter of release 0.1.0 names no step, so its counts go to the one that is running.
         for (bucket, counts) in news.buckets.iter().enumerate() {
             side.record(bucket, &counts.clone().into());
         }
         if outcomes.step == StepIds::of(marker) {
-            outcomes
-                .buckets
-                .iter()
-                .enumerate()
-                .for_each(|(bucket, counts)| side.record(bucket, counts));
+            for (bucket, counts) in outcomes.buckets.iter().enumerate() {
+                side.record(bucket, counts);
+                if counts.diverted > 0 {
+                    let buckets = round.diverted.entry(news.version.clone()).or_default();
+                    let sum = buckets.entry(bucket).or_default();
+                    *sum = sum.saturating_add(counts.diverted);
+                }
+            }
         }
     }
 

@@ -46,6 +46,7 @@ pub(crate) fn growth_of_outcomes(old: &VersionOutcomes, new: &VersionOutcomes) -
         bucket.client_errors = since(new.client_errors, old.client_errors);
         bucket.redirects = since(new.redirects, old.redirects);
         bucket.empty = since(new.empty, old.empty);
+        bucket.diverted = since(new.diverted, old.diverted);
         bucket
     }));
     more

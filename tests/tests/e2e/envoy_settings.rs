@@ -15,7 +15,8 @@ fn config(world: &World, consul: &Consul) -> EnvoyConfig {
         "route": {"cluster": "serin_http"},
         "metadata": {"filter_metadata": {"serin": {"app": "api"}}},
     });
-    EnvoyConfig::init(world, Sidecar::start(world, consul, &[])).prepend("routes", route)
+    let config = EnvoyConfig::init(world, Sidecar::start(world, consul, &[]));
+    config.after("# Routes of your own go here", &format!("- {route}"))
 }
 
 #[test]

@@ -123,6 +123,9 @@ fn the_feed_is_followed_over_tls_if_its_name_is_right(kind: Proxy) {
     let stack = Stack { proxies: vec![proxy], sidecar };
     stack.shift(&consul, "web", &[("v1", 0), ("v2", 1)]);
     assert_eq!(stack.serving("web"), ["v2"]);
+    if kind == Proxy::Envoy {
+        stack.sidecar.wait_for_clusters(stack.proxy().filters);
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
               mutations:
+              - *own_headers
+              - *envoy_headers
               - append: {header: {key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"}}
               - append: {header: {key: x-forwarded-host, value: "%REQ(:AUTHORITY)%"}, append_action: ADD_IF_ABSENT}
           forward_client_cert_details: ALWAYS_FORWARD_ONLY

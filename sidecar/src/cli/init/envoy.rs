@@ -17,6 +17,7 @@ pub(super) fn configuration(
     feed: &Feed,
     filter: &Path,
     trusted: &[IpNet],
+    upstream_ca: &Path,
 ) -> anyhow::Result<String> {
     let text = |path: &Path| {
         path.to_str().map(Value::from).with_context(|| format!("{path:?} is not UTF-8"))
@@ -29,7 +30,14 @@ pub(super) fn configuration(
     let tls = feed.tls.as_ref().map(|(ca, name)| {
         text(ca).map(|ca| format!("\n    transport_socket: {}", transport_socket(&ca, name)))
     });
+    let xds_token = feed.token.as_ref().map(|source| {
+        let value = format!("Bearer {}", source.tokens.first());
+        format!("\n      - {}", json!({"key": "authorization", "value": value}))
+    });
     let values = [
+        ("name", listen.to_string()),
+        ("xds_token", xds_token.unwrap_or_default()),
+        ("upstream_ca", text(upstream_ca)?.to_string()),
         ("listen", socket(listen).to_string()),
         ("feed", address.to_string()),
         ("filter", text(filter)?.to_string()),

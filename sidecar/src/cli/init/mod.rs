@@ -15,6 +15,13 @@ use super::listen::{DEFAULT_FEED, parse_network, parse_server_name, server_name}
 use super::{UsageError, files};
 use crate::net::{Address, Role, TokenSource};
 
+/// Where Debian, Red Hat and SUSE keep the system's authorities.
+const SYSTEM_CA_FILES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+];
+
 #[derive(clap::Subcommand)]
 pub(super) enum Proxy {
     /// Write DIR/envoy.yaml and DIR/filter.wasm
@@ -50,6 +57,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_server_name, requires = "feed_ca")]
     feed_server_name: Option<String>,
 
+    /// Trust these authorities for apps with upstreamTls [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    upstream_ca: Option<PathBuf>,
+
     /// Believe X-Forwarded-* headers from these addresses, such as a load balancer's
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     trusted_proxies: Vec<IpNet>,
@@ -72,6 +83,11 @@ struct Feed {
 }
 
 impl Args {
+    fn upstream_ca(&self) -> anyhow::Result<Option<PathBuf>> {
+        let system = || SYSTEM_CA_FILES.map(PathBuf::from).into_iter().find(|file| file.is_file());
+        Ok(self.upstream_ca.as_deref().map(absolute).transpose()?.or_else(system))
+    }
+
     fn feed(&self) -> anyhow::Result<Feed> {
         let token = TokenSource::find(self.feed_token_file.as_deref(), Role::Feed.token_variable());
         let ca = self.feed_ca.as_deref().map(absolute).transpose()?;
@@ -89,17 +105,19 @@ impl Args {
 pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     let (Proxy::Envoy(args) | Proxy::Nginx { args, .. }) = &proxy;
     let folder = absolute(&args.out)?;
-    let feed = args.feed()?;
+    let (feed, trusted, upstream_ca) = (args.feed()?, &args.trusted_proxies, args.upstream_ca()?);
     let filter = folder.join("filter.wasm");
     let (file, configuration, start) = match &proxy {
         Proxy::Envoy(_) => {
             let file = folder.join("envoy.yaml");
             let start = format!("Start Envoy with:\n\n    envoy -c {file:?}\n");
-            (file, envoy::configuration(args.listen, &feed, &filter, &args.trusted_proxies)?, start)
+            // Envoy reads this file only for an app with TLS, so it starts even if there is none.
+            let ca = upstream_ca.unwrap_or_else(|| SYSTEM_CA_FILES[0].into());
+            (file, envoy::configuration(args.listen, &feed, &filter, trusted, &ca)?, start)
         }
         Proxy::Nginx { nginx, .. } => (
             folder.join("nginx.conf"),
-            nginx.configuration(args.listen, &feed, &args.trusted_proxies)?,
+            nginx.configuration(args.listen, &feed, trusted, upstream_ca.as_deref())?,
             nginx.instructions(&folder, &feed.address)?,
         ),
     };

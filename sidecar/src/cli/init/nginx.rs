@@ -34,6 +34,7 @@ impl Args {
         http: SocketAddr,
         feed: &Feed,
         trusted: &[IpNet],
+        upstream_ca: Option<&Path>,
     ) -> anyhow::Result<String> {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
@@ -61,18 +62,34 @@ impl Args {
             Address::Unix(path) => quote("unix:", path)?,
         };
         let forwarding = Forwarding::new(trusted, listeners().any(is_dual_stack));
-        let grpc = self.grpc_listen.map(|address| {
-            let values =
-                [("listen", listen(address)), ("headers", forwarding.headers("grpc_set_header"))];
-            fill(include_str!("nginx-grpc.conf"), &values)
+        let tls = upstream_ca.map(|ca| quote("", ca)).transpose()?.map(|ca| {
+            let lines = |module: &str| {
+                fill(
+                    include_str!("nginx-tls.conf"),
+                    &[("module", module.into()), ("ca", ca.clone())],
+                )
+            };
+            ["proxy", "grpc"].map(lines).concat()
         });
+        // Without authorities there is no location for TLS, and `status` says so for such an app.
+        let server = |template: &str, address| {
+            let lines = template.lines().filter(|line| tls.is_some() || !line.contains("tls"));
+            let template = Vec::from_iter(lines).join("\n");
+            let headers = [
+                ("listen", listen(address)),
+                ("proxy_headers", forwarding.headers("proxy_set_header")),
+                ("grpc_headers", forwarding.headers("grpc_set_header")),
+            ];
+            fill(&template, &headers) + "\n"
+        };
+        let grpc = self.grpc_listen.map(|address| server(include_str!("nginx-grpc.conf"), address));
         let values = [
             ("module", quote("", &absolute(&self.module)?)?),
             ("feed", feed),
             ("token", token.transpose()?.unwrap_or_default()),
-            ("listen", listen(http)),
+            ("tls", tls.clone().unwrap_or_default()),
+            ("server", server(include_str!("nginx-http.conf"), http)),
             ("forwarding", forwarding.definitions()),
-            ("headers", forwarding.headers("proxy_set_header")),
             ("grpc", grpc.unwrap_or_default()),
         ];
         Ok(fill(include_str!("nginx.conf"), &values))

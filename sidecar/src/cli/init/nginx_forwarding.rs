@@ -103,10 +103,10 @@ impl Forwarding {
         self.definitions.join("\n    ")
     }
 
-    /// Returns the lines for a location. `directive` is `proxy_set_header` or `grpc_set_header`.
+    /// Returns the lines for a server. `directive` is `proxy_set_header` or `grpc_set_header`.
     pub(super) fn headers(&self, directive: &str) -> String {
         let lines = self.headers.iter().map(|(name, value)| format!("{directive} {name} {value};"));
-        Vec::from_iter(lines).join("\n            ")
+        Vec::from_iter(lines).join("\n        ")
     }
 }
 

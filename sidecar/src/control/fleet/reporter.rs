@@ -169,6 +169,13 @@ impl<'a, E: Environment> Reporter<'a, E> {
         loop {
             (report.workers, report.behind) = self.feed.workers_behind(map);
             if report.behind.is_empty() || Instant::now() >= give_up {
+                // A proxy may find out only now that it cannot honour a key.
+                let published = self.seen.upgrade();
+                for (app, _) in published.iter().flat_map(|it| self.feed.unsupported(&it.routes)) {
+                    if report.unapplied.len() < MAX_APPS_LISTED {
+                        report.unapplied.entry(app.to_string()).or_insert(Unapplied::Unsupported);
+                    }
+                }
                 report.behind.truncate(MAX_WORKERS_LISTED);
                 return report;
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use serin_routemap::feed::Counts;
 use serin_verdict::Step;
 
 use super::counts_reporter::StepCounts;
@@ -80,6 +81,11 @@ impl FleetCounts {
             } else if rollout.baseline().any(|other| other == id) {
                 step.baseline.add(&side);
             }
+        }
+        // Ejection must not hide a bad canary, so a request that it spared counts as a failure.
+        let all = self.sidecars.values().flat_map(|it| &it.counts);
+        for (bucket, spared) in all.filter_map(|it| it.diverted.get(&rollout.version)).flatten() {
+            step.canary.sample.record(*bucket, &Counts { errors: *spared, ..Counts::default() });
         }
         if let Some(before) = before.filter(|_| rollout.steps.is_last(rollout.step)) {
             (step.baseline, step.borrowed) = (before.baseline.clone(), true);

@@ -37,6 +37,9 @@ pub(super) struct StepCounts {
     /// These are apart from `versions` so that a controller of release 0.1.0 can read those.
     #[serde(default)]
     pub(super) outcomes: BTreeMap<String, Outcomes>,
+    /// By version and bucket, the requests that an ejected instance would otherwise have had.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) diverted: BTreeMap<String, BTreeMap<usize, u64>>,
     /// Whether all the sidecar's filters count every outcome.
     #[serde(default)]
     pub(super) is_complete: bool,
@@ -50,14 +53,24 @@ struct Outline {
 }
 
 impl StepCounts {
-    fn new(Round { marker, versions, is_complete }: Round, beat: u64, interval: Duration) -> Self {
+    fn new(round: Round, beat: u64, interval: Duration) -> Self {
+        let Round { marker, versions, diverted, is_complete } = round;
         let outcomes = versions
             .iter()
             .filter_map(|(id, side)| Some((id.clone(), side.outcomes.clone()?)))
             .collect();
         let versions = versions.into_iter().map(|(id, side)| (id, side.sample)).collect();
         let interval_millis = interval.as_millis().try_into().unwrap_or(u32::MAX);
-        Self { format: FORMAT, marker, beat, interval_millis, versions, outcomes, is_complete }
+        Self {
+            format: FORMAT,
+            marker,
+            beat,
+            interval_millis,
+            versions,
+            outcomes,
+            diverted,
+            is_complete,
+        }
     }
 
     pub(super) fn sides(&self) -> impl Iterator<Item = (&String, Side)> {

@@ -113,6 +113,7 @@ impl Run {
         let versions =
             BTreeMap::from([("v1".into(), sample(0)), ("v2".into(), sample(self.counts.1))]);
         let counts = |beat| StepCounts {
+            diverted: BTreeMap::new(),
             format: FORMAT,
             marker: self.rollout.marker(),
             beat,

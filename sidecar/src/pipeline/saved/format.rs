@@ -77,6 +77,9 @@ struct SavedInstance {
     /// When the instance was deregistered, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     deregistered_at: Option<u32>,
+    /// The instance's zone, if its version's traffic was staying in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    zone: Option<String>,
 }
 
 /// Keeps each app's JSON, so that a save encodes only the apps that have changed.
@@ -97,7 +100,7 @@ impl Encoder {
             let same = known.next_if(|(_, (old, _))| old.as_ptr() == Arc::as_ptr(app));
             let json = match same {
                 Some((_, (_, json))) => json,
-                None => to_raw_value(&SavedApp::of(app.without_override()))?,
+                None => to_raw_value(&SavedApp::of(name, app.without_override()))?,
             };
             Ok((name.clone(), (Arc::downgrade(app), json)))
         };
@@ -156,9 +159,12 @@ pub(crate) fn decode(bytes: &[u8], prefix: &str) -> Result<Option<Routes>, Unusa
 }
 
 impl SavedApp {
-    fn of(app: &AppRoutes) -> Self {
+    fn of(name: &str, app: &AppRoutes) -> Self {
+        // Failing instances are not saved, so a zone with too many of them would look healthy.
+        let preferred = app.balancing(name).preferred;
         let instances = app.backends.iter().map(|(id, backends)| {
-            (id.clone(), backends.serving.iter().map(SavedInstance::of).collect())
+            let saved = |it| SavedInstance::of(it, preferred.contains_key(id));
+            (id.clone(), backends.serving.iter().map(saved).collect())
         });
         let waived = app.backends.iter().filter(|(_, backends)| backends.minimum_waived);
         Self {
@@ -193,7 +199,7 @@ impl SavedApp {
 }
 
 impl SavedInstance {
-    fn of(backend: &Backend) -> Self {
+    fn of(backend: &Backend, with_zone: bool) -> Self {
         let Instance { datacenter, node, id, address, port, .. } = &*backend.instance;
         let seconds = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs().try_into().ok()
@@ -208,6 +214,7 @@ impl SavedInstance {
             weight: backend.weight,
             resolved: backend.resolved.clone(),
             deregistered_at: backend.missed_since.and_then(seconds),
+            zone: backend.instance.zone().filter(|_| with_zone).map(str::to_owned),
         }
     }
 
@@ -219,5 +226,6 @@ impl SavedInstance {
             missed_since: self.deregistered_at.map(time),
             ..Backend::restored(identity, registered, self.port, self.weight, self.resolved)
         }
+        .in_zone(self.zone)
     }
 }

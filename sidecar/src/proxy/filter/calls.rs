@@ -47,7 +47,7 @@ pub(super) struct CallClient {
 
 impl CallClient {
     pub(super) fn new(targets: HashMap<String, CallTarget>, pool: Rc<Pool>) -> Self {
-        Self { targets, pool, feed_connection: Arc::new(Connection), tls_failing: Cell::new(false) }
+        Self { targets, pool, feed_connection: Arc::default(), tls_failing: Cell::new(false) }
     }
 
     /// As in Envoy, a call that fails is answered with 503, and one that is too slow with 504.

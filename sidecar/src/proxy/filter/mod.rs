@@ -4,6 +4,7 @@ mod body;
 mod calls;
 mod context;
 mod load;
+mod routing;
 mod view;
 
 use std::cell::RefCell;
@@ -23,6 +24,7 @@ use calls::CallClient;
 pub(super) use calls::CallTarget;
 pub(super) use context::FilterContext;
 pub(super) use load::LoadedFilter;
+pub(super) use routing::Routing;
 pub(super) use view::Stop;
 use view::View;
 

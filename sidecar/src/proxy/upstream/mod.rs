@@ -10,12 +10,13 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::http::uri::Scheme;
 use hyper::{Method, Request, Response, StatusCode, Uri};
-use serin_routemap::MAX_TRIES;
+use serin_routemap::host::Statuses;
 use tokio::time::{Instant, sleep_until};
 
 use super::head::RequestHead;
@@ -29,6 +30,8 @@ pub(super) use upload::Upload;
 use upload::{Progress, RequestBody};
 
 const NOT_STEERED: Refusal = Refusal::unavailable("the routing filter named no instance");
+const NO_TLS: Refusal =
+    Refusal::unavailable("the app needs TLS, and the proxy trusts no authority");
 const BAD_HOST: Refusal = Refusal::bad_request("the request's Host is not valid");
 const BAD_BODY: Refusal = Refusal::bad_request("the request's body is broken");
 const SLOW_BODY: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body stalled");
@@ -38,30 +41,44 @@ const INVALID_RESPONSE: Refusal =
     Refusal(StatusCode::BAD_GATEWAY, "the instance's response is not valid HTTP");
 const SLOW: Refusal = Refusal(StatusCode::GATEWAY_TIMEOUT, "the instance did not respond in time");
 
+/// Describes one attempt, as the routing filter's plan has it.
+struct Attempt {
+    address: SocketAddr,
+    destination: Destination,
+    /// This replaces the client's `Host`.
+    host: Option<HeaderValue>,
+    timeout: Option<Duration>,
+    /// These statuses lead to another attempt.
+    retry_on: Statuses,
+    is_last: bool,
+}
+
 pub(super) async fn send(
     worker: &Worker,
     info: &RequestInfo,
     head: &RequestHead,
     upload: Option<&Rc<Upload>>,
 ) -> Result<(Response<Incoming>, Lease), Refusal> {
-    let protocol = if forwarding::is_grpc(head) { Protocol::Http2 } else { Protocol::Http1 };
     let is_safe = matches!(head.line.method, Method::GET | Method::HEAD | Method::OPTIONS);
-    let tls = worker.shared.upstream_tls.is_some();
-    let mut refusal = NOT_STEERED;
-    for attempt in 0..MAX_TRIES {
-        let (address, destination, host) =
-            choose(info, attempt, protocol, tls).ok_or(NOT_STEERED)?;
+    let can_replay = || upload.is_none_or(|upload| upload.can_replay());
+    loop {
+        let Attempt { address, destination, host, timeout, retry_on, is_last } =
+            Attempt::next(info, head, worker.shared.always_tls).ok_or(NOT_STEERED)?;
+        let (protocol, tls) = (destination.protocol, destination.tls_name.is_some());
+        if tls && worker.shared.upstream_tls.is_none() {
+            return Err(NO_TLS);
+        }
         info.attempts.update(|attempts| attempts + 1);
         info.upstream.set(Some(address));
         let lease = worker.pool.lease(destination).await;
         info.connect_failed.set(lease.is_err());
+        let lease = lease.inspect_err(|error| {
+            tracing::debug!(%address, %error, "cannot connect to an instance");
+        });
         let mut lease = match lease {
             Ok(lease) => lease,
-            Err(error) => {
-                tracing::debug!(%address, %error, "cannot connect to an instance");
-                refusal = UNREACHABLE;
-                continue;
-            }
+            Err(_) if is_last => return Err(UNREACHABLE),
+            Err(_) => continue,
         };
         let mut head = head.clone();
         if let Some(host) = host {
@@ -69,43 +86,56 @@ pub(super) async fn send(
         }
         head.line.scheme = if tls { Scheme::HTTPS } else { Scheme::HTTP };
         let request = request(head, upload, protocol).ok_or(BAD_HOST)?;
-        let mut failure =
-            match with_timeout(lease.send(request), upload, &worker.shared.limits).await? {
-                Ok(response) => {
-                    upload.inspect(|upload| upload.discard_kept());
-                    return Ok((response, lease));
-                }
-                Err(failure) => failure,
-            };
+        let mut limits = worker.shared.limits;
+        limits.response_timeout = timeout.unwrap_or(limits.response_timeout);
+        let mut failure = match with_timeout(lease.send(request), upload, &limits).await? {
+            Ok(response) if retry_on.contains(response.status().as_u16()) && can_replay() => {
+                continue;
+            }
+            Ok(response) => {
+                upload.inspect(|upload| upload.discard_kept());
+                return Ok((response, lease));
+            }
+            Err(failure) => failure,
+        };
         let (unsent, error) = (failure.take_message().is_some(), failure.into_error());
         if upload.is_some_and(|upload| upload.progress() == Progress::Failed) {
             return Err(BAD_BODY);
         }
         tracing::debug!(%address, ?error, "a request to an instance failed");
-        refusal = if error.is_parse() { INVALID_RESPONSE } else { BROKEN };
         let harmless = is_safe || unsent || was_refused(&error);
-        if !(harmless && upload.is_none_or(|upload| upload.can_replay())) {
-            break;
+        if is_last || !harmless || !can_replay() {
+            return Err(if error.is_parse() { INVALID_RESPONSE } else { BROKEN });
         }
     }
-    Err(refusal)
 }
 
-/// Returns the instance for an attempt, and the `Host` to send if it is rewritten. As in Envoy, the
-/// last instance is tried again when no other is left.
-fn choose(
-    info: &RequestInfo,
-    attempt: usize,
-    protocol: Protocol,
-    tls: bool,
-) -> Option<(SocketAddr, Destination, Option<HeaderValue>)> {
-    let properties = info.properties.borrow();
-    let plan = properties.plan();
-    let address = plan.addresses.iter().take(attempt + 1).next_back()?.parse().ok()?;
-    let name = plan.hosts.iter().take(attempt + 1).next_back().copied();
-    let tls_name = if tls { Some(name?.into()) } else { None };
-    let host = if plan.rewrite_host { Some(name?.try_into().ok()?) } else { None };
-    Some((address, Destination { address: Address::Tcp(address), protocol, tls_name }, host))
+impl Attempt {
+    /// As in Envoy, the last instance is tried again when no other is left.
+    fn next(info: &RequestInfo, head: &RequestHead, always_tls: bool) -> Option<Self> {
+        let (properties, number) = (info.properties.borrow(), usize::from(info.attempts.get()) + 1);
+        let plan = properties.plan();
+        let instance = plan.instances.iter().take(number).next_back()?;
+        let is_http2 =
+            forwarding::is_grpc(head) || (plan.http2 && !forwarding::is_websocket(&head.fields));
+        let is_last = number >= plan.max_attempts();
+        let name = Some(instance.host).filter(|name| !name.is_empty());
+        Some(Self {
+            address: instance.socket,
+            destination: Destination {
+                address: Address::Tcp(instance.socket),
+                protocol: if is_http2 { Protocol::Http2 } else { Protocol::Http1 },
+                tls_name: match plan.tls_name {
+                    None if always_tls => Some(name?.into()),
+                    name => name.map(Into::into),
+                },
+            },
+            host: if plan.rewrite_host { Some(name?.try_into().ok()?) } else { None },
+            timeout: plan.timeout,
+            retry_on: if is_last { Statuses::default() } else { plan.retry_on },
+            is_last,
+        })
+    }
 }
 
 pub(super) fn request(

@@ -1,7 +1,7 @@
 //! A compiler with its data folder, its feed and one filter.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Weak;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,7 +12,7 @@ use serin_routemap::feed::{Abilities, Notes, Poll, Update};
 use serin_routing::compile::{Compiler, Input, Lookup, Options};
 
 use super::cluster::{Cluster, Disk, HOST_NAME};
-use crate::feed::{Answer, Feed, routes_of};
+use crate::feed::{Answer, Feed, PollCall, routes_of};
 use crate::pipeline::saved::format;
 use crate::util::clock;
 
@@ -163,7 +163,9 @@ impl Rig {
         abilities.returns_map = true;
         loop {
             let poll = Poll { applied: self.router.map(), wait_millis: 1000, ..Poll::default() };
-            let answer = self.sidecar.feed.poll(poll, abilities, Weak::new()).now_or_never();
+            let call =
+                PollCall::decode(&[poll.encode_to_vec(), abilities.encode_to_vec()].concat());
+            let answer = self.sidecar.feed.poll(call.unwrap(), &Arc::default()).now_or_never();
             match answer {
                 Some(Answer::Update(body)) => {
                     let update = Update::decode(&*body).unwrap();

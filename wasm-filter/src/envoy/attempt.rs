@@ -1,4 +1,4 @@
-//! Steers Envoy, whose `ORIGINAL_DST` cluster connects to the address in the filter state.
+//! Steers Envoy by address. Its `ORIGINAL_DST` cluster connects to the one in the filter state.
 //!
 //! The listener's filter sets the first address and leaves an [`AttemptPlan`]. This code runs again
 //! as the cluster's upstream filter, once for each attempt and after that attempt's host is chosen,
@@ -8,15 +8,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use prost::Message;
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action;
-use serin_routemap::Endpoint;
 use serin_routemap::host::property::envoy::{ATTEMPT_PLAN, DESTINATION};
 
+use crate::balance::Tries;
 use crate::{host, raw};
 
 thread_local! {
@@ -75,13 +74,13 @@ struct AttemptPlan {
 }
 
 /// Returns whether Envoy took the first address.
-pub(crate) fn steer(
-    tries: &[Option<Arc<Endpoint>>],
+pub(super) fn steer(
+    tries: &Tries,
     rewrite_host: bool,
     target: Option<Vec<u8>>,
     attempt_counter: &AttemptCounter,
 ) -> bool {
-    let tries = || tries.iter().flatten();
+    let tries = || tries.iter().map(|instance| &instance.endpoint);
     let plan = AttemptPlan {
         next_addresses: tries().skip(1).map(|endpoint| endpoint.address.clone()).collect(),
         authorities: tries()
