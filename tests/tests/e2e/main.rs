@@ -5,6 +5,7 @@
 mod agent_config;
 mod auto_join;
 mod bad_values;
+mod balancing;
 mod built_in;
 mod catalog;
 mod changes;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use serin_tests::{Crowd, Flaw, Proxy, on_every_proxy, wait_for, wait_within, world};
+use serin_tests::{
+    Backend, Crowd, Flaw, Instance, Proxy, on_every_proxy, wait_for, wait_within, world,
+};
 
 use super::{ANY_LATENCY, Scene, assert_ends};
 
@@ -12,6 +14,7 @@ on_every_proxy!(
     a_canary_that_hangs_or_has_a_slow_tail_is_rolled_back,
     long_streams_and_one_broken_user_do_not_fail_a_canary,
     alone_only_errors_are_judged_at_once,
+    ejection_hides_no_bad_canary,
 );
 
 const FAILS: &str = "the canary fails more requests";
@@ -108,5 +111,27 @@ fn alone_only_errors_are_judged_at_once(kind: Proxy) {
         let _visit = USUAL.visit(scene.stack.proxy(), name);
         let flags = format!("--steps 50,100 --step-time 6s --warm-up {warm_up}");
         assert_ends(&mut scene.roll_out(name, &flags, &[]), code, words);
+    }
+}
+
+fn ejection_hides_no_bad_canary(kind: Proxy) {
+    let world = world!();
+    let scene = Scene::start(&world, kind);
+    let (failing, hanging) = (Flaw::Status(500), Flaw::Hangs(100));
+    for (name, first, others) in
+        [("all", failing, failing), ("all-hang", hanging, hanging), ("one", failing, Flaw::None)]
+    {
+        let _app = scene.deploy(name, first);
+        let _others = [1, 2, 3].map(|number| {
+            let backend = Backend::flawed("v2", world.address(), others);
+            let instance = Instance::new(name, &format!("{name}-{number}"), backend.address());
+            scene.consul.register(&instance.with("Tags", serde_json::json!(["v2"])));
+            backend
+        });
+        scene.stack.wait_until_live(|routes| routes.instances(name, "v2").len() == 4);
+        let _visit = USUAL.visit(scene.stack.proxy(), name);
+        let mut running = scene.roll_out(name, "--steps 50,100 --step-time 20s --warm-up 0s", &[]);
+        assert_ends(&mut running, 1, "rolled back: the canary");
+        assert_eq!(scene.canary_weight(name), 0.0);
     }
 }

@@ -1,0 +1,100 @@
+//! The keys `balance`, `slowStart` and `preferZone`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use serin_tests::{Flaw, Load, Proxy, on_every_proxy, wait_for, wait_until, world};
+
+use super::{Scene, get};
+
+on_every_proxy!(
+    least_request_spares_a_slow_instance,
+    sticky_keeps_a_user_on_one_instance,
+    slow_start_raises_a_new_instance_to_its_share,
+    traffic_stays_in_the_zone_while_enough_are_healthy_there,
+);
+
+fn least_request_spares_a_slow_instance(kind: Proxy) {
+    let world = world!();
+    let scene = Scene::start(&world, kind, &["quick", "slow"]);
+    scene.backend("slow").change_flaw(Flaw::Unhurried);
+    scene.set(&["ejection=off"]);
+    let loads = [(); 3].map(|()| Load::start(scene.stack.proxy().address, "web"));
+    let share_of_slow = || {
+        let (own, all) = (scene.backend("slow").requests(), scene.requests());
+        loads[0].wait_for_more(300);
+        (scene.backend("slow").requests() - own) as f64 / (scene.requests() - all) as f64
+    };
+    assert!(share_of_slow() > 0.42);
+    scene.set(&["balance=least_request"]);
+    wait_for("the slow instance to get less", || {
+        let share = share_of_slow();
+        ensure!(share < 0.35, "it has {share}");
+        Ok(())
+    });
+    loads.into_iter().for_each(|load| load.finish_among(&["quick", "slow"]));
+}
+
+fn sticky_keeps_a_user_on_one_instance(kind: Proxy) {
+    let world = world!();
+    let mut scene = Scene::start(&world, kind, &["a", "b", "c", "d"]);
+    let load = scene.load();
+    // Each request has a new connection, so that it may come to any worker.
+    let places = |scene: &Scene| {
+        Vec::from_iter(
+            (0..200).map(|user| scene.stack.client().backend(get().user(user.to_string()))),
+        )
+    };
+    assert_ne!(places(&scene), places(&scene));
+    scene.set(&["balance=sticky"]);
+    let before = places(&scene);
+    assert_eq!(places(&scene), before);
+    for name in scene.backends.keys() {
+        assert!(before.iter().filter(|place| *place == name).count() > 20, "{before:?}");
+    }
+
+    let _draining = scene.remove("d");
+    let after = places(&scene);
+    let moved = before.iter().zip(&after).filter(|(old, new)| *old != "d" && old != new).count();
+    // Envoy's Maglev table moves a few other users too.
+    assert!(moved <= if kind == Proxy::Envoy { 6 } else { 0 }, "{moved} other users moved");
+    load.finish_among(&["a", "b", "c", "d"]);
+}
+
+fn slow_start_raises_a_new_instance_to_its_share(kind: Proxy) {
+    const WINDOW: Duration = Duration::from_secs(8);
+    let world = world!();
+    let mut scene = Scene::start(&world, kind, &["old"]);
+    let load = scene.load();
+    scene.set(&["slowStart=8s"]);
+    // Envoy takes every instance for new when a key changes its cluster.
+    let changed_at = Instant::now();
+    wait_until("the window to pass", || changed_at.elapsed() > WINDOW);
+
+    let added_at = Instant::now();
+    scene.add("new");
+    let share = || scene.stack.tally("web", 200).get("new").copied().unwrap_or(0) as f64 / 200.0;
+    let (first, ramp) = (share(), added_at.elapsed().div_duration_f64(WINDOW).clamp(0.1, 1.0));
+    assert!(first > 0.0 && first < ramp / (1.0 + ramp) + 0.1, "{first} at {ramp} of the window");
+    wait_until("its full share", || share() > 0.45);
+    load.finish();
+}
+
+fn traffic_stays_in_the_zone_while_enough_are_healthy_there(kind: Proxy) {
+    let world = world!();
+    let mut scene = Scene::start(&world, kind, &["far-1", "here-1", "here-2"]);
+    let load = scene.load();
+    assert_eq!(scene.stack.serving("web"), ["far-1", "here-1", "here-2"]);
+    scene.set(&["preferZone=true"]);
+    assert_eq!(scene.stack.serving("web"), ["here-1", "here-2"]);
+
+    scene.consul.set_health(&scene.backends["here-2"].1, "critical");
+    scene.stack.wait_until_serving("web", &["far-1", "here-1"]);
+    scene.consul.set_health(&scene.backends["here-2"].1, "passing");
+    scene.stack.wait_until_serving("web", &["here-1", "here-2"]);
+    load.finish();
+
+    // The whole zone dies before Consul knows.
+    scene.backends.retain(|name, _| name == "far-1");
+    assert_eq!(scene.stack.serving("web"), ["far-1"]);
+}
