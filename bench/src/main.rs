@@ -10,11 +10,13 @@ mod contender;
 mod cores;
 mod cost;
 mod decision;
+mod ejection;
 mod figures;
 mod footprint;
 mod growth;
 mod http;
 mod load;
+mod native;
 mod proxies;
 mod rig;
 mod rollouts;
@@ -25,11 +27,12 @@ use std::{env, fs};
 
 type Section = (&'static str, fn() -> String);
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("change", change::run),
     ("growth", growth::run),
     ("churn", churn::run),
     ("cost", cost::run),
+    ("ejection", ejection::run),
     ("decision", decision::run),
     ("footprint", footprint::run),
     ("rollouts", rollouts::run),

@@ -15,6 +15,9 @@ pub(crate) const VERSIONS: [&str; 2] = ["v1", "v2"];
 /// Each version has this many backends. With more than one, every request has a retry planned.
 const BACKENDS_PER_VERSION: usize = 3;
 
+/// One nginx listens on this many addresses, which stays under the usual limit on open files.
+const ADDRESSES_PER_BACKEND: usize = 900;
+
 /// Consul's limit on a transaction.
 const MAX_TXN_OPERATIONS: usize = 64;
 
@@ -77,6 +80,38 @@ impl<'w> Rig<'w> {
             let tags = [tags, &[VERSIONS[version].to_owned()]].concat();
             let instance =
                 json!({"Service": service, "ID": id, "Port": address.port(), "Tags": tags});
+            json!({"Service": {"Verb": "set", "Node": service, "Service": instance}})
+        });
+        self.write(&Vec::from_iter([node].into_iter().chain(instances)));
+    }
+
+    /// Starts backends at the addresses, and registers them with a service that has been registered.
+    pub(crate) fn add_instances(
+        &self,
+        service: &str,
+        version: &str,
+        addresses: &[SocketAddr],
+    ) -> Vec<Process> {
+        let backend = |addresses: &[SocketAddr]| {
+            let listen: String = addresses.iter().map(|it| format!("listen {it};")).collect();
+            proxies::plain_nginx(
+                self.world,
+                "",
+                &format!("server {{ {listen} return 200 {version}; }}"),
+            )
+        };
+        let backends = addresses.chunks(ADDRESSES_PER_BACKEND).map(backend).collect();
+        self.register_at(service, version, addresses);
+        backends
+    }
+
+    /// Registers instances on the node that has the service's name.
+    pub(crate) fn register_at(&self, service: &str, version: &str, addresses: &[SocketAddr]) {
+        let node = json!({"Node": {"Verb": "set", "Node": {"Node": service, "Address": self.backends[0][0].ip()}}});
+        let instances = addresses.iter().map(|address| {
+            let id = format!("{version}-{}", address.port());
+            let instance =
+                json!({"Service": service, "ID": id, "Port": address.port(), "Tags": [version]});
             json!({"Service": {"Verb": "set", "Node": service, "Service": instance}})
         });
         self.write(&Vec::from_iter([node].into_iter().chain(instances)));

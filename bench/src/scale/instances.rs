@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde_json::json;
 use serin_tests::{Meter, Process};
 
 use crate::contender::{Change, Contender, Observer};
 use crate::figures::{interleave, number, table};
-use crate::proxies::{self, Host};
+use crate::proxies::Host;
 use crate::rig::{self, Rig, Source, set};
 
 const INSTANCES: usize = 6369;
@@ -17,19 +16,13 @@ const ROUNDS: usize = 5;
 /// The rig gives each app this many instances, half of them of each version.
 const OWN_INSTANCES: usize = 6;
 
-/// One nginx listens on this many addresses, which stays under the usual limit on open files.
-const ADDRESSES_PER_BACKEND: usize = 900;
-
 pub(crate) fn run() -> String {
     let world = rig::world();
     let rig = Rig::new(&world);
     let addresses = Vec::from_iter((OWN_INSTANCES..INSTANCES).map(|_| world.address()));
-    let backend = |addresses: &[SocketAddr]| {
-        let listen: String = addresses.iter().map(|it| format!("listen {it};")).collect();
-        proxies::plain_nginx(&world, "", &format!("server {{ {listen} return 200 v1; }}"))
-    };
-    let _backends: Vec<Process> = addresses.chunks(ADDRESSES_PER_BACKEND).map(backend).collect();
-    let mut apps = [app(&rig, "small", &[]), app(&rig, "large", &addresses)];
+    let [(small, _), (large, _backends)] =
+        [app(&rig, "small", &[]), app(&rig, "large", &addresses)];
+    let mut apps = [small, large];
     let cpu = |it: &Contender| it.sidecar.as_ref().unwrap().process.cpu_time();
     let before = apps.each_ref().map(cpu);
     let times = interleave(2, ROUNDS, |at| apps[at].round(&rig));
@@ -58,20 +51,16 @@ pub(crate) fn run() -> String {
 }
 
 /// Version `v1` has all traffic only while all its instances pass, so one check reroutes the app.
-fn app(rig: &Rig, prefix: &str, more: &[SocketAddr]) -> Contender {
+fn app(rig: &Rig, prefix: &str, more: &[SocketAddr]) -> (Contender, Vec<Process>) {
     let mut serin =
         Contender::serin_under(rig, Change::Weights, Host::Nginx, Source::Gossip, prefix);
     let Observer::Proxy(_, app) = &serin.observer else { unreachable!() };
-    let instance = |address: &SocketAddr| {
-        let service = json!({"Service": app, "ID": format!("v1-{}", address.port()), "Port": address.port(), "Tags": ["v1"]});
-        json!({"Service": {"Verb": "set", "Node": app, "Service": service}})
-    };
-    rig.write(&Vec::from_iter(more.iter().map(instance)));
+    let backends = rig.add_instances(app, "v1", more);
     let key = |name| format!("{prefix}/{app}/versions/v1/{name}");
     let all = (more.len() + OWN_INSTANCES / 2).to_string();
     rig.write(&[set(&key("minHealthy"), &all), set(&key("groups"), "default")]);
     rig.write(&rig::weights(prefix, app, [0, 1]));
     serin.writes = [0, 1].map(|healthy| rig.only_healthy(app, healthy)[..1].to_vec());
     (serin.turns, serin.rest) = (19, Duration::from_millis(200));
-    serin.ready()
+    (serin.ready(), backends)
 }
