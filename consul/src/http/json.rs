@@ -110,11 +110,29 @@ mod tests {
     }
 
     #[test]
+    fn the_zone_is_that_of_the_locality_then_the_meta_then_the_node() {
+        let (locality, meta) = (r#""Locality":{"Zone":"locality"}"#, r#""Meta":{"zone":"meta"}"#);
+        let both = format!("{locality},{meta}");
+        for (of_node, of_service, zone) in [
+            (r#""Meta":{"zone":"node"}"#, &*both, Some("locality")),
+            (locality, meta, Some("meta")),
+            (&both, r#""Meta":{"zone":" "}"#, Some("locality")),
+            (meta, r#""Locality":{"Zone":""}"#, Some("meta")),
+            (r#""Meta":null"#, r#""Locality":null"#, None),
+        ] {
+            let json = format!(
+                r#"[{{"Node":{{"Node":"n",{of_node}}},"Service":{{"ID":"a",{of_service}}}}}]"#
+            );
+            assert_eq!(instances(&json)[0].zone(), zone, "{json}");
+        }
+    }
+
+    #[test]
     fn records_of_newer_and_older_versions_read_alike() {
         let old = r#"[{"Node":{"Node":"n","Address":"h"},"Service":{"Service":"web","Port":80}}]"#;
         let new = r#"[{"Node":{"Node":"n","Address":"h","PeerName":"","Locality":null},
             "Service":{"ID":"web","Port":80,"Weights":{"Passing":1,"Warning":1},"SocketPath":"",
-                "Ports":[],"Locality":{"Zone":"a"}},
+                "Ports":[],"Locality":{"Region":"a"}},
             "Checks":[{"Status":"passing","Definition":{"Interval":"1s"},"ExposedPort":0}]}]"#;
         assert_eq!((instances(old).len(), instances(old)), (1, instances(new)));
 

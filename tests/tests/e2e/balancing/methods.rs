@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use serin_tests::{Flaw, Load, Proxy, on_every_proxy, wait_for, wait_until, world};
+use serde_json::json;
+use serin_tests::{
+    Cluster, Flaw, Load, Proxy, Security, Sidecar, on_every_proxy, wait_for, wait_until, world,
+};
 
 use super::{Scene, get};
 
@@ -97,4 +100,40 @@ fn traffic_stays_in_the_zone_while_enough_are_healthy_there(kind: Proxy) {
     // The whole zone dies before Consul knows.
     scene.backends.retain(|name, _| name == "far-1");
     assert_eq!(scene.stack.serving("web"), ["far-1"]);
+}
+
+/// A recent Consul streams a member's instances, in another encoding than either query has.
+#[test]
+fn every_source_reads_an_instances_zone() {
+    let world = world!();
+    let cluster = Cluster::start(&world, 1, Security::ENCRYPTED);
+    let consul = cluster.server();
+    consul.set_weights("web", &[("v1", 1)]);
+    let version = consul.get("/v1/agent/self")["Config"]["Version"].clone();
+    let has_locality =
+        version.as_str().unwrap().split('.').nth(1).unwrap().parse::<u32>().unwrap() >= 17;
+    let (locality, meta) = (json!({"Zone": "locality"}), json!({"zone": "meta"}));
+    let mut cases = vec![
+        (json!({"NodeMeta": {"zone": "node"}}), json!({"Meta": meta}), "meta"),
+        (json!({"NodeMeta": {"zone": "node"}}), json!({}), "node"),
+    ];
+    if has_locality {
+        cases.push((json!({}), json!({"Locality": locality, "Meta": meta}), "locality"));
+        cases.push((json!({"Locality": locality}), json!({}), "locality"));
+    }
+    for (number, (node, service, _)) in cases.iter_mut().enumerate() {
+        (service["Service"], service["ID"]) = ("web".into(), "v1".into());
+        (node["Node"], node["Address"]) = (format!("node-{number}").into(), "192.0.2.1".into());
+        node["Service"] = service.take();
+        consul.put("/v1/catalog/register", node.take());
+    }
+    let member = Sidecar::spawn(&world, &world.address().to_string(), |command| {
+        cluster.configure(command, "sidecar");
+    });
+    for mut sidecar in [member, Sidecar::start(&world, consul, &[])] {
+        sidecar.wait_until_ready();
+        let routes = sidecar.routes();
+        let zones = routes.instances("web", "v1").iter().map(|it| it["zone"].as_str());
+        assert_eq!(Vec::from_iter(zones), Vec::from_iter(cases.iter().map(|it| Some(it.2))));
+    }
 }

@@ -21,7 +21,7 @@ fn routes(keys: &str, instances: &[&str]) -> Routes {
     compiler.handle(Input::Keys(
         keys.split(' ').filter_map(|it| it.split_once('=')).map(entry).collect(),
     ));
-    let instances = (1..).zip(instances).map(instance).map(|it| (*it).clone().into());
+    let instances = (1..).zip(instances).map(instance).map(|it| (*it).clone());
     compiler.handle(Input::Instances("web".into(), instances.collect()));
     compiler.compile().unwrap()
 }
