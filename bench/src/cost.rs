@@ -19,6 +19,10 @@ const APP: &str = "web";
 /// The app then has this many instances, for a second comparison in Envoy.
 const MANY_INSTANCES: usize = 6000;
 
+/// No request meets any of these, so each request is tried against all five.
+const FIVE_CONDITIONS: &str = r#"header["X-Staff"] == "yes" or cookie.tenant in ["acme", "beta"]
+    or query.beta is not empty or path matches "^/api/v2/" or client_ip in "10.0.0.0/8""#;
+
 /// A proxy, with its label.
 type Entry = (String, Proxy);
 
@@ -46,6 +50,12 @@ pub(crate) fn run() -> String {
     };
     let lua = ("nginx, a Lua balancer".to_owned(), lua_balancer(&rig));
     let mut rows = compare(&wrk, &[nginx(), lua, serin(Host::Nginx)], 1);
+    rig.write(&rig::weights("ruled", APP, [90, 10]));
+    rig.write(&[rig::set(&format!("ruled/{APP}/versions/v2/match"), FIVE_CONDITIONS)]);
+    let ruled = rig.sidecar(Source::Gossip, "ruled");
+    let with_rule = ("The same with five conditions".to_owned(), Host::Nginx.start(&world, &ruled));
+    rows.extend(compare(&wrk, &[serin(Host::Nginx), with_rule], 1));
+    drop(ruled);
     // The thread that compiles the filter ends after ten seconds, and takes its CPU time with it.
     rows.extend(compare(&wrk, &[nginx(), serin(Host::BuiltIn)], 6));
     let traefik = ("Traefik".to_owned(), Contender::steady_traefik(&rig));

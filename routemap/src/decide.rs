@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use crate::evaluator::is_among;
 use crate::hash::UserHash;
 use crate::path::{is_under, normalise_path, split_target};
 use crate::router::{LiveApp, LiveVersion};
@@ -28,6 +29,8 @@ pub enum Rule {
     Weights,
     /// The weights chose the version at random, because the grouping key is empty.
     Random,
+    /// The request meets the version's `match`.
+    Match,
 }
 
 /// Says why a request is refused. Its text is the value of `X-Serin-Reason`.
@@ -66,7 +69,13 @@ pub struct Decision<'r> {
 impl Router {
     /// Returns the name of the app that serves the request's host and path.
     pub fn app_of(&self, request: &impl Request) -> Option<&str> {
-        self.host_table.find(request).map(|route| &*self.apps[route.app].name)
+        self.host_table.find(request, &self.domains).map(|route| &*self.apps[route.app].name)
+    }
+
+    /// Returns the feature candidate that the request names, if its client may not do that.
+    pub fn refused_candidate(&self, app: &str, request: &impl Request) -> Option<&str> {
+        let app = self.app(app).filter(|app| !app.trusts(request))?;
+        app.candidate(request).map(|version| version.id.as_str())
     }
 
     /// Decides where a request goes. If `app` is given, the host and path are ignored.
@@ -78,7 +87,9 @@ impl Router {
     ) -> Result<Decision<'_>, Refusal> {
         let app = match app {
             Some(name) => self.app(name),
-            None => self.host_table.find(request).map(|route| &*self.apps[route.app]),
+            None => {
+                self.host_table.find(request, &self.domains).map(|route| &*self.apps[route.app])
+            }
         };
         let app = app.ok_or(Refusal::UnknownApp)?;
         if app.settings.disabled {
@@ -95,11 +106,15 @@ impl Router {
     }
 }
 
+impl LiveVersion {
+    fn is_up(&self) -> bool {
+        self.share.up && !self.pool.endpoints.is_empty()
+    }
+}
+
 impl LiveApp {
     fn up(&self) -> impl Iterator<Item = &LiveVersion> {
-        self.versions
-            .iter()
-            .filter(|version| version.share.up && !version.pool.endpoints.is_empty())
+        self.versions.iter().filter(|version| version.is_up())
     }
 
     fn choose(
@@ -112,7 +127,9 @@ impl LiveApp {
         let by_pattern = || self.up().find(|v| !key.is_empty() && v.matcher.has_pattern_for(key));
         let by_weight = if key.is_empty() { Rule::Random } else { Rule::Weights };
         self.candidate(request)
+            .filter(|_| self.trusts(request))
             .map(by(Rule::Candidate))
+            .or_else(|| self.matching(request).map(by(Rule::Match)))
             .or_else(|| self.up().find(|v| v.matcher.has_exact(key)).map(by(Rule::ExactGroup)))
             .or_else(|| by_pattern().map(by(Rule::RegexGroup)))
             .or_else(|| self.up().find(|v| v.share.default).map(by(Rule::DefaultGroup)))
@@ -126,6 +143,20 @@ impl LiveApp {
         let named = |id: &[u8]| candidates().find(|v| v.id.as_bytes() == id.trim_ascii());
         let by_header = request.header(VERSION_HEADER).and_then(|id| named(&id));
         by_header.or_else(|| named(&request.cookie(VERSION_COOKIE)?))
+    }
+
+    fn trusts(&self, request: &impl Request) -> bool {
+        let sources = self.targeting.as_ref().map(|it| &it.settings.trusted_sources);
+        let includes =
+            |sources: &Vec<_>| request.client_ip().is_some_and(|ip| is_among(&ip, sources));
+        sources.filter(|sources| !sources.is_empty()).is_none_or(includes)
+    }
+
+    fn matching(&self, request: &impl Request) -> Option<&LiveVersion> {
+        self.targeting.as_ref()?.rules.iter().find_map(|(id, rule)| {
+            let version = &self.versions[self.position(id).ok()?];
+            (version.is_up() && rule.matches(request)).then_some(version)
+        })
     }
 
     fn weighted(&self, user: UserHash) -> Option<&LiveVersion> {

@@ -23,20 +23,20 @@ pub struct PatternError(String);
 
 /// Checks that a filter can match these patterns as one version's groups.
 pub fn check_patterns(patterns: &[String]) -> Result<(), PatternError> {
-    compile(patterns).map(drop)
+    compile(patterns, CACHE_BYTES).map(drop)
 }
 
 /// Checks the patterns as [`check_patterns`] does, and returns how many bytes they take once
 /// compiled.
 pub fn measure_patterns(patterns: &[String]) -> Result<usize, PatternError> {
-    compile(patterns).map(|dfa| dfa.get_nfa().memory_usage())
+    compile(patterns, CACHE_BYTES).map(|dfa| dfa.get_nfa().memory_usage())
 }
 
 #[derive(Default)]
 pub(crate) struct Matcher {
     pub(crate) groups: Groups,
     exact: CaseInsensitiveMap<()>,
-    automaton: Option<Box<(DFA, Mutex<Cache>)>>,
+    automaton: Option<Automaton>,
 }
 
 impl Matcher {
@@ -46,9 +46,7 @@ impl Matcher {
             matcher.exact.get_or_insert(key.as_bytes(), ());
         }
         if !groups.patterns.is_empty() {
-            let dfa = compile(&groups.patterns)?;
-            let cache = Mutex::new(dfa.create_cache());
-            matcher.automaton = Some(Box::new((dfa, cache)));
+            matcher.automaton = Some(Automaton::new(&groups.patterns, CACHE_BYTES)?);
         }
         matcher.groups = groups;
         Ok(matcher)
@@ -59,24 +57,37 @@ impl Matcher {
     }
 
     pub(crate) fn has_pattern_for(&self, key: &[u8]) -> bool {
-        let Some((dfa, cache)) = self.automaton.as_deref() else {
-            return false;
-        };
+        self.automaton.as_ref().is_some_and(|automaton| automaton.finds(key))
+    }
+}
+
+/// Searches a text for any of several patterns.
+pub(crate) struct Automaton(Box<(DFA, Mutex<Cache>)>);
+
+impl Automaton {
+    pub(crate) fn new(patterns: &[String], cache_bytes: usize) -> Result<Self, PatternError> {
+        let dfa = compile(patterns, cache_bytes)?;
+        let cache = Mutex::new(dfa.create_cache());
+        Ok(Self(Box::new((dfa, cache))))
+    }
+
+    pub(crate) fn finds(&self, text: &[u8]) -> bool {
+        let (dfa, cache) = &*self.0;
         let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
         // With these settings the search cannot fail, so there is no error to report.
-        matches!(dfa.try_search_fwd(&mut cache, &Input::new(key).earliest(true)), Ok(Some(_)))
+        matches!(dfa.try_search_fwd(&mut cache, &Input::new(text).earliest(true)), Ok(Some(_)))
     }
 }
 
 /// Builds one lazy automaton for all the patterns, so that a key is read only once.
-fn compile(patterns: &[String]) -> Result<DFA, PatternError> {
+fn compile(patterns: &[String], cache_bytes: usize) -> Result<DFA, PatternError> {
     let nfa = thompson::Config::new()
         .utf8(false)
         .which_captures(WhichCaptures::None)
         .nfa_size_limit(Some(PATTERN_BYTES));
     let search = DFA::config()
         .match_kind(MatchKind::All)
-        .cache_capacity(CACHE_BYTES)
+        .cache_capacity(cache_bytes)
         .skip_cache_capacity_check(true);
     DFA::builder()
         .syntax(syntax::Config::new().unicode(false).utf8(false))

@@ -48,16 +48,24 @@ impl HostTable {
     }
 
     /// Tries the exact host, wildcards from the longest, the first label and then `*`.
-    pub(crate) fn find(&self, request: &impl Request) -> Option<&PrefixRoute> {
+    pub(crate) fn find(&self, request: &impl Request, domains: &[String]) -> Option<&PrefixRoute> {
         let authority = request.header(":authority").unwrap_or_default();
         let host = Some(host_of(&authority)).filter(|host| host.len() <= MAX_HOST_BYTES)?;
         // Most apps have no path prefixes, so the path is read only when it is needed.
         let path = LazyCell::new(|| normal_path(request));
         let dots = || (1..host.len()).filter(|&at| host[at] == b'.');
+        let is_in_a_domain = |_: &usize| {
+            let ends_in = |domain: &String| {
+                dots().any(|at| host[at + 1..].eq_ignore_ascii_case(domain.as_bytes()))
+            };
+            domains.is_empty() || domains.iter().any(ends_in)
+        };
 
         std::iter::once((&self.exact, host))
             .chain(dots().map(|at| (&self.suffixes, &host[at..])))
-            .chain(dots().take(1).map(|at| (&self.first_labels, &host[..at])))
+            .chain(
+                dots().take(1).filter(is_in_a_domain).map(|at| (&self.first_labels, &host[..at])),
+            )
             .chain([(&self.suffixes, &[][..])])
             .filter_map(|(table, key)| table.get(key))
             .flatten()
@@ -73,7 +81,7 @@ fn normal_path(request: &impl Request) -> Cow<'_, [u8]> {
 }
 
 /// Returns the authority without its port and final dot.
-fn host_of(authority: &[u8]) -> &[u8] {
+pub(crate) fn host_of(authority: &[u8]) -> &[u8] {
     let end = match authority {
         [b'[', ..] => authority.iter().position(|&byte| byte == b']').map(|at| at + 1),
         _ => authority.iter().position(|&byte| byte == b':'),

@@ -8,6 +8,7 @@
 mod app;
 mod case_insensitive;
 mod decide;
+mod evaluator;
 pub mod feed;
 mod groups;
 mod hash;
@@ -22,6 +23,7 @@ mod words;
 
 pub use app::{App, Endpoint, Groups, KeyKind, KeySource, Settings, Share, Version};
 pub use decide::{Decision, Refusal, Rule};
+pub use evaluator::Evaluator;
 pub use groups::{PatternError, check_patterns, measure_patterns};
 pub use hash::USER_BUCKETS;
 pub use path::normalise_path;

@@ -7,7 +7,7 @@ use crate::{KeyKind, KeySource};
 
 /// Gives the parts of a request on demand, because each read costs the filter a host call.
 pub trait Request {
-    /// Returns the first header with this lower-case name, which may be `:authority` or `:path`.
+    /// Returns the first header with this lower-case name, which may be `:authority`, `:path` or `:method`.
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>>;
 
     /// Returns the first cookie with this name in any `Cookie` header. See [`find_cookie`].
@@ -51,7 +51,7 @@ pub fn find_cookie<'h>(header: &'h [u8], name: &str) -> Option<&'h [u8]> {
 
 /// Finds a query parameter as nginx's `$arg_name` does: the name ignores case and the value is not
 /// decoded.
-fn find_parameter<'t>(target: &'t [u8], name: &str) -> Option<&'t [u8]> {
+pub(crate) fn find_parameter<'t>(target: &'t [u8], name: &str) -> Option<&'t [u8]> {
     let query = split_target(target).1.strip_prefix(b"?")?;
     query.split(|&byte| byte == b'&').find_map(|pair| strip_name(pair, name)?.strip_prefix(b"="))
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::feed::{AppChange, MapId, PROTOCOL, Update, VersionChange, patch_endpoints};
+use crate::feed::{
+    AppChange, MapId, PROTOCOL, Targeting, TargetingByApp, Update, VersionChange, patch_endpoints,
+};
 use crate::groups::Matcher;
 use crate::host_table::HostTable;
 use crate::pool::Pool;
-use crate::{KeyKind, PatternError, Settings, Share, hash};
+use crate::{Evaluator, KeyKind, PatternError, Settings, Share, hash};
 
 /// Decides requests by the last map that it could apply.
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub struct Router {
     /// The apps are sorted by name.
     pub(crate) apps: Vec<Arc<LiveApp>>,
     pub(crate) host_table: HostTable,
+    pub(crate) domains: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -25,6 +28,13 @@ pub(crate) struct LiveApp {
     pub(crate) seed: u64,
     /// The versions are sorted by id.
     pub(crate) versions: Vec<LiveVersion>,
+    pub(crate) targeting: Option<Arc<LiveTargeting>>,
+}
+
+pub(crate) struct LiveTargeting {
+    pub(crate) settings: Targeting,
+    /// These are sorted by the version's id.
+    pub(crate) rules: Vec<(String, Evaluator)>,
 }
 
 #[derive(Clone, Default)]
@@ -76,6 +86,32 @@ impl Router {
         }
         self.map = Some(update.map);
         Ok(())
+    }
+
+    /// Applies the targeting that followed the last update. A rule that cannot be used matches
+    /// nothing.
+    pub fn apply_targeting(&mut self, TargetingByApp { by_app, domains }: TargetingByApp) {
+        if !domains.is_empty() {
+            self.domains = domains;
+        }
+        for (name, settings) in by_app {
+            let Ok(at) = self.position(&name) else { continue };
+            let rules = settings.rules.iter();
+            let rules =
+                rules.filter_map(|(id, it)| Some((id.clone(), Evaluator::new(it)?))).collect();
+            Arc::make_mut(&mut self.apps[at]).targeting = (settings != Targeting::default())
+                .then(|| Arc::new(LiveTargeting { settings, rules }));
+        }
+    }
+
+    /// Returns the targeting that is to follow [`Self::to_update`].
+    pub fn to_targeting(&self) -> TargetingByApp {
+        let of_app =
+            |app: &Arc<LiveApp>| Some((app.name.clone(), app.targeting.as_ref()?.settings.clone()));
+        TargetingByApp {
+            by_app: self.apps.iter().filter_map(of_app).collect(),
+            domains: self.domains.clone(),
+        }
     }
 
     /// Returns the applied map as a full update, from which another router can start.
@@ -142,7 +178,7 @@ impl Router {
 }
 
 impl LiveApp {
-    fn position(&self, id: &str) -> Result<usize, usize> {
+    pub(crate) fn position(&self, id: &str) -> Result<usize, usize> {
         self.versions.binary_search_by(|version| version.id.as_str().cmp(id))
     }
 

@@ -15,6 +15,7 @@ impl Rule {
             Self::DefaultGroup => "default_group",
             Self::Weights => "weights",
             Self::Random => "random",
+            Self::Match => "match",
         }
     }
 
@@ -26,6 +27,7 @@ impl Rule {
             Self::RegexGroup => "the key matches one of the version's regex groups",
             Self::DefaultGroup => "the version has the group default, which beats the weights",
             Self::Weights => "the weights place this key, always in the same version",
+            Self::Match => "the request meets the version's match",
             Self::Random => "the request has no key, so the weights place it at random",
         }
     }
@@ -69,6 +71,9 @@ impl Feature {
             Self::UpstreamProtocol => "upstream_protocol",
             Self::UpstreamTls => "upstream_tls",
             Self::PreferZone => "prefer_zone",
+            Self::Match => "match",
+            Self::TrustedSources => "trusted_sources",
+            Self::Domains => "domains",
         }
     }
 }

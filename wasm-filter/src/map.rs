@@ -6,7 +6,7 @@ use std::rc::Rc;
 use prost::Message;
 use serin_routemap::feed::{
     Abilities, AppChange, Balancing, BalancingByApp, ClustersReady, Features, Notes, SavedBy,
-    StepIds, Update,
+    StepIds, TargetingByApp, Update,
 };
 use serin_routemap::{ApplyError, KeyKind, KeySource, Router};
 
@@ -40,6 +40,7 @@ impl Map {
     pub(crate) fn apply(&mut self, body: &[u8]) -> Result<(), BadUpdate> {
         let (mut update, notes) = (Update::decode(body)?, Notes::decode(body)?);
         let (steps, balancing) = (StepIds::decode(body)?, BalancingByApp::decode(body)?);
+        let targeting = TargetingByApp::decode(body)?;
         let has_clusters = ClustersReady::decode(body)?.ready;
         // One app's new kind of key must not stop the others. Its users are placed at random, and
         // the sidecar knows that from this filter's features.
@@ -51,6 +52,7 @@ impl Map {
         let removes = |app: &AppChange| app.removed || app.versions.iter().any(|it| it.removed);
         let has_removed = is_full || update.changes.iter().any(removes);
         self.router.apply(update)?;
+        self.router.apply_targeting(targeting);
         (self.has_clusters, self.generation) = (has_clusters, self.generation + 1);
         self.has_removed |= has_removed;
         if is_full {
@@ -109,6 +111,7 @@ impl Map {
             .extend(self.balancing.iter().map(|(app, it)| (app.clone(), (**it).clone())));
         clusters.ready = self.has_clusters;
         body.extend(balancing.encode_to_vec());
+        body.extend(self.router.to_targeting().encode_to_vec());
         body.extend(clusters.encode_to_vec());
         body.extend(saved_by.encode_to_vec());
         Some(body)

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serin_routemap::feed::{Abilities, ClusterUse, DEFAULT_RETRIES, Feature, Features, Reason};
 use serin_routemap::host::Statuses;
 use serin_routemap::host::direct::Event;
-use serin_routemap::{Refusal, Request};
+use serin_routemap::{Refusal, Request, Rule};
 
 use crate::Ticks;
 use crate::balance::Tries;
@@ -98,13 +98,15 @@ impl Worker {
                 (attempts, Statuses::default(), limit > 0)
             }
         };
+        // A rule picks requests of one kind, which the other versions do not get to compare with.
+        let is_judged = decision.settings().count_buckets && decision.rule() != Rule::Match;
         Ok(Decided {
             version,
             user: decision.user_hash(),
             target: decision.stripped_target(request),
             attempts: (attempts != DEFAULT_RETRIES as usize + 1).then_some(attempts as u8),
             retry_on,
-            bucket: decision.settings().count_buckets.then(|| decision.bucket()),
+            bucket: is_judged.then(|| decision.bucket()),
             is_limited,
         })
     }

@@ -36,6 +36,12 @@ pub enum Feature {
     UpstreamTls = 13,
     /// The proxy honours the key `preferZone`.
     PreferZone = 14,
+    /// The filter honours the key `match`.
+    Match = 15,
+    /// The filter honours the key `trustedSources`.
+    TrustedSources = 16,
+    /// The filter honours the sidecar's `--domains`.
+    Domains = 17,
 }
 
 /// A set of features. It may have bits from a later release.
@@ -56,7 +62,10 @@ impl Features {
         .with(Feature::Balance)
         .with(Feature::SlowStart)
         .with(Feature::MaxRequests)
-        .with(Feature::PreferZone);
+        .with(Feature::PreferZone)
+        .with(Feature::Match)
+        .with(Feature::TrustedSources)
+        .with(Feature::Domains);
 
     /// The features of this release's filter, in a host that lacks nothing.
     pub const CURRENT: Self = Self::IN_ANY_HOST

@@ -9,6 +9,7 @@ mod counts;
 mod diff;
 mod features;
 mod outcomes;
+mod targeting;
 
 pub use additions::{Abilities, Notes, Reason, RefusalCount, Refusals, SavedBy};
 pub use balancing::{
@@ -23,6 +24,9 @@ pub(crate) use diff::patch_endpoints;
 pub use features::{Feature, Features};
 pub use outcomes::{
     BucketCounts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, OutcomeReport, StepIds, VersionOutcomes,
+};
+pub use targeting::{
+    Condition, Expression, Network, Operator, Selector, Targeting, TargetingByApp,
 };
 
 use crate::{Endpoint, Groups, Settings, Share};

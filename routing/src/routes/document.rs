@@ -27,6 +27,7 @@ struct AppDocument<'a> {
     failover_datacenters: &'a [String],
     fallback: Option<String>,
     releases: Releases,
+    trusted_sources: Vec<String>,
     /// The keys of balancing that differ from their defaults.
     balancing: BTreeMap<&'static str, String>,
     /// The versions that are serving by fallback.
@@ -50,6 +51,7 @@ struct VersionDocument<'a> {
     weight: f64,
     share: f64,
     groups: &'a [String],
+    r#match: &'a str,
     feature_candidate: bool,
     min_healthy: usize,
     instances: Vec<Serving<'a>>,
@@ -108,6 +110,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         canary_tags: _,
         rollout_settings: _,
         balancing,
+        trusted_sources,
         written_versions: _,
         versions: _,
     } = &*routes.rules;
@@ -123,6 +126,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         failover_datacenters: failover,
         fallback: fallback.as_ref().map(Fallback::to_string),
         releases: *releases,
+        trusted_sources: trusted_sources.iter().flatten().map(ToString::to_string).collect(),
         balancing: balancing.to_keys().collect(),
         by_fallback: routes.fallback_versions(),
         r#override: routes.overridden.as_ref().map(|(it, _)| &**it),
@@ -146,6 +150,7 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         disabled,
         written_groups,
         candidate,
+        rule,
         min_healthy,
         weight: _,
         groups: _,
@@ -165,6 +170,7 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         weight: version.weight(),
         share: part,
         groups: written_groups,
+        r#match: rule.as_ref().map_or("", |rule| &rule.text),
         feature_candidate: *candidate,
         min_healthy: min_healthy.unwrap_or(1),
         instances: serving.iter().map(self::serving).collect(),

@@ -15,7 +15,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Instance, KvEntry};
-use serin_routemap::feed::{Balancing, Feature, MapId};
+use serin_routemap::feed::{Balancing, Feature, MapId, Network, Targeting};
 use serin_routemap::{App, Settings, Share, Version};
 
 use crate::rules::{Finding, Keys, Rules, UpstreamHost, VersionRules, Weight};
@@ -269,7 +269,24 @@ impl AppRoutes {
     pub fn needs(&self, name: &str) -> impl Iterator<Item = Feature> + use<> {
         let zone = self.zone.as_ref().map(|_| Feature::PreferZone);
         let balancing = self.rules.balancing.for_filters(name).needs().chain(zone);
-        std::iter::once(self.rules.key.kind().into()).chain(balancing)
+        let has_rule = self.rules.versions.values().any(|version| version.rule.is_some());
+        let sources = self.rules.trusted_sources.as_ref().map(|_| Feature::TrustedSources);
+        let targeting = has_rule.then_some(Feature::Match).into_iter().chain(sources);
+        std::iter::once(self.rules.key.kind().into()).chain(balancing).chain(targeting)
+    }
+
+    /// Returns the app's targeting, in the form that is sent to filters.
+    pub fn targeting(&self) -> Targeting {
+        let mut targeting = Targeting::default();
+        for (id, version) in &self.rules.versions {
+            let expression = version.rule.as_ref().map(|rule| rule.expression.clone());
+            targeting.rules.extend(expression.map(|expression| (id.clone(), expression)));
+        }
+        let sources = self.rules.trusted_sources.iter().flatten();
+        targeting
+            .trusted_sources
+            .extend(sources.map(|it| Network::new(it.addr(), it.prefix_len())));
+        targeting
     }
 
     /// Returns the app's balancing, in the form that is sent to filters.
@@ -304,6 +321,7 @@ impl AppRoutes {
             canary_tags: _,
             rollout_settings: _,
             balancing: _,
+            trusted_sources: _,
             written_versions: _,
             versions: _,
         } = &*self.rules;
@@ -324,6 +342,7 @@ impl AppRoutes {
                 written_groups: _,
                 disabled: _,
                 candidate: _,
+                rule: _,
                 min_healthy: _,
                 default: _,
                 weight_for: _,

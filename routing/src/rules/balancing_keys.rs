@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_routemap::feed::{Balancing, Feature, MAX_RETRIES, Method};
+use serin_routemap::feed::{Balancing, MAX_RETRIES, Method};
 use serin_routemap::host::Statuses;
 
 use super::keys::{flag, set};
@@ -114,24 +114,6 @@ key_table! {
             read: |rules, text| set(&mut rules.prefer_zone, values::boolean(text)),
             write: |rules| flag(rules.prefer_zone),
         };
-    }
-}
-
-impl BalancingKey {
-    /// Returns the key that a proxy without the feature cannot honour.
-    pub fn needing(feature: Feature) -> Option<Self> {
-        Some(match feature {
-            Feature::Balance => Self::Balance,
-            Feature::SlowStart => Self::SlowStart,
-            Feature::Timeout => Self::Timeout,
-            Feature::Retries => Self::Retries,
-            Feature::RetryOn => Self::RetryOn,
-            Feature::MaxRequests => Self::MaxRequests,
-            Feature::UpstreamProtocol => Self::UpstreamProtocol,
-            Feature::UpstreamTls => Self::UpstreamTls,
-            Feature::PreferZone => Self::PreferZone,
-            _ => return None,
-        })
     }
 }
 

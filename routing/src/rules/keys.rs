@@ -1,11 +1,14 @@
 //! The table of routing keys. It drives reading, saving, `serin set` and the manual's check.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serin_routemap::{Groups, KeySource};
 
 use super::balancing_keys::BalancingRules;
+use super::expression::Match;
 use super::releases::{Build, Fallback, Releases};
 use super::rollout_keys::RolloutSettings;
 use super::row::{Affects, Row, key_table};
@@ -117,6 +120,17 @@ key_table! {
             read: |rules, text| set(&mut rules.canary_tags, values::names(text).map(Some)),
             write: |rules| rules.canary_tags.as_ref().map(|tags| tags.join(",")),
         };
+        /// The networks whose clients may name a feature candidate. `None` stands for all.
+        TrustedSources => trusted_sources: Option<Vec<IpNet>> = None, Row {
+            name: "trustedSources",
+            affects: Affects::App,
+            read: |rules, text| {
+                // A new app has no last good rules, and a slip must not open its candidates to all.
+                rules.trusted_sources = Some(vec![IpNet::from(IpAddr::from(Ipv6Addr::UNSPECIFIED))]);
+                set(&mut rules.trusted_sources, values::networks(text).map(Some))
+            },
+            write: |rules| rules.trusted_sources.as_ref().map(|all| Vec::from_iter(all.iter().map(IpNet::to_string)).join(",")),
+        };
         /// The rollout step for which filters count requests. A rollout writes this key.
         Rollout => rollout: Option<String> = None, Row {
             name: "serinRollout",
@@ -165,6 +179,13 @@ key_table! {
             read: |version, text| disable(&mut version.disabled, text),
             // This is saved even when it is false, since a version exists only by its keys.
             write: |version| Some(version.disabled.to_string()),
+        };
+        /// The expression that picks requests for the version, whatever its weight.
+        Match => rule: Option<Arc<Match>> = None, Row {
+            name: "match",
+            affects: Affects::Version,
+            read: |version, text| set(&mut version.rule, Match::parse(text).map(|it| Some(it.into()))),
+            write: |version| version.rule.as_ref().map(|rule| rule.text.clone()),
         };
         /// Whether a request may ask for the version by name.
         Candidate => candidate: bool = false, Row {

@@ -25,6 +25,13 @@ const COMPILED_BYTES: Limit = Limit(1 << 20, "bytes in one version's compiled re
 pub(super) const REGEX_BATCHES: Limit = Limit(8, "times the regexes of one version in one app");
 /// Each version with regexes has its own automaton in every filter.
 pub(super) const REGEX_VERSIONS: Limit = Limit(100, "versions with regexes in one app");
+pub(super) const EXPRESSION_BYTES: Limit = Limit(8 << 10, "bytes in an expression");
+pub(super) const EXPRESSION_DEPTH: Limit = Limit(16, "levels of brackets and not");
+pub(super) const CONDITIONS: Limit = Limit(64, "conditions in an expression");
+pub(super) const EXPRESSION_REGEXES: Limit = Limit(8, "regexes in an expression");
+pub(super) const EXPRESSION_REGEX_BYTES: Limit = Limit(64 << 10, "bytes in a compiled regex");
+/// A request may have to be tried against every one of them.
+pub(super) const EXPRESSIONS: Limit = Limit(32, "versions with match in one app");
 
 impl Limit {
     pub(super) fn check(self, amount: usize) -> Result<(), Self> {

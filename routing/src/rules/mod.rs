@@ -4,6 +4,7 @@ mod across;
 mod amend;
 mod balancing_keys;
 mod client_ip;
+mod expression;
 mod findings;
 mod groups;
 mod keys;
@@ -23,8 +24,10 @@ mod writing;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serin_routemap::feed::Feature;
 
 pub use balancing_keys::{BalancingKey, BalancingRules};
+pub use expression::Match;
 pub use groups::write as write_groups;
 pub use keys::{AppKey, Rules, VersionKey, VersionRules};
 pub(crate) use keys::{affected_by, split_version_path};
@@ -87,17 +90,22 @@ impl Rules {
         written.chain(self.canary_tags.is_none().then_some("canary"))
     }
 
-    /// Returns the effective weight. A sole version with no groups defaults to 1, others to 0.
+    /// Returns the effective weight. A sole version that claims none defaults to 1, others to 0.
     pub fn weight_of(&self, version: &VersionRules) -> Weight {
-        let alone = self.versions.len() == 1 && version.written_groups.is_empty();
+        let alone = self.versions.len() == 1 && !version.claims_requests();
         version.weight.unwrap_or(if alone { Weight::ONE } else { Weight::ZERO })
     }
 }
 
 impl VersionRules {
-    /// Whether a request can reach the version by a group or by its name.
+    /// Whether a request can reach the version by a group, by its `match` or by its name.
     pub fn takes_chosen_requests(&self) -> bool {
-        self.candidate || !self.written_groups.is_empty()
+        self.candidate || self.claims_requests()
+    }
+
+    /// Whether the version has groups or a `match`.
+    pub fn claims_requests(&self) -> bool {
+        !self.written_groups.is_empty() || self.rule.is_some()
     }
 }
 
@@ -141,4 +149,22 @@ pub(crate) fn default_hosts(app: &str) -> Vec<String> {
     let name = app.to_ascii_lowercase();
     let first_label = (!name.contains('.')).then(|| format!("{name}.*"));
     std::iter::once(name).chain(first_label).collect()
+}
+
+/// Returns the name of the key that a proxy without the feature cannot honour.
+pub fn key_needing(feature: Feature) -> Option<&'static str> {
+    Some(match feature {
+        Feature::Balance => BalancingKey::Balance.name(),
+        Feature::SlowStart => BalancingKey::SlowStart.name(),
+        Feature::Timeout => BalancingKey::Timeout.name(),
+        Feature::Retries => BalancingKey::Retries.name(),
+        Feature::RetryOn => BalancingKey::RetryOn.name(),
+        Feature::MaxRequests => BalancingKey::MaxRequests.name(),
+        Feature::UpstreamProtocol => BalancingKey::UpstreamProtocol.name(),
+        Feature::UpstreamTls => BalancingKey::UpstreamTls.name(),
+        Feature::PreferZone => BalancingKey::PreferZone.name(),
+        Feature::Match => VersionKey::Match.name(),
+        Feature::TrustedSources => AppKey::TrustedSources.name(),
+        _ => return None,
+    })
 }

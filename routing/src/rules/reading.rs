@@ -64,6 +64,7 @@ pub(crate) fn read_again(
         percentages: BTreeSet::new(),
         bad_disabled_keys: BTreeSet::new(),
         budget: GroupBudget::default(),
+        expressions: 0,
         parsed: ParsedLists::new(),
         parsed_earlier: std::mem::take(&mut earlier.parsed),
     };
@@ -108,6 +109,7 @@ struct Reader {
     percentages: BTreeSet<String>,
     bad_disabled_keys: BTreeSet<String>,
     budget: GroupBudget,
+    expressions: usize,
     parsed: ParsedLists,
     parsed_earlier: ParsedLists,
 }
@@ -202,6 +204,10 @@ impl Reader {
             "" => {}
             text if key == VersionKey::Groups => self.groups(id, text)?,
             text => {
+                if key == VersionKey::Match {
+                    self.expressions += 1;
+                    limits::EXPRESSIONS.check(self.expressions)?;
+                }
                 (key.row().read)(self.version(id), text)?;
                 if key == VersionKey::Weight && values::is_percentage(text) {
                     self.percentages.insert(id.to_owned());

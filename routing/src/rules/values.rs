@@ -1,12 +1,14 @@
 //! Parsers for single values, which tolerate untidy case, spaces and quotes.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::Serialize;
 use serin_routemap::{KeyKind, KeySource, normalise_path};
 use serin_util::host_port;
 
+use super::expression::Mistake;
 use super::limits::{self, Limit};
 use super::port::UpstreamPort;
 use super::releases::{Build, Fallback, Releases};
@@ -41,6 +43,8 @@ pub enum BadValue {
     NotUrl,
     #[error(transparent)]
     Steps(BadSteps),
+    #[error(transparent)]
+    Expression(Mistake),
 }
 
 impl BadValue {
@@ -261,6 +265,27 @@ pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
         limits::NAME_BYTES.check(path.len())?;
         Ok(String::from_utf8_lossy(&path).trim_end_matches('/').into())
     })
+}
+
+/// Parses a network, or one address.
+pub(super) fn network(text: &str) -> Result<IpNet, BadValue> {
+    let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| not(text, "an address or a network, such as 10.0.0.0/8"))
+}
+
+pub(super) fn networks(text: &str) -> Result<Vec<IpNet>, BadValue> {
+    limits::LIST_ITEMS.check(items(text).count())?;
+    let networks = items(text).map(network).collect::<Result<Vec<_>, _>>()?;
+    if networks.is_empty() { Err(not(text, "a list with anything in it")) } else { Ok(networks) }
+}
+
+/// Parses a domain, which may be written with a dot before or after it.
+pub fn domain(text: &str) -> Result<String, BadValue> {
+    let name = text.trim().trim_matches('.');
+    let is_name = crate::text::is_host_name(name);
+    is_name
+        .then(|| name.to_ascii_lowercase())
+        .ok_or_else(|| not(text, "a domain, such as example.com"))
 }
 
 /// Parses datacenter names in the order written, and lower-cases them as Consul does.

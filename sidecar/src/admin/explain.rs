@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use serin_routemap::feed::Update;
+use serin_routemap::feed::{TargetingByApp, Update};
 use serin_routemap::{ApplyError, Request, Router, Rule, find_cookie};
 use serin_routing::routes::{AppRoutes, Hold};
 use serin_routing::text::did_you_mean;
@@ -20,6 +20,9 @@ pub(crate) struct Question {
     #[serde(default)]
     pub(crate) headers: Vec<String>,
     pub(crate) client_ip: Option<IpAddr>,
+    /// By default, `GET`. It is left out then, since a sidecar of release 0.1.0 would refuse it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) method: Option<String>,
     /// The app, if the proxy's own configuration names one for the route.
     pub(crate) app: Option<String>,
 }
@@ -43,6 +46,25 @@ pub(crate) struct Explanation {
     pub(crate) versions: Vec<Destination>,
     /// The path and query that the instance receives.
     pub(crate) target: String,
+    /// What each version's `match` makes of the request.
+    pub(crate) matches: Vec<MatchOutcome>,
+    /// The feature candidate that the request names in vain, since its client is not trusted.
+    pub(crate) untrusted_for: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MatchOutcome {
+    pub(crate) version: String,
+    pub(crate) up: bool,
+    pub(crate) matched: bool,
+    /// The conditions that decided it, in the order in which they were tried.
+    pub(crate) conditions: Vec<ConditionOutcome>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ConditionOutcome {
+    pub(crate) text: String,
+    pub(crate) holds: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +81,8 @@ pub(crate) enum BadQuestion {
     NoHost(String),
     #[error("{0:?} is not a header; write one as \"Name: value\"")]
     Header(String),
+    #[error("{0:?} is not a method; write one such as POST")]
+    Method(String),
     #[error("the map cannot be read: {0}")]
     Unreadable(#[from] prost::DecodeError),
     #[error("the map cannot be applied: {0}")]
@@ -66,6 +90,7 @@ pub(crate) enum BadQuestion {
 }
 
 struct Asked<'a> {
+    method: hyper::Method,
     authority: &'a str,
     target: String,
     headers: Vec<(&'a str, &'a str)>,
@@ -99,7 +124,9 @@ impl Question {
         if authority.is_empty() && self.app.is_none() {
             return Err(BadQuestion::NoHost(self.url.clone()));
         }
+        let method = self.method.as_deref().unwrap_or("GET").trim().to_ascii_uppercase();
         Ok(Asked {
+            method: method.parse().map_err(|_| BadQuestion::Method(method))?,
             authority,
             target: if target.starts_with('/') { target.to_owned() } else { format!("/{target}") },
             headers,
@@ -119,6 +146,7 @@ impl Request for Asked<'_> {
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         match name {
             ":authority" => Some(self.authority.as_bytes().into()),
+            ":method" => Some(self.method.as_str().as_bytes().into()),
             ":path" => Some(self.target.as_bytes().into()),
             name => self.all(name).next().map(Cow::from),
         }
@@ -140,6 +168,7 @@ pub(super) fn explain(
     let (request, apps) = (question.read()?, &published.routes.apps);
     let mut router = Router::default();
     router.apply(Update::decode(published.full())?)?;
+    router.apply_targeting(TargetingByApp::decode(published.full())?);
 
     let name = question.app.as_deref().or_else(|| router.app_of(&request));
     let mut answer = Explanation {
@@ -153,6 +182,9 @@ pub(super) fn explain(
         answer.held.clone_from(&app.hold);
         answer.grouping = Some(app.rules.grouping_key());
         answer.key = String::from_utf8_lossy(&app.rules.key.read(&request)).into_owned();
+        answer.matches = match_outcomes(app, &request);
+        answer.untrusted_for =
+            name.and_then(|name| router.refused_candidate(name, &request)).map(str::to_owned);
     }
     match (router.decide(&request, name, &mut fastrand::Rng::new()), app) {
         (Ok(decision), Some(app)) => {
@@ -172,6 +204,22 @@ pub(super) fn explain(
         }
     }
     Ok(answer)
+}
+
+fn match_outcomes(app: &AppRoutes, request: &Asked) -> Vec<MatchOutcome> {
+    let outcomes = app.versions().filter_map(|version| {
+        let (matched, tried) = version.rules.rule.as_ref()?.explain(request);
+        let outcome =
+            |(text, holds): (&str, bool)| ConditionOutcome { text: text.to_owned(), holds };
+        let conditions = tried.into_iter().map(outcome).collect();
+        Some(MatchOutcome {
+            version: version.id.to_owned(),
+            up: version.share.up,
+            matched,
+            conditions,
+        })
+    });
+    outcomes.collect()
 }
 
 fn destinations(app: &AppRoutes, chosen: Option<&str>) -> Vec<Destination> {

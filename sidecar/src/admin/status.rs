@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serin_consul::{Peer, PeerStatus, Pool};
 use serin_routing::routes::{AppRoutes, Change, Hold, Override, Routes, Unserved};
-use serin_routing::rules::{BalancingKey, Finding};
+use serin_routing::rules::{Finding, key_needing};
 
 use super::{Admin, Phase};
 use crate::control::rollout::Summary;
@@ -109,7 +109,7 @@ pub(crate) struct FallbackStatus {
 pub(crate) struct Unsupported {
     /// The feature that the filter lacks, such as `cookie_key`.
     pub(crate) needs: String,
-    /// The app's key that a proxy cannot honour, if it is a key for balancing.
+    /// The app's key that a proxy cannot honour.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) key: Option<String>,
     /// Why Envoy refused the app's cluster, if `needs` is `cluster`.
@@ -121,7 +121,7 @@ impl From<Lack> for Unsupported {
     fn from(lack: Lack) -> Self {
         match lack {
             Lack::Feature(feature) => {
-                let key = BalancingKey::needing(feature).map(|key| key.name().to_owned());
+                let key = key_needing(feature).map(str::to_owned);
                 Self { needs: feature.word().to_owned(), key, cause: None }
             }
             Lack::Cluster(cause) => Self { needs: "cluster".into(), key: None, cause: Some(cause) },

@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_routing::text::percent;
 
 use super::{UsageError, client, print};
-use crate::admin::explain::{Destination, Explanation, Question};
+use crate::admin::explain::{Destination, Explanation, MatchOutcome, Question};
 use crate::cli::terminal::{BAD, BOLD, DOUBTFUL, labelled};
 
 pub(super) const EXAMPLES: &str = "\
@@ -25,7 +25,11 @@ pub(super) struct Args {
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", hide_env = true)]
     headers: Vec<String>,
 
-    /// The client's address, for an app grouped by client_ip
+    /// The request's method [default: GET]
+    #[arg(short = 'X', long, hide_env = true)]
+    method: Option<String>,
+
+    /// The client's address, for an app whose keys read it
     #[arg(long, value_name = "IP", hide_env = true)]
     client_ip: Option<IpAddr>,
 
@@ -42,9 +46,9 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(
-    Args { url, headers, client_ip, app, json, admin }: Args,
+    Args { url, headers, method, client_ip, app, json, admin }: Args,
 ) -> anyhow::Result<()> {
-    let question = Question { url, headers, client_ip, app };
+    let question = Question { url, headers, method, client_ip, app };
     question.check().map_err(|error| UsageError(error.to_string()))?;
     let answer: Value = admin.client()?.post("/v1/explain", &question).await?;
     print(&if json { format!("{answer:#}\n") } else { describe(&serde_json::from_value(answer)?) })
@@ -61,6 +65,16 @@ fn describe(answer: &Explanation) -> String {
         "" => line("key", &format!("none in {place}")),
         key => line("key", &format!("{key:?}, from {place}")),
     }));
+    lines.extend(answer.untrusted_for.iter().map(|id| {
+        labelled(
+            DOUBTFUL,
+            "ignored",
+            &format!(
+                "the request names {id}, but its client is not in trustedSources; see --client-ip"
+            ),
+        )
+    }));
+    lines.extend(answer.matches.iter().map(|outcome| line("match", &describe_match(outcome))));
     if let Some(status) = answer.refused {
         return lines + &labelled(BAD, "refused", &format!("{status}, {}", answer.reason));
     }
@@ -78,4 +92,14 @@ fn describe(answer: &Explanation) -> String {
             + &line("instances", &(shown.join(", ") + &more)));
     }
     lines + &line("path", &answer.target)
+}
+
+fn describe_match(MatchOutcome { version, up, matched, conditions }: &MatchOutcome) -> String {
+    let verdict = match (matched, up) {
+        (true, true) => "matches",
+        (true, false) => "would match, but is not up",
+        (false, _) => "does not match",
+    };
+    let reasons = conditions.iter().map(|it| format!("{} is {}", it.text, it.holds));
+    format!("{version} {verdict}: {}", Vec::from_iter(reasons).join("; "))
 }

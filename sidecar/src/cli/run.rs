@@ -41,6 +41,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration, help_heading = "Routing")]
     hold_timeout: Duration,
 
+    /// Match a host to an app by its first label only within these domains
+    #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = serin_routing::rules::values::domain, help_heading = "Routing")]
+    domains: Vec<String>,
+
     #[cfg(feature = "proxy")]
     #[command(flatten)]
     proxy: super::proxy::Args,
@@ -66,6 +70,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         source,
         feed,
         admin,
+        domains: args.domains,
         reports: !args.no_report,
         is_controller: args.controller,
         webhook,

@@ -16,6 +16,8 @@ pub(crate) struct Config {
     pub(crate) source: SourceConfig,
     pub(crate) feed: Listener,
     pub(crate) admin: Listener,
+    /// If there are any, a host matches an app by its first label only within these.
+    pub(crate) domains: Vec<String>,
     /// Whether the sidecar keeps a report in Consul.
     pub(crate) reports: bool,
     /// Whether the sidecar runs releases and detached rollouts.

@@ -31,7 +31,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         name.unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), config.feed.address()));
     let Started { pipeline, saved, overrides, store, membership } =
         config.source.start(config.fleet_secrets).await?;
-    let (feed, saved) = (Arc::new(Feed::new()), saved.map(Arc::new));
+    let (feed, saved) = (Arc::new(Feed::new().within(config.domains)), saved.map(Arc::new));
     let (options, source) = (pipeline.options().clone(), pipeline.source().clone());
     let fleet = store.map(|store| {
         let fleet = Fleet::new(store, name, &options, feed.clone(), pipeline.control());

@@ -36,6 +36,7 @@ use xds::Envoys;
 
 pub(crate) struct Feed {
     published: ArcSwapOption<Published>,
+    domains: Arc<[String]>,
     changed: Notify,
     handover: Mutex<Handover>,
     /// The latest routes that a filter has handed over, until the pipeline takes them.
@@ -62,6 +63,7 @@ impl Feed {
     pub(crate) fn new() -> Self {
         Self {
             published: ArcSwapOption::empty(),
+            domains: Arc::default(),
             changed: Notify::new(),
             handover: Mutex::default(),
             handed_over: Mutex::default(),
@@ -75,6 +77,11 @@ impl Feed {
         }
     }
 
+    /// Lets a host match an app by its first label only within these domains, if there are any.
+    pub(crate) fn within(self, domains: Vec<String>) -> Self {
+        Self { domains: domains.into(), ..self }
+    }
+
     /// Returns the latest published map, or `None` until the first routes are complete.
     pub(crate) fn published(&self) -> Option<Arc<Published>> {
         self.published.load_full()
@@ -85,7 +92,11 @@ impl Feed {
         handover.published(&routes, Instant::now());
         let published = Arc::new(match self.published() {
             Some(previous) => previous.followed_by(routes),
-            None => Published::first(handover.epoch(clock::now()), routes),
+            None => {
+                let mut first = Published::first(handover.epoch(clock::now()), routes);
+                first.domains = self.domains.clone();
+                first
+            }
         });
         self.stats.delays().published(published.id, Instant::now());
         self.published.store(Some(published.clone()));
@@ -162,7 +173,10 @@ impl Feed {
         let shared = lock(&self.workers).shared_features(Instant::now());
         let apps = routes.apps.iter().filter(|_| shared != Features::CURRENT);
         let features = apps.flat_map(|(name, app)| {
-            let lacking = app.needs(name).filter(|feature| !shared.has(*feature));
+            let by_label =
+                !self.domains.is_empty() && app.rules.hosts.iter().any(|it| it.ends_with(".*"));
+            let needs = app.needs(name).chain(by_label.then_some(Feature::Domains));
+            let lacking = needs.filter(|feature| !shared.has(*feature));
             lacking.map(|feature| (name.clone(), Lack::Feature(feature)))
         });
         let refused = BTreeMap::from_iter(lock(&self.envoys).refusals().cloned());

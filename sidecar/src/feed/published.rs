@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use prost::Message;
 use serin_routemap::feed::{
-    AppChange, BalancingByApp, ClustersReady, MapId, Notes, StepIds, Update,
+    AppChange, BalancingByApp, ClustersReady, MapId, Notes, StepIds, TargetingByApp, Update,
 };
 use serin_routing::routes::{AppRoutes, Routes};
 
@@ -18,6 +18,8 @@ const MAX_DELTA_BYTES: usize = 256 << 10;
 pub(crate) struct Published {
     pub(crate) id: MapId,
     pub(crate) routes: Routes,
+    /// The domains of `--domains`.
+    pub(super) domains: Arc<[String]>,
     /// The changes that led to this map, newest first.
     deltas: Vec<Arc<Delta>>,
     full: OnceLock<Bytes>,
@@ -30,12 +32,14 @@ struct Delta {
     notes: Notes,
     steps: StepIds,
     balancing: BalancingByApp,
+    targeting: TargetingByApp,
     bytes: usize,
 }
 
 impl Published {
     pub(super) fn first(epoch: u64, routes: Routes) -> Self {
-        Self { id: MapId { epoch, sequence: 1 }, routes, deltas: Vec::new(), full: OnceLock::new() }
+        let (domains, deltas, full) = Default::default();
+        Self { id: MapId { epoch, sequence: 1 }, routes, domains, deltas, full }
     }
 
     /// Returns the next map. It keeps this map's id if nothing that filters receive has changed.
@@ -45,10 +49,12 @@ impl Published {
             && delta.notes.by_app.is_empty()
             && delta.steps.by_app.is_empty()
             && delta.balancing.by_app.is_empty()
+            && delta.targeting.by_app.is_empty()
         {
             return Self {
                 id: self.id,
                 routes,
+                domains: self.domains.clone(),
                 deltas: self.deltas.clone(),
                 full: self.full.clone(),
             };
@@ -63,6 +69,7 @@ impl Published {
         Self {
             id: MapId { sequence: self.id.sequence + 1, ..self.id },
             routes,
+            domains: self.domains.clone(),
             deltas,
             full: OnceLock::new(),
         }
@@ -83,6 +90,7 @@ impl Published {
                     all.notes.by_app.extend(delta.notes.by_app.clone());
                     all.steps.by_app.extend(delta.steps.by_app.clone());
                     all.balancing.by_app.extend(delta.balancing.by_app.clone());
+                    all.targeting.by_app.extend(delta.targeting.by_app.clone());
                 }
                 Some(self.encode(applied, all))
             }
@@ -105,17 +113,19 @@ impl Published {
         let encode = || {
             let mut all = Delta::between(&Routes::default(), &self.routes);
             all.notes.by_app.insert(notes::WHOLE_MAP.to_owned(), notes::of_map(&self.routes));
+            all.targeting.domains = self.domains.to_vec();
             self.encode(None, all)
         };
         self.full.get_or_init(encode).clone()
     }
 
     fn encode(&self, base: Option<MapId>, delta: Delta) -> Bytes {
-        let Delta { changes, notes, steps, balancing, bytes: _ } = delta;
+        let Delta { changes, notes, steps, balancing, targeting, bytes: _ } = delta;
         let mut body = Update::new(base, self.id, changes).encode_to_vec();
         body.extend(notes.encode_to_vec());
         body.extend(steps.encode_to_vec());
         body.extend(balancing.encode_to_vec());
+        body.extend(targeting.encode_to_vec());
         body.into()
     }
 }
@@ -136,6 +146,11 @@ impl Delta {
             if balancing != old_balancing {
                 delta.balancing.by_app.insert(name.to_owned(), balancing);
             }
+            let [old_targeting, targeting] =
+                [old, new].map(|app| app.map(AppRoutes::targeting).unwrap_or_default());
+            if targeting != old_targeting {
+                delta.targeting.by_app.insert(name.to_owned(), targeting);
+            }
             let note = notes::of_app(new);
             if note != notes::of_app(old) {
                 delta.notes.by_app.insert(name.to_owned(), note);
@@ -143,7 +158,8 @@ impl Delta {
         }
         delta.bytes = delta.changes.iter().map(Message::encoded_len).sum::<usize>()
             + delta.notes.encoded_len()
-            + delta.balancing.encoded_len();
+            + delta.balancing.encoded_len()
+            + delta.targeting.encoded_len();
         delta
     }
 }

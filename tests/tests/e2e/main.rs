@@ -43,6 +43,7 @@ mod servers;
 mod shipping;
 mod slow_peers;
 mod streaming;
+mod targeting;
 mod unreadable_map;
 mod unusual_messages;
 mod weights;

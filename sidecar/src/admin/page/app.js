@@ -22,7 +22,7 @@ const label = (version) => [html("span", { class: `swatch ${colour(version.posit
 
 function versionTable(versions, seconds) {
   const groups = (all) => all.slice(0, GROUPS_SHOWN).join(", ") + (all.length > GROUPS_SHOWN ? ` and ${all.length - GROUPS_SHOWN} more` : "");
-  return table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Groups"], versions.map((version) => [
+  return table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Groups", "Match"], versions.map((version) => [
     label(version),
     version.up ? badge("good", "up") : version.disabled ? badge("warning", "disabled") : badge("error", "down"),
     percent(version.wanted),
@@ -31,6 +31,7 @@ function versionTable(versions, seconds) {
     version.errors ? badge("error", percent(version.errors / version.requests)) : "0",
     String(version.instances),
     foreign(groups(version.routes?.groups ?? [])),
+    foreign(version.routes?.match ?? ""),
   ]));
 }
 

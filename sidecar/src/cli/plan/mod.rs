@@ -80,6 +80,9 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
                 style_of(state),
                 [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
             );
+            findings.extend(version.rules.rule.as_ref().map(|rule| {
+                labelled(PLAIN, "match", &format!("{name} {}: {}", version.id, rule.in_brief()))
+            }));
         }
         findings.extend(app.fallback_since.map(|_| {
             let versions = app.fallback_versions().join(", ");

@@ -106,6 +106,9 @@ async fn carry_out(action: Action<'_>, target: &Target) -> anyhow::Result<()> {
             .with_context(|| format!("cannot start a rollout of {app:?}"))?,
         Action::Instruction(instruction) => rollouts.apply(app, instruction).await?,
     };
+    if matches!(action, Action::Start(_)) {
+        target.tell_of_matches().await;
+    }
     if !stays || rollout.detached {
         print(&match action {
             Action::Instruction(Instruction::Approve) => "The rollout is approved.\n".to_owned(),

@@ -79,6 +79,7 @@ pub(in crate::cli) async fn run(args: Args) -> anyhow::Result<()> {
                 )?;
                 return target.until_live(Phase::Promoted).await;
             };
+            target.tell_of_matches().await;
             let rollout = if rollout.phase.is_over() || plan.detached {
                 print(&follow::line(&rollout, rollout.events.last()))?;
                 rollout
@@ -166,6 +167,11 @@ async fn finish(target: &Target, rollout: &Rollout) -> anyhow::Result<()> {
             older.id,
             older.rules.groups_in_brief()
         ));
+    }
+    for older in routes.versions().filter(|it| it.share.up && it.part == 0.0) {
+        if let Some(rule) = &older.rules.rule {
+            warn(&format!("a match keeps these requests on {:?}: {}", older.id, rule.in_brief()));
+        }
     }
     live
 }

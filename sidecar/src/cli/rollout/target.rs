@@ -71,6 +71,21 @@ impl Args {
 }
 
 impl Target {
+    /// Says which requests a rollout neither moves nor judges. A failed read must not stop it.
+    pub(super) async fn tell_of_matches(&self) {
+        let Ok(keys) = self.rollouts.kv.read_app(&self.app, self.allow_warning).await else {
+            return;
+        };
+        for version in keys.now().versions() {
+            if let Some(rule) = &version.rules.rule {
+                let (id, rule) = (version.id, rule.in_brief());
+                warn(&format!(
+                    "these requests go to {id:?} whatever the weights, and are not judged: {rule}"
+                ));
+            }
+        }
+    }
+
     pub(super) async fn plan(&self, version: String, settings: super::settings::Args) -> Plan {
         Plan {
             version,

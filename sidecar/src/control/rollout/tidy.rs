@@ -55,14 +55,14 @@ impl RolloutStore {
     }
 }
 
-/// Returns the versions with no traffic, groups or instances, except the `keep` latest.
+/// Returns the versions with no traffic, groups, `match` or instances, except the `keep` latest.
 pub(super) fn unused(current: &AppSnapshot, rollout: &Rollout, keep: usize) -> Vec<String> {
     let routes = current.now();
     let is_fallback = |id: &str| matches!(&routes.rules.fallback, Some(Fallback::Versions(ids)) if ids.iter().any(|it| it == id));
     let mut unused = Vec::from_iter(routes.versions().filter(|it| {
         current.instances_error().is_none()
             && it.share.weight == 0
-            && it.rules.written_groups.is_empty()
+            && !it.rules.claims_requests()
             && it.backends.instances().next().is_none()
     }));
     unused.sort_by_cached_key(|version| Reverse(current.index_of(version.id)));
