@@ -9,7 +9,7 @@ use crate::feed::{
 use crate::groups::Matcher;
 use crate::host_table::HostTable;
 use crate::pool::Pool;
-use crate::{Evaluator, KeyKind, PatternError, Settings, Share, hash};
+use crate::{Endpoint, Evaluator, KeyKind, PatternError, Settings, Share, hash};
 
 /// Decides requests by the last map that it could apply.
 #[derive(Default)]
@@ -127,6 +127,13 @@ impl Router {
     /// Returns whether the applied map has this version of this app.
     pub fn has_version(&self, app: &str, version: &str) -> bool {
         self.app(app).is_some_and(|app| app.position(version).is_ok())
+    }
+
+    /// Returns the id, the [fingerprint](crate::Decision::fingerprint) and the endpoints of each of an
+    /// app's versions.
+    pub fn versions(&self, app: &str) -> impl Iterator<Item = (&str, u64, &[Arc<Endpoint>])> {
+        let versions = self.app(app).into_iter().flat_map(|app| &app.versions);
+        versions.map(|version| (version.id.as_str(), version.seed, &version.pool.endpoints[..]))
     }
 
     pub(crate) fn app(&self, name: &str) -> Option<&LiveApp> {

@@ -86,6 +86,7 @@ impl Link {
         let (path, body) = match call {
             None => return,
             Some(Call::Poll(poll)) => {
+                worker.follow_map();
                 let body =
                     [joined(&poll, &worker.abilities()), worker.cluster_use().encode_to_vec()];
                 (POLL_PATH, body.concat())

@@ -77,6 +77,10 @@ impl Map {
         self.balancing.get(app).unwrap_or(&self.default_balancing).clone()
     }
 
+    pub(crate) fn slowly_starting(&self) -> impl Iterator<Item = (&String, &Rc<Balancing>)> {
+        self.balancing.iter().filter(|(_, balancing)| balancing.slow_start().is_some())
+    }
+
     pub(crate) fn take_has_removed(&mut self) -> bool {
         std::mem::take(&mut self.has_removed)
     }

@@ -41,8 +41,7 @@ pub(crate) struct Versions {
 
 impl Version {
     #[cold]
-    fn new(decision: &Decision) -> SharedVersion {
-        let (app, id) = (decision.app(), decision.version());
+    fn new(app: &str, id: &str) -> SharedVersion {
         Rc::new(RefCell::new(Self {
             app: app.into(),
             id: id.to_owned(),
@@ -81,11 +80,23 @@ impl Versions {
     /// Returns the version that a request goes to, as the present map describes it.
     pub(crate) fn of(&mut self, decision: &Decision, map: &Map, now: Ticks) -> SharedVersion {
         let entry = self.by_fingerprint.entry(decision.fingerprint());
-        let version = entry.or_insert_with(|| Version::new(decision));
+        let version = entry.or_insert_with(|| Version::new(decision.app(), decision.version()));
         if version.borrow().generation != Some(map.generation) {
             version.borrow_mut().follow(decision, map, now);
         }
         version.clone()
+    }
+
+    /// Notes when instances are added to the apps with `slowStart`. A worker with no traffic would
+    /// otherwise find out only with its next request, and could not tell new instances from old.
+    pub(crate) fn follow_slow_starts(&mut self, map: &Map, now: Ticks) {
+        for (app, balancing) in map.slowly_starting() {
+            for (id, fingerprint, endpoints) in map.router.versions(app) {
+                let version =
+                    self.by_fingerprint.entry(fingerprint).or_insert_with(|| Version::new(app, id));
+                version.borrow_mut().balancer.follow(endpoints, balancing.clone(), now);
+            }
+        }
     }
 
     pub(crate) fn tick(&mut self, now: Ticks) {

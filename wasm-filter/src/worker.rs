@@ -159,10 +159,15 @@ impl Worker {
         abilities
     }
 
-    pub(crate) fn cluster_use(&mut self) -> ClusterUse {
+    /// Call this before each poll, and so after each change of the map.
+    pub(crate) fn follow_map(&mut self) {
+        self.versions.follow_slow_starts(&self.map, self.now);
         if self.map.take_has_removed() {
             self.versions.forget_removed(&self.map.router);
         }
+    }
+
+    pub(crate) fn cluster_use(&self) -> ClusterUse {
         let mut usage = ClusterUse::default();
         if let Some(proxy) = &self.config.xds {
             (usage.proxy, usage.is_active) = (proxy.clone(), self.map.has_clusters);

@@ -4,25 +4,24 @@
 
 mod budget;
 mod health;
+mod instance;
 #[cfg(test)]
 mod tests;
 mod tier;
 mod watch;
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serin_routemap::Endpoint;
 use serin_routemap::feed::{Balancing, EjectionKind, Method};
-use serin_routemap::host::{self, MAX_ATTEMPTS};
-use xxhash_rust::xxh64::xxh64;
 
 use crate::{TICK, Ticks};
 use budget::Budget;
+use health::Standing;
 pub(crate) use health::Totals;
-use health::{Health, Standing};
+pub(crate) use instance::{Instance, Tries};
 use tier::{Choice, Tier};
 use watch::{Sighting, Watch};
 
@@ -31,25 +30,6 @@ const LEAST_WEIGHT: f64 = 0.1;
 
 /// Other instances also serve while less than this part of the preferred ones does, as in Envoy.
 const ENOUGH_PREFERRED: f64 = 0.7;
-
-pub(crate) struct Instance {
-    pub(crate) endpoint: Arc<Endpoint>,
-    /// This is the instance as a field of an encoded plan.
-    pub(crate) encoded: Box<[u8]>,
-    seed: u64,
-    /// This is `None` for an instance that the version had when it was first used.
-    added_at: Option<Ticks>,
-    in_flight: Cell<u32>,
-    health: RefCell<Health>,
-    sighting: Cell<Sighting>,
-}
-
-/// Lists the instances on which one request may be tried, in order.
-#[derive(Default)]
-pub(crate) struct Tries {
-    all: [Option<Rc<Instance>>; MAX_ATTEMPTS],
-    length: usize,
-}
 
 pub(crate) struct Balancer {
     version: String,
@@ -68,55 +48,6 @@ pub(crate) struct Balancer {
     is_starting_slowly: bool,
     /// This is true if [`Self::ejections`] has changed since the flag was last taken.
     pub(crate) has_news: bool,
-}
-
-impl Instance {
-    fn new(endpoint: &Arc<Endpoint>, added_at: Option<Ticks>, sighting: Sighting) -> Self {
-        let mut encoded = Vec::new();
-        host::Instance::parse(&endpoint.address, endpoint.host())
-            .inspect(|instance| instance.append_to(&mut encoded));
-        Self {
-            endpoint: endpoint.clone(),
-            encoded: encoded.into(),
-            seed: xxh64(endpoint.address.as_bytes(), 0),
-            added_at,
-            in_flight: Cell::new(0),
-            health: RefCell::default(),
-            sighting: Cell::new(sighting),
-        }
-    }
-
-    fn standing(&self) -> Standing {
-        self.health.borrow().standing
-    }
-
-    fn ejection(&self) -> Option<EjectionKind> {
-        match self.standing() {
-            Standing::Ejected(_) => Some(EjectionKind::ByFilter),
-            Standing::Stalled(_) => Some(EjectionKind::Stalled),
-            Standing::Serving => self.sighting.get().is_absent.then_some(EjectionKind::ByEnvoy),
-        }
-    }
-}
-
-impl Tries {
-    pub(crate) fn len(&self) -> usize {
-        self.length
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Instance> {
-        self.all[..self.length].iter().flatten().map(|instance| &**instance)
-    }
-
-    /// Returns the instance of the last of this many attempts. Hosts repeat the last instance.
-    fn last_of(&self, attempts: u8) -> Option<&Instance> {
-        self.all[usize::from(attempts).min(self.length).checked_sub(1)?].as_deref()
-    }
-
-    fn push(&mut self, instance: Rc<Instance>) {
-        self.all[self.length] = Some(instance);
-        self.length += 1;
-    }
 }
 
 impl Balancer {

@@ -68,7 +68,7 @@ fn slow_start_raises_a_new_instance_to_its_share(kind: Proxy) {
     const WINDOW: Duration = Duration::from_secs(8);
     let world = world!();
     let mut scene = Scene::start(&world, kind, &["old"]);
-    let load = scene.load();
+    // No worker has had a request yet, and each must still tell the new instance from the old.
     scene.set(&["slowStart=8s"]);
     // Envoy takes every instance for new when a key changes its cluster.
     let changed_at = Instant::now();
@@ -76,7 +76,8 @@ fn slow_start_raises_a_new_instance_to_its_share(kind: Proxy) {
 
     let added_at = Instant::now();
     scene.add("new");
-    let share = || scene.stack.tally("web", 200).get("new").copied().unwrap_or(0) as f64 / 200.0;
+    let load = scene.load();
+    let share = || scene.stack.tally("web", 300).get("new").copied().unwrap_or(0) as f64 / 300.0;
     let (first, ramp) = (share(), added_at.elapsed().div_duration_f64(WINDOW).clamp(0.1, 1.0));
     assert!(first > 0.0 && first < ramp / (1.0 + ramp) + 0.1, "{first} at {ramp} of the window");
     wait_until("its full share", || share() > 0.45);
