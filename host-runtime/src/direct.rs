@@ -24,6 +24,13 @@ pub struct Ticket {
     pub(crate) is_urgent: bool,
 }
 
+impl Ticket {
+    /// Returns the ticket of one of the request's copies, whose number is in the request's plan.
+    pub fn of_copy(self, number: u32) -> Self {
+        Self { number, is_urgent: false, ..self }
+    }
+}
+
 /// Holds an instance's exports for the direct call, and the input that it has not seen yet.
 pub(crate) struct Direct {
     reserve: TypedFunc<u32, u32>,

@@ -101,10 +101,11 @@ unsafe extern "C" fn init_request(
             );
         }
     }
-    // nginx has built the upstream request by now, so the client's path can be put back.
-    decision.restore_target();
-    // A clone begins at the content phase, so its request was written with the client's path.
-    if decision.is_inherited() && decision.target.get().is_some() && !decision.rewrite_request() {
+    // nginx has built the upstream request by now, so the client's own can be put back.
+    decision.undo_edits();
+    decision.copies.take_head(request);
+    // A clone begins at the content phase, so its request was written without the edits.
+    if decision.is_inherited() && decision.has_edits() && !decision.rewrite_request() {
         return ERROR;
     }
 

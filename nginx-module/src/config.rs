@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, Merge, MergeConfigError};
 use serin_host::{Config, LoadError, LogLevel, Module, Plugin, Vm};
-use serin_routemap::feed::Features;
+use serin_routemap::feed::{Feature, Features};
 use serin_routemap::host::{Plan, property};
 
 use crate::balancer::{self, UpstreamBlock};
@@ -37,6 +37,8 @@ pub(crate) struct MainConf {
 pub(crate) struct LocationConf {
     pub(crate) enabled: Option<bool>,
     pub(crate) app: Option<ComplexValue>,
+    pub(crate) key: Option<ComplexValue>,
+    pub(crate) version: Option<ComplexValue>,
     pub(crate) locations: Locations,
 }
 
@@ -53,6 +55,7 @@ unsafe impl HttpModuleLocationConf for Serin {
 impl Merge for LocationConf {
     fn merge(&mut self, outer: &Self) -> Result<(), MergeConfigError> {
         (self.enabled, self.app) = (self.enabled.or(outer.enabled), self.app.or(outer.app));
+        (self.key, self.version) = (self.key.or(outer.key), self.version.or(outer.version));
         self.locations = self.locations.or(outer.locations);
         Ok(())
     }
@@ -131,7 +134,8 @@ pub(crate) fn finish(conf: &mut ngx_conf_t) -> Result<bool, ConfigError> {
         config.configuration.extend(format!(" token={}", read_token(file)?).bytes());
     }
     config.upstreams = vec!["serin_feed".into()];
-    let features = main.survey.lacking.iter().fold(Features::CURRENT, |all, it| all.without(*it));
+    let possible = Features::CURRENT.without(Feature::MirrorTransport);
+    let features = main.survey.lacking.iter().fold(possible, |all, it| all.without(*it));
     let features = features.to_wire().unwrap_or_default().to_le_bytes();
     config.properties =
         vec![Plan::version_property(), (property::FEATURES.into(), features.into())];

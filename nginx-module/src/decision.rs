@@ -17,10 +17,11 @@ use serin_routemap::host::{Instance, Plan, property};
 use crate::ending::Ending;
 use crate::interim::OriginalCallbacks;
 use crate::limits::Limits;
+use crate::mirror::Copies;
 use crate::module::Serin;
-use crate::nginx::{self, Event, Request, Text, fields};
+use crate::nginx::{self, Event, HeaderList, Request, Text, fields};
 use crate::view::RequestView;
-use crate::{direct, worker};
+use crate::{direct, edits, worker};
 
 /// serin's filter stops waiting sooner. This limit is for a filter that does not, which would keep
 /// an exiting worker alive.
@@ -46,6 +47,8 @@ enum Handle {
 pub(crate) struct Decision {
     pub(crate) request: Request,
     pub(crate) route_app: Text,
+    /// These are the values of `serin_key` and `serin_version`.
+    pub(crate) choice: Cell<[Text; 2]>,
     /// The decision was made for this path and query.
     uri: [Text; 2],
     /// Its texts are in the request's pool, so [`Self::plan`] lends them for no longer than that.
@@ -55,6 +58,7 @@ pub(crate) struct Decision {
     pub(crate) original_callbacks: OriginalCallbacks,
     pub(crate) ending: Ending,
     pub(crate) limits: Limits,
+    pub(crate) copies: Copies,
     /// This is `None` if the filter never saw the request.
     handle: Cell<Option<Handle>>,
     /// The request is on its way to the location with this name, where the decision still holds.
@@ -69,6 +73,7 @@ pub(crate) struct Decision {
     /// next address.
     attempt: Cell<(usize, bool)>,
     original_target: Cell<Option<(Text, bool)>>,
+    original_headers: Cell<Option<HeaderList>>,
     wake: OnceCell<Event>,
 }
 
@@ -79,7 +84,11 @@ impl Decision {
         let app = app.map_or(Some(Text::default()), |app| request.evaluate(app))?;
         // A decision that was made for a variable may be older than a `rewrite`, or than the choice
         // of location.
-        let fits = |made: &Self| made.route_app == app && made.uri == request.uri();
+        let fits = |made: &Self| {
+            made.route_app == app
+                && made.uri == request.uri()
+                && made.choice.get() == choice_of(request)
+        };
         let current = Self::current(request).filter(|made| made.is_followed() || fits(made));
         current.or_else(|| Self::inherit(request)).or_else(|| Self::make(request, app))
     }
@@ -112,7 +121,7 @@ impl Decision {
     }
 
     /// Returns the decision that was made since the last internal redirect.
-    fn current<'r>(request: Request) -> Option<&'r Self> {
+    pub(crate) fn current<'r>(request: Request) -> Option<&'r Self> {
         // SAFETY: only `attach` sets the context, and it sets a decision in the request's pool.
         unsafe { Self::at(request.context()) }
     }
@@ -134,6 +143,8 @@ impl Decision {
             original_callbacks: OriginalCallbacks::default(),
             ending: Ending::default(),
             limits: Limits::default(),
+            copies: Copies::default(),
+            choice: Cell::default(),
             handle: Cell::new(None),
             moving_to: Cell::new(None),
             route_state: Cell::new(RouteState::Waiting),
@@ -142,6 +153,7 @@ impl Decision {
             response_shown: Cell::new(false),
             attempt: Cell::default(),
             original_target: Cell::new(None),
+            original_headers: Cell::new(None),
             wake: OnceCell::new(),
         }
     }
@@ -161,6 +173,8 @@ impl Decision {
 
     fn make<'r>(request: Request, route_app: Text) -> Option<&'r Self> {
         let decision = Self::new(request, route_app).attach()?;
+        // A value that uses one of serin's variables now finds this decision, and makes no other.
+        decision.choice.set(choice_of(request));
         match worker::with_vm(|vm| decision.ask(vm)) {
             Some(Ok(Action::Continue)) => decision.set_route_state(RouteState::Routed),
             Some(Ok(Action::Pause)) => {}
@@ -174,7 +188,7 @@ impl Decision {
             vm.route(|at, input| direct::write_request(self, at, input))?
         {
             self.handle.set(Some(Handle::Direct(ticket)));
-            return Ok(self.take_reply(&reply));
+            return Ok(self.take_reply(ticket, &reply));
         }
         // SAFETY: `end` closes the stream before the decision goes.
         let stream = vm.open(unsafe { RequestView::new(NonNull::from(self)) });
@@ -182,12 +196,13 @@ impl Decision {
         vm.on_headers(stream, Direction::Request, false)
     }
 
-    fn take_reply(&self, reply: &Reply) -> Action {
+    fn take_reply(&self, ticket: Ticket, reply: &Reply) -> Action {
         if reply.status != 0 {
             self.refuse_with(reply.status, reply.body);
             return Action::Pause;
         }
         self.set_property(property::PLAN, reply.body);
+        self.copies.plan(self.request, ticket, self.plan().extras);
         self.target.set((!reply.target.is_empty()).then(|| self.copy_to_pool(reply.target)));
         Action::Continue
     }
@@ -280,16 +295,24 @@ impl Decision {
         self.followed.get()
     }
 
-    /// Makes `proxy_pass` send the filter's path, until [`Self::restore_target`] is called.
-    pub(crate) fn apply_target(&self) {
+    pub(crate) fn has_edits(&self) -> bool {
+        self.target.get().is_some() || !self.plan().extras.is_empty()
+    }
+
+    /// Makes `proxy_pass` send the filter's path and headers, until [`Self::undo_edits`] is called.
+    pub(crate) fn apply_edits(&self) {
         if let (Some(target), None) = (self.target.get(), self.original_target.get()) {
             self.request.cache_request_uri();
             self.original_target.set(Some(self.request.swap_target((target, true))));
         }
+        self.original_headers.set(self.original_headers.take().or_else(|| edits::of_request(self)));
     }
 
-    /// Puts the client's path back, so that `$request_uri` and any later decision see it.
-    pub(crate) fn restore_target(&self) {
+    /// Puts the client's own back, so that `$request_uri` and any later decision see them.
+    pub(crate) fn undo_edits(&self) {
+        if let Some(own) = self.original_headers.take() {
+            self.request.restore_headers(own);
+        }
         let Some((original, valid)) = self.original_target.take() else { return };
         // An internal redirect since then has marked the text as out of date.
         let still_valid = self.request.raw().valid_unparsed_uri() != 0;
@@ -332,12 +355,11 @@ impl Decision {
         self.plan().instances.get(self.attempt.get().0).copied()
     }
 
-    /// Makes `proxy_pass` build its request again, with the filter's path. Returns whether that
-    /// worked.
+    /// Makes `proxy_pass` build its request again, with the edits. Returns whether that worked.
     pub(crate) fn rewrite_request(&self) -> bool {
-        self.apply_target();
+        self.apply_edits();
         let written = self.request.recreate_upstream_request();
-        self.restore_target();
+        self.undo_edits();
         written
     }
 
@@ -361,7 +383,7 @@ impl Decision {
 
     /// Shows the filter the response, once. This must come before another upstream replaces ours.
     pub(crate) fn show_response(&self) {
-        self.restore_target();
+        self.undo_edits();
         self.limits.lift(self.request);
         if let (false, Some(handle)) = (self.response_shown.replace(true), self.handle.get()) {
             worker::with_vm(|vm| match handle {
@@ -376,6 +398,11 @@ impl Decision {
             });
         }
     }
+}
+
+fn choice_of(request: Request) -> [Text; 2] {
+    let values = Serin::location_conf(request.raw()).map(|it| [it.key, it.version]);
+    values.unwrap_or_default().map(|it| it.and_then(|it| request.evaluate(it)).unwrap_or_default())
 }
 
 unsafe extern "C" fn end(data: *mut c_void) {

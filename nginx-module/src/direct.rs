@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ngx::ffi::{NGX_HTTP_HEAD, ngx_list_t, ngx_uint_t};
+use serin_routemap::ProxyChoice;
 use serin_routemap::host::direct::{self, Event, Moment};
 
 use crate::decision::Decision;
@@ -11,6 +12,7 @@ use crate::nginx::{Request, fields};
 pub(crate) fn write_request(decision: &Decision, at: Duration, input: &mut Vec<u8>) {
     let request = &decision.request;
     let (authority, target) = (request.authority(), request.target());
+    let [key, version] = decision.choice.get();
     let head = direct::Request {
         at,
         app: decision.route_app.as_bytes(),
@@ -18,9 +20,13 @@ pub(crate) fn write_request(decision: &Decision, at: Duration, input: &mut Vec<u
         target: &target,
         method: request.raw().method_name.as_bytes(),
         client_ip: request.client(),
+        choice: ProxyChoice { key: key.as_bytes(), version: version.as_bytes() },
         headers: &[],
     };
     head.encode(input);
+    if request.is_over_tls() {
+        direct::Request::append_header(input, b":scheme", b"https");
+    }
     for (name, value) in fields(&request.raw().headers_in.headers) {
         direct::Request::append_header(input, name, value);
     }

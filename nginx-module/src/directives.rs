@@ -22,13 +22,15 @@ const INHERITED: u32 = ONCE | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF | NGX_HTTP_L
 /// A smaller zone would not hold the allocator's own tables.
 const MIN_ZONE_BYTES: usize = 1 << 20;
 
-pub(crate) static mut COMMANDS: [ngx_command_t; 9] = [
+pub(crate) static mut COMMANDS: [ngx_command_t; 11] = [
     command(ngx_string!("serin_filter"), ONCE, filter),
     command(ngx_string!("serin_feed"), ONCE, feed),
     command(ngx_string!("serin_feed_token_file"), ONCE, feed_token_file),
     command(ngx_string!("serin_zone_size"), ONCE, zone_size),
     command(ngx_string!("serin"), INHERITED, switch),
     command(ngx_string!("serin_app"), INHERITED, app),
+    command(ngx_string!("serin_key"), INHERITED, key),
+    command(ngx_string!("serin_version"), INHERITED, version),
     command(ngx_string!("serin_location"), INHERITED & !NGX_CONF_TAKE1 | NGX_CONF_TAKE2, location),
     command(ngx_string!("serin_balancer"), NGX_HTTP_UPS_CONF | NGX_CONF_NOARGS, balancer),
     ngx_command_t::empty(),
@@ -140,9 +142,24 @@ fn switch(Directive { location, name, value, .. }: Directive) -> Result<(), Conf
     set_once(&mut location.enabled, enabled, name)
 }
 
-fn app(Directive { conf, location, name, value, .. }: Directive) -> Result<(), ConfigError> {
+fn app(directive: Directive) -> Result<(), ConfigError> {
+    template(directive, |location| &mut location.app)
+}
+
+fn key(directive: Directive) -> Result<(), ConfigError> {
+    template(directive, |location| &mut location.key)
+}
+
+fn version(directive: Directive) -> Result<(), ConfigError> {
+    template(directive, |location| &mut location.version)
+}
+
+fn template(
+    Directive { conf, location, name, value, .. }: Directive,
+    slot: fn(&mut LocationConf) -> &mut Option<ComplexValue>,
+) -> Result<(), ConfigError> {
     let compiled = ComplexValue::compile(conf, value).ok_or(ConfigError::Nginx)?;
-    set_once(&mut location.app, compiled, name)
+    set_once(slot(location), compiled, name)
 }
 
 fn location(

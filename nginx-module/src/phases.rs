@@ -12,6 +12,7 @@ use crate::decision::{Decision, RouteState};
 use crate::module::Serin;
 use crate::nginx::{ERROR, Request, Text};
 use crate::transport::Location;
+use crate::{edits, mirror};
 
 const DECLINED: ngx_int_t = NGX_DECLINED as ngx_int_t;
 
@@ -32,6 +33,7 @@ pub(crate) fn register(conf: &mut ngx_conf_t) -> Result<(), ConfigError> {
     // SAFETY: this is how a filter joins the chain, which each configuration builds anew.
     NEXT_HEADER_FILTER
         .set(unsafe { (&raw mut ngx_http_top_header_filter).replace(Some(on_response_header)) });
+    mirror::register();
     Ok(())
 }
 
@@ -79,15 +81,15 @@ unsafe extern "C" fn before_content(request: *mut ngx_http_request_t) -> ngx_int
 }
 
 fn follow(decision: &Decision) -> ngx_int_t {
-    decision.apply_target();
     decision.request.normalise_host();
     decision.request.hide_from_variables(imitates_forwarding_header);
+    decision.apply_edits();
     DECLINED
 }
 
 /// The handler returns a status and writes no body, so that `error_page` applies.
 fn refuse(request: Request, status: u16, reason: Text) -> ngx_int_t {
-    let _ = request.add_response_header("X-Serin-Reason", reason);
+    let _ = request.add_response_header(Text::from_static("X-Serin-Reason"), reason);
     status as ngx_int_t
 }
 
@@ -103,9 +105,10 @@ fn imitates_forwarding_header(name: &[u8]) -> bool {
 unsafe extern "C" fn on_response_header(raw: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a valid pointer to this callback.
     let request = unsafe { Request::new(raw) };
-    Decision::latest(request)
-        .filter(|decision| decision.is_followed())
-        .inspect(|decision| decision.show_response());
+    if let Some(decision) = Decision::latest(request).filter(|decision| decision.is_followed()) {
+        decision.show_response();
+        edits::of_response(decision);
+    }
     // SAFETY: the next filter takes the request as this one got it.
     NEXT_HEADER_FILTER.get().map_or(ERROR, |next| unsafe { next(raw) })
 }

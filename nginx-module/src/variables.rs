@@ -1,6 +1,8 @@
 //! Provides the `$serin_*` variables.
 
 use ngx::ffi::*;
+use serin_routemap::host::{PREFIX_HEADER, Place};
+use serin_util::host_port;
 
 use crate::decision::Decision;
 use crate::nginx::{ERROR, OK, Request};
@@ -8,7 +10,7 @@ use crate::nginx::{ERROR, OK, Request};
 /// The text must be static or in the request's pool, because nginx keeps a pointer to it.
 type Read = fn(&Decision) -> ngx_str_t;
 
-const VARIABLES: [(&str, Read); 7] = [
+const VARIABLES: [(&str, Read); 8] = [
     ("serin_app", |decision| borrowed(decision.plan().app)),
     ("serin_version", |decision| borrowed(decision.plan().version)),
     ("serin_address", |decision| borrowed(decision.instance().address)),
@@ -21,7 +23,12 @@ const VARIABLES: [(&str, Read); 7] = [
         }
     }),
     ("serin_tls_name", |decision| {
-        borrowed(decision.plan().tls_name.unwrap_or(decision.instance().host))
+        borrowed(decision.plan().tls_name.unwrap_or(host_port::split(decision.instance().host).0))
+    }),
+    ("serin_prefix", |decision| {
+        let plan = decision.plan();
+        let edit = plan.extras.edits(Place::Request).find(|(name, _)| *name == PREFIX_HEADER);
+        borrowed(edit.and_then(|(_, value)| str::from_utf8(value).ok()).unwrap_or_default())
     }),
     ("serin_reason", |decision| decision.reason().raw()),
 ];

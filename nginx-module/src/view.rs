@@ -64,10 +64,11 @@ impl RequestView {
 
     fn pseudo_headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let request = &self.decision().request;
-        let all: [(MapKind, &[u8], &[u8]); 4] = [
+        let all: [(MapKind, &[u8], &[u8]); 5] = [
             (MapKind::Request, b":authority", self.authority.as_bytes()),
             (MapKind::Request, b":path", self.first_line.as_bytes()),
             (MapKind::Request, b":method", request.raw().method_name.as_bytes()),
+            (MapKind::Request, b":scheme", if request.is_over_tls() { b"https" } else { b"http" }),
             (MapKind::Response, b":status", self.first_line.as_bytes()),
         ];
         all.into_iter().filter(|(map, ..)| *map == self.map).map(|(_, name, value)| (name, value))
@@ -116,7 +117,7 @@ impl Headers for RequestView {
             + fields(self.list()).filter(|(name, _)| name.is_ascii()).count()
     }
 
-    /// The filter can change only the path. Other headers are left to nginx's configuration.
+    /// The filter changes only the path in this way. Its plan has the edits of other headers.
     fn add(&mut self, name: &[u8], value: &[u8]) {
         if self.map == MapKind::Request && name == b":path" {
             self.first_line = self.decision().copy_to_pool(value);
@@ -147,11 +148,18 @@ impl Stream for RequestView {
     fn property(&self, path: &[u8]) -> Option<Cow<'_, [u8]>> {
         let decision = self.decision();
         let number = |number: u64| Some(number.to_le_bytes().to_vec().into());
+        let chosen = |at: usize| {
+            Some(decision.choice.get()[at].as_bytes().to_vec())
+                .filter(|it| !it.is_empty())
+                .map(Cow::from)
+        };
         match path {
             // Even an empty value would cost a call to the guest's allocator.
             property::ROUTE_APP => {
                 Some(decision.route_app.as_bytes().into()).filter(|app: &Cow<_>| !app.is_empty())
             }
+            property::ROUTE_KEY => chosen(0),
+            property::ROUTE_VERSION => chosen(1),
             property::SOURCE_ADDRESS => {
                 let ip = decision.request.client();
                 Some(

@@ -12,8 +12,8 @@ use crate::decision::RouteState;
 use crate::feed::Feed;
 use crate::module::Serin;
 use crate::nginx::{self, ERROR, Event, OK};
-use crate::open_files;
 use crate::view::RequestView;
+use crate::{mirror, open_files};
 
 struct Worker {
     vm: Vm<RequestView>,
@@ -52,6 +52,7 @@ pub(crate) unsafe extern "C" fn start(cycle: *mut ngx_cycle_t) -> ngx_int_t {
 }
 
 pub(crate) unsafe extern "C" fn stop(_: *mut ngx_cycle_t) {
+    mirror::close_all();
     if let Some(mut worker) = WORKER.take() {
         worker.vm.shut_down();
     }

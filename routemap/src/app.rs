@@ -32,7 +32,7 @@ pub struct Settings {
     #[prost(string, repeated, tag = "1")]
     pub hosts: Vec<String>,
     /// The app serves these normalised path prefixes. They have no final slash, and the empty one
-    /// matches every path.
+    /// matches every path. One with a final `*` may end inside a segment.
     #[prost(string, repeated, tag = "2")]
     pub paths: Vec<String>,
     /// If true, the matched prefix is removed before forwarding.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::evaluator::is_among;
 use crate::hash::UserHash;
-use crate::path::{is_under, normalise_path, split_target};
+use crate::lane::NamedLane;
 use crate::router::{LiveApp, LiveVersion};
 use crate::{Endpoint, MAX_TRIES, Request, Router, Settings};
 
@@ -31,6 +31,12 @@ pub enum Rule {
     Random,
     /// The request meets the version's `match`.
     Match,
+    /// The request's baggage names the version's lane.
+    Lane,
+    /// The proxy's own configuration names the version.
+    Proxy,
+    /// The request is a copy for the version's mirror.
+    Mirror,
 }
 
 /// Says why a request is refused. Its text is the value of `X-Serin-Reason`.
@@ -60,10 +66,14 @@ impl Refusal {
 
 /// Says where one request goes.
 pub struct Decision<'r> {
-    app: &'r LiveApp,
-    version: &'r LiveVersion,
-    rule: Rule,
-    user: UserHash,
+    pub(crate) app: &'r LiveApp,
+    pub(crate) version: &'r LiveVersion,
+    pub(crate) rule: Rule,
+    pub(crate) user: UserHash,
+    /// The request had no grouping cookie, and is given this one.
+    pub(crate) new_key: Option<[u8; 16]>,
+    /// If true, the request names a lane, and its client may not do that.
+    pub(crate) has_untrusted_lane: bool,
 }
 
 impl Router {
@@ -95,11 +105,21 @@ impl Router {
         if app.settings.disabled {
             return Err(Refusal::Disabled);
         }
-        let key = app.settings.key.read(request);
+        let key = match request.proxy_choice().key {
+            [] => app.settings.key.read(request),
+            given => given.into(),
+        };
+        let sets_cookie = key.is_empty() && app.targeting().is_some_and(|it| it.cookie_seconds > 0);
+        let new_key = sets_cookie.then(|| [(); 16].map(|()| rng.alphanumeric() as u8));
+        let key = new_key.as_ref().map_or(&*key, |new| new);
         let user =
-            if key.is_empty() { UserHash(rng.u64(..)) } else { UserHash::new(app.seed, &key) };
-        match app.choose(request, &key, user) {
-            Some((version, rule)) => Ok(Decision { app, version, rule, user }),
+            if key.is_empty() { UserHash(rng.u64(..)) } else { UserHash::new(app.seed, key) };
+        let lane = app.named_lane(request, self.has_lanes);
+        match app.choose(request, lane, key, user) {
+            Some((version, rule)) => {
+                let has_untrusted_lane = matches!(lane, NamedLane::Untrusted);
+                Ok(Decision { app, version, rule, user, new_key, has_untrusted_lane })
+            }
             None if app.up().next().is_none() => Err(Refusal::NothingUp),
             None => Err(Refusal::NoWeight),
         }
@@ -117,23 +137,36 @@ impl LiveApp {
         self.versions.iter().filter(|version| version.is_up())
     }
 
-    fn choose(
-        &self,
+    /// Returns the version with this id, if it is up.
+    pub(crate) fn if_up(&self, id: &str) -> Option<&LiveVersion> {
+        Some(&self.versions[self.position(id).ok()?]).filter(|version| version.is_up())
+    }
+
+    fn choose<'r>(
+        &'r self,
         request: &impl Request,
+        lane: NamedLane<'r>,
         key: &[u8],
         user: UserHash,
-    ) -> Option<(&LiveVersion, Rule)> {
+    ) -> Option<(&'r LiveVersion, Rule)> {
         let by = |rule| move |version| (version, rule);
         let by_pattern = || self.up().find(|v| !key.is_empty() && v.matcher.has_pattern_for(key));
         let by_weight = if key.is_empty() { Rule::Random } else { Rule::Weights };
-        self.candidate(request)
-            .filter(|_| self.trusts(request))
-            .map(by(Rule::Candidate))
+        let candidate = || self.candidate(request).filter(|_| self.trusts(request));
+        self.named_by_proxy(request)
+            .map(by(Rule::Proxy))
+            .or_else(|| candidate().map(by(Rule::Candidate)))
+            .or_else(|| lane.version().map(by(Rule::Lane)))
             .or_else(|| self.matching(request).map(by(Rule::Match)))
             .or_else(|| self.up().find(|v| v.matcher.has_exact(key)).map(by(Rule::ExactGroup)))
             .or_else(|| by_pattern().map(by(Rule::RegexGroup)))
             .or_else(|| self.up().find(|v| v.share.default).map(by(Rule::DefaultGroup)))
             .or_else(|| self.weighted(user).map(by(by_weight)))
+    }
+
+    fn named_by_proxy(&self, request: &impl Request) -> Option<&LiveVersion> {
+        let id = Some(request.proxy_choice().version).filter(|id| !id.is_empty())?;
+        self.if_up(str::from_utf8(id).ok()?)
     }
 
     fn candidate(&self, request: &impl Request) -> Option<&LiveVersion> {
@@ -145,18 +178,17 @@ impl LiveApp {
         by_header.or_else(|| named(&request.cookie(VERSION_COOKIE)?))
     }
 
-    fn trusts(&self, request: &impl Request) -> bool {
-        let sources = self.targeting.as_ref().map(|it| &it.settings.trusted_sources);
+    /// Returns whether `trustedSources` is absent or includes the client.
+    pub(crate) fn trusts(&self, request: &impl Request) -> bool {
+        let sources = self.targeting().map(|it| &it.trusted_sources);
         let includes =
             |sources: &Vec<_>| request.client_ip().is_some_and(|ip| is_among(&ip, sources));
         sources.filter(|sources| !sources.is_empty()).is_none_or(includes)
     }
 
     fn matching(&self, request: &impl Request) -> Option<&LiveVersion> {
-        self.targeting.as_ref()?.rules.iter().find_map(|(id, rule)| {
-            let version = &self.versions[self.position(id).ok()?];
-            (version.is_up() && rule.matches(request)).then_some(version)
-        })
+        let mut rules = self.targeting.as_ref()?.rules.iter();
+        rules.find_map(|(id, rule)| self.if_up(id).filter(|_| rule.matches(request)))
     }
 
     fn weighted(&self, user: UserHash) -> Option<&LiveVersion> {
@@ -219,15 +251,13 @@ impl<'r> Decision<'r> {
         self.version.pool.pick(rng, avoid)
     }
 
-    /// Returns the request target without the app's path prefix, if the app asks for that.
-    pub fn stripped_target(&self, request: &impl Request) -> Option<Vec<u8>> {
-        let settings = Some(self.settings()).filter(|settings| settings.strip_path)?;
-        let target = request.header(":path")?;
-        let (path, query) = split_target(&target);
-        let path = normalise_path(path);
-        let prefixes = settings.paths.iter().filter(|prefix| is_under(&path, prefix));
-        let length = prefixes.map(String::len).max().filter(|&length| length > 0)?;
-        let rest = if length == path.len() { b"/" } else { &path[length..] };
-        Some([rest, query].concat())
+    /// Returns whether the request had no grouping cookie, and was placed by a new one.
+    pub fn sets_cookie(&self) -> bool {
+        self.new_key.is_some()
+    }
+
+    /// Returns whether the request names a lane, and its client may not do that.
+    pub fn has_untrusted_lane(&self) -> bool {
+        self.has_untrusted_lane
     }
 }

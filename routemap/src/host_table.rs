@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::Request;
 use crate::case_insensitive::CaseInsensitiveMap;
-use crate::path::{is_under, normalise_path, split_target};
+use crate::path::{is_under, normalise_path, split_target, start_of};
 use crate::router::LiveApp;
 
 /// DNS allows no longer name. The limit also bounds the search for a wildcard.
@@ -39,7 +39,7 @@ impl HostTable {
                 };
                 let list = table.get_or_insert(key.as_bytes(), Vec::new());
                 for prefix in &live.settings.paths {
-                    let at = list.partition_point(|route| route.prefix.len() >= prefix.len());
+                    let at = list.partition_point(|route| rank(&route.prefix) >= rank(prefix));
                     list.insert(at, PrefixRoute { prefix: prefix.clone(), app });
                 }
             }
@@ -71,6 +71,11 @@ impl HostTable {
             .flatten()
             .find(|route| route.prefix.is_empty() || is_under(&path, &route.prefix))
     }
+}
+
+/// The longest prefix is tried first, and `/api` before `/api*`.
+fn rank(prefix: &str) -> (usize, bool) {
+    (start_of(prefix).len(), !prefix.ends_with('*'))
 }
 
 fn normal_path(request: &impl Request) -> Cow<'_, [u8]> {

@@ -63,9 +63,18 @@ fn unescape(text: &[u8]) -> Option<(u8, &[u8])> {
     Some(((digit(high)? * 16 + digit(low)?) as u8, rest))
 }
 
-/// Returns whether `path` starts with `prefix`, and the prefix ends where a segment does.
+/// Returns whether `path` starts with `prefix`. Unless the prefix has a final `*`, it must end where
+/// a segment does.
 pub(crate) fn is_under(path: &[u8], prefix: &str) -> bool {
-    matches!(path.strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
+    match prefix.as_bytes() {
+        [start @ .., b'*'] => path.starts_with(start),
+        whole => matches!(path.strip_prefix(whole), Some([] | [b'/', ..])),
+    }
+}
+
+/// Returns the characters that a path must start with to be under the prefix.
+pub(crate) fn start_of(prefix: &str) -> &str {
+    prefix.strip_suffix('*').unwrap_or(prefix)
 }
 
 #[cfg(test)]

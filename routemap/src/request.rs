@@ -15,6 +15,25 @@ pub trait Request {
 
     /// Returns the client's IP address as text.
     fn client_ip(&self) -> Option<Cow<'_, [u8]>>;
+
+    /// Gives `visit` every header with this lower-case name. By default it gets only the first.
+    fn each_header(&self, name: &str, visit: &mut dyn FnMut(&[u8])) {
+        self.header(name).inspect(|value| visit(value));
+    }
+
+    /// Returns what the proxy's own configuration says of the request.
+    fn proxy_choice(&self) -> ProxyChoice<'_> {
+        ProxyChoice::default()
+    }
+}
+
+/// Holds what nginx's `serin_key` and `serin_version` give. An empty part says nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ProxyChoice<'a> {
+    /// This replaces the grouping key.
+    pub key: &'a [u8],
+    /// The request goes to the version with this id, if that is up.
+    pub version: &'a [u8],
 }
 
 impl KeySource {

@@ -19,6 +19,8 @@ pub struct Router {
     pub(crate) apps: Vec<Arc<LiveApp>>,
     pub(crate) host_table: HostTable,
     pub(crate) domains: Vec<String>,
+    /// While any app has a lane, every app removes the lane that an untrusted client names.
+    pub(crate) has_lanes: bool,
 }
 
 #[derive(Clone, Default)]
@@ -94,6 +96,7 @@ impl Router {
         if !domains.is_empty() {
             self.domains = domains;
         }
+        let may_change_lanes = self.has_lanes || !by_app.is_empty();
         for (name, settings) in by_app {
             let Ok(at) = self.position(&name) else { continue };
             let rules = settings.rules.iter();
@@ -102,6 +105,8 @@ impl Router {
             Arc::make_mut(&mut self.apps[at]).targeting = (settings != Targeting::default())
                 .then(|| Arc::new(LiveTargeting { settings, rules }));
         }
+        let has_lanes = |app: &Arc<LiveApp>| app.targeting().is_some_and(|it| !it.lanes.is_empty());
+        self.has_lanes = may_change_lanes && self.apps.iter().any(has_lanes);
     }
 
     /// Returns the targeting that is to follow [`Self::to_update`].
@@ -185,6 +190,10 @@ impl Router {
 }
 
 impl LiveApp {
+    pub(crate) fn targeting(&self) -> Option<&Targeting> {
+        self.targeting.as_ref().map(|targeting| &targeting.settings)
+    }
+
     pub(crate) fn position(&self, id: &str) -> Result<usize, usize> {
         self.versions.binary_search_by(|version| version.id.as_str().cmp(id))
     }

@@ -16,6 +16,9 @@ impl Rule {
             Self::Weights => "weights",
             Self::Random => "random",
             Self::Match => "match",
+            Self::Lane => "lane",
+            Self::Proxy => "proxy",
+            Self::Mirror => "mirror",
         }
     }
 
@@ -28,6 +31,9 @@ impl Rule {
             Self::DefaultGroup => "the version has the group default, which beats the weights",
             Self::Weights => "the weights place this key, always in the same version",
             Self::Match => "the request meets the version's match",
+            Self::Lane => "the request's baggage names the version's lane",
+            Self::Proxy => "the proxy's own configuration names the version",
+            Self::Mirror => "the request is a copy for the version's mirror",
             Self::Random => "the request has no key, so the weights place it at random",
         }
     }
@@ -74,6 +80,13 @@ impl Feature {
             Self::Match => "match",
             Self::TrustedSources => "trusted_sources",
             Self::Domains => "domains",
+            Self::SetCookie => "set_cookie",
+            Self::Lane => "lane",
+            Self::Mirror => "mirror",
+            Self::MirrorTransport => "mirror_transport",
+            Self::VersionHeader => "version_header",
+            Self::RewritePath => "rewrite_path",
+            Self::PathWildcard => "path_wildcard",
         }
     }
 }

@@ -5,8 +5,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use serin_routemap::feed::CopyOutcome;
+use serin_routemap::host::Extras;
 use serin_routemap::host::direct::{Event, Moment, Reply, Request};
 
+use crate::copy::RequestCopy;
 use crate::flight::Flight;
 use crate::plan;
 use crate::refusals::Refused;
@@ -28,8 +31,14 @@ struct State {
 /// Holds the requests that have not ended. A ticket is an index.
 #[derive(Default)]
 struct Tickets {
-    all: Vec<Option<Result<Flight, Refused>>>,
+    all: Vec<Option<Holder>>,
     free: Vec<u32>,
+}
+
+enum Holder {
+    Routed(Flight),
+    Refused(Refused),
+    Copy(RequestCopy),
 }
 
 /// Has this worker answer the direct calls.
@@ -66,18 +75,23 @@ impl State {
         let reply = Reply { ticket, is_urgent: false, status: 0, target: &[], body: &[] };
         self.output.clear();
         self.tickets.all[ticket as usize] = Some(match worker.decide(&request, app) {
-            Ok(decided) => {
+            Ok(mut decided) => {
+                for copy in decided.copies.drain(..) {
+                    let ticket = self.tickets.take_free();
+                    Extras::append_copy(&mut decided.extras, ticket, &copy.plan);
+                    self.tickets.all[ticket as usize] = Some(Holder::Copy(copy));
+                }
                 let tries = worker.pick(&decided);
                 let flight = worker.launch(&decided, tries, request.at);
                 let target = decided.target.as_deref().unwrap_or_default();
                 Reply { is_urgent: flight.is_limited, target, ..reply }.encode(&mut self.output);
                 plan::encode(&decided, &flight.tries, &mut self.output);
-                Ok(flight)
+                Holder::Routed(flight)
             }
             Err(refused) => {
                 let (status, body) = (refused.status, refused.cause.as_bytes());
                 Reply { status, body, ..reply }.encode(&mut self.output);
-                Err(refused)
+                Holder::Refused(refused)
             }
         });
         Some(())
@@ -95,18 +109,21 @@ impl Tickets {
     fn hear(&mut self, event: &Event, worker: &mut Worker) {
         let Some(slot) = self.all.get_mut(event.ticket as usize) else { return };
         match (event.moment, &mut *slot) {
-            (Moment::Response, Some(Ok(flight))) => {
+            (Moment::Response, Some(Holder::Routed(flight))) => {
                 return flight.respond(
                     event,
                     &Response::of(event, flight.is_in_a_step()),
                     worker.now,
                 );
             }
-            (Moment::End, Some(Ok(flight))) => worker.land(flight, event),
-            (Moment::End, Some(Err(refused))) if !event.only_logged => {
+            (Moment::End, Some(Holder::Routed(flight))) => worker.land(flight, event),
+            (Moment::End, Some(Holder::Refused(refused))) if !event.only_logged => {
                 worker.refusals.count(refused)
             }
-            (Moment::End, Some(Err(_))) => {}
+            (Moment::End, Some(Holder::Copy(copy))) if event.attempts > 0 => {
+                copy.outcome = CopyOutcome::of_status(event.status)
+            }
+            (Moment::End, Some(_)) => {}
             _ => return,
         }
         *slot = None;

@@ -52,9 +52,11 @@ impl Shared {
             _ if worker.config.route_apps => host::text_property(property::envoy::ROUTE_APP),
             _ => None,
         };
-        let outcome = worker.decide(&HostRequest::default(), app.as_deref()).and_then(|decided| {
-            if worker.config.steer != Steer::Properties {
-                return self.envoy.steer(worker, &decided, context, has_body);
+        let is_envoy = worker.config.steer != Steer::Properties;
+        let request = if is_envoy { HostRequest::default() } else { HostRequest::with_choice() };
+        let outcome = worker.decide(&request, app.as_deref()).and_then(|mut decided| {
+            if is_envoy {
+                return self.envoy.steer(worker, &mut decided, context, has_body);
             }
             let tries = worker.pick(&decided);
             worker.plan_writer.write(&decided, &tries);
@@ -129,9 +131,20 @@ impl HttpContext for Exchange {
         if matches!(self.stage, Stage::Sent(..)) { Action::Continue } else { Action::Pause }
     }
 
+    fn on_http_request_body(&mut self, size: usize, has_ended: bool) -> Action {
+        if let Stage::Sent(_, steered) = &mut self.stage
+            && steered.awaits_body()
+        {
+            let Shared { worker, envoy, .. } = &mut *self.shared.borrow_mut();
+            envoy.copy_body(&mut worker.borrow_mut(), steered, size, has_ended);
+        }
+        Action::Continue
+    }
+
     fn on_http_response_headers(&mut self, _: usize, has_ended: bool) -> Action {
         self.catch_up();
         let Stage::Sent(flight, steered) = &mut self.stage else { return Action::Continue };
+        steered.edit_response();
         let Shared { worker, envoy, .. } = &mut *self.shared.borrow_mut();
         let (headers, in_detail) = (MapType::HttpResponseHeaders, flight.is_in_a_step());
         let header_if = |is_needed: bool, name| is_needed.then(|| host::header(headers, name))?;

@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
 use serin_routemap::host::{direct, property};
-use serin_routemap::{Request, find_cookie};
+use serin_routemap::{ProxyChoice, Request, find_cookie};
 
 use crate::pairs::pairs;
 use crate::raw;
@@ -18,6 +18,24 @@ use crate::raw;
 #[derive(Default)]
 pub(crate) struct HostRequest {
     headers: OnceCell<Vec<u8>>,
+    key: Vec<u8>,
+    version: Vec<u8>,
+}
+
+impl HostRequest {
+    /// Also reads what the proxy's own configuration says of the request. Envoy has no such thing.
+    pub(crate) fn with_choice() -> Self {
+        let read = |path| raw::property(path).unwrap_or_default();
+        let (key, version) = (read(property::ROUTE_KEY), read(property::ROUTE_VERSION));
+        Self { key, version, ..Self::default() }
+    }
+
+    /// A read by name would give only the first of several headers.
+    fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let all = || raw::header_map(MapType::HttpRequestHeaders).unwrap_or_default();
+        let named = pairs(self.headers.get_or_init(all)).filter(|(own, _)| *own == name.as_bytes());
+        named.map(|(_, value)| value)
+    }
 }
 
 impl Request for HostRequest {
@@ -26,12 +44,18 @@ impl Request for HostRequest {
     }
 
     fn cookie(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        // A read by name would give only the first of several `Cookie` headers.
-        let all = || raw::header_map(MapType::HttpRequestHeaders).unwrap_or_default();
-        pairs(self.headers.get_or_init(all))
-            .filter(|(header, _)| *header == b"cookie")
-            .find_map(|(_, value)| find_cookie(value, name))
-            .map(Cow::Borrowed)
+        self.values("cookie").find_map(|value| find_cookie(value, name)).map(Cow::Borrowed)
+    }
+
+    fn each_header(&self, name: &str, visit: &mut dyn FnMut(&[u8])) {
+        // Most requests lack the header, and it costs less to ask for one than for all.
+        if self.headers.get().is_some() || self.header(name).is_some() {
+            self.values(name).for_each(visit);
+        }
+    }
+
+    fn proxy_choice(&self) -> ProxyChoice<'_> {
+        ProxyChoice { key: &self.key, version: &self.version }
     }
 
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {

@@ -1,11 +1,12 @@
 //! This is serin's proxy-wasm filter. It connects the ABI to [`serin_routemap`].
 //!
 //! Each instance polls the sidecar for itself, so that a request reads only memory of its own.
-//! The build hides the callbacks for bodies, `done` and `log` from the host, so a context ends in `Drop`.
+//! The build hides the callbacks that it does not need, such as `done` and `log`, so a context ends in `Drop`.
 //! Time is counted in ticks, which a change of the wall clock cannot disturb.
 
 mod balance;
 mod config;
+mod copy;
 mod direct;
 mod envoy;
 mod exchange;

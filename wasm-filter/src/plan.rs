@@ -1,7 +1,7 @@
 //! Hands the plan for each request to a host that is steered by properties.
 
 use serin_routemap::feed::Features;
-use serin_routemap::host::{Plan, property};
+use serin_routemap::host::{Extras, Plan, property};
 
 use crate::balance::Tries;
 use crate::config::Steer;
@@ -57,4 +57,5 @@ pub(crate) fn encode(decided: &Decided, tries: &Tries, bytes: &mut Vec<u8>) {
     bytes.extend_from_slice(&decided.version.borrow().plan);
     Plan::append_retries(bytes, decided.attempts, decided.retry_on);
     tries.iter().for_each(|instance| bytes.extend_from_slice(&instance.encoded));
+    Plan::append_extras(bytes, Extras(&decided.extras));
 }

@@ -125,6 +125,9 @@ impl Context for Root {
         let status =
             (headers > 0).then(|| host::number_header(MapType::HttpCallResponseHeaders, ":status"));
         let status = status.flatten().unwrap_or(NO_ANSWER);
+        if shared.envoy.copies.answered(token, status) {
+            return;
+        }
         link.answered(&mut shared.worker.borrow_mut(), token, status, body_size);
         self.release_waiting(shared);
     }

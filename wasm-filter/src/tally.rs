@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serin_routemap::USER_BUCKETS;
 use serin_routemap::feed::{
-    BucketCounts, Counts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, VersionCounts, VersionOutcomes,
+    BucketCounts, CopyOutcome, Counts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, VersionCounts,
+    VersionOutcomes,
 };
 
 use crate::response::{Outcome, Response};
@@ -29,6 +30,7 @@ pub(crate) struct Tally {
     /// The start and the bucket of each of the step's requests that has no response yet, by number.
     waiting: BTreeMap<u64, (Ticks, usize)>,
     begun: u64,
+    copies_in_flight: usize,
     /// This fraction of a diverted request has not been counted yet.
     diverted: f32,
     unreported: bool,
@@ -84,6 +86,19 @@ impl Tally {
             Counters { tally: self, key }.of_step(|bucket| bucket.diverted += whole);
         }
         key
+    }
+
+    /// Returns how many copies are in flight with this one.
+    pub(crate) fn begin_copy(&mut self) -> usize {
+        self.copies_in_flight += 1;
+        self.copies_in_flight
+    }
+
+    pub(crate) fn end_copy(&mut self, outcome: CopyOutcome) {
+        self.copies_in_flight -= 1;
+        self.outcomes.copies.resize(CopyOutcome::ALL.len(), 0);
+        self.outcomes.copies[outcome as usize] += 1;
+        self.unreported = true;
     }
 
     pub(crate) fn counters(&mut self, key: CounterKey) -> Counters<'_> {

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use proxy_wasm::hostcalls;
 
-use crate::TICK;
+use crate::{TICK, TICKS_IN_A_SECOND, Ticks};
 
 /// Callbacks come this often while work is left over for the next one.
 pub(crate) const AT_ONCE: Duration = Duration::from_millis(1);
 
-/// Callbacks come this often while requests have deadlines.
+/// Callbacks come this often while requests have deadlines or copies.
 pub(crate) const FINE: Duration = Duration::from_millis(10);
+
+/// Each change of the callbacks' period loses time, so they stay frequent for this long.
+pub(crate) const STAY_FINE_FOR: Ticks = 5 * TICKS_IN_A_SECOND;
 
 #[derive(Default)]
 pub(crate) struct Ticker {

@@ -6,11 +6,12 @@ use fastrand::Rng;
 use serin_routemap::feed::{Abilities, ClusterUse, DEFAULT_RETRIES, Feature, Features, Reason};
 use serin_routemap::host::Statuses;
 use serin_routemap::host::direct::Event;
-use serin_routemap::{Refusal, Request, Rule};
+use serin_routemap::{Refusal, Request, Rule, WHOLE_MIRROR};
 
 use crate::Ticks;
 use crate::balance::Tries;
 use crate::config::{Config, Steer};
+use crate::copy::RequestCopy;
 use crate::flight::Flight;
 use crate::limiter::Limiter;
 use crate::map::Map;
@@ -18,6 +19,10 @@ use crate::plan::PlanWriter;
 use crate::refusals::{RefusalTally, Refused};
 use crate::ticks::Ticker;
 use crate::versions::{SharedVersion, Version, Versions};
+
+/// An Envoy can carry these out only with clusters from the sidecar.
+const NEED_CLUSTERS: [Feature; 4] =
+    [Feature::UpstreamProtocol, Feature::UpstreamTls, Feature::Mirror, Feature::MirrorTransport];
 
 pub(crate) struct Worker {
     pub(crate) config: Config,
@@ -41,6 +46,9 @@ pub(crate) struct Decided {
     pub(crate) user: u64,
     /// This replaces the request's path and query.
     pub(crate) target: Option<Vec<u8>>,
+    /// These are the edits of headers, as [`Extras`](serin_routemap::host::Extras) reads them.
+    pub(crate) extras: Vec<u8>,
+    pub(crate) copies: Vec<RequestCopy>,
     /// If this is set, it replaces the usual number of attempts.
     pub(crate) attempts: Option<u8>,
     pub(crate) retry_on: Statuses,
@@ -98,12 +106,23 @@ impl Worker {
                 (attempts, Statuses::default(), limit > 0)
             }
         };
-        // A rule picks requests of one kind, which the other versions do not get to compare with.
-        let is_judged = decision.settings().count_buckets && decision.rule() != Rule::Match;
+        // These rules pick requests of one kind, which the other versions do not get to compare with.
+        let is_judged = decision.settings().count_buckets
+            && !matches!(decision.rule(), Rule::Match | Rule::Lane | Rule::Proxy);
+        let (mut extras, mut copies) = (Vec::new(), Vec::new());
+        decision.append_edits(request, &mut extras);
+        for (mirror, part) in decision.mirrors(request) {
+            if self.rng.u32(..WHOLE_MIRROR) < part {
+                let version = self.versions.of(&mirror, &self.map, self.now);
+                copies.extend(RequestCopy::plan(&mirror, version, request, &mut self.rng));
+            }
+        }
         Ok(Decided {
             version,
             user: decision.user_hash(),
             target: decision.stripped_target(request),
+            extras,
+            copies,
             attempts: (attempts != DEFAULT_RETRIES as usize + 1).then_some(attempts as u8),
             retry_on,
             bucket: is_judged.then(|| decision.bucket()),
@@ -152,7 +171,7 @@ impl Worker {
         let features = match self.config.steer {
             Steer::Properties => self.plan_writer.features(),
             _ if self.uses_clusters() || awaits_clusters => Features::CURRENT,
-            _ => Features::CURRENT.without(Feature::UpstreamProtocol).without(Feature::UpstreamTls),
+            _ => NEED_CLUSTERS.into_iter().fold(Features::CURRENT, Features::without),
         };
         let mut abilities = self.map.abilities();
         abilities.features = features.to_wire();

@@ -9,8 +9,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::{root, wasm};
 
 /// The SDK exports every callback, and a host calls each exported one for every request.
-const UNUSED_CALLBACKS: [&str; 5] =
-    ["request_body", "request_trailers", "response_body", "done", "log"];
+const UNUSED_CALLBACKS: [&str; 4] = ["request_trailers", "response_body", "done", "log"];
 
 /// The filter's package.
 pub const PACKAGE: &str = "serin-filter";

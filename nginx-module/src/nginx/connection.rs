@@ -1,7 +1,7 @@
 //! Runs an outgoing connection on nginx's event loop.
 
-use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::rc::Rc;
 
 use ngx::ffi::*;
 
@@ -10,7 +10,12 @@ use super::{ERROR, OK};
 /// The connection is closed when this is dropped.
 pub(crate) struct Connection {
     raw: NonNull<ngx_connection_t>,
+    /// The connection's data points to this.
+    _on_ready: Box<OnReady>,
 }
+
+/// nginx's data is one word, which is too small for the closure's own pointer.
+struct OnReady(Rc<dyn Fn()>);
 
 pub(crate) enum Transfer {
     Bytes(usize),
@@ -30,7 +35,12 @@ thread_local! {
 
 impl Connection {
     /// Begins to connect. `on_ready` is called whenever something may have happened.
-    pub(crate) fn open(address: &mut ngx_addr_t, quietly: bool, on_ready: fn()) -> Option<Self> {
+    pub(crate) fn open(
+        address: &mut ngx_addr_t,
+        quietly: bool,
+        on_ready: impl Fn() + 'static,
+    ) -> Option<Self> {
+        let mut on_ready = Box::new(OnReady(Rc::new(on_ready)));
         // SAFETY: this is plain C data, which nginx itself starts from zero.
         let mut peer: ngx_peer_connection_t = unsafe { std::mem::zeroed() };
         (peer.sockaddr, peer.socklen, peer.name) =
@@ -46,13 +56,13 @@ impl Connection {
         // SAFETY: the connection and its two events are ours until it is closed.
         unsafe {
             let raw = &mut *raw.as_ptr();
-            raw.data = on_ready as *mut c_void;
+            raw.data = (&raw mut *on_ready).cast();
             (*raw.read).handler = Some(notify);
             (*raw.write).handler = Some(notify);
             // An exiting worker asks idle connections to close, and so does not wait for a poll.
             raw.set_idle(1);
         }
-        Some(Self { raw })
+        Some(Self { raw, _on_ready: on_ready })
     }
 
     pub(crate) fn send(&mut self, bytes: &[u8]) -> Transfer {
@@ -98,9 +108,11 @@ impl Drop for Connection {
 }
 
 unsafe extern "C" fn notify(event: *mut ngx_event_t) {
-    // SAFETY: the event is an open connection's, whose data is the function given to `open`.
+    // SAFETY: the event is an open connection's, whose data `open` has set. The closure is cloned
+    // because it may close the connection.
     let on_ready = unsafe {
-        std::mem::transmute::<*mut c_void, fn()>((*(*event).data.cast::<ngx_connection_t>()).data)
+        let connection = &*(*event).data.cast::<ngx_connection_t>();
+        (*connection.data.cast::<OnReady>()).0.clone()
     };
     on_ready();
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod event;
+mod headers;
 mod request;
 mod text;
 
@@ -11,7 +12,8 @@ use ngx::ffi::*;
 
 pub(crate) use connection::{Connection, Transfer};
 pub(crate) use event::Event;
-pub(crate) use request::{Request, fields};
+pub(crate) use headers::{HeaderList, fields};
+pub(crate) use request::Request;
 pub(crate) use text::{ComplexValue, Text};
 
 pub(crate) const OK: ngx_int_t = NGX_OK as ngx_int_t;
@@ -32,6 +34,12 @@ pub(crate) fn log(level: u32, message: &str) {
 pub(crate) fn is_exiting() -> bool {
     // SAFETY: only this thread's main loop writes it.
     unsafe { ngx_exiting != 0 }
+}
+
+/// Returns whether over half of this worker's `worker_connections` are free.
+pub(crate) fn has_spare_connections() -> bool {
+    // SAFETY: the cycle is alive, and only this thread writes to it.
+    unsafe { (*ngx_cycle).free_connection_n > (*ngx_cycle).connection_n / 2 }
 }
 
 /// Returns whether this process is one of these kinds, such as `NGX_PROCESS_WORKER`.

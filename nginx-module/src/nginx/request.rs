@@ -40,7 +40,7 @@ impl Request {
         unsafe { self.0.as_ref() }
     }
 
-    fn change<T>(self, change: impl FnOnce(&mut ngx_http_request_t) -> T) -> T {
+    pub(super) fn change<T>(self, change: impl FnOnce(&mut ngx_http_request_t) -> T) -> T {
         // SAFETY: the request is alive, and the closures here call nothing else that reaches it.
         change(unsafe { &mut *self.as_ptr() })
     }
@@ -92,6 +92,15 @@ impl Request {
     pub(crate) fn client(&self) -> &[u8] {
         // SAFETY: a connection outlives its requests.
         unsafe { (*self.raw().connection).addr_text.as_bytes() }
+    }
+
+    pub(crate) fn is_over_tls(&self) -> bool {
+        // SAFETY: a connection outlives its requests.
+        unsafe { !(*self.raw().connection).ssl.is_null() }
+    }
+
+    pub(crate) fn has_body(&self) -> bool {
+        self.raw().headers_in.content_length_n > 0 || self.raw().headers_in.chunked() != 0
     }
 
     /// Returns whether the client has closed its connection, reset its stream, or stopped reading.
@@ -179,18 +188,6 @@ impl Request {
         }
     }
 
-    /// Keeps request headers out of the `$http_*` variables. `proxy_pass` still sends them.
-    pub(crate) fn hide_from_variables(self, is_hidden: fn(&[u8]) -> bool) {
-        for mut field in entries(&self.raw().headers_in.headers) {
-            // SAFETY: this is an entry of the request's header list, and nothing else is reading
-            // it.
-            let field = unsafe { field.as_mut() };
-            if is_hidden(field.key.as_bytes()) {
-                field.hash = 0;
-            }
-        }
-    }
-
     /// Returns the target that `proxy_pass` would send. That is the client's own text, unless nginx
     /// has rewritten the URI.
     pub(crate) fn target(&self) -> Cow<'_, [u8]> {
@@ -257,16 +254,6 @@ impl Request {
         }
     }
 
-    pub(crate) fn add_response_header(self, name: &'static str, value: Text) -> Option<()> {
-        // SAFETY: the list is the request's own.
-        let entry = unsafe { ngx_list_push(&raw mut (*self.as_ptr()).headers_out.headers) };
-        let entry = NonNull::new(entry)?.cast::<ngx_table_elt_t>();
-        let (key, value) = (Text::from_static(name).raw(), value.raw());
-        // SAFETY: the list has just made room for one entry, which is plain data; nginx only reads `key`.
-        unsafe { entry.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() }) };
-        Some(())
-    }
-
     /// Runs the request on in a named location, as `try_files` does. It may be gone on return.
     pub(crate) fn move_to(self, name: Text) {
         // SAFETY: nginx only reads the name. The first call takes a reference that the second drops.
@@ -310,22 +297,4 @@ impl Request {
             (*upstream).create_request.is_some_and(|create| create(self.as_ptr()) == OK)
         }
     }
-}
-
-/// Returns the names and values in one of a request's header lists.
-pub(crate) fn fields(list: &ngx_list_t) -> impl Iterator<Item = (&[u8], &[u8])> {
-    // SAFETY: the entries live as long as the list.
-    let fields = entries(list).map(|field| unsafe { field.as_ref() });
-    fields
-        .filter(|field| field.hash != 0)
-        .map(|field| (field.key.as_bytes(), field.value.as_bytes()))
-}
-
-fn entries(list: &ngx_list_t) -> impl Iterator<Item = NonNull<ngx_table_elt_t>> {
-    // SAFETY: the parts are in the same pool as the list.
-    let parts = std::iter::successors(Some(&list.part), |part| unsafe { part.next.as_ref() });
-    parts.flat_map(|part| {
-        let first = part.elts.cast::<ngx_table_elt_t>();
-        (0..part.nelts).filter_map(move |index| NonNull::new(first.wrapping_add(index)))
-    })
 }

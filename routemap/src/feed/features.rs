@@ -42,6 +42,20 @@ pub enum Feature {
     TrustedSources = 16,
     /// The filter honours the sidecar's `--domains`.
     Domains = 17,
+    /// The proxy honours the key `setCookie`.
+    SetCookie = 18,
+    /// The proxy honours the key `lane`.
+    Lane = 19,
+    /// The proxy honours the key `mirror`.
+    Mirror = 20,
+    /// The proxy can also send copies over TLS and over HTTP/2.
+    MirrorTransport = 21,
+    /// The proxy honours the key `versionHeader`.
+    VersionHeader = 22,
+    /// The filter honours the keys `rewritePath` and `stripPrefix`.
+    RewritePath = 23,
+    /// The filter reads a final `*` in the key `paths`.
+    PathWildcard = 24,
 }
 
 /// A set of features. It may have bits from a later release.
@@ -65,7 +79,9 @@ impl Features {
         .with(Feature::PreferZone)
         .with(Feature::Match)
         .with(Feature::TrustedSources)
-        .with(Feature::Domains);
+        .with(Feature::Domains)
+        .with(Feature::RewritePath)
+        .with(Feature::PathWildcard);
 
     /// The features of this release's filter, in a host that lacks nothing.
     pub const CURRENT: Self = Self::IN_ANY_HOST
@@ -74,7 +90,12 @@ impl Features {
         .with(Feature::Retries)
         .with(Feature::RetryOn)
         .with(Feature::UpstreamProtocol)
-        .with(Feature::UpstreamTls);
+        .with(Feature::UpstreamTls)
+        .with(Feature::SetCookie)
+        .with(Feature::Lane)
+        .with(Feature::Mirror)
+        .with(Feature::MirrorTransport)
+        .with(Feature::VersionHeader);
 
     /// Reads the field of a message. A filter that leaves the field out is of release 0.1.0.
     pub fn from_wire(bits: Option<u64>) -> Self {

@@ -23,7 +23,8 @@ pub use counts::{Counts, LATENCY_BOUNDS_MICROS, Report, VersionCounts};
 pub(crate) use diff::patch_endpoints;
 pub use features::{Feature, Features};
 pub use outcomes::{
-    BucketCounts, LONG_OVERDUE_AFTER, OVERDUE_AFTER, OutcomeReport, StepIds, VersionOutcomes,
+    BucketCounts, CopyOutcome, LONG_OVERDUE_AFTER, OVERDUE_AFTER, OutcomeReport, StepIds,
+    VersionOutcomes,
 };
 pub use targeting::{
     Condition, Expression, Network, Operator, Selector, Targeting, TargetingByApp,

@@ -64,6 +64,32 @@ pub struct VersionOutcomes {
     /// The requests that began in that step, by bucket of users.
     #[prost(message, repeated, tag = "6")]
     pub buckets: Vec<BucketCounts>,
+    /// The copies for the version's mirror, by [`CopyOutcome`]. No other field counts them.
+    #[prost(uint64, repeated, tag = "7")]
+    pub copies: Vec<u64>,
+}
+
+/// Says how a copy for a mirror ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CopyOutcome {
+    /// The instance answered with a status below 500.
+    Answered = 0,
+    /// The instance answered with 500 or more, or not in time, or could not be reached.
+    Failed = 1,
+    /// The proxy did not send the copy, for example because too many were in flight.
+    Dropped = 2,
+}
+
+impl CopyOutcome {
+    /// Each outcome, in the order of [`VersionOutcomes::copies`], with its word in the metrics.
+    pub const ALL: [(Self, &str); 3] =
+        [(Self::Answered, "answered"), (Self::Failed, "failed"), (Self::Dropped, "dropped")];
+
+    /// Returns the outcome of a copy that was sent. The status is 0 if there was no response.
+    pub fn of_status(status: u16) -> Self {
+        if (100..500).contains(&status) { Self::Answered } else { Self::Failed }
+    }
 }
 
 /// The requests that one bucket of users began in one step.

@@ -23,9 +23,31 @@ pub struct Targeting {
     /// The key `match` of each version that has one, by the version's id.
     #[prost(btree_map = "string, message", tag = "1")]
     pub rules: BTreeMap<String, Expression>,
-    /// If there are any, only their clients may name a feature candidate.
+    /// If there are any, only their clients may name a feature candidate or a lane.
     #[prost(message, repeated, tag = "2")]
     pub trusted_sources: Vec<Network>,
+    /// Unless this is 0, a request without the grouping cookie gets one that lasts this long.
+    #[prost(uint64, tag = "3")]
+    pub cookie_seconds: u64,
+    /// The lane of each version that has one, by the version's id.
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub lanes: BTreeMap<String, String>,
+    /// The part of the requests that is copied to each version, out of
+    /// [`WHOLE_MIRROR`](crate::WHOLE_MIRROR).
+    #[prost(btree_map = "string, uint32", tag = "5")]
+    pub mirrors: BTreeMap<String, u32>,
+    /// Only requests with these methods are copied.
+    #[prost(string, repeated, tag = "6")]
+    pub mirror_methods: Vec<String>,
+    /// If this is set, the header of this lower-case name says which version was chosen.
+    #[prost(string, optional, tag = "7")]
+    pub version_header: Option<String>,
+    /// If this is set, it replaces the matched prefix. It has no final slash.
+    #[prost(string, optional, tag = "8")]
+    pub rewrite_path: Option<String>,
+    /// If this is set, these characters are removed in place of the matched prefix.
+    #[prost(string, optional, tag = "9")]
+    pub strip_prefix: Option<String>,
 }
 
 /// An expression, as a list of conditions that each say which comes next. A filter therefore needs

@@ -8,7 +8,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::find_cookie;
+use crate::{ProxyChoice, find_cookie};
 
 /// This export takes a size, and returns the address of that much memory for the input.
 pub const RESERVE: &str = "serin_reserve_1";
@@ -32,6 +32,8 @@ pub struct Request<'a> {
     pub method: &'a [u8],
     /// This is the client's IP address, as text.
     pub client_ip: &'a [u8],
+    /// The proxy's own configuration says this of the request.
+    pub choice: ProxyChoice<'a>,
     /// These are the other headers, as [`Self::append_header`] writes them.
     pub headers: &'a [u8],
 }
@@ -40,7 +42,8 @@ impl<'a> Request<'a> {
     /// Appends the request to the input. More headers may be appended after it.
     pub fn encode(&self, bytes: &mut Vec<u8>) {
         bytes.extend((self.at.as_micros() as u64).to_le_bytes());
-        for text in [self.app, self.authority, self.target, self.method, self.client_ip] {
+        let Self { app, authority, target, method, client_ip, choice, .. } = *self;
+        for text in [app, authority, target, method, client_ip, choice.key, choice.version] {
             put_text(bytes, text);
         }
         bytes.extend_from_slice(self.headers);
@@ -62,6 +65,7 @@ impl<'a> Request<'a> {
             target: take_text(rest)?,
             method: take_text(rest)?,
             client_ip: take_text(rest)?,
+            choice: ProxyChoice { key: take_text(rest)?, version: take_text(rest)? },
             headers: rest,
         })
     }
@@ -90,6 +94,14 @@ impl crate::Request for Request<'_> {
 
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
         Some(Cow::Borrowed(unmapped(self.client_ip)))
+    }
+
+    fn each_header(&self, name: &str, visit: &mut dyn FnMut(&[u8])) {
+        self.values(name).for_each(visit);
+    }
+
+    fn proxy_choice(&self) -> ProxyChoice<'_> {
+        self.choice
     }
 }
 

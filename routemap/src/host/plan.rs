@@ -1,7 +1,7 @@
 //! Defines the plan for one request, and the two forms in which it reaches a host.
 //!
-//! The encoded form is one byte for the version, and then any number of fields. A field is one
-//! byte for its tag, four for its length (little-endian), and its value. A reader skips a tag that
+//! The encoded form is one byte for the version, and then any number of tagged fields.
+//! A reader skips a tag that
 //! it does not know, so a new field needs a new tag but no new version. The form is not protobuf,
 //! because prost would allocate for each text of each request.
 //!
@@ -12,7 +12,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::property;
+use super::fields::{self, put};
+use super::{Extras, property};
 use crate::feed::{DEFAULT_RETRIES, MAX_RETRIES};
 
 /// A plan names at most this many instances.
@@ -28,6 +29,7 @@ mod tag {
     pub(super) const RETRY_ON: u8 = 7;
     pub(super) const HTTP2: u8 = 8;
     pub(super) const TLS_NAME: u8 = 9;
+    pub(super) const EXTRAS: u8 = 10;
 }
 
 /// A plan says where the filter wants a request sent. It borrows its texts, so it never allocates.
@@ -65,6 +67,8 @@ pub struct Plan<'a> {
     pub http2: bool,
     /// If this is set, the host speaks TLS to the instances, and they must prove this name.
     pub tls_name: Option<&'a str>,
+    /// The host makes these edits of headers, and sends these copies.
+    pub extras: Extras<'a>,
 }
 
 impl<'a> Plan<'a> {
@@ -105,6 +109,7 @@ impl<'a> Plan<'a> {
             retry_on,
             http2,
             tls_name,
+            extras,
         } = self;
         bytes.push(Self::VERSION);
         let millis = timeout.map(|time| (time.as_millis() as u32).to_le_bytes());
@@ -122,6 +127,20 @@ impl<'a> Plan<'a> {
         }
         Self::append_retries(bytes, *attempts, *retry_on);
         instances.iter().for_each(|instance| instance.append_to(bytes));
+        Self::append_extras(bytes, *extras);
+    }
+
+    /// Adds [`Self::extras`] to an encoded plan.
+    pub fn append_extras(bytes: &mut Vec<u8>, extras: Extras) {
+        if !extras.is_empty() {
+            put(bytes, tag::EXTRAS, &[extras.0]);
+        }
+    }
+
+    /// Returns the extras of an encoded plan, for less work than [`Self::decode`].
+    pub fn extras_of(bytes: &'a [u8]) -> Extras<'a> {
+        let mut all = fields::all(bytes.strip_prefix(&[Self::VERSION]).unwrap_or_default());
+        all.find(|(tag, _)| *tag == tag::EXTRAS).map(|(_, it)| Extras(it)).unwrap_or_default()
     }
 
     /// Adds [`Self::attempts`] and [`Self::retry_on`] to an encoded plan.
@@ -136,10 +155,8 @@ impl<'a> Plan<'a> {
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = bytes.strip_prefix(&[Self::VERSION])?;
         let mut plan = Self::default();
-        while let Some((&tag, after_tag)) = rest.split_first() {
-            let (length, after_length) = after_tag.split_first_chunk()?;
-            let value;
-            (value, rest) = after_length.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        while !rest.is_empty() {
+            let (tag, value) = fields::take(&mut rest)?;
             let text = || str::from_utf8(value).ok();
             match tag {
                 tag::APP => plan.app = text()?,
@@ -154,6 +171,7 @@ impl<'a> Plan<'a> {
                 tag::RETRY_ON => plan.retry_on = Statuses(*value.first()?),
                 tag::HTTP2 => plan.http2 = true,
                 tag::TLS_NAME => plan.tls_name = Some(text()?),
+                tag::EXTRAS => plan.extras = Extras(value),
                 _ => {}
             }
         }
@@ -202,12 +220,6 @@ impl<'a> Plan<'a> {
             _ => {}
         }
     }
-}
-
-fn put(bytes: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {
-    bytes.push(tag);
-    bytes.extend((parts.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
-    parts.iter().for_each(|part| bytes.extend_from_slice(part));
 }
 
 /// Describes one instance of a plan.

@@ -5,6 +5,10 @@
 
 /// The host sets this to name the request's app, in place of its host and path.
 pub const ROUTE_APP: &[u8] = b"serin.route_app";
+/// The host sets this to replace the request's grouping key.
+pub const ROUTE_KEY: &[u8] = b"serin.route_key";
+/// The host sets this to name the request's version.
+pub const ROUTE_VERSION: &[u8] = b"serin.route_version";
 /// The host sets this to any value if it only logs the decision, and does not follow it.
 pub const ONLY_LOGGED: &[u8] = b"serin.only_logged";
 /// The host sets this to the latest [`Plan::VERSION`](super::Plan::VERSION) that it reads.

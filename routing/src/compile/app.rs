@@ -6,13 +6,13 @@ use std::time::SystemTime;
 
 use super::assignment::{self, Assignment};
 use super::claims::{Claim, Mounts};
-use super::definitions::Definition;
+use super::definition::Definition;
 use super::instances::InstanceSet;
 use super::serving::{Serving, Wanted};
 use super::table::Table;
 use super::{Context, Options, stranded};
 use crate::routes::{AppRoutes, Hold, HoldKind, Origin, Unapplied, has_tag};
-use crate::rules::{self, AppKey, Finding, Reading, Rules};
+use crate::rules::{AppKey, Finding, Reading, Rules};
 
 pub(super) struct AppState {
     /// The app's definition. A restored app has none until Consul defines it.
@@ -42,7 +42,7 @@ pub(super) struct AppState {
 
 impl AppState {
     pub(super) fn new(name: &str, definition: Definition, options: &Options) -> Self {
-        let reading = rules::read(&options.prefix, name, &definition.keys, definition.exposed);
+        let reading = definition.read(name, options, &mut Rules::default().into());
         let origin = definition.origin();
         Self { definition: Some(definition), ..Self::with(reading, origin) }
     }
@@ -96,9 +96,7 @@ impl AppState {
     pub(super) fn redefine(&mut self, name: &str, definition: Definition, options: &Options) {
         self.dirty |= self.removed_at.take().is_some();
         if self.definition.as_ref() != Some(&definition) {
-            let Definition { keys, exposed } = &definition;
-            self.reading =
-                rules::read_again(&options.prefix, name, keys, *exposed, &mut self.reading);
+            self.reading = definition.read(name, options, &mut self.reading);
             self.origin = definition.origin();
             self.edited |= self.definition.replace(definition).is_some();
             self.dirty = true;
@@ -259,6 +257,7 @@ impl AppState {
         };
         let listing = self.instance_set.listing(None);
         self.hold().is_none()
+            && self.definition.as_ref().is_none_or(|it| it.tagged.is_none())
             && listing.instances().next().is_some()
             && !listing.instances().any(|instance| has_tag(instance, tag))
     }

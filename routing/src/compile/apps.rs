@@ -75,6 +75,7 @@ impl Compiler {
             let app = AppState::new(&name, definition, &self.options);
             self.apps.insert(name, app);
         }
+        self.supply_instances();
         self.rules_changed = true;
     }
 

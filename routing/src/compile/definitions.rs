@@ -1,4 +1,4 @@
-//! The apps that Consul defines, by keys or by a tag.
+//! The apps that Consul defines, by keys or by tags.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,20 +7,19 @@ use std::sync::Arc;
 use serin_consul::KvEntry;
 
 use super::Options;
+use super::definition::Definition;
+use super::tags::{Tagged, Tags};
 use crate::routes::{Origin, Revision};
 use crate::rules::{Affects, Keys, VersionKey, affected_by, is_internal};
 
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Definition {
-    pub(super) keys: Arc<Keys>,
-    /// Whether the service has the expose tag.
-    pub(super) exposed: bool,
-}
-
-impl Definition {
-    pub(super) fn origin(&self) -> Origin {
-        if self.keys.is_empty() { Origin::Tag } else { Origin::Keys }
-    }
+/// What has become of an app's tags.
+#[derive(PartialEq)]
+enum TagState {
+    Present(Arc<Tagged>),
+    /// The service has lost all its instances, which may be an accident.
+    Vanished(Arc<Tagged>),
+    /// The instances no longer have the tags, which is deliberate.
+    Withdrawn,
 }
 
 /// The latest keys and catalog from Consul. Each is `None` until Consul has answered.
@@ -33,12 +32,57 @@ pub(super) struct Definitions {
     /// Every service, by its name in lower case because Consul ignores case. The value is the
     /// registered name if the service has the expose tag.
     services: Option<BTreeMap<String, Option<String>>>,
+    /// The apps that have or lately had tags for `--route-tags`, by [`tag_key`].
+    tagged: BTreeMap<String, (String, TagState)>,
+    awaits_tags: bool,
 }
 
 impl Definitions {
     pub(super) fn new(options: &Options) -> Self {
         let services = options.expose_tag.is_none().then(BTreeMap::new);
-        Self { keyed: None, index: 0, ahead: BTreeMap::new(), services }
+        let (ahead, tagged, awaits_tags) =
+            (BTreeMap::new(), BTreeMap::new(), options.route_tags.are_read());
+        Self { keyed: None, index: 0, ahead, services, tagged, awaits_tags }
+    }
+
+    /// Returns whether the first reading of all tags has just ended.
+    pub(super) fn note_tags_known(&mut self, tags: &Tags) -> bool {
+        let has_ended = self.awaits_tags && tags.are_known();
+        self.awaits_tags &= !has_ended;
+        has_ended
+    }
+
+    /// Returns whether that changes anything.
+    pub(super) fn set_tagged(
+        &mut self,
+        name: String,
+        tagged: Option<Tagged>,
+        has_vanished: bool,
+    ) -> bool {
+        let old = self.tag_state(&name);
+        let new = match (tagged, old) {
+            (Some(tagged), _) => TagState::Present(tagged.into()),
+            (None, None | Some(TagState::Withdrawn)) => return false,
+            (None, Some(TagState::Present(last) | TagState::Vanished(last))) if has_vanished => {
+                TagState::Vanished(last.clone())
+            }
+            (None, Some(_)) => TagState::Withdrawn,
+        };
+        let has_changed = old != Some(&new);
+        if has_changed {
+            self.tagged.insert(tag_key(&name), (name, new));
+        }
+        has_changed
+    }
+
+    /// Forgets the tags that are gone, unless their app is still there.
+    pub(super) fn forget_untagged(&mut self, is_app: impl Fn(&str) -> bool) {
+        self.tagged
+            .retain(|_, (name, state)| matches!(state, TagState::Present(_)) || is_app(name));
+    }
+
+    fn tag_state(&self, name: &str) -> Option<&TagState> {
+        Some(&Some(&self.tagged).filter(|all| !all.is_empty())?.get(&tag_key(name))?.1)
     }
 
     pub(super) fn set_keys(&mut self, entries: Vec<KvEntry>, options: &Options) {
@@ -104,21 +148,34 @@ impl Definitions {
     }
 
     pub(super) fn are_known(&self) -> bool {
-        self.keyed.is_some() && self.services.is_some()
+        self.keyed.is_some() && self.services.is_some() && !self.awaits_tags
     }
 
     /// Whether the keys or the service that defined an app are gone. Removing the tag from a
     /// service does not count, because that is deliberate.
     pub(super) fn has_lost(&self, name: &str, origin: Origin) -> bool {
         let keyed = self.keyed.as_ref().is_some_and(|apps| apps.contains_key(name));
-        !keyed && (origin == Origin::Keys || self.service(name).is_none())
+        let is_gone = || match self.tag_state(name) {
+            Some(state) => matches!(state, TagState::Vanished(_)),
+            None => self.service(name).is_none(),
+        };
+        !keyed && (origin == Origin::Keys || is_gone())
     }
 
     pub(super) fn of(&self, name: &str) -> Option<Definition> {
         let keys = self.keyed.as_ref().and_then(|apps| apps.get(name));
         let keys = keys.map(|keys| self.ahead.get(name).map_or(keys, |(_, later)| later).clone());
         let exposed = self.service(name).is_some_and(Option::is_some);
-        (exposed || keys.is_some()).then(|| Definition { keys: keys.unwrap_or_default(), exposed })
+        let tagged = match self.tag_state(name) {
+            Some(TagState::Present(tagged)) => Some(tagged.clone()),
+            Some(TagState::Vanished(last)) if keys.is_some() => Some(last.clone()),
+            _ => None,
+        };
+        (exposed || keys.is_some() || tagged.is_some()).then(|| Definition {
+            keys: keys.unwrap_or_default(),
+            exposed,
+            tagged,
+        })
     }
 
     /// Returns every definition. A service and keys whose names differ only in case are one app.
@@ -128,8 +185,15 @@ impl Definitions {
         let services = self.services.iter().flatten();
         let exposed =
             services.filter_map(|(folded, name)| name.as_ref().filter(|_| !taken.contains(folded)));
-        keyed().chain(exposed).filter_map(|name| Some((name.clone(), self.of(name)?))).collect()
+        let tagged = self.tagged.iter().filter(|(folded, _)| !taken.contains(*folded));
+        let names = keyed().chain(exposed).chain(tagged.map(|(_, (name, _))| name));
+        names.filter_map(|name| Some((name.clone(), self.of(name)?))).collect()
     }
+}
+
+/// Consul ignores the case of a service's name, but the path of one of Fabio's routes has case.
+fn tag_key(app: &str) -> String {
+    if app.contains('/') { app.to_owned() } else { app.to_lowercase() }
 }
 
 /// Groups the keys by app, with the index of the latest write to each app's keys.

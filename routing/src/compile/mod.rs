@@ -6,6 +6,7 @@ mod apps;
 mod assignment;
 mod builds;
 mod claims;
+mod definition;
 mod definitions;
 mod health;
 mod hold;
@@ -19,6 +20,8 @@ mod reuse;
 mod serving;
 mod stranded;
 mod table;
+mod tagging;
+mod tags;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -40,6 +43,8 @@ pub use overrides::BadOverride;
 pub use preview::{host_clash, preview};
 use restore::Restored;
 use reuse::Reuse;
+pub use tags::RouteTags;
+use tags::Tags;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -48,6 +53,7 @@ pub struct Options {
     /// The name patterns of the apps to route. An empty list routes all apps.
     pub apps: Vec<WildMatch>,
     pub expose_tag: Option<String>,
+    pub route_tags: RouteTags,
     pub allow_warning: bool,
     pub upstream_host: UpstreamHost,
     pub upstream_port: Option<u16>,
@@ -65,6 +71,17 @@ impl Options {
     /// Returns whether `apps` selects this app.
     pub fn routes(&self, app: &str) -> bool {
         !app.is_empty() && (self.apps.is_empty() || self.apps.iter().any(|glob| glob.matches(app)))
+    }
+
+    /// Returns whether the tags in the catalog decide which services are routed.
+    pub fn reads_catalog(&self) -> bool {
+        self.expose_tag.is_some() || self.route_tags.are_read()
+    }
+
+    /// Returns whether the tag makes its service routed.
+    pub fn is_routing_tag(&self, tag: &str) -> bool {
+        self.route_tags.include(tag)
+            || self.expose_tag.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(tag))
     }
 
     fn admits(&self, health: Health) -> bool {
@@ -147,6 +164,7 @@ pub struct Compiler {
     options: Options,
     now: SystemTime,
     definitions: Definitions,
+    tags: Tags,
     apps: BTreeMap<String, AppState>,
     /// The number of apps that are not routed because of [`MAX_APPS`].
     surplus: usize,
@@ -179,6 +197,7 @@ impl Compiler {
                 ..Routes::default()
             },
             options,
+            tags: Tags::default(),
             now: SystemTime::UNIX_EPOCH,
             apps: BTreeMap::new(),
             surplus: 0,
@@ -204,15 +223,27 @@ impl Compiler {
     /// Returns the services whose instances are needed, as sorted pairs of name and datacenter. The
     /// local datacenter is `None`.
     pub fn services(&self) -> impl Iterator<Item = (&str, Option<&str>)> + Clone {
-        self.apps.iter().flat_map(|(name, app)| {
+        let apps = self.apps.iter().filter(|(name, _)| !self.options.route_tags.is_route(name));
+        let of_apps = apps.flat_map(|(name, app)| {
             let elsewhere = app.datacenters.iter().map(|datacenter| Some(datacenter.as_str()));
             std::iter::once(None).chain(elsewhere).map(|datacenter| (name.as_str(), datacenter))
+        });
+        let others = self.tags.services().filter(|name| !self.apps.contains_key(*name));
+        let others = BTreeSet::from_iter(others.map(|name| (name.as_str(), None)));
+        let (mut of_apps, mut others) =
+            (of_apps.peekable(), Vec::from_iter(others).into_iter().peekable());
+        std::iter::from_fn(move || {
+            let is_next = |other: &_| of_apps.peek().is_none_or(|next| other < next);
+            others.next_if(is_next).or_else(|| of_apps.next())
         })
     }
 
     pub fn needs(&self, service: &Service) -> bool {
-        let (app, datacenter) = (self.apps.get(&service.name), service.datacenter.as_ref());
-        app.is_some_and(|app| datacenter.is_none_or(|name| app.datacenters.contains(name)))
+        let app = self.apps.get(&service.name);
+        match &service.datacenter {
+            Some(name) => app.is_some_and(|app| app.datacenters.contains(name)),
+            None => app.is_some() || self.tags.needs(&service.name),
+        }
     }
 
     /// Returns the host names whose addresses are needed, sorted.
@@ -247,6 +278,7 @@ impl Compiler {
             }
             Input::SomeKeys(_) => {}
             Input::Catalog(services) => {
+                self.list_tagged(&services);
                 self.definitions.set_catalog(services, &self.options);
                 self.define(&BTreeSet::new());
             }
@@ -260,6 +292,7 @@ impl Compiler {
                 self.handle(Input::Registered(service, instances));
             }
             Input::Registered(service, instances) => {
+                self.follow_tags(&service, Some(&instances));
                 let now = self.now;
                 self.change(service, |app, datacenter| {
                     app.instance_set.set(datacenter, instances, now)
@@ -273,10 +306,13 @@ impl Compiler {
             Input::Unreadable(service) => {
                 self.change(service, |app, datacenter| app.instance_set.set_unreadable(datacenter));
             }
-            Input::Refused(service) => self.change(service, |app, datacenter| {
-                app.refused |= datacenter.is_none();
-                app.instance_set.set_unreadable(datacenter);
-            }),
+            Input::Refused(service) => {
+                self.follow_tags(&service, None);
+                self.change(service, |app, datacenter| {
+                    app.refused |= datacenter.is_none();
+                    app.instance_set.set_unreadable(datacenter);
+                });
+            }
             Input::LostNodes(lost) => {
                 // Consul ignores the case of a node's name.
                 let lost = BTreeSet::from_iter(lost.iter().map(|node| node.to_lowercase()));

@@ -8,7 +8,7 @@ use serin_consul::KvEntry;
 use super::app::AppState;
 use super::definitions::Definitions;
 use super::network::{Lookup, Network};
-use super::{Compiler, Context, Input, Options, Registered, Service};
+use super::{Compiler, Context, Input, Options, Registered, Service, tags};
 use crate::routes::{AppRoutes, has_tag};
 use crate::rules::{AppKey, Finding};
 
@@ -26,6 +26,9 @@ pub fn preview(
     definition.exposed = options.expose_tag.as_ref().is_some_and(|tag| {
         instances.iter().flat_map(|(_, list)| list).any(|it| has_tag(&it.instance, tag))
     });
+    let local = instances.iter().find(|(service, _)| service.datacenter.is_none());
+    let tagged = local.and_then(|(_, list)| tags::of_service(list, options.route_tags));
+    definition.tagged = tagged.map(Into::into);
     let mut app = AppState::new(name, definition, options);
     app.uses_fallback = false;
     let now = SystemTime::UNIX_EPOCH;

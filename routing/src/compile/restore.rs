@@ -26,8 +26,8 @@ impl Compiler {
             return;
         }
         let usable = earlier.apps.iter().filter(|(name, app)| {
-            (app.origin == Origin::Keys || self.options.expose_tag.is_some())
-                && self.options.routes(name)
+            (app.origin == Origin::Keys || self.options.reads_catalog())
+                && (self.options.routes(name) || self.options.route_tags.is_route(name))
         });
         let usable = Vec::from_iter(usable);
         self.remove_apps(|name, app| !app.is_defined() && !earlier.apps.contains_key(name));

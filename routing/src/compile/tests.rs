@@ -5,6 +5,7 @@ mod holds;
 mod outages;
 mod releases;
 mod run;
+mod tags;
 
 use serde_json::{Value, json};
 use serin_consul::Weights;

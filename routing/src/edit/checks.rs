@@ -2,7 +2,7 @@
 
 use super::{MAX_OPERATIONS, Trial};
 use crate::routes::{AppRoutes, State, VersionRoutes};
-use crate::rules::{self, AppKey, BalancingKey, Finding, Weight};
+use crate::rules::{self, AppKey, BalancingKey, Finding, TargetingKey, Weight};
 use crate::text::did_you_mean;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -94,7 +94,8 @@ impl Trial<'_> {
             let reading = rules::read(&self.current.prefix, &self.current.app, &alone, false);
             // Another key may give this one its effect, as upstreamTls does for upstreamServerName.
             let has_effect = |warning: &Finding| {
-                BalancingKey::named(path).is_some() && !self.after.warnings.contains(warning)
+                (BalancingKey::named(path).is_some() || TargetingKey::named(path).is_some())
+                    && !self.after.warnings.contains(warning)
             };
             let warning = reading.warnings.into_iter().find(|warning| !has_effect(warning))?;
             Some(Objection::BadValue(warning.key, warning.cause))

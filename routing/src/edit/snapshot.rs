@@ -18,6 +18,8 @@ pub struct AppSnapshot {
     pub allow_warning: bool,
     /// The sidecars' `--expose-tag`, if it is known.
     pub expose_tag: Option<String>,
+    /// The sidecars' `--route-tags`.
+    pub route_tags: compile::RouteTags,
     /// For an app with no keys, a message suffix that suggests the closest app name.
     pub hint: String,
 }
@@ -33,6 +35,7 @@ impl AppSnapshot {
             instances_error: None,
             allow_warning: false,
             expose_tag: None,
+            route_tags: compile::RouteTags::default(),
             hint: String::new(),
         }
     }
@@ -126,6 +129,7 @@ impl AppSnapshot {
             prefix: self.prefix.clone(),
             allow_warning: self.allow_warning,
             expose_tag: self.expose_tag.clone(),
+            route_tags: self.route_tags,
             ..Options::default()
         };
         compile::preview(&options, &self.app, entries, &self.instances)

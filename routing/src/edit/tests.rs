@@ -19,6 +19,7 @@ fn current(pairs: &[(&str, &str)]) -> AppSnapshot {
         instances_error: None,
         allow_warning: false,
         expose_tag: None,
+        route_tags: Default::default(),
         hint: String::new(),
     }
 }

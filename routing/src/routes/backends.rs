@@ -152,7 +152,8 @@ impl Backend {
         let mut hosts = BTreeMap::<_, (Vec<IpAddr>, u64)>::new();
         for endpoint in endpoints {
             let Ok(address) = endpoint.address.parse::<SocketAddr>() else { continue };
-            let (resolved, weight) = hosts.entry((endpoint.host(), address.port())).or_default();
+            let (host, _) = serin_util::host_port::split(endpoint.host());
+            let (resolved, weight) = hosts.entry((host, address.port())).or_default();
             resolved.push(address.ip());
             *weight = weight.saturating_add(endpoint.weight);
         }

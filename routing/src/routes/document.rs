@@ -27,7 +27,8 @@ struct AppDocument<'a> {
     failover_datacenters: &'a [String],
     fallback: Option<String>,
     releases: Releases,
-    trusted_sources: Vec<String>,
+    /// The keys of targeting that are set.
+    targeting: BTreeMap<&'static str, String>,
     /// The keys of balancing that differ from their defaults.
     balancing: BTreeMap<&'static str, String>,
     /// The versions that are serving by fallback.
@@ -52,6 +53,9 @@ struct VersionDocument<'a> {
     share: f64,
     groups: &'a [String],
     r#match: &'a str,
+    lane: Option<&'a str>,
+    /// The fraction of the app's requests that is copied to the version.
+    mirror: f64,
     feature_candidate: bool,
     min_healthy: usize,
     instances: Vec<Serving<'a>>,
@@ -110,7 +114,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         canary_tags: _,
         rollout_settings: _,
         balancing,
-        trusted_sources,
+        targeting,
         written_versions: _,
         versions: _,
     } = &*routes.rules;
@@ -126,7 +130,7 @@ fn app(routes: &AppRoutes) -> AppDocument<'_> {
         failover_datacenters: failover,
         fallback: fallback.as_ref().map(Fallback::to_string),
         releases: *releases,
-        trusted_sources: trusted_sources.iter().flatten().map(ToString::to_string).collect(),
+        targeting: targeting.to_keys().collect(),
         balancing: balancing.to_keys().collect(),
         by_fallback: routes.fallback_versions(),
         r#override: routes.overridden.as_ref().map(|(it, _)| &**it),
@@ -151,6 +155,8 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         written_groups,
         candidate,
         rule,
+        lane,
+        mirror,
         min_healthy,
         weight: _,
         groups: _,
@@ -171,6 +177,8 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
         share: part,
         groups: written_groups,
         r#match: rule.as_ref().map_or("", |rule| &rule.text),
+        lane: lane.as_deref(),
+        mirror: mirror.map_or(0.0, |part| part.fraction()),
         feature_candidate: *candidate,
         min_healthy: min_healthy.unwrap_or(1),
         instances: serving.iter().map(self::serving).collect(),

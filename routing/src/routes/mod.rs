@@ -6,6 +6,7 @@ mod document;
 mod overrides;
 mod state;
 mod summary;
+mod targeting;
 mod unserved;
 mod zone;
 
@@ -15,8 +16,9 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Instance, KvEntry};
-use serin_routemap::feed::{Balancing, Feature, MapId, Network, Targeting};
-use serin_routemap::{App, Settings, Share, Version};
+use serin_routemap::feed::{Balancing, Feature, MapId};
+use serin_routemap::{App, Endpoint, Settings, Share, Version};
+use serin_util::host_port;
 
 use crate::rules::{Finding, Keys, Rules, UpstreamHost, VersionRules, Weight};
 pub use backends::{
@@ -269,24 +271,20 @@ impl AppRoutes {
     pub fn needs(&self, name: &str) -> impl Iterator<Item = Feature> + use<> {
         let zone = self.zone.as_ref().map(|_| Feature::PreferZone);
         let balancing = self.rules.balancing.for_filters(name).needs().chain(zone);
-        let has_rule = self.rules.versions.values().any(|version| version.rule.is_some());
-        let sources = self.rules.trusted_sources.as_ref().map(|_| Feature::TrustedSources);
-        let targeting = has_rule.then_some(Feature::Match).into_iter().chain(sources);
-        std::iter::once(self.rules.key.kind().into()).chain(balancing).chain(targeting)
+        let key = self.rules.key.kind().into();
+        std::iter::once(key).chain(balancing).chain(self.rules.targeting_needs())
     }
 
-    /// Returns the app's targeting, in the form that is sent to filters.
-    pub fn targeting(&self) -> Targeting {
-        let mut targeting = Targeting::default();
-        for (id, version) in &self.rules.versions {
-            let expression = version.rule.as_ref().map(|rule| rule.expression.clone());
-            targeting.rules.extend(expression.map(|expression| (id.clone(), expression)));
+    /// Returns a version's endpoints, each with the name that may replace a request's `Host`.
+    pub fn endpoints_of(&self, backends: &Backends) -> Arc<[Endpoint]> {
+        if self.upstream_host != UpstreamHost::AddressAndPort {
+            return backends.endpoints.clone();
         }
-        let sources = self.rules.trusted_sources.iter().flatten();
-        targeting
-            .trusted_sources
-            .extend(sources.map(|it| Network::new(it.addr(), it.prefix_len())));
-        targeting
+        let with_port = |endpoint: &Endpoint| {
+            let port = host_port::split(&endpoint.address).1.unwrap_or_default();
+            Endpoint { name: format!("{}:{port}", endpoint.host()), ..endpoint.clone() }
+        };
+        backends.endpoints.iter().map(with_port).collect()
     }
 
     /// Returns the app's balancing, in the form that is sent to filters.
@@ -321,7 +319,7 @@ impl AppRoutes {
             canary_tags: _,
             rollout_settings: _,
             balancing: _,
-            trusted_sources: _,
+            targeting: _,
             written_versions: _,
             versions: _,
         } = &*self.rules;
@@ -332,7 +330,7 @@ impl AppRoutes {
             key: key.clone(),
             salt: salt.clone(),
             disabled: *disabled,
-            rewrite_host: self.upstream_host == UpstreamHost::Address,
+            rewrite_host: self.upstream_host != UpstreamHost::Preserve,
             count_buckets: rollout.is_some(),
         };
         let version = |VersionRoutes { id, rules, backends, share, part: _ }| {
@@ -343,6 +341,8 @@ impl AppRoutes {
                 disabled: _,
                 candidate: _,
                 rule: _,
+                lane: _,
+                mirror: _,
                 min_healthy: _,
                 default: _,
                 weight_for: _,
@@ -350,7 +350,7 @@ impl AppRoutes {
                 build_has_left: _,
                 by_fallback: _,
             } = rules;
-            let (groups, endpoints) = (groups.clone(), backends.endpoints.clone());
+            let (groups, endpoints) = (groups.clone(), self.endpoints_of(backends));
             (id.to_owned(), Version { share, groups, endpoints })
         };
         App { settings, versions: self.versions().map(version).collect() }

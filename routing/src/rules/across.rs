@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serin_routemap::KeyKind;
 
 use super::findings::Findings;
-use super::{AppKey, CATCH_ALL, Rules, VersionKey, Weight, client_ip, default_hosts, limits};
+use super::{
+    AppKey, CATCH_ALL, Rules, TargetingKey, VersionKey, Weight, client_ip, default_hosts, limits,
+};
 
 /// Rejects `hosts` if there are too many combinations of host and path. Rejecting `paths` instead
 /// would make the app match more requests.
@@ -82,13 +84,21 @@ pub(super) fn check_client_ips(rules: &Rules, warnings: &mut Findings) {
     }
 }
 
+pub(super) fn check_cookie(rules: &Rules, warnings: &mut Findings) {
+    if rules.targeting.cookie_lifetime.is_some() && rules.key.kind() != KeyKind::Cookie {
+        let cause = "it has no effect until groupingStrategy names a cookie, as in cookie:visitor";
+        warnings.add(TargetingKey::SetCookie.name(), || cause.to_owned());
+    }
+}
+
 /// Adds the version `all`, in which an exposed app's tagged instances serve until its keys split
 /// the traffic. Keys that only set a version apart, such as `feature_candidate` or a weight of 0,
 /// do not count as a split.
 pub(super) fn add_catch_all(rules: &mut Rules) {
     let versions = || rules.versions.values();
     let takes_all = versions().any(|it| {
-        let is_set_apart = it.weight.is_none() && (it.candidate || it.disabled);
+        let is_set_apart =
+            it.weight.is_none() && (it.candidate || it.lane.is_some() || it.disabled);
         it.default || (rules.weight_of(it) > Weight::ZERO && !is_set_apart)
     });
     if !takes_all && versions().filter(|version| version.weight.is_some()).count() <= 1 {

@@ -1,10 +1,8 @@
 //! The table of routing keys. It drives reading, saving, `serin set` and the manual's check.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use serin_routemap::{Groups, KeySource};
 
 use super::balancing_keys::BalancingRules;
@@ -12,6 +10,7 @@ use super::expression::Match;
 use super::releases::{Build, Fallback, Releases};
 use super::rollout_keys::RolloutSettings;
 use super::row::{Affects, Row, key_table};
+use super::targeting_keys::{self, Mirror, TargetingRules};
 use super::values::{self, BadValue, ScaleMode, UpstreamHost, Weight};
 
 key_table! {
@@ -24,6 +23,7 @@ key_table! {
         written_versions: Option<Arc<BTreeMap<String, VersionRules>>>,
         rollout_settings: Arc<RolloutSettings>,
         balancing: BalancingRules,
+        targeting: TargetingRules,
     }
 
     /// A key in an app's folder.
@@ -120,17 +120,6 @@ key_table! {
             read: |rules, text| set(&mut rules.canary_tags, values::names(text).map(Some)),
             write: |rules| rules.canary_tags.as_ref().map(|tags| tags.join(",")),
         };
-        /// The networks whose clients may name a feature candidate. `None` stands for all.
-        TrustedSources => trusted_sources: Option<Vec<IpNet>> = None, Row {
-            name: "trustedSources",
-            affects: Affects::App,
-            read: |rules, text| {
-                // A new app has no last good rules, and a slip must not open its candidates to all.
-                rules.trusted_sources = Some(vec![IpNet::from(IpAddr::from(Ipv6Addr::UNSPECIFIED))]);
-                set(&mut rules.trusted_sources, values::networks(text).map(Some))
-            },
-            write: |rules| rules.trusted_sources.as_ref().map(|all| Vec::from_iter(all.iter().map(IpNet::to_string)).join(",")),
-        };
         /// The rollout step for which filters count requests. A rollout writes this key.
         Rollout => rollout: Option<String> = None, Row {
             name: "serinRollout",
@@ -187,6 +176,20 @@ key_table! {
             read: |version, text| set(&mut version.rule, Match::parse(text).map(|it| Some(it.into()))),
             write: |version| version.rule.as_ref().map(|rule| rule.text.clone()),
         };
+        /// The lane that the version's requests carry, and whose requests it takes.
+        Lane => lane: Option<String> = None, Row {
+            name: "lane",
+            affects: Affects::Version,
+            read: |version, text| set(&mut version.lane, targeting_keys::lane(text).map(Some)),
+            write: |version| version.lane.clone(),
+        };
+        /// The part of the app's requests that is copied to the version.
+        Mirror => mirror: Option<Mirror> = None, Row {
+            name: "mirror",
+            affects: Affects::Version,
+            read: |version, text| set(&mut version.mirror, Mirror::parse(text)),
+            write: |version| version.mirror.as_ref().map(Mirror::to_string),
+        };
         /// Whether a request may ask for the version by name.
         Candidate => candidate: bool = false, Row {
             name: "feature_candidate",
@@ -234,6 +237,14 @@ pub(crate) fn split_version_path(path: &str) -> Option<(&str, &str)> {
     let (_, rest) = path.split_once('/').filter(|(it, _)| it.eq_ignore_ascii_case("versions"))?;
     // A service ID may hold slashes, so the id runs to the last one.
     rest.rsplit_once('/')
+}
+
+/// Returns the same text for every spelling of a key. Only a version's id has case.
+pub(crate) fn folded(path: &str) -> String {
+    match split_version_path(path) {
+        Some((id, name)) => format!("versions/{id}/{}", name.trim().to_ascii_lowercase()),
+        None => path.trim().to_ascii_lowercase(),
+    }
 }
 
 /// Returns what a change to the key at `path` affects. An unknown key affects the version or app

@@ -32,6 +32,8 @@ pub(super) const EXPRESSION_REGEXES: Limit = Limit(8, "regexes in an expression"
 pub(super) const EXPRESSION_REGEX_BYTES: Limit = Limit(64 << 10, "bytes in a compiled regex");
 /// A request may have to be tried against every one of them.
 pub(super) const EXPRESSIONS: Limit = Limit(32, "versions with match in one app");
+pub(super) const LANES: Limit = Limit(256, "versions with lane in one app");
+pub(super) const MIRRORS: Limit = Limit(8, "versions with mirror in one app");
 
 impl Limit {
     pub(super) fn check(self, amount: usize) -> Result<(), Self> {

@@ -16,6 +16,7 @@ mod releases;
 mod rollout_keys;
 mod row;
 mod steps;
+mod targeting_keys;
 #[cfg(test)]
 mod tests;
 pub mod values;
@@ -30,7 +31,7 @@ pub use balancing_keys::{BalancingKey, BalancingRules};
 pub use expression::Match;
 pub use groups::write as write_groups;
 pub use keys::{AppKey, Rules, VersionKey, VersionRules};
-pub(crate) use keys::{affected_by, split_version_path};
+pub(crate) use keys::{affected_by, folded, split_version_path};
 pub use port::UpstreamPort;
 pub(crate) use reading::read_again;
 pub use reading::{Keys, Reading, read};
@@ -38,6 +39,7 @@ pub use releases::{Build, Fallback, Releases};
 pub use rollout_keys::{RolloutKey, RolloutSettings};
 pub(crate) use row::Affects;
 pub use steps::{BadSteps, Steps};
+pub use targeting_keys::{Mirror, TargetingKey, TargetingRules};
 pub use values::{ScaleMode, UpstreamHost, Weight};
 
 /// The version that takes the instances which no other version claims.
@@ -98,14 +100,14 @@ impl Rules {
 }
 
 impl VersionRules {
-    /// Whether a request can reach the version by a group, by its `match` or by its name.
+    /// Whether a request can reach the version other than by its weight.
     pub fn takes_chosen_requests(&self) -> bool {
-        self.candidate || self.claims_requests()
+        self.candidate || self.lane.is_some() || self.claims_requests()
     }
 
-    /// Whether the version has groups or a `match`.
+    /// Whether the version has groups, a `match` or a `mirror`.
     pub fn claims_requests(&self) -> bool {
-        !self.written_groups.is_empty() || self.rule.is_some()
+        !self.written_groups.is_empty() || self.rule.is_some() || self.mirror.is_some()
     }
 }
 
@@ -117,6 +119,7 @@ pub fn shown_value(path: &str, value: &[u8]) -> String {
         None => {
             AppKey::named(path).is_some()
                 || BalancingKey::named(path).is_some()
+                || TargetingKey::named(path).is_some()
                 || RolloutKey::named(path).is_some_and(|key| key != RolloutKey::Gate)
         }
     };
@@ -164,7 +167,13 @@ pub fn key_needing(feature: Feature) -> Option<&'static str> {
         Feature::UpstreamTls => BalancingKey::UpstreamTls.name(),
         Feature::PreferZone => BalancingKey::PreferZone.name(),
         Feature::Match => VersionKey::Match.name(),
-        Feature::TrustedSources => AppKey::TrustedSources.name(),
+        Feature::TrustedSources => TargetingKey::TrustedSources.name(),
+        Feature::SetCookie => TargetingKey::SetCookie.name(),
+        Feature::Lane => VersionKey::Lane.name(),
+        Feature::Mirror | Feature::MirrorTransport => VersionKey::Mirror.name(),
+        Feature::VersionHeader => TargetingKey::VersionHeader.name(),
+        Feature::RewritePath => TargetingKey::RewritePath.name(),
+        Feature::PathWildcard => AppKey::Paths.name(),
         _ => return None,
     })
 }

@@ -8,7 +8,10 @@ use super::groups::{self, GroupList, ParsedLists};
 use super::keys::split_version_path;
 use super::limits::{self, GroupBudget};
 use super::values::{self, BadValue};
-use super::{AppKey, BalancingKey, Finding, RolloutKey, Rules, VersionKey, VersionRules, across};
+use super::{
+    AppKey, BalancingKey, Finding, RolloutKey, Rules, TargetingKey, VersionKey, VersionRules,
+    across,
+};
 use crate::text::did_you_mean;
 
 /// An app's values, by key path below the app's folder.
@@ -65,6 +68,8 @@ pub(crate) fn read_again(
         bad_disabled_keys: BTreeSet::new(),
         budget: GroupBudget::default(),
         expressions: 0,
+        lanes: 0,
+        mirrors: 0,
         parsed: ParsedLists::new(),
         parsed_earlier: std::mem::take(&mut earlier.parsed),
     };
@@ -84,6 +89,7 @@ pub(crate) fn read_again(
         || across::check_groups(&mut rules, &mut rejected);
     across::check_void_weights(&rules, &mut warnings);
     across::check_client_ips(&rules, &mut warnings);
+    across::check_cookie(&rules, &mut warnings);
     for (key, why) in rules.balancing.void_keys() {
         warnings.add(key.name(), || why.to_owned());
     }
@@ -110,6 +116,8 @@ struct Reader {
     bad_disabled_keys: BTreeSet<String>,
     budget: GroupBudget,
     expressions: usize,
+    lanes: usize,
+    mirrors: usize,
     parsed: ParsedLists,
     parsed_earlier: ParsedLists,
 }
@@ -152,9 +160,16 @@ impl Reader {
                 text => (key.row().read)(&mut self.rules.balancing, text),
             };
         }
+        if let Some(key) = TargetingKey::named(path) {
+            return match values::text(value)? {
+                "" => Ok(()),
+                text => (key.row().read)(&mut self.rules.targeting, text),
+            };
+        }
         let Some(key) = AppKey::named(path) else {
             let known = AppKey::ALL.iter().map(|key| key.name());
             let known = known.chain(BalancingKey::ALL.iter().map(|key| key.name()));
+            let known = known.chain(TargetingKey::ALL.iter().map(|key| key.name()));
             let known = known.chain(RolloutKey::ALL.iter().map(|key| key.name()));
             self.warn_of_unknown(path, path, known);
             return Ok(());
@@ -204,10 +219,7 @@ impl Reader {
             "" => {}
             text if key == VersionKey::Groups => self.groups(id, text)?,
             text => {
-                if key == VersionKey::Match {
-                    self.expressions += 1;
-                    limits::EXPRESSIONS.check(self.expressions)?;
-                }
+                self.count(key)?;
                 (key.row().read)(self.version(id), text)?;
                 if key == VersionKey::Weight && values::is_percentage(text) {
                     self.percentages.insert(id.to_owned());
@@ -215,6 +227,18 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    /// Counts a key that only so many of an app's versions may have.
+    fn count(&mut self, key: VersionKey) -> Result<(), limits::Limit> {
+        let (count, limit) = match key {
+            VersionKey::Match => (&mut self.expressions, limits::EXPRESSIONS),
+            VersionKey::Lane => (&mut self.lanes, limits::LANES),
+            VersionKey::Mirror => (&mut self.mirrors, limits::MIRRORS),
+            _ => return Ok(()),
+        };
+        *count += 1;
+        limit.check(*count)
     }
 
     fn warn_of_unknown(

@@ -53,7 +53,7 @@ fn a_bad_value_is_named_with_its_key() {
         ("hosts", "http://a.example"),
         ("hosts", "a.*"),
         ("hosts", ","),
-        ("paths", "/api/*"),
+        ("paths", "/api/*/x"),
         ("upstreamPort", "0"),
         ("upstreamHost", "other"),
         ("disabled", "maybe"),
@@ -196,6 +196,7 @@ fn the_manual_has_a_row_for_every_key_and_for_no_other() {
         Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
     let of_app = AppKey::ALL.iter().map(|key| key.name().to_owned());
     let of_app = of_app.chain(RolloutKey::ALL.iter().map(|key| key.name().to_owned()));
+    let of_app = of_app.chain(TargetingKey::ALL.iter().map(|key| key.name().to_owned()));
     let of_app = of_app.chain(BalancingKey::ALL.iter().map(|key| key.name().to_owned()));
     let mut real = Vec::from_iter(of_app.chain(VersionKey::ALL.iter().map(|key| key.of("<id>"))));
     described.sort_unstable();

@@ -96,13 +96,16 @@ pub enum UpstreamHost {
     Preserve,
     /// The instance gets its own name as the host.
     Address,
+    /// The instance gets its own name and its port.
+    AddressAndPort,
 }
 
 impl UpstreamHost {
-    pub(super) fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Preserve => "preserve",
             Self::Address => "address",
+            Self::AddressAndPort => "address_and_port",
         }
     }
 }
@@ -214,8 +217,10 @@ pub(super) fn port(text: &str) -> Result<UpstreamPort, BadValue> {
 }
 
 pub(super) fn upstream_host(text: &str) -> Result<UpstreamHost, BadValue> {
-    let mut all = [UpstreamHost::Preserve, UpstreamHost::Address].into_iter();
-    all.find(|host| host.word() == keyword(text)).ok_or_else(|| not(text, "preserve or address"))
+    let mut all =
+        [UpstreamHost::Preserve, UpstreamHost::Address, UpstreamHost::AddressAndPort].into_iter();
+    all.find(|host| host.word() == keyword(text))
+        .ok_or_else(|| not(text, "preserve, address or address_and_port"))
 }
 
 pub(super) fn scale_mode(text: &str) -> Result<ScaleMode, BadValue> {
@@ -257,14 +262,22 @@ pub(super) fn hosts(text: &str) -> Result<Vec<String>, BadValue> {
 }
 
 pub(super) fn paths(text: &str) -> Result<Vec<String>, BadValue> {
-    list(text, |path| {
-        if path.contains(['?', '#', '*', ' ']) {
-            return Err(not(path, "a path prefix, such as /api"));
-        }
-        let path = normalise_path(path.as_bytes());
-        limits::NAME_BYTES.check(path.len())?;
-        Ok(String::from_utf8_lossy(&path).trim_end_matches('/').into())
+    list(text, |prefix| match prefix.strip_suffix('*').map(path) {
+        Some(Ok(start)) if start == "/" => Ok(String::new()),
+        Some(Ok(start)) => Ok(start + "*"),
+        _ => Ok(path(prefix)?.trim_end_matches('/').into()),
     })
+}
+
+/// Parses one path, and normalises it.
+pub(crate) fn path(text: &str) -> Result<String, BadValue> {
+    let path = unquoted(text);
+    if path.contains(['?', '#', '*', ' ']) {
+        return Err(not(text, "a path prefix, such as /api"));
+    }
+    let path = normalise_path(path.as_bytes());
+    limits::NAME_BYTES.check(path.len())?;
+    Ok(String::from_utf8_lossy(&path).into())
 }
 
 /// Parses a network, or one address.
@@ -310,7 +323,10 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
     items.filter(|item| !item.is_empty())
 }
 
-fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<String>, BadValue> {
+pub(super) fn list(
+    text: &str,
+    read: fn(&str) -> Result<String, BadValue>,
+) -> Result<Vec<String>, BadValue> {
     limits::LIST_ITEMS.check(items(text).count())?;
     let mut items = items(text).map(read).collect::<Result<Vec<_>, _>>()?;
     items.sort();
@@ -318,7 +334,7 @@ fn list(text: &str, read: fn(&str) -> Result<String, BadValue>) -> Result<Vec<St
     if items.is_empty() { Err(not(text, "a list with anything in it")) } else { Ok(items) }
 }
 
-fn host(text: &str) -> Result<String, BadValue> {
+pub(crate) fn host(text: &str) -> Result<String, BadValue> {
     let host = match host_port::split(text) {
         (host, Some(port)) if port.parse::<u16>().is_ok() => host,
         _ => text,

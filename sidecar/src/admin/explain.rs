@@ -1,12 +1,14 @@
 //! Explains where a request would go and why, with the same code and map that filters use.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use serin_routemap::feed::{TargetingByApp, Update};
-use serin_routemap::{ApplyError, Request, Router, Rule, find_cookie};
+use serin_routemap::host::{Extras, Place};
+use serin_routemap::{ApplyError, Decision, Request, Router, Rule, WHOLE_MIRROR, find_cookie};
 use serin_routing::routes::{AppRoutes, Hold};
 use serin_routing::text::did_you_mean;
 
@@ -50,6 +52,15 @@ pub(crate) struct Explanation {
     pub(crate) matches: Vec<MatchOutcome>,
     /// The feature candidate that the request names in vain, since its client is not trusted.
     pub(crate) untrusted_for: Option<String>,
+    /// Whether the request names a lane in vain, since its client is not trusted.
+    pub(crate) untrusted_lane: bool,
+    /// Whether the response sets the grouping cookie, whose new value places the request.
+    pub(crate) sets_cookie: bool,
+    /// The headers that are replaced for the instance, unless the choice is random. An empty value
+    /// is a header that is removed.
+    pub(crate) headers: BTreeMap<String, String>,
+    /// The chance that the request is copied to each version with a mirror.
+    pub(crate) mirrors: BTreeMap<String, f64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -156,6 +167,10 @@ impl Request for Asked<'_> {
         self.all("cookie").find_map(|header| find_cookie(header, name)).map(Cow::from)
     }
 
+    fn each_header(&self, name: &str, visit: &mut dyn FnMut(&[u8])) {
+        self.all(name).for_each(visit);
+    }
+
     fn client_ip(&self) -> Option<Cow<'_, [u8]>> {
         self.client_ip.as_ref().map(|ip| ip.as_bytes().into())
     }
@@ -187,15 +202,7 @@ pub(super) fn explain(
             name.and_then(|name| router.refused_candidate(name, &request)).map(str::to_owned);
     }
     match (router.decide(&request, name, &mut fastrand::Rng::new()), app) {
-        (Ok(decision), Some(app)) => {
-            let (rule, reason) = (decision.rule().word(), decision.rule().explanation());
-            (answer.rule, answer.reason) = (Some(rule.to_owned()), reason.to_owned());
-            answer.versions =
-                destinations(app, (decision.rule() != Rule::Random).then(|| decision.version()));
-            if let Some(target) = decision.stripped_target(&request) {
-                answer.target = String::from_utf8_lossy(&target).into_owned();
-            }
-        }
+        (Ok(decision), Some(app)) => answer.describe(&decision, app, &request),
         (Ok(_), None) => {}
         (Err(refusal), _) => {
             let names = apps.keys().map(|name| &**name).filter(|_| app.is_none());
@@ -204,6 +211,31 @@ pub(super) fn explain(
         }
     }
     Ok(answer)
+}
+
+impl Explanation {
+    fn describe(&mut self, decision: &Decision, app: &AppRoutes, request: &Asked) {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let rule = match decision.rule() {
+            Rule::Weights | Rule::RegexGroup if decision.sets_cookie() => Rule::Random,
+            rule => rule,
+        };
+        (self.rule, self.reason) = (Some(rule.word().to_owned()), rule.explanation().to_owned());
+        self.versions = destinations(app, (rule != Rule::Random).then(|| decision.version()));
+        self.target =
+            decision.stripped_target(request).map_or(request.target.clone(), |it| text(&it));
+        (self.untrusted_lane, self.sets_cookie) =
+            (decision.has_untrusted_lane(), decision.sets_cookie());
+        let mut edits = Vec::new();
+        if self.versions.len() == 1 {
+            decision.append_edits(request, &mut edits);
+        }
+        let edits = Extras(&edits).edits(Place::Request);
+        self.headers.extend(edits.map(|(name, value)| (name.to_owned(), text(value))));
+        self.mirrors.extend(decision.mirrors(request).map(|(copy, part)| {
+            (copy.version().to_owned(), f64::from(part) / f64::from(WHOLE_MIRROR))
+        }));
+    }
 }
 
 fn match_outcomes(app: &AppRoutes, request: &Asked) -> Vec<MatchOutcome> {

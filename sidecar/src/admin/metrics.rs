@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serin_routemap::feed::{Counts, Reason, VersionOutcomes};
+use serin_routemap::feed::{CopyOutcome, Counts, Reason, VersionOutcomes};
 
 use super::Admin;
 use super::exposition::Exposition;
@@ -227,6 +227,12 @@ fn outcomes(
     let mut abandoned =
         out.counter("requests_abandoned_total", "Requests whose client left before a response.");
     versions.iter().for_each(|(labels, outcomes)| abandoned.sample(*labels, outcomes.abandoned));
+    let mut copies = out.counter("mirrored_requests_total", "Copies for a mirror, by outcome.");
+    for (labels, outcomes) in versions {
+        for ((_, word), total) in CopyOutcome::ALL.iter().zip(&outcomes.copies) {
+            copies.sample(&[labels[0], labels[1], ("outcome", word)], total);
+        }
+    }
 
     let (mut gauge, in_flight) =
         (out.gauge("requests_in_flight", "Requests that have not ended."), feed.in_flight());

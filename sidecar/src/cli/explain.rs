@@ -74,6 +74,10 @@ fn describe(answer: &Explanation) -> String {
             ),
         )
     }));
+    if answer.untrusted_lane {
+        let why = "the request names a lane, but its client is not trusted; see --client-ip";
+        lines += &labelled(DOUBTFUL, "ignored", why);
+    }
     lines.extend(answer.matches.iter().map(|outcome| line("match", &describe_match(outcome))));
     if let Some(status) = answer.refused {
         return lines + &labelled(BAD, "refused", &format!("{status}, {}", answer.reason));
@@ -91,6 +95,16 @@ fn describe(answer: &Explanation) -> String {
         lines += &(line("version", &format!("{id}{chance}"))
             + &line("instances", &(shown.join(", ") + &more)));
     }
+    if answer.sets_cookie {
+        lines += &line("cookie", "the response sets one, which keeps the client on its version");
+    }
+    lines.extend(answer.headers.iter().map(|(name, value)| match value.as_str() {
+        "" => line("header", &format!("{name} is removed")),
+        value => line("header", &format!("{name}: {value}")),
+    }));
+    lines.extend(answer.mirrors.iter().map(|(id, chance)| {
+        line("mirror", &format!("{id} gets a copy of {} of such requests", percent(*chance)))
+    }));
     lines + &line("path", &answer.target)
 }
 

@@ -103,7 +103,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let (allow_warning, store) = (args.store.allow_warning, args.store.open().await?);
     let current = store.read_app(&app, allow_warning).await;
     let mut current = current.with_context(|| format!("cannot read the keys of {app:?}"))?;
-    current.expose_tag = store.expose_tag(&app).await;
+    (current.expose_tag, current.route_tags) = store.tags_read(&app).await;
     let trial = edit.try_on(&current);
 
     let mut objections = trial.objections();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serin_consul::{Client, HttpConfig};
-use serin_routing::compile::Options;
+use serin_routing::compile::{Options, RouteTags};
 use serin_routing::rules::UpstreamHost;
 use wildmatch::WildMatch;
 
@@ -46,6 +46,16 @@ pub(super) struct Args {
     #[arg(long, value_name = "TAG", help_heading = "Routing")]
     expose_tag: Option<String>,
 
+    /// Also read routes from the instances' tags of these kinds
+    #[arg(
+        long,
+        value_name = "KINDS",
+        value_delimiter = ',',
+        ignore_case = true,
+        help_heading = "Routing"
+    )]
+    route_tags: Vec<TagKind>,
+
     /// Let instances serve while a check warns
     #[arg(long, help_heading = "Routing")]
     allow_warning: bool,
@@ -81,6 +91,14 @@ enum HostFlag {
     Preserve,
     /// The instance's own name
     Address,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum TagKind {
+    /// serin.KEY=VALUE, for any of an app's keys
+    Serin,
+    /// urlprefix-HOST/PATH, with Fabio's options
+    Fabio,
 }
 
 #[derive(Clone, clap::Args)]
@@ -122,6 +140,10 @@ impl Args {
             prefix: self.prefixes.prefix.clone(),
             apps: globs.map(WildMatch::new).collect(),
             expose_tag: self.expose_tag,
+            route_tags: RouteTags {
+                serin: self.route_tags.contains(&TagKind::Serin),
+                fabio: self.route_tags.contains(&TagKind::Fabio),
+            },
             allow_warning: self.allow_warning,
             upstream_host: match self.upstream_host {
                 HostFlag::Preserve => UpstreamHost::Preserve,

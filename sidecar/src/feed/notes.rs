@@ -60,11 +60,12 @@ struct AppNote {
     fallback: String,
     #[serde(skip_serializing_if = "is_default")]
     auto_releases: bool,
-    /// Each version's `match`, as it was written.
+    /// The app's keys for targeting, and those of its versions.
     #[serde(skip_serializing_if = "is_default")]
-    matches: BTreeMap<String, String>,
+    targeting: BTreeMap<String, String>,
+    /// Whether a rewritten `Host` has the instance's port.
     #[serde(skip_serializing_if = "is_default")]
-    trusted_sources: Option<Vec<String>>,
+    host_has_port: bool,
     /// The app's keys for balancing.
     #[serde(skip_serializing_if = "is_default")]
     balancing: BTreeMap<String, String>,
@@ -98,11 +99,8 @@ pub(super) fn of_app(app: Option<&AppRoutes>) -> Vec<u8> {
             auto_releases: app.rules.releases == Releases::Auto,
             balancing: app.rules.balancing.to_keys().map(|(key, it)| (key.into(), it)).collect(),
             zone: app.zone.clone(),
-            matches: versions()
-                .filter_map(|(id, it)| Some((id.clone(), it.rule.as_ref()?.text.clone())))
-                .collect(),
-            trusted_sources: (app.rules.trusted_sources.as_ref())
-                .map(|all| all.iter().map(ToString::to_string).collect()),
+            targeting: app.rules.targeting_keys().collect(),
+            host_has_port: app.upstream_host == UpstreamHost::AddressAndPort,
             without_keys: app.origin == Origin::Tag,
             exposed: app.rules.exposed,
             removed: app.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Removal),
@@ -153,7 +151,8 @@ fn restore(app: AppChange, note: AppNote, preferred: &BTreeMap<String, Addresses
         let value = |key| match key {
             VersionKey::Weight => (share.weight as f64 / 1e9).to_string(),
             VersionKey::Groups => rules::write_groups(&groups, share.default),
-            VersionKey::Match => note.matches.get(&id).cloned().unwrap_or_default(),
+            // The note has these, and they are added below.
+            VersionKey::Match | VersionKey::Lane | VersionKey::Mirror => String::new(),
             VersionKey::Candidate => share.candidate.to_string(),
             VersionKey::Disabled => note.disabled.contains(&id).to_string(),
             VersionKey::MinHealthy => minimum.map(usize::to_string).unwrap_or_default(),
@@ -176,15 +175,18 @@ fn restore(app: AppChange, note: AppNote, preferred: &BTreeMap<String, Addresses
         );
     }
     let settings = app.settings.unwrap_or_default();
-    let host = if settings.rewrite_host { UpstreamHost::Address } else { UpstreamHost::Preserve };
+    let host = match (settings.rewrite_host, note.host_has_port) {
+        (false, _) => UpstreamHost::Preserve,
+        (true, false) => UpstreamHost::Address,
+        (true, true) => UpstreamHost::AddressAndPort,
+    };
     keys.insert(AppKey::Fallback.name().to_owned(), note.fallback.into());
-    let sources = note.trusted_sources.unwrap_or_default().join(",");
-    keys.insert(AppKey::TrustedSources.name().to_owned(), sources.into());
-    keys.extend(note.balancing.into_iter().map(|(key, value)| (key, value.into_bytes())));
+    let noted = note.balancing.into_iter().chain(note.targeting);
+    keys.extend(noted.map(|(key, value)| (key, value.into_bytes())));
     let Rules {
         versions,
         balancing,
-        trusted_sources,
+        targeting,
         scale_mode,
         fallback,
         canary_tags,
@@ -209,7 +211,7 @@ fn restore(app: AppChange, note: AppNote, preferred: &BTreeMap<String, Addresses
         canary_tags,
         rollout_settings,
         balancing,
-        trusted_sources,
+        targeting,
         scale_mode,
         versions,
     };

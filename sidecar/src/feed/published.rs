@@ -146,8 +146,8 @@ impl Delta {
             if balancing != old_balancing {
                 delta.balancing.by_app.insert(name.to_owned(), balancing);
             }
-            let [old_targeting, targeting] =
-                [old, new].map(|app| app.map(AppRoutes::targeting).unwrap_or_default());
+            let [old_targeting, targeting] = [old, new]
+                .map(|app| app.map(|it| it.rules.targeting_for_filters()).unwrap_or_default());
             if targeting != old_targeting {
                 delta.targeting.by_app.insert(name.to_owned(), targeting);
             }

@@ -15,6 +15,7 @@ mod unrouted;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serin_consul::{Client, Gossip};
@@ -174,7 +175,9 @@ impl Pipeline {
         self.compiler.set_time(clock::now());
         match event {
             Event::Input(input) => self.compiler.handle(input),
-            Event::Read(subject, input @ Input::Registered(..)) => {
+            Event::Read(subject, input @ Input::Registered(..))
+                if !self.options().route_tags.are_read() =>
+            {
                 self.recover(&subject);
                 self.compiler.handle(input);
             }
@@ -211,10 +214,13 @@ impl Pipeline {
     }
 
     fn take_instances(&mut self, contents: &file::Contents) {
-        let names = self.compiler.services().filter(|(_, datacenter)| datacenter.is_none());
-        for service in Vec::from_iter(names.map(|(name, _)| Service::from(name))) {
-            let instances = contents.instances(&service.name);
-            self.compiler.handle(Input::Instances(service, instances));
+        // Tags define apps, and no app is defined until the tagged services are known.
+        for _ in 0..=usize::from(self.options().route_tags.are_read()) {
+            let names = self.compiler.services().filter(|(_, datacenter)| datacenter.is_none());
+            for service in Vec::from_iter(names.map(|(name, _)| Service::from(name))) {
+                let instances = contents.instances(&service.name);
+                self.compiler.handle(Input::Instances(service, instances));
+            }
         }
         let routed = self.routed_services();
         for name in contents.catalog().into_keys().filter(|it| !routed.contains(&it.to_lowercase()))
@@ -302,9 +308,14 @@ impl Pipeline {
                 name: name.to_owned(),
                 datacenter: datacenter.map(str::to_owned),
             });
+            let options = Arc::new(self.compiler.options().clone());
             self.services.keep(wanted, |service| {
-                let tag = self.compiler.options().expose_tag.clone();
-                follow_service(self.source.client().cloned(), service, tag, self.sender.clone())
+                follow_service(
+                    self.source.client().cloned(),
+                    service,
+                    options.clone(),
+                    self.sender.clone(),
+                )
             });
             self.faults.keep_services(|service| self.compiler.needs(service));
         }
@@ -349,11 +360,11 @@ impl Source {
 async fn follow_service(
     client: Option<Client>,
     service: Service,
-    expose_tag: Option<String>,
+    options: Arc<Options>,
     events: Events,
 ) {
     match client {
-        Some(client) => sources::service(client, service, expose_tag, events).await,
+        Some(client) => sources::service(client, service, options, events).await,
         // A file lists its instances along with its keys, and knows no other datacenter.
         None if service.datacenter.is_some() => {
             let _ = events.send(Event::Input(Input::Instances(service, Vec::new()))).await;
@@ -371,7 +382,7 @@ fn permanent_watches(options: &Options, source: &Source, events: &Events) -> Vec
             matches!(source, Source::Member(..) | Source::Servers(_)),
             events.clone(),
         )));
-        if options.expose_tag.is_some() {
+        if options.reads_catalog() {
             tasks.push(Task::spawn(sources::catalog(client.clone(), events.clone())));
         }
     }

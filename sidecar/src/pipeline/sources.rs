@@ -93,15 +93,15 @@ pub(super) async fn catalog(client: Client, events: Events) {
 pub(super) async fn service(
     client: Client,
     service: Service,
-    expose_tag: Option<String>,
+    options: Arc<Options>,
     events: Events,
 ) {
     let watch = client.watch_registrations(&service.name, service.datacenter.as_deref());
     let instance = |mut registration: Registration| {
         let Registration { instance, kind, .. } = &mut registration;
         // A sidecar proxy inherits the tags of its service, and nobody means to expose it.
-        if let Some(tag) = expose_tag.as_ref().filter(|_| kind.is_mesh_only()) {
-            Arc::make_mut(instance).tags.retain(|own| !own.eq_ignore_ascii_case(tag));
+        if kind.is_mesh_only() && options.reads_catalog() {
+            Arc::make_mut(instance).tags.retain(|tag| !options.is_routing_tag(tag));
         }
         registration.into()
     };

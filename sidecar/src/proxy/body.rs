@@ -8,6 +8,7 @@ use hyper::body::{Frame, Incoming, SizeHint};
 
 use super::BoxError;
 use super::filter::Filtered;
+use super::mirror::Copied;
 
 pub(super) type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
@@ -15,6 +16,7 @@ pub(super) enum Body {
     Whole(Bytes),
     Streamed(Incoming),
     Filtered(Box<Filtered>),
+    Copied(Box<Copied>),
 }
 
 impl hyper::body::Body for Body {
@@ -27,6 +29,7 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Streamed(body) => Pin::new(body).poll_frame(context).map_err(Into::into),
             Self::Filtered(body) => body.poll_frame(context),
+            Self::Copied(copied) => copied.poll_frame(context),
         }
     }
 
@@ -35,6 +38,7 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) => bytes.is_empty(),
             Self::Streamed(body) => body.is_end_stream(),
             Self::Filtered(body) => body.is_end_stream(),
+            Self::Copied(copied) => copied.body.is_end_stream(),
         }
     }
 
@@ -43,6 +47,7 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Streamed(body) => body.size_hint(),
             Self::Filtered(_) => SizeHint::default(),
+            Self::Copied(copied) => copied.body.size_hint(),
         }
     }
 }

@@ -23,11 +23,11 @@ use super::body::{Body, Polled};
 use super::client::Client;
 use super::deadline_timer::DeadlineTimer;
 use super::filter::{FilterContext, Filtered, Routing, Stop};
-use super::forwarding;
 use super::head::{RequestHead, ResponseHead};
 use super::reply::{Refusal, Reply};
 use super::request_info::RequestInfo;
 use super::upstream::{self, Lease, Upload};
+use super::{edits, forwarding, mirror};
 
 const OVER_LIMIT: Refusal = Refusal::unavailable("the proxy has too many connections");
 const FILTER_FAILED: Refusal = Refusal::unavailable("a filter failed");
@@ -159,15 +159,25 @@ impl Exchange {
         let worker = &self.client.worker;
         let decided =
             Routing::decide(&worker.routing_filter, &self.info, head, body.is_end_stream());
-        let (routing, head) = match decided.await {
+        let (routing, mut head) = match decided.await {
             Ok((routing, head)) => (self.routing.get_or_init(|| routing), head),
             Err(stop) => return self.stopped(stop),
+        };
+        let (has_extras, body) = match self.info.properties.borrow().extras() {
+            extras if extras.is_empty() => (false, body),
+            extras => {
+                edits::of_request(extras, &mut head);
+                (true, mirror::copy(worker, routing.copies(extras), &head, body))
+            }
         };
         let upload = (!body.is_end_stream()).then(|| self.upload.get_or_init(|| Upload::new(body)));
         let outcome = upstream::send(worker, &self.info, &head, upload).await;
         let outcome = outcome.and_then(|(response, lease)| self.accept(&head, response, lease));
         let mut answer = outcome.unwrap_or_else(|refusal| self.local(refusal.into()));
         routing.show_response(&mut answer.head, answer.body.is_end_stream());
+        if has_extras {
+            edits::of_response(self.info.properties.borrow().extras(), &mut answer.head);
+        }
         Ok(answer)
     }
 

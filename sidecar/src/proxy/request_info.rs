@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hyper::{StatusCode, Version};
-use serin_routemap::host::Plan;
 use serin_routemap::host::property::{self, attribute};
+use serin_routemap::host::{Extras, Plan};
 use tokio::time::Instant;
 
 pub(super) struct RequestInfo {
@@ -43,6 +43,10 @@ impl RequestInfo {
             status: Cell::new(None),
             properties: RefCell::default(),
         }
+    }
+
+    pub(super) fn for_copy(&self) -> Self {
+        Self::new(self.source, self.destination, self.protocol)
     }
 
     /// Returns the value of the property `response.flags`.
@@ -93,6 +97,11 @@ impl Properties {
         let mut plan = Plan::default();
         self.entries().for_each(|entry| plan.set_property(entry.name, entry.value));
         plan
+    }
+
+    pub(super) fn extras(&self) -> Extras<'_> {
+        let plan = self.entries().find(|entry| entry.name == property::PLAN);
+        plan.map(|plan| Plan::extras_of(plan.value)).unwrap_or_default()
     }
 
     pub(super) fn set(&mut self, name: &[u8], value: &[u8]) {

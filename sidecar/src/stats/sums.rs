@@ -1,6 +1,6 @@
 //! Adds counts up, and finds what a filter has counted between two of its reports.
 
-use serin_routemap::feed::{BucketCounts, Counts, VersionOutcomes};
+use serin_routemap::feed::{BucketCounts, CopyOutcome, Counts, VersionOutcomes};
 
 /// The classes of status, from 1xx to 5xx.
 pub(crate) const STATUS_CLASSES: usize = 5;
@@ -57,10 +57,15 @@ fn combine_outcomes(
     other: &VersionOutcomes,
     by: fn(u64, u64) -> u64,
 ) -> VersionOutcomes {
-    let class =
-        |outcomes: &VersionOutcomes, at: usize| outcomes.classes.get(at).copied().unwrap_or(0);
+    let lists = |length: usize, one: &[u64], other: &[u64]| {
+        let item = |list: &[u64], at: usize| list.get(at).copied().unwrap_or(0);
+        (0..length).map(|at| by(item(one, at), item(other, at))).collect()
+    };
     let mut combined = VersionOutcomes::default();
-    combined.classes = (0..STATUS_CLASSES).map(|at| by(class(one, at), class(other, at))).collect();
+    combined.classes = lists(STATUS_CLASSES, &one.classes, &other.classes);
+    let has_copies = !one.copies.is_empty() || !other.copies.is_empty();
+    let outcomes = if has_copies { CopyOutcome::ALL.len() } else { 0 };
+    combined.copies = lists(outcomes, &one.copies, &other.copies);
     (combined.cut, combined.abandoned) =
         (by(one.cut, other.cut), by(one.abandoned, other.abandoned));
     combined

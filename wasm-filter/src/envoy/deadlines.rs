@@ -7,10 +7,8 @@ use proxy_wasm::hostcalls::set_effective_context;
 use serin_routemap::host::property::UPSTREAM_ATTEMPTS;
 use serin_routemap::host::property::envoy::UPSTREAM_LOCAL_ADDRESS;
 
-use crate::{TICKS_IN_A_SECOND, Ticks, host, raw};
-
-/// Each change of the callbacks' period loses time, so they stay frequent for this long.
-const STAY_FINE_FOR: Ticks = 5 * TICKS_IN_A_SECOND;
+use crate::ticks::STAY_FINE_FOR;
+use crate::{Ticks, host, raw};
 
 struct Deadline {
     due: Duration,

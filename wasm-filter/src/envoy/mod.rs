@@ -4,7 +4,9 @@
 //! Envoy's router takes the app's retries and timeout from request headers, and removes those.
 
 mod attempt;
+mod copies;
 mod deadlines;
+mod edits;
 mod late;
 
 use std::time::Duration;
@@ -12,7 +14,7 @@ use std::time::Duration;
 use proxy_wasm::types::MapType;
 use serin_routemap::feed::{GRPC_SUFFIX, Method, Reason};
 use serin_routemap::host::direct::{Event, is_grpc};
-use serin_routemap::host::{Statuses, property};
+use serin_routemap::host::{Extras, Statuses, property};
 
 use crate::balance::Tries;
 use crate::flight::Flight;
@@ -22,6 +24,7 @@ use crate::worker::{Decided, Worker};
 use crate::{host, raw, ticks};
 pub(crate) use attempt::Attempt;
 use attempt::AttemptCounter;
+use copies::{Copies, Original};
 use deadlines::Deadlines;
 use late::LateRequests;
 
@@ -43,6 +46,7 @@ const ALL_UPLOAD_BYTES: u64 = 64 << 20;
 pub(crate) struct Envoy {
     late: LateRequests,
     deadlines: Deadlines,
+    pub(crate) copies: Copies,
     upload_bytes: u64,
 }
 
@@ -53,9 +57,21 @@ pub(crate) struct Steered {
     late_key: Option<late::Key>,
     has_deadline: bool,
     upload_bytes: u64,
+    extras: Vec<u8>,
+    /// The request's copies wait here for the end of its body.
+    original: Option<Box<Original>>,
 }
 
 impl Steered {
+    pub(crate) fn awaits_body(&self) -> bool {
+        self.original.is_some()
+    }
+
+    /// Edits the headers of the effective response.
+    pub(crate) fn edit_response(&self) {
+        edits::of_response(Extras(&self.extras));
+    }
+
     /// Returns the number of attempts, if the filter knows it without asking Envoy.
     pub(crate) fn attempts(&self) -> Option<u64> {
         self.attempt_counter.as_ref()?.attempts()
@@ -67,11 +83,17 @@ impl Envoy {
     pub(crate) fn steer(
         &mut self,
         worker: &mut Worker,
-        decided: &Decided,
+        decided: &mut Decided,
         context: u32,
         has_body: bool,
     ) -> Result<(Flight, Steered), Refused> {
         let (started, mut steered) = (host::now(), Steered::default());
+        steered.extras = std::mem::take(&mut decided.extras);
+        edits::of_request(Extras(&steered.extras));
+        if !decided.copies.is_empty() && worker.uses_clusters() {
+            steered.original = Some(Original::read(decided));
+            self.copy_body(worker, &mut steered, 0, !has_body);
+        }
         let timeout = decided.version.borrow().balancer.settings.timeout();
         let is_named = worker.uses_clusters() && self.name_cluster(decided, has_body, &mut steered);
         let tries = if is_named {
@@ -115,6 +137,23 @@ impl Envoy {
         Ok((flight, steered))
     }
 
+    /// Keeps the latest `size` bytes of the effective request's body for its copies.
+    pub(crate) fn copy_body(
+        &mut self,
+        worker: &mut Worker,
+        steered: &mut Steered,
+        size: usize,
+        has_ended: bool,
+    ) {
+        match steered.original.take().and_then(|original| original.with_body(size)) {
+            Some(original) if has_ended => {
+                self.copies.queue(*original, worker.now);
+                worker.ticker.hurry(ticks::FINE);
+            }
+            original => steered.original = original,
+        }
+    }
+
     /// Call this once, when a response begins or the request ends without one.
     pub(crate) fn settle(&mut self, steered: Steered, context: u32) {
         steered.late_key.inspect(|key| self.late.forget(key));
@@ -132,7 +171,10 @@ impl Envoy {
             self.late.look(worker, now, root);
             self.deadlines.enforce(now, root);
         }
-        self.deadlines.were_needed_lately(worker.now).then_some(ticks::FINE)
+        self.copies.send();
+        let now = worker.now;
+        let is_busy = self.deadlines.were_needed_lately(now) || self.copies.were_needed_lately(now);
+        is_busy.then_some(ticks::FINE)
     }
 
     /// Returns false for a gRPC call to a version that has no cluster for it.

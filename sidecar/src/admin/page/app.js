@@ -20,9 +20,18 @@ export function showApp(name, app, routes, traffic, seconds) {
 
 const label = (version) => [html("span", { class: `swatch ${colour(version.position)}` }), foreign(version.id)];
 
+/**
+ * Describes the requests that reach a version whatever its weight.
+ * @param {{match?: string, lane?: string | null, mirror?: number}} routes
+ * @returns {string}
+ */
+function besideWeights({ match, lane, mirror }) {
+  return [match, lane && `the lane ${lane}`, mirror && `copies of ${percent(mirror)}`].filter(Boolean).join("; ");
+}
+
 function versionTable(versions, seconds) {
   const groups = (all) => all.slice(0, GROUPS_SHOWN).join(", ") + (all.length > GROUPS_SHOWN ? ` and ${all.length - GROUPS_SHOWN} more` : "");
-  return table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Groups", "Match"], versions.map((version) => [
+  return table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Groups", "Also takes"], versions.map((version) => [
     label(version),
     version.up ? badge("good", "up") : version.disabled ? badge("warning", "disabled") : badge("error", "down"),
     percent(version.wanted),
@@ -31,7 +40,7 @@ function versionTable(versions, seconds) {
     version.errors ? badge("error", percent(version.errors / version.requests)) : "0",
     String(version.instances),
     foreign(groups(version.routes?.groups ?? [])),
-    foreign(version.routes?.match ?? ""),
+    foreign(besideWeights(version.routes ?? {})),
   ]));
 }
 

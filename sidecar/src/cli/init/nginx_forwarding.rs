@@ -4,12 +4,11 @@ use ipnet::IpNet;
 
 /// The headers that are kept from a trusted proxy and removed otherwise. They are listed because
 /// nginx cannot remove headers by prefix.
-const OTHER_HEADERS: [&str; 9] = [
+const OTHER_HEADERS: [&str; 8] = [
     "Forwarded",
     "X-Real-IP",
     "X-Forwarded-Client-Cert",
     "X-Forwarded-Port",
-    "X-Forwarded-Prefix",
     "X-Forwarded-Scheme",
     "X-Forwarded-Server",
     "X-Forwarded-Ssl",
@@ -19,6 +18,9 @@ const OTHER_HEADERS: [&str; 9] = [
 /// The headers that nginx sets unless a trusted proxy has, each with nginx's own value.
 const DEFAULTED_HEADERS: [(&str, &str); 2] =
     [("X-Forwarded-Host", "$http_host"), ("X-Forwarded-Proto", "$scheme")];
+
+/// serin's module gives this header's value, for an app whose keys change the path.
+const PREFIX: &str = "X-Forwarded-Prefix";
 
 pub(super) struct Forwarding {
     /// The lines for the `http` block.
@@ -53,6 +55,7 @@ impl Forwarding {
             .push("# Behind a load balancer, write this file again with --trusted-proxies.".into());
         self.headers.push(("X-Forwarded-For", peer.into()));
         self.headers.extend(DEFAULTED_HEADERS.map(|(name, own)| (name, own.into())));
+        self.headers.push((PREFIX, "$serin_prefix".into()));
         self.headers.extend(OTHER_HEADERS.map(|name| (name, r#""""#.into())));
     }
 
@@ -78,6 +81,11 @@ impl Forwarding {
         for (name, own) in DEFAULTED_HEADERS {
             self.keep_or_set(name, own, str::to_owned);
         }
+        let (sent, result) = (self.define_trusted(PREFIX), variable("outgoing", PREFIX));
+        self.definitions.push(format!(
+            r#"map $serin_prefix {result} {{ volatile; "" {sent}; default $serin_prefix; }}"#
+        ));
+        self.headers.push((PREFIX, result));
         for name in OTHER_HEADERS {
             let sent = self.define_trusted(name);
             self.headers.push((name, sent));

@@ -80,8 +80,8 @@ fn describe(routes: &Routes, Options { prefix, apps, .. }: &Options) -> String {
                 style_of(state),
                 [name, version.id, &weight, &share, &instances, &groups, &state.to_string()],
             );
-            findings.extend(version.rules.rule.as_ref().map(|rule| {
-                labelled(PLAIN, "match", &format!("{name} {}: {}", version.id, rule.in_brief()))
+            findings.extend(version.rules.beside_weights().map(|(key, requests)| {
+                labelled(PLAIN, key.name(), &format!("{name} {}: {requests}", version.id))
             }));
         }
         findings.extend(app.fallback_since.map(|_| {

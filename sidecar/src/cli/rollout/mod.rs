@@ -107,7 +107,7 @@ async fn carry_out(action: Action<'_>, target: &Target) -> anyhow::Result<()> {
         Action::Instruction(instruction) => rollouts.apply(app, instruction).await?,
     };
     if matches!(action, Action::Start(_)) {
-        target.tell_of_matches().await;
+        target.tell_of_unjudged().await;
     }
     if !stays || rollout.detached {
         print(&match action {

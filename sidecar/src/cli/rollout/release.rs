@@ -79,7 +79,7 @@ pub(in crate::cli) async fn run(args: Args) -> anyhow::Result<()> {
                 )?;
                 return target.until_live(Phase::Promoted).await;
             };
-            target.tell_of_matches().await;
+            target.tell_of_unjudged().await;
             let rollout = if rollout.phase.is_over() || plan.detached {
                 print(&follow::line(&rollout, rollout.events.last()))?;
                 rollout
@@ -169,8 +169,8 @@ async fn finish(target: &Target, rollout: &Rollout) -> anyhow::Result<()> {
         ));
     }
     for older in routes.versions().filter(|it| it.share.up && it.part == 0.0) {
-        if let Some(rule) = &older.rules.rule {
-            warn(&format!("a match keeps these requests on {:?}: {}", older.id, rule.in_brief()));
+        for (key, requests) in older.rules.beside_weights() {
+            warn(&format!("its {} keeps these on {:?}: {requests}", key.name(), older.id));
         }
     }
     live

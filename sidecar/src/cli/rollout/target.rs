@@ -72,28 +72,30 @@ impl Args {
 
 impl Target {
     /// Says which requests a rollout neither moves nor judges. A failed read must not stop it.
-    pub(super) async fn tell_of_matches(&self) {
+    pub(super) async fn tell_of_unjudged(&self) {
         let Ok(keys) = self.rollouts.kv.read_app(&self.app, self.allow_warning).await else {
             return;
         };
         for version in keys.now().versions() {
-            if let Some(rule) = &version.rules.rule {
-                let (id, rule) = (version.id, rule.in_brief());
+            for (_, requests) in version.rules.beside_weights() {
+                let id = version.id;
                 warn(&format!(
-                    "these requests go to {id:?} whatever the weights, and are not judged: {rule}"
+                    "these go to {id:?} whatever the weights, and are not judged: {requests}"
                 ));
             }
         }
     }
 
     pub(super) async fn plan(&self, version: String, settings: super::settings::Args) -> Plan {
+        let (expose_tag, route_tags) = self.rollouts.kv.tags_read(&self.app).await;
         Plan {
             version,
             detached: settings.detach,
             settings: settings.into(),
             allow_warning: self.allow_warning,
             is_release: false,
-            expose_tag: self.rollouts.kv.expose_tag(&self.app).await,
+            expose_tag,
+            route_tags,
         }
     }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{Error, KvEntry};
-use serin_routing::compile::Options;
+use serin_routing::compile::{Options, RouteTags};
 use serin_routing::routes::Revision;
 
 use super::KvLayout;
@@ -77,14 +77,13 @@ impl KvLayout {
         Ok(self.reports().await?.iter().any(|report| report.controller))
     }
 
-    /// Returns the `--expose-tag` of the sidecars that route the app, if their reports can be read.
-    pub(crate) async fn expose_tag(&self, app: &str) -> Option<String> {
-        self.reports()
-            .await
-            .ok()?
-            .into_iter()
-            .filter(|it| it.routes(app))
-            .find_map(|it| it.expose_tag)
+    /// Returns the `--expose-tag` and the `--route-tags` of the sidecars that route the app, if
+    /// their reports can be read.
+    pub(crate) async fn tags_read(&self, app: &str) -> (Option<String>, RouteTags) {
+        let reports = self.reports().await.unwrap_or_default();
+        let routing = || reports.iter().filter(|report| report.routes(app));
+        let kinds = routing().map(|report| report.route_tags).find(|kinds| kinds.are_read());
+        (routing().find_map(|report| report.expose_tag.clone()), kinds.unwrap_or_default())
     }
 }
 
@@ -109,6 +108,7 @@ impl Fleet {
                 apps: options.app_globs(),
                 only_own_keys: !options.apps.is_empty(),
                 expose_tag: options.expose_tag.clone(),
+                route_tags: options.route_tags,
                 ..Report::default()
             },
             store,

@@ -33,6 +33,8 @@ pub(crate) struct Report {
     pub(super) only_own_keys: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) expose_tag: Option<String>,
+    #[serde(default)]
+    pub(super) route_tags: serin_routing::compile::RouteTags,
     /// Whether the sidecar runs with `--controller`.
     pub(super) controller: bool,
     /// The revision of the keys that the routes follow, or `None` while the sidecar starts.

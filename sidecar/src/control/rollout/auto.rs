@@ -82,8 +82,14 @@ async fn release_new_version(
     options: &Options,
 ) -> Result<(), Error> {
     let (allow_warning, expose_tag) = (options.allow_warning, options.expose_tag.clone());
-    let mut plan =
-        Plan { allow_warning, expose_tag, detached: true, is_release: true, ..Plan::default() };
+    let mut plan = Plan {
+        allow_warning,
+        expose_tag,
+        route_tags: options.route_tags,
+        detached: true,
+        is_release: true,
+        ..Plan::default()
+    };
     let (stored, current) = (rollouts.read(app).await?, rollouts.read_app_for(app, &plan).await?);
     let record = stored.map(|stored| stored.record);
     let running = record.as_ref().map(|it| &it.current).filter(|it| !it.phase.is_over());

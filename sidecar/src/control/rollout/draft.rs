@@ -29,6 +29,7 @@ pub(crate) struct Plan {
     pub(crate) detached: bool,
     pub(crate) is_release: bool,
     pub(crate) expose_tag: Option<String>,
+    pub(crate) route_tags: serin_routing::compile::RouteTags,
 }
 
 impl Plan {

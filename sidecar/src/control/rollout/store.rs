@@ -86,7 +86,7 @@ impl RolloutStore {
 
     pub(super) async fn read_app_for(&self, app: &str, plan: &Plan) -> Result<AppSnapshot, Error> {
         let mut current = self.kv.read_app(app, plan.allow_warning).await?;
-        current.expose_tag = plan.expose_tag.clone();
+        (current.expose_tag, current.route_tags) = (plan.expose_tag.clone(), plan.route_tags);
         Ok(current)
     }
 

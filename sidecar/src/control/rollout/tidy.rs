@@ -55,7 +55,7 @@ impl RolloutStore {
     }
 }
 
-/// Returns the versions with no traffic, groups, `match` or instances, except the `keep` latest.
+/// Returns the versions with no traffic, groups, `match`, `mirror` or instances, except the `keep` latest.
 pub(super) fn unused(current: &AppSnapshot, rollout: &Rollout, keep: usize) -> Vec<String> {
     let routes = current.now();
     let is_fallback = |id: &str| matches!(&routes.rules.fallback, Some(Fallback::Versions(ids)) if ids.iter().any(|it| it == id));

@@ -172,9 +172,9 @@ impl Session {
             for version in app.versions() {
                 let main = cluster_name(name, version.id);
                 let members = Members {
-                    endpoints: version.backends.endpoints.clone(),
+                    endpoints: app.endpoints_of(version.backends),
                     preferred: balancing.preferred.get(version.id).cloned(),
-                    rewrites_host: app.upstream_host == UpstreamHost::Address,
+                    rewrites_host: app.upstream_host != UpstreamHost::Preserve,
                     stalled: self.stalled.get(&main).cloned().unwrap_or_default(),
                 };
                 let grpc = balancing.needs_grpc_cluster().then(|| format!("{main}{GRPC_SUFFIX}"));

@@ -24,7 +24,7 @@ use calls::CallClient;
 pub(super) use calls::CallTarget;
 pub(super) use context::FilterContext;
 pub(super) use load::LoadedFilter;
-pub(super) use routing::Routing;
+pub(super) use routing::{CopyCall, Routing};
 pub(super) use view::Stop;
 use view::View;
 

@@ -9,7 +9,7 @@ use hyper::HeaderMap;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue};
 use serin_host::{HeaderList, Headers, LocalReply, Ticket};
 use serin_routemap::host::direct::{self, Event, Moment};
-use serin_routemap::host::property;
+use serin_routemap::host::{Extras, property};
 
 use super::{Filter, FilterContext, Stop};
 use crate::proxy::head::{RequestHead, ResponseHead};
@@ -28,6 +28,14 @@ pub(in crate::proxy) struct DirectCall {
     info: Rc<RequestInfo>,
     /// The response's trailers had this status.
     grpc_status: Cell<Option<u8>>,
+}
+
+/// Stands for one of a request's copies. Dropping this tells the filter how the copy ended.
+pub(in crate::proxy) struct CopyCall {
+    filter: Rc<Filter>,
+    ticket: Ticket,
+    pub(in crate::proxy) plan: Vec<u8>,
+    pub(in crate::proxy) info: RequestInfo,
 }
 
 impl Routing {
@@ -51,6 +59,18 @@ impl Routing {
         let (filter, info) = (filter.clone(), info.clone());
         let call = DirectCall { filter, ticket, info, grpc_status: Cell::new(None) };
         outcome.map(|()| (Self::Direct(call), head))
+    }
+
+    /// Call this once for a request.
+    pub(in crate::proxy) fn copies(&self, extras: Extras) -> Vec<CopyCall> {
+        let Self::Direct(call) = self else { return Vec::new() };
+        let copies = extras.copies().map(|(number, plan)| CopyCall {
+            filter: call.filter.clone(),
+            ticket: call.ticket.of_copy(number),
+            plan: plan.to_vec(),
+            info: call.info.for_copy(),
+        });
+        copies.collect()
     }
 
     pub(in crate::proxy) fn show_response(&self, head: &mut ResponseHead, has_ended: bool) {
@@ -93,6 +113,14 @@ impl Drop for DirectCall {
     }
 }
 
+impl Drop for CopyCall {
+    fn drop(&mut self) {
+        let status = self.info.status.get().map_or(0, |status| status.as_u16());
+        let event = Event { status, attempts: self.info.attempts.get(), ..Event::default() };
+        self.filter.with(|vm| vm.note(self.ticket, event));
+    }
+}
+
 fn write_request(head: &RequestHead, info: &RequestInfo, at: Duration, input: &mut Vec<u8>) {
     let mut ip = std::io::Cursor::new([0; 64]);
     let _ = write!(ip, "{}", info.source.ip());
@@ -104,7 +132,7 @@ fn write_request(head: &RequestHead, info: &RequestInfo, at: Duration, input: &m
         target: head.line.target.as_str().as_bytes(),
         method: head.line.method.as_str().as_bytes(),
         client_ip: &ip.get_ref()[..ip.position() as usize],
-        headers: &[],
+        ..direct::Request::default()
     };
     request.encode(input);
     for (name, value) in &head.fields {

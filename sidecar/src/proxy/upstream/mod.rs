@@ -17,6 +17,7 @@ use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::http::uri::Scheme;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use serin_routemap::host::Statuses;
+use serin_util::host_port;
 use tokio::time::{Instant, sleep_until};
 
 use super::head::RequestHead;
@@ -126,7 +127,7 @@ impl Attempt {
                 address: Address::Tcp(instance.socket),
                 protocol: if is_http2 { Protocol::Http2 } else { Protocol::Http1 },
                 tls_name: match plan.tls_name {
-                    None if always_tls => Some(name?.into()),
+                    None if always_tls => Some(host_port::split(name?).0.into()),
                     name => name.map(Into::into),
                 },
             },
