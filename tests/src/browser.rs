@@ -49,8 +49,17 @@ impl Browser {
                 .unwrap();
         let session = format!("/session/{}", answer["sessionId"].as_str().unwrap());
         let browser = Self { address, session, _driver: driver, _ports: ports };
-        browser.post("/url", json!({"url": url}));
+        browser.visit(url);
         browser
+    }
+
+    /// Returns once the page and its assets have loaded.
+    pub fn visit(&self, url: &str) {
+        self.post("/url", json!({"url": url}));
+    }
+
+    pub fn forget_cookies(&self) {
+        self.post("/goog/cdp/execute", json!({"cmd": "Network.clearBrowserCookies", "params": {}}));
     }
 
     /// Returns the value of an expression in the page.

@@ -1,4 +1,4 @@
-//! A real Nomad agent, which runs the app `web` and registers it in Consul.
+//! A real Nomad agent, which runs jobs and registers their services in Consul.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -69,14 +69,19 @@ impl Nomad {
 
     /// Submits the job, and does not wait.
     pub fn run(&self, Job { backend, version, canaries }: Job) {
+        let service = match version {
+            Some(version) => json!({"Meta": {"version": version}}),
+            None => json!({"Tags": ["live"], "CanaryTags": ["canary"]}),
+        };
+        self.run_service("web", service, backend, canaries);
+    }
+
+    /// Like [`Self::run`], for a job of any name. `service` has further fields of its service.
+    pub fn run_service(&self, name: &str, mut service: Value, backend: SocketAddr, canaries: u32) {
         let ip = self.http.ip().to_string();
         let check = json!({"Type": "http", "Path": "/health", "Interval": 1000 * MILLISECOND, "Timeout": 10_000 * MILLISECOND});
-        let mut service =
-            json!({"Name": "web", "PortLabel": "http", "Address": ip, "Checks": [check]});
-        match version {
-            Some(version) => service["Meta"] = json!({"version": version}),
-            None => (service["Tags"], service["CanaryTags"]) = (json!(["live"]), json!(["canary"])),
-        }
+        (service["Name"], service["PortLabel"]) = (name.into(), "http".into());
+        (service["Address"], service["Checks"]) = (json!(ip), json!([check]));
         let conf = NGINX_CONF.replace("IP", &ip).replace("BACKEND", &backend.to_string());
         let task = json!({
             "Name": "web",
@@ -97,7 +102,7 @@ impl Nomad {
             "Update": {"Canary": canaries, "MaxParallel": 1, "MinHealthyTime": 1000 * MILLISECOND},
             "Tasks": [task],
         });
-        let job = json!({"ID": "web", "Name": "web", "Type": "service", "TaskGroups": [group]});
+        let job = json!({"ID": name, "Name": name, "Type": "service", "TaskGroups": [group]});
         call(self.http, "PUT", "/v1/jobs", json!({"Job": job})).unwrap();
     }
 

@@ -2,6 +2,7 @@
 
 mod balancer;
 mod cache;
+mod choices;
 mod errors;
 mod first_release;
 mod fragments;

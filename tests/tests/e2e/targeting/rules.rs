@@ -137,22 +137,13 @@ fn a_rule_comes_after_a_candidate_and_before_groups_and_outlasts_mistakes_and_re
     stack.wait_until_live(|routes| routes.rejects("web", "versions/staff/match"));
     assert_eq!(client.backend(post.clone()), "staff");
 
-    // The rule comes back from the data folder, and then from the proxy alone.
     wait_until("the rule to be saved", || {
         std::fs::read_to_string(stack.sidecar.saved_routes())
             .is_ok_and(|text| text.contains("X-Staff"))
     });
-    consul.process.kill();
-    for forgets in [false, true] {
-        if forgets {
-            stack.sidecar.kill_and_forget_routes();
-        }
-        stack.sidecar.restart(&world);
-        stack.wait_until_live(|routes| {
-            routes.0["apps"]["web"]["versions"]["staff"]["match"] == RULE
-        });
-        assert_eq!(client.backend(post.clone()), "staff");
-    }
+    super::after_restarts(&world, &mut consul, &mut stack, kind, |stack| {
+        assert_eq!(stack.client().backend(post.clone()), "staff");
+    });
 }
 
 fn a_rollout_does_not_judge_the_requests_that_a_rule_sends(kind: Proxy) {
