@@ -23,7 +23,7 @@ use crate::watch::{ConnectionBudget, Reader, TreeWatch, Watch};
 /// The client reloads its token and TLS files when they change.
 #[derive(Clone)]
 pub struct Client {
-    transport: RotatingTransport,
+    pub(crate) transport: RotatingTransport,
     /// Only HTTP has a budget, because only HTTP needs a connection for each blocked query.
     budget: Option<Arc<ConnectionBudget>>,
 }

@@ -22,15 +22,17 @@
 //! exports of this file.
 //!
 //! 1. Basics: `mutex`, `error`, `refusal`, `msgpack`, `json_mistake`, `secret`, `tls`, `credentials`
-//! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `login`, `wire`
+//! 2. Requests and replies: `records`, `session`, `operation`, `query`, `permission`, `login`, `wire`,
+//!    `catalog`
 //! 3. Retries and outages: `backoff`, `leader_probe`
 //! 4. Transports, which answer one query at a time: `http`, `rpc`, `transport`
 //! 5. The client, on either transport: `rotation`, `acl`, `watch`, `client`
-//! 6. Joining a cluster: `discover`, `gossip`, `agent_config`, and last `fuzzing`
+//! 6. Joining a cluster: `discover`, `gossip`, `local`, `agent_config`, and last `fuzzing`
 
 mod acl;
 mod agent_config;
 mod backoff;
+mod catalog;
 mod client;
 mod credentials;
 mod discover;
@@ -41,6 +43,7 @@ mod gossip;
 mod http;
 mod json_mistake;
 mod leader_probe;
+mod local;
 mod login;
 mod msgpack;
 mod mutex;
@@ -70,6 +73,7 @@ pub use http::HttpConfig;
 // serin also uses this for its own JSON file of routes. It is not part of the client's API.
 #[doc(hidden)]
 pub use json_mistake::JsonMistake;
+pub use local::{CheckReport, CheckStatus, LocalNode, NodeReport, Registrar, ServiceClash};
 pub use login::Login;
 pub use operation::Operation;
 pub use records::{Health, Instance, KvEntry, Registration, ServiceKind, Weights};

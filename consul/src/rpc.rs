@@ -6,6 +6,7 @@
 mod acl;
 mod auto_encrypt;
 mod call;
+mod catalog;
 mod config;
 mod connection;
 mod dial;
@@ -322,8 +323,17 @@ impl Rpc {
         request: Vec<u8>,
         needs: impl FnOnce() -> String,
     ) -> Result<Vec<u8>, Error> {
+        self.call_as(&self.caller, request, needs).await
+    }
+
+    async fn call_as(
+        &self,
+        caller: &Caller,
+        request: Vec<u8>,
+        needs: impl FnOnce() -> String,
+    ) -> Result<Vec<u8>, Error> {
         let (connection, _) = wait_for_connection(&mut self.selection()).await?;
-        Ok(self.caller.body(connection.call(request, time_limit(None)).await?, needs)?)
+        Ok(caller.body(connection.call(request, time_limit(None)).await?, needs)?)
     }
 
     fn selection(&self) -> watch::Receiver<Selection> {

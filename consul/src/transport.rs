@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
 use crate::backoff::RateLimitBackoff;
+use crate::catalog::{Change, Listed, NodeRecord};
 use crate::credentials::CredentialFiles;
 use crate::error::{ConfigError, Error};
 use crate::http::{FromJson, Http, HttpConfig};
@@ -157,6 +158,27 @@ impl Transport {
         match &self.kind {
             Kind::Http(http) => self.write(http.session(call)).await,
             Kind::Rpc(rpc) => self.write(rpc.session(call)).await,
+        }
+    }
+
+    pub(crate) async fn read_node(&self, node: &str, token: Option<&str>) -> Result<Listed, Error> {
+        self.servers()?.read_node(node, token).await
+    }
+
+    pub(crate) async fn write_node(
+        &self,
+        node: &NodeRecord,
+        change: &Change,
+        token: Option<&str>,
+    ) -> Result<(), Error> {
+        self.write(self.servers()?.write_node(node, change, token)).await
+    }
+
+    /// Behind the HTTP API is an agent, which keeps its own node.
+    fn servers(&self) -> Result<&Rpc, Error> {
+        match &self.kind {
+            Kind::Http(_) => Err(Error::Unexpected("a node is registered only over RPC".into())),
+            Kind::Rpc(rpc) => Ok(rpc),
         }
     }
 

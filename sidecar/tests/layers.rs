@@ -10,8 +10,8 @@ const SIDECAR: &[&str] = &[
 const ROUTING: &[&str] = &["edit", "compile", "routes", "rules", "rfc3339", "text"];
 #[rustfmt::skip]
 const CONSUL: &[&str] = &[
-    "fuzzing", "agent_config", "gossip", "discover", "client", "watch", "acl",
-    "rotation", "transport", "rpc", "http", "leader_probe", "backoff", "wire",
+    "fuzzing", "agent_config", "local", "gossip", "discover", "client", "watch", "acl",
+    "rotation", "transport", "rpc", "http", "leader_probe", "backoff", "catalog", "wire",
     "login", "permission", "query", "operation", "session", "records", "credentials", "tls",
     "secret", "json_mistake", "msgpack", "refusal", "error", "mutex",
 ];

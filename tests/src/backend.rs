@@ -5,6 +5,7 @@
 //! | Any | Its name in `x-backend` |
 //! | WebSocket | Echoes each message |
 //! | gRPC | Echoes each frame, then each trailer as `seen-NAME`, with `grpc-status: 0` |
+//! | gRPC's health check | `SERVING` for the whole server, and `NOT_SERVING` for any service |
 //! | gRPC with `x-flood: BYTES` | Messages of that size, without end |
 //! | gRPC with `x-unread` | Headers only. The request's body is never read |
 //! | Other | The body, each header as `seen-NAME`, and `seen-path`. `x-status` sets the status |
@@ -39,6 +40,7 @@ use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::Role;
 
 use crate::flaws::{self, Flawed};
+use crate::streams::grpc_message;
 use crate::{Certificates, Flaw, Flood, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
@@ -284,10 +286,23 @@ fn answer_grpc(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
             Poll::Pending
         });
         BodyExt::boxed(StreamBody::new(silence))
+    } else if head.uri.path() == "/grpc.health.v1.Health/Check" {
+        answer_health(incoming)
     } else {
         echo_grpc(incoming)
     };
     Ok(Response::builder().header(CONTENT_TYPE, "application/grpc").body(body)?)
+}
+
+fn answer_health(incoming: Incoming) -> BoxBody<Bytes, Infallible> {
+    let (mut sender, body) = Channel::new(1);
+    tokio::spawn(async move {
+        let names_a_service = incoming.collect().await?.to_bytes() != grpc_message(b"");
+        sender.send_data(grpc_message(&[8, if names_a_service { 2 } else { 1 }])).await?;
+        let trailers = HeaderMap::from_iter([("grpc-status".parse()?, HeaderValue::from(0))]);
+        anyhow::Ok(sender.send_trailers(trailers).await?)
+    });
+    body.boxed()
 }
 
 fn echo_grpc(mut incoming: Incoming) -> BoxBody<Bytes, Infallible> {

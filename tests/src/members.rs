@@ -35,6 +35,17 @@ impl Consul {
         self.cli(&["snapshot", "restore", snapshot]);
     }
 
+    /// Waits until a client agent has written its node. Consul 1.7.3 with ACLs has a race at start that
+    /// can crash it, and is then started again.
+    pub fn wait_until_synced(&mut self, world: &World) {
+        wait_until("the agent to write its node", || {
+            if self.process.log().contains("(*Client).monitorACLMode") {
+                self.respawn(world);
+            }
+            self.process.log().contains("Synced node info")
+        });
+    }
+
     /// Makes the agent leave, and returns once `observer` has seen that. It sends no
     /// signal, since Consul 1.7 sometimes keeps running after one.
     #[track_caller]

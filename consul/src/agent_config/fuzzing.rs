@@ -8,9 +8,9 @@ pub fn agent_config(text: &str) {
     let lines = text.matches('\n').count() + 1;
     for is_json in [false, true] {
         let read = |text: &str| match syntax::parse(text, is_json) {
-            Ok(entries) => {
-                Ok(Vec::from_iter(entries.into_iter().map(|it| (it.line, it.key, it.text))))
-            }
+            Ok(members) => Ok(Vec::from_iter(
+                syntax::flatten(&members).into_iter().map(|it| (it.line, it.key, it.text)),
+            )),
             Err(error) => Err(error.line),
         };
         let outcome = read(&text);

@@ -6,11 +6,14 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::syntax::{self, Entry};
+use super::block::Block;
+use super::syntax::{self, Entry, Member};
 use super::{AgentConfigError as Error, Place};
 
 pub(super) struct Merged<'a> {
     files: Vec<(&'a Path, Vec<Entry>)>,
+    /// These are the same files, with their blocks kept apart.
+    trees: Vec<(&'a Path, Vec<Member>)>,
     asked: Vec<&'static str>,
 }
 
@@ -18,7 +21,7 @@ pub(super) struct Merged<'a> {
 pub(super) struct Setting {
     pub(super) text: String,
     pub(super) place: Place,
-    key: &'static str,
+    pub(super) key: &'static str,
 }
 
 impl Setting {
@@ -44,16 +47,22 @@ impl Setting {
 
 impl<'a> Merged<'a> {
     pub(super) fn new(texts: &'a [(PathBuf, String)]) -> Result<Self, Error> {
-        let mut files = Vec::new();
+        let (mut files, mut trees) = (Vec::new(), Vec::new());
         for (path, text) in texts {
             let is_json = path.extension().is_some_and(|extension| extension == "json");
-            let entries = syntax::parse(text, is_json).map_err(|error| Error::Invalid {
+            let members = syntax::parse(text, is_json).map_err(|error| Error::Invalid {
                 place: Place { path: path.clone(), line: error.line },
                 problem: error.problem,
             })?;
-            files.push((path.as_path(), entries));
+            files.push((path.as_path(), syntax::flatten(&members)));
+            trees.push((path.as_path(), members));
         }
-        Ok(Self { files, asked: Vec::new() })
+        Ok(Self { files, trees, asked: Vec::new() })
+    }
+
+    /// Returns each file as a block, for the keys whose blocks are not merged.
+    pub(super) fn each_file(&self) -> impl Iterator<Item = Block<'_>> {
+        self.trees.iter().map(|(path, members)| Block::new(path, 1, members))
     }
 
     /// Returns a single value. Within one file, the first of the `aliases` wins. Empty text unsets
@@ -95,6 +104,12 @@ impl<'a> Merged<'a> {
             let is_inside = |entry: &&Entry| blocks.iter().any(|it| is_within(&entry.key, it));
             Some(Place { path: path.into(), line: entries.iter().find(is_inside)?.line })
         })
+    }
+
+    /// Returns whether any file sets the key, or a key in its block.
+    pub(super) fn has(&self, key: &str) -> bool {
+        let mut entries = self.files.iter().flat_map(|(_, entries)| entries);
+        entries.any(|entry| entry.key == key || is_within(&entry.key, key))
     }
 
     /// Returns the keys that were never read. A block with only such keys is named as a whole.

@@ -1,11 +1,14 @@
 //! Reads and merges a Consul client agent's configuration as Consul does.
 
+mod block;
+mod checks;
 mod files;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod interfaces;
 mod merged;
 mod options;
+pub(crate) mod services;
 mod syntax;
 mod template;
 #[cfg(test)]
@@ -64,6 +67,8 @@ pub struct AgentConfig {
     pub services: Option<Place>,
     /// The keys that this client does not use, sorted.
     pub unused: Vec<String>,
+    /// The keys that ask for the agent's DNS or HTTP API, which this client does not serve.
+    pub asks_for_apis: Vec<&'static str>,
     disable_keyring_file: bool,
 }
 
@@ -180,8 +185,30 @@ impl AgentConfig {
             },
             services: keys.first_in(&["service", "services", "check", "checks"]),
             unused: keys.unused(),
+            asks_for_apis: asks_for_apis(keys),
         })
     }
+}
+
+/// A port below 1 turns its listener off, and a bad value is the agent's business.
+fn asks_for_apis(keys: &mut Merged<'_>) -> Vec<&'static str> {
+    let ports = ["ports.dns", "ports.http", "ports.https"].into_iter();
+    let is_port = |text: String| text.parse::<u16>().is_ok_and(|port| port > 0);
+    let mut found =
+        Vec::from_iter(ports.filter(|key| keys.text(&[key]).ok().flatten().is_some_and(is_port)));
+    let switches = ["ui", "ui_config.enabled"].into_iter();
+    found.extend(switches.filter(|key| keys.boolean(&[key]).is_ok_and(|it| it == Some(true))));
+    let others = [
+        "client_addr",
+        "addresses.dns",
+        "addresses.http",
+        "addresses.https",
+        "recursors",
+        "dns_config",
+        "http_config",
+    ];
+    found.extend(others.into_iter().filter(|key| keys.has(key)));
+    found
 }
 
 /// Rejects unsupported settings. Ignoring them would join the wrong pool, or join without its

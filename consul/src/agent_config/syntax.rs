@@ -9,6 +9,21 @@ use crate::json_mistake::JsonMistake;
 
 const MAX_DEPTH: usize = 64;
 
+/// A key with its value. Each item of a list is a member of its own.
+pub(super) struct Member {
+    /// The key, in the case in which it is written.
+    pub(super) name: String,
+    pub(super) line: usize,
+    pub(super) listed: bool,
+    pub(super) value: Value,
+}
+
+pub(super) enum Value {
+    /// See [`Entry::text`].
+    Text(Option<String>),
+    Block(Vec<Member>),
+}
+
 /// A value that is not a block. Each item of a list is an entry of its own.
 pub(super) struct Entry {
     /// The names of the enclosing blocks and of the key, in lower case and joined by dots.
@@ -27,11 +42,30 @@ pub(super) struct SyntaxError {
     pub(super) problem: String,
 }
 
-pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, SyntaxError> {
+/// Returns the values in all blocks.
+pub(super) fn flatten(members: &[Member]) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for Member { name, line, listed, value } in members {
+        let key = name.to_lowercase();
+        match value {
+            Value::Text(text) => {
+                entries.push(Entry { key, line: *line, listed: *listed, text: text.clone() })
+            }
+            Value::Block(inner) => entries.extend(
+                flatten(inner)
+                    .into_iter()
+                    .map(|it| Entry { key: format!("{key}.{}", it.key), ..it }),
+            ),
+        }
+    }
+    entries
+}
+
+pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Member>, SyntaxError> {
     // Otherwise, where lines end in a bare CR, the first comment would hide the whole file.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let rest = serin_util::text::without_bom(&text);
-    let mut parser = Parser { rest, line: 1, is_json, entries: Vec::new() };
+    let mut parser = Parser { rest, line: 1, is_json };
     parser.skip_blanks()?;
     if is_json && !parser.rest.is_empty() {
         serde_json::from_str::<IgnoredAny>(rest).map_err(|error| {
@@ -43,104 +77,108 @@ pub(super) fn parse(text: &str, is_json: bool) -> Result<Vec<Entry>, SyntaxError
             }
         })?;
     }
-    if parser.eat("{") {
-        parser.block("", 0)?;
-    } else {
-        parser.members("", 0)?;
-    }
+    let members = if parser.eat("{") { parser.block(0)? } else { parser.members(0)? };
     parser.skip_blanks()?;
     if !parser.rest.is_empty() {
         return Err(parser.error("expected the end of the file"));
     }
-    Ok(parser.entries)
+    Ok(members)
 }
 
 struct Parser<'a> {
     rest: &'a str,
     line: usize,
     is_json: bool,
-    entries: Vec<Entry>,
 }
 
 impl<'a> Parser<'a> {
-    fn members(&mut self, parent: &str, depth: usize) -> Result<(), SyntaxError> {
+    fn members(&mut self, depth: usize) -> Result<Vec<Member>, SyntaxError> {
+        let mut members = Vec::new();
         self.skip_blanks()?;
         while !self.rest.is_empty() && !self.rest.starts_with('}') {
-            let mut key = self.name(parent)?;
+            let (mut name, mut outer) = (self.name()?, Vec::new());
             let line = self.line;
             self.skip_blanks()?;
             if !self.eat("=") && !self.eat(":") {
                 // `tls "defaults" {` is a block in a block.
-                while !self.rest.starts_with('{') {
+                while !self.rest.starts_with('{') && outer.len() <= MAX_DEPTH {
                     let problem = "expected = or { after the key".into();
-                    key = self.name(&key).map_err(|_| SyntaxError { line, problem })?;
+                    let label = self.name().map_err(|_| SyntaxError { line, problem })?;
+                    outer.push(std::mem::replace(&mut name, label));
                     self.skip_blanks()?;
                 }
             }
-            self.value(&key, false, depth)?;
+            let inner = self.value(&name, false, depth + outer.len())?;
+            let wrap = |inner, name| {
+                vec![Member { name, line, listed: false, value: Value::Block(inner) }]
+            };
+            members.extend(outer.into_iter().rfold(inner, wrap));
             self.skip_blanks()?;
             self.eat(",");
             self.skip_blanks()?;
         }
-        Ok(())
+        Ok(members)
     }
 
-    fn block(&mut self, key: &str, depth: usize) -> Result<(), SyntaxError> {
-        let line = self.line;
-        self.members(key, depth)?;
+    fn block(&mut self, depth: usize) -> Result<Vec<Member>, SyntaxError> {
+        let (line, members) = (self.line, self.members(depth)?);
         self.eat("}")
-            .then_some(())
+            .then_some(members)
             .ok_or(SyntaxError { line, problem: "a { is never closed".into() })
     }
 
-    fn list(&mut self, key: &str, depth: usize) -> Result<(), SyntaxError> {
+    fn list(&mut self, name: &str, depth: usize) -> Result<Vec<Member>, SyntaxError> {
+        let mut items = Vec::new();
         self.skip_blanks()?;
         while !self.eat("]") {
-            self.value(key, true, depth)?;
+            items.extend(self.value(name, true, depth)?);
             self.skip_blanks()?;
             if !self.eat(",") && !self.rest.starts_with(']') {
                 return Err(self.error("expected , or ] in the list"));
             }
             self.skip_blanks()?;
         }
-        Ok(())
+        Ok(items)
     }
 
-    fn value(&mut self, key: &str, listed: bool, depth: usize) -> Result<(), SyntaxError> {
+    fn value(
+        &mut self,
+        name: &str,
+        listed: bool,
+        depth: usize,
+    ) -> Result<Vec<Member>, SyntaxError> {
         self.skip_blanks()?;
         let line = self.line;
-        let text = if depth > MAX_DEPTH {
+        let value = if depth > MAX_DEPTH {
             return Err(self.error("blocks and lists are nested too deeply"));
         } else if self.eat("{") {
-            return self.block(key, depth + 1);
+            Value::Block(self.block(depth + 1)?)
         } else if self.eat("[") {
-            return self.list(key, depth + 1);
+            return self.list(name, depth + 1);
         } else if self.eat("<<") {
-            Some(self.heredoc()?)
+            Value::Text(Some(self.heredoc()?))
         } else if self.rest.starts_with('"') {
-            self.quoted()?
+            Value::Text(self.quoted()?)
         } else {
             let word = self.word().to_ascii_lowercase();
             let is_number = word.starts_with("0x") || word.parse::<f64>().is_ok();
             match word.as_str() {
-                "null" => return Ok(()),
-                "true" | "false" => Some(word),
-                _ if is_number => Some(word),
+                "null" => return Ok(Vec::new()),
+                "true" | "false" => Value::Text(Some(word)),
+                _ if is_number => Value::Text(Some(word)),
                 _ => return Err(self.error("expected a value; text needs double quotes")),
             }
         };
-        self.entries.push(Entry { key: key.to_owned(), line, listed, text });
-        Ok(())
+        Ok(vec![Member { name: name.to_owned(), line, listed, value }])
     }
 
-    fn name(&mut self, parent: &str) -> Result<String, SyntaxError> {
+    fn name(&mut self) -> Result<String, SyntaxError> {
         let name = if self.rest.starts_with('"') {
             self.quoted()?
         } else {
             Some(self.word().to_owned()).filter(|word| !word.is_empty())
         };
-        let name = name.ok_or_else(|| self.error("expected a key"))?.trim().to_lowercase();
-        Ok(if parent.is_empty() { name } else { format!("{parent}.{name}") })
+        Ok(name.ok_or_else(|| self.error("expected a key"))?.trim().to_owned())
     }
 
     fn word(&mut self) -> &'a str {

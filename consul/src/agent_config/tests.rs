@@ -97,6 +97,7 @@ fn unused_keys_are_listed_once_and_services_are_found() {
     let config = hcl("ui = true\nui = false\nports { dns = 53, serf_lan = 1 }\nchecks = []\n\
         telemetry { a = 1, b = 2 }\ntls { https { ca_file = \"x\" } }\nservice { name = \"web\" }");
     assert_eq!(config.unused, ["ports.dns", "service", "telemetry", "tls.https", "ui"]);
+    assert_eq!(config.asks_for_apis, ["ports.dns"]);
     assert_eq!(config.services.unwrap().to_string(), "a.hcl, line 7");
 }
 

@@ -10,11 +10,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::{StreamExt, stream};
 
-use super::GossipConfig;
 use super::machine::{self, Local, Member, Status};
 use super::node::Shared;
 use super::stream::{StreamError, exchange};
 use super::view::{is_live, is_live_server, tag};
+use super::{GossipConfig, Identity};
 use crate::discover::{DiscoverError, JoinTarget};
 
 /// Several addresses are tried at once, so that a few dead ones do not delay a live one.
@@ -92,6 +92,10 @@ impl Joiner {
             targets: config.join.clone(),
             reconnect_timeout,
         }
+    }
+
+    pub(super) fn identity(&self, address: IpAddr) -> Identity {
+        Identity { id: self.id.clone(), name: self.name.clone(), address: address.to_canonical() }
     }
 
     /// Looks up and tries the targets, and then the stored peers. If all fail, it prefers to report

@@ -55,6 +55,14 @@ pub enum GossipError {
 #[derive(Clone)]
 pub struct Gossip(Arc<Running>);
 
+/// Says which node of the catalog a member is.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Identity {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) address: std::net::IpAddr,
+}
+
 struct Running {
     shared: Arc<Shared>,
     task: Option<AbortHandle>,
@@ -109,6 +117,11 @@ impl Gossip {
     /// The catalog may spell a name in another case, so ignore case when comparing names.
     pub fn lost_nodes(&self) -> watch::Receiver<BTreeSet<String>> {
         self.0.shared.view.lost.subscribe()
+    }
+
+    /// The value is `None` until the member has joined, and whenever another may have its name.
+    pub(crate) fn identity(&self) -> watch::Receiver<Option<Identity>> {
+        self.0.shared.identity.subscribe()
     }
 
     /// Returns the current state of the other members.

@@ -39,6 +39,7 @@ impl Admin {
         problems(&mut out, status);
         refusals(&mut out, status, &self.feed);
         cluster(&mut out, status);
+        status.node.iter().for_each(|node| super::node::write_metrics(&mut out, node));
         rollouts(&mut out, status);
         versions(&mut out, status, &self.feed);
         #[cfg(feature = "proxy")]

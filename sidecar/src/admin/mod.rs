@@ -5,6 +5,7 @@ mod exposition;
 #[cfg(feature = "proxy")]
 mod filter_metrics;
 mod metrics;
+mod node;
 pub(crate) mod overrides;
 mod page;
 mod rollouts;
@@ -28,6 +29,7 @@ use crate::net::{Request, Response, respond, text};
 use crate::pipeline::history::History;
 use crate::pipeline::saved::Saved;
 use crate::pipeline::{Pipeline, PipelineHandle, Source};
+pub(crate) use node::Node;
 use ttl_cache::TtlCache;
 
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -52,6 +54,8 @@ pub(crate) struct Admin {
     fleet: Option<Arc<Fleet>>,
     saved: Option<Arc<Saved>>,
     overrides: Arc<Overrides>,
+    /// This is set for a gossip member.
+    pub(crate) node: std::sync::OnceLock<Arc<Node>>,
     /// The reader of the user's filter's metrics. It is set once the built-in proxy runs one.
     #[cfg(feature = "proxy")]
     pub(crate) filter_metrics: std::sync::OnceLock<serin_host::MetricReader>,
@@ -83,6 +87,7 @@ impl Admin {
             fleet,
             saved,
             overrides,
+            node: Default::default(),
             #[cfg(feature = "proxy")]
             filter_metrics: Default::default(),
         })

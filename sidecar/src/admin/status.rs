@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serin_consul::{Peer, PeerStatus, Pool};
+use serin_consul::{NodeReport, Peer, PeerStatus, Pool};
 use serin_routing::routes::{AppRoutes, Change, Hold, Override, Routes, Unserved};
 use serin_routing::rules::{Finding, key_needing};
 
@@ -50,6 +50,8 @@ pub(crate) struct Status {
     pub(crate) save_failure: Option<SaveFailure>,
     pub(crate) log_lines_dropped: u64,
     pub(crate) gossip: Option<GossipStatus>,
+    /// The services and checks of a gossip member that has any.
+    pub(crate) node: Option<NodeReport>,
     pub(crate) fleet: Option<FleetStatus>,
     /// The time that `requests`, `errors` and `measured` cover.
     pub(crate) window_seconds: u64,
@@ -267,6 +269,7 @@ impl Admin {
             save_failure: self.saved.as_ref().and_then(|saved| saved.failure()),
             log_lines_dropped: log_queue::dropped_lines(),
             gossip: gossip.map(|gossip| gossip_status(gossip.pool())),
+            node: self.node.get().and_then(|node| node.report()),
             fleet: self.fleet.as_ref().map(|fleet| FleetStatus {
                 name: fleet.name().to_owned(),
                 silent_because: fleet.silent_because(),

@@ -4,12 +4,17 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::ArgGroup;
 use clap::builder::BoolishValueParser;
-use serin_consul::{AgentConfig, GossipConfig, JoinTarget, JoinTargetError, Key, RpcConfig};
+use serin_consul::{
+    AgentConfig, AgentConfigError, GossipConfig, JoinTarget, JoinTargetError, Key, LocalNode,
+    RpcConfig,
+};
 
-use crate::daemon::{LeavePolicy, MemberConfig, ServersConfig};
+use crate::daemon::{
+    LeavePolicy, MemberConfig, ProxyService, RegistrationConfig, ServersConfig, ServiceSources,
+};
 
 const DEFAULT_PORT: u16 = 8301;
 const DEFAULT_RPC_PORT: u16 = 8300;
@@ -32,9 +37,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", group = "way_in", conflicts_with_all = ["join", "bind", "advertise", "encrypt_file"])]
     server: Vec<String>,
 
-    /// Accept an agent's configuration that has services or checks; nothing will run them
+    /// Register none of the services and checks in the agent's configuration
     #[arg(long)]
     ignore_services: bool,
+
+    /// Register the proxy beside this sidecar as a service, which passes while it has a map (repeats)
+    #[arg(long, value_name = "NAME:PORT", value_delimiter = ',', conflicts_with = "server")]
+    register: Vec<ProxyService>,
 
     /// This member's name [default: <hostname>-serin, or the agent's name]
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
@@ -146,6 +155,7 @@ impl Args {
         let more_keys = stored.into_iter().filter(|other| Some(other) != key.as_ref()).collect();
 
         let (bind, advertise) = self.addresses(&mut agent)?;
+        let registration = self.registration(node_name == agent_name)?;
         let rpc = self.rpc(node_name.clone(), &mut agent);
         let join = match agent.missing_provider {
             _ if !self.join.is_empty() => {
@@ -156,6 +166,7 @@ impl Args {
         };
         let flag_or_key = |flag: Option<bool>, key, default| flag.or(key).unwrap_or(default);
         Ok(MemberConfig {
+            registration,
             rpc,
             rpc_options: agent.rpc_options,
             gossip_options: agent.gossip_options,
@@ -190,6 +201,20 @@ impl Args {
         })
     }
 
+    fn registration(&self, has_agents_name: bool) -> anyhow::Result<RegistrationConfig> {
+        let sources = ServiceSources {
+            agent_files: self.consul_config.clone(),
+            ignores_services: self.ignore_services,
+            proxies: self.register.clone(),
+        };
+        let node = sources.load().map_err(|error| match error.is::<AgentConfigError>() {
+            true => anyhow!("{error}. {BESIDE}. To go on with no services, add --ignore-services"),
+            false => error,
+        })?;
+        let replaces_agent = has_agents_name && !self.consul_config.is_empty();
+        Ok(RegistrationConfig { sources, node, replaces_agent })
+    }
+
     fn agent(&self) -> anyhow::Result<AgentConfig> {
         let agent = AgentConfig::load(&self.consul_config)?;
         if let Some(place) = &agent.server {
@@ -197,16 +222,16 @@ impl Args {
                 "{place}: server is true, and serin can stand in only for a client agent. {BESIDE}"
             );
         }
-        if let Some(place) = agent.services.as_ref().filter(|_| !self.ignore_services) {
-            bail!(
-                "{place}: the agent has services or checks, which serin would not run. {BESIDE}. \
-                 To go on without them, add --ignore-services"
-            );
+        let is_read =
+            |key: &&String| LocalNode::KEYS.contains(&key.as_str()) && !self.ignore_services;
+        let unused = Vec::from_iter(agent.unused.iter().filter(|key| !is_read(key)).cloned());
+        if !unused.is_empty() {
+            tracing::info!("serin has no use for these of the agent's keys: {}", unused.join(", "));
         }
-        if !agent.unused.is_empty() {
-            tracing::info!(
-                "serin has no use for these of the agent's keys: {}",
-                agent.unused.join(", ")
+        if !agent.asks_for_apis.is_empty() {
+            tracing::warn!(
+                "the agent's files set {}, but serin serves no Consul DNS or HTTP API. {BESIDE}",
+                agent.asks_for_apis.join(", ")
             );
         }
         Ok(agent)

@@ -2,6 +2,7 @@
 
 use hyper::Method;
 use serde_json::Value;
+use serin_consul::{CheckStatus, NodeReport};
 use serin_routemap::feed::Reason;
 use serin_routing::routes::State;
 use serin_routing::text::{count, percent};
@@ -51,6 +52,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             apps(&status),
             listing::table(&status.rollouts[..status.rollouts.len().min(ROLLOUTS_SHOWN)]),
             workers(&status),
+            checks(status.node.as_ref()),
             members(status.gossip.as_ref()),
         ];
         Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
@@ -105,8 +107,33 @@ fn overview(status: &Status) -> String {
 fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
         || status.unsupported.len() + status.fallbacks.len() + status.overrides.len() > 0
+        || status.node.as_ref().is_some_and(|node| !node.problems.is_empty())
         || status.save_failure.is_some()
         || status.refused.iter().any(|it| it.reason != Reason::UnknownApp.word())
+}
+
+fn checks(node: Option<&NodeReport>) -> String {
+    let Some(node) = node else { return String::new() };
+    let mut table = Table::new(["CHECK", "SERVICE", "STATUS", "LAST RUN", "OUTPUT"]);
+    for check in &node.checks {
+        let style = match check.status {
+            CheckStatus::Passing => GOOD,
+            CheckStatus::Warning => DOUBTFUL,
+            CheckStatus::Critical => BAD,
+        };
+        let run = check.seconds_ago.map_or("not yet".to_owned(), |age| format!("{age:.0}s ago"));
+        let (service, output) =
+            (check.service.as_deref().unwrap_or("-"), format!("{:.100}", check.output));
+        table.row(style, [&check.id, service, check.status.word(), &run, &output]);
+    }
+    let problems = node.problems.iter().map(|problem| labelled(BAD, "catalog", problem));
+    let services =
+        (!node.services.is_empty()).then(|| labelled(BOLD, "services", &node.services.join(", ")));
+    services
+        .into_iter()
+        .chain(problems)
+        .chain((!node.checks.is_empty()).then(|| table.render()))
+        .collect()
 }
 
 fn problems(status: &Status) -> String {

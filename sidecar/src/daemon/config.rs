@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serin_consul::{GossipConfig, GossipOptions, RpcConfig, RpcOptions};
 use serin_routing::compile::Options;
 
-use super::{LeavePolicy, ServersConfig};
+use super::{LeavePolicy, RegistrationConfig, ServersConfig};
 use crate::control::Prefixes;
 use crate::control::rollout::Webhook;
 use crate::net::{Listener, Reloading, Tokens};
@@ -52,6 +52,7 @@ pub(crate) struct MemberConfig {
     pub(crate) rpc: RpcConfig,
     pub(crate) rpc_options: RpcOptions,
     pub(crate) leaving: LeavePolicy,
+    pub(crate) registration: RegistrationConfig,
 }
 
 /// An error of usage or configuration, which has an exit code of its own.

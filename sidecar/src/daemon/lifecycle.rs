@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use serin_consul::AgentConfig;
 use serin_routing::compile::Options;
 
+use super::registration::Registration;
 use super::source::Started;
 use super::{Config, Daemon, Signals};
 use crate::admin::Phase;
@@ -29,7 +31,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
     let name = config.source.node_name();
     let name =
         name.unwrap_or_else(|| format!("{}/{}", AgentConfig::host_name(), config.feed.address()));
-    let Started { pipeline, saved, overrides, store, membership } =
+    let Started { pipeline, saved, overrides, store, membership, registration } =
         config.source.start(config.fleet_secrets).await?;
     let (feed, saved) = (Arc::new(Feed::new().within(config.domains)), saved.map(Arc::new));
     let (options, source) = (pipeline.options().clone(), pipeline.source().clone());
@@ -39,6 +41,7 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
     });
     let daemon =
         Daemon::new(feed.clone(), &pipeline, fleet.clone(), saved.clone(), overrides.clone());
+    registration.as_ref().inspect(|it| drop(daemon.admin.node.set(it.node.clone())));
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, feed = %config.feed.address(), admin = %config.admin.address(), "started");
 
@@ -53,7 +56,8 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
                 config.webhook,
             )
         });
-        tokio::join!(OptionFuture::from(save), OptionFuture::from(take_part));
+        let register = OptionFuture::from(registration.as_ref().map(|it| it.follow(&daemon)));
+        tokio::join!(OptionFuture::from(save), OptionFuture::from(take_part), register);
         std::future::pending::<Infallible>().await
     };
     let until_stopped = async {
@@ -89,7 +93,9 @@ pub(crate) async fn run(config: Config, mut signals: Signals) -> anyhow::Result<
         };
         #[cfg(feature = "proxy")]
         let stop = futures_util::future::join(stop, super::built_in::drain(proxy));
-        finish(stop, signals).await;
+        // Clients must learn that the proxy is going before it stops accepting them.
+        let withdraw = OptionFuture::from(registration.as_ref().map(Registration::stop));
+        finish(withdraw.then(|_| stop), signals).await;
         Ok(())
     };
     let outcome = tokio::select! {

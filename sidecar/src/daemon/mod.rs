@@ -5,6 +5,7 @@ mod built_in;
 mod config;
 mod leaving;
 mod lifecycle;
+mod registration;
 mod servers;
 mod signals;
 mod source;
@@ -26,6 +27,7 @@ pub(crate) use built_in::run_proxy_alone;
 pub(crate) use config::{Config, MemberConfig, SourceConfig, SourceKind, UsageError};
 pub(crate) use leaving::LeavePolicy;
 pub(crate) use lifecycle::run;
+pub(crate) use registration::{ProxyService, RegistrationConfig, ServiceSources};
 pub(crate) use servers::ServersConfig;
 pub(crate) use signals::Signals;
 

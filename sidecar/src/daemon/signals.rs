@@ -42,8 +42,8 @@ impl Signals {
         }
     }
 
-    /// Waits for SIGTERM or SIGINT. SIGHUP is ignored, because scripts written for a template
-    /// renderer send it after every change.
+    /// Waits for SIGTERM or SIGINT. SIGHUP stops nothing, because it is the signal to read files
+    /// again.
     pub(crate) async fn stop(&mut self) -> Signal {
         loop {
             match self.any().await {

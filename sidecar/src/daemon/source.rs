@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serin_consul::{Client, Gossip, RpcConfig, RpcOptions};
 use serin_routing::compile::Compiler;
 
+use super::registration::Registration;
 use super::{LeavePolicy, MemberConfig, ServersConfig, SourceConfig, SourceKind, UsageError};
 use crate::control::overrides::{Overrides, SavedOverrides, Scope, Sharing};
 use crate::control::{KvLayout, Prefixes, SessionNode};
@@ -20,6 +21,7 @@ pub(super) struct Started {
     /// The sidecar's own keys in Consul, or `None` if it cannot keep any, as with a file source.
     pub(super) store: Option<KvLayout>,
     pub(super) membership: Option<(Gossip, LeavePolicy)>,
+    pub(super) registration: Option<Registration>,
 }
 
 impl SourceConfig {
@@ -46,6 +48,7 @@ impl SourceConfig {
             compiler.restore(&routes);
         }
         let overrides = SavedOverrides::load(data_dir.clone(), &mut compiler);
+        let mut registration = None;
         let (source, membership, sharing) = match self.kind {
             SourceKind::Plain(source) => (source, None, None),
             SourceKind::Servers(servers) => (Source::Servers(servers.follow()?), None, None),
@@ -54,6 +57,9 @@ impl SourceConfig {
                     (member.gossip.datacenter.clone(), self.prefixes.routing.clone());
                 let gossip = Gossip::start_with(member.gossip, member.gossip_options).await?;
                 let source = member_source(member.rpc, member.rpc_options, gossip.clone())?;
+                let config = member.registration;
+                registration =
+                    source.client().map(|client| config.start(client.clone(), gossip.clone()));
                 member.leaving.announce();
                 let sharing = fleet_secrets
                     .map(|it| Sharing::new(gossip.clone(), it, Scope { datacenter, prefix }));
@@ -76,7 +82,7 @@ impl SourceConfig {
         });
         let pipeline = watch(compiler, source, self.resolver);
         let overrides = overrides.start(pipeline.control(), sharing);
-        Ok(Started { pipeline, saved, overrides, store, membership })
+        Ok(Started { pipeline, saved, overrides, store, membership, registration })
     }
 
     /// Starts a pipeline that joins no cluster and writes nothing, as `serin plan` needs.

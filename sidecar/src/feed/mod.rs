@@ -155,6 +155,10 @@ impl Feed {
         Ok(true)
     }
 
+    pub(crate) fn has_worker_with_a_map(&self) -> bool {
+        lock(&self.workers).maps(Instant::now()).any(|(_, map)| map.is_some())
+    }
+
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {
         lock(&self.workers).statuses(self.published().map(|published| published.id), Instant::now())
     }

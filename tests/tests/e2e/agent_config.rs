@@ -49,8 +49,16 @@ fn a_file_that_serin_cannot_honour_is_refused() {
     let world = world!();
     for (name, text, parts) in [
         ("a.hcl", "ui = true\nserver = true", &["a.hcl, line 2", "server", "--consul-addr"][..]),
-        ("a.hcl", "service { name = \"web\" }", &["--ignore-services", "--consul-addr"]),
-        ("a.json", r#"{"checks": [{"ttl": "5s"}]}"#, &["a.json, line 1", "--ignore-services"]),
+        (
+            "a.hcl",
+            "service { connect { sidecar_service {} } }",
+            &["no mesh sidecar", "--consul-addr"],
+        ),
+        (
+            "a.json",
+            r#"{"checks": [{"ttl": "5s"}]}"#,
+            &["a.json, line 1", "TTL", "--ignore-services"],
+        ),
         ("a.json", "{\n\"encrypt\": \"hunter2\"}", &["a.json, line 2", "encrypt"]),
         ("a.hcl", "\n\nacl_token = hunter2", &["a.hcl, line 3"]),
         ("a.hcl", "advertise_addr = \"0.0.0.0\"", &["advertise_addr"]),
@@ -74,6 +82,8 @@ fn bad_flags_are_refused() {
         (["--consul-config", "missing.hcl"], "missing.hcl"),
         (["--encrypt-file", "missing.key"], "missing.key"),
         (["--file", "routes.json"], "cannot be used with"),
+        (["--register", "edge"], "such as edge:8080"),
+        (["--register", "edge:1,Edge:2"], "already has a service"),
         (["--datacenter", "east 1"], "--datacenter"),
         (["--join", "provider=gce key=hunter2"], "gce"),
     ] {
@@ -98,6 +108,7 @@ fn the_example_runs_and_a_later_file_and_flags_override_it() {
     let mut process = started(&world, command.args(["--ignore-services", "--node", "b"]));
 
     process.wait_for_log(&["no use for", "keys: service, ui"]);
+    process.wait_for_log(&["set ui, but serin serves no Consul DNS or HTTP API"]);
     process.wait_for_log(&["SIGINT will leave", "skip_leave_on_interrupt is false"]);
     process.wait_for_log(&["SIGTERM will stop without leaving", "leave_on_terminate is false"]);
     assert_eq!(stored(&data)["node_name"], "b");

@@ -40,6 +40,7 @@ mod releases;
 mod requests;
 mod rollouts;
 mod servers;
+mod services;
 mod shipping;
 mod slow_peers;
 mod streaming;

@@ -55,7 +55,9 @@ impl Membership<'_> {
     async fn stay_joined(&self) {
         loop {
             let node = self.join_with_retries().await;
+            self.shared.identity.send_replace(Some(self.joiner.identity(node.address.ip())));
             while self.has_servers(&node).await {}
+            self.shared.identity.send_replace(None);
             tracing::warn!("out of touch with Consul's servers in gossip; joining again");
         }
     }

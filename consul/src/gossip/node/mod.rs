@@ -12,7 +12,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use super::machine::{Effect, Machine};
 use super::store::Store;
 use super::view::View;
-use super::{GossipOptions, Peer, Pool, UserEvent, envelope, stream};
+use super::{GossipOptions, Identity, Peer, Pool, UserEvent, envelope, stream};
 use crate::mutex::lock;
 pub(super) use membership::run;
 pub(super) use sockets::Sockets;
@@ -27,6 +27,8 @@ pub(super) struct Shared {
     pub(super) view: View,
     pub(super) options: GossipOptions,
     pub(super) events: broadcast::Sender<UserEvent>,
+    /// This is set while the cluster has admitted this member under its name.
+    pub(super) identity: watch::Sender<Option<Identity>>,
     /// This is created only after the cluster has been checked, so that nothing is announced before
     /// then.
     node: OnceLock<Arc<Node>>,
@@ -56,6 +58,7 @@ impl Shared {
             options,
             view: View::new(datacenter),
             events: broadcast::Sender::new(QUEUED_EVENTS),
+            identity: watch::Sender::default(),
             node: OnceLock::new(),
             lifecycle: watch::Sender::new(Lifecycle::Running),
         }
@@ -63,6 +66,7 @@ impl Shared {
 
     pub(super) async fn leave(self: &Arc<Self>) {
         self.lifecycle.send_replace(Lifecycle::Leaving);
+        self.identity.send_replace(None);
         let Some(node) = self.node.get() else { return };
         self.store.set_left();
         self.store.save();

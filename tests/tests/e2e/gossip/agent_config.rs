@@ -56,7 +56,7 @@ fn an_agents_own_folder_works_as_it_is() {
     fs::write(folder.join("README"), "Not configuration.").unwrap();
 
     let mut agent = Consul::from_folder(&world, NAME, gossip, &folder);
-    agent.process.wait_for_log(&["Synced node info"]);
+    agent.wait_until_synced(&world);
     agent.leave(server);
 
     let sidecar =
