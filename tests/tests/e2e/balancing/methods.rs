@@ -113,7 +113,7 @@ fn every_source_reads_an_instances_zone() {
     let version = consul.get("/v1/agent/self")["Config"]["Version"].clone();
     let has_locality =
         version.as_str().unwrap().split('.').nth(1).unwrap().parse::<u32>().unwrap() >= 17;
-    let (locality, meta) = (json!({"Zone": "locality"}), json!({"zone": "meta"}));
+    let (locality, meta) = (json!({"Region": "r", "Zone": "locality"}), json!({"zone": "meta"}));
     let mut cases = vec![
         (json!({"NodeMeta": {"zone": "node"}}), json!({"Meta": meta}), "meta"),
         (json!({"NodeMeta": {"zone": "node"}}), json!({}), "node"),

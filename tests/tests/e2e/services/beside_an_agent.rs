@@ -160,16 +160,11 @@ fn through_passing_warning_failing_new_files_and_a_restart() {
     sidecar.process.kill();
     let _rpc = Backend::start("rpc", grpc);
     web.change_flaw(Flaw::Status(429));
-    hosts
-        .iter()
-        .for_each(|host| host.define(&(first.replace("port\", notes", "door\", notes") + &second)));
+    hosts.iter().for_each(|host| host.define(&(first.clone() + &second)));
     agent.respawn(&world);
     agent.wait_until_synced(&world);
     sidecar.respawn(&world);
-    wait_until_same(
-        server,
-        &format!("door=passing {}", expected("", "passing", "warning").replace("port= ", "")),
-    );
+    wait_until_same(server, &expected("passing", "passing", "warning"));
     assert!(!sidecar.process.log().contains(&token));
 }
 
