@@ -1,4 +1,5 @@
 mod ahead;
+mod allocations;
 mod failover;
 mod health;
 mod holds;
