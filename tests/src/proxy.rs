@@ -50,6 +50,7 @@ struct Options<'a> {
     feed_settings: &'a [(&'a str, &'a str)],
     trusted_proxies: Option<&'a str>,
     upstream_ca: Option<&'a str>,
+    access_log: Option<&'a Path>,
     files: Option<FileLimit>,
     /// The filter to run, if it is not the one built from the current source.
     filter: Option<&'a [u8]>,
@@ -76,6 +77,21 @@ impl Proxy {
         self.launch(world, feed, Options { upstream_ca: Some(file), ..Options::default() })
     }
 
+    /// Starts the proxy with `--access-log`, and with `--trusted-proxies` if there are `networks`.
+    pub fn start_logging(
+        self,
+        world: &World,
+        feed: &str,
+        file: &Path,
+        networks: Option<&str>,
+    ) -> RunningProxy {
+        self.launch(
+            world,
+            feed,
+            Options { access_log: Some(file), trusted_proxies: networks, ..Options::default() },
+        )
+    }
+
     /// Starts the proxy under a soft limit of open files, and raises the test's own limit.
     pub fn start_with_file_limit(self, world: &World, feed: &str, soft: u64) -> RunningProxy {
         let files = Some(FileLimit::Soft(soft));
@@ -93,14 +109,16 @@ impl Proxy {
     }
 
     fn launch(self, world: &World, feed: &str, options: Options) -> RunningProxy {
-        let Options { feed_settings, trusted_proxies, upstream_ca, files, filter } = options;
+        let Options { feed_settings, trusted_proxies, upstream_ca, access_log, files, filter } =
+            options;
         let filter = filter.unwrap_or_else(|| self::filter());
         let flags = |prefix: &str| -> Vec<_> {
             let feed =
                 feed_settings.iter().map(|(name, value)| format!("--{prefix}-{name}={value}"));
             let trusted = trusted_proxies.map(|list| format!("--trusted-proxies={list}"));
             let ca = upstream_ca.map(|file| format!("--upstream-ca={file}"));
-            feed.chain(trusted).chain(ca).collect()
+            let log = access_log.map(|file| format!("--access-log={}", file.display()));
+            feed.chain(trusted).chain(ca).chain(log).collect()
         };
         let address = world.address();
         let init = |proxy: &str, command: &mut Command| {

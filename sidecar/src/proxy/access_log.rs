@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use hyper::Method;
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::http::uri::PathAndQuery;
 use serde::Serialize;
 
@@ -38,12 +38,16 @@ pub(super) struct OriginalRequest {
     method: Method,
     host: Option<HeaderValue>,
     target: PathAndQuery,
+    request_id: Option<HeaderValue>,
+    traceparent: Option<HeaderValue>,
 }
 
 impl From<&RequestHead> for OriginalRequest {
     fn from(head: &RequestHead) -> Self {
         let (method, target) = (head.line.method.clone(), head.line.target.clone());
-        Self { method, host: head.fields.get(HOST).cloned(), target }
+        let [host, request_id, traceparent] =
+            ["host", "x-request-id", "traceparent"].map(|name| head.fields.get(name).cloned());
+        Self { method, host, target, request_id, traceparent }
     }
 }
 
@@ -60,6 +64,8 @@ struct Line<'a> {
     upstream: Option<SocketAddr>,
     client: IpAddr,
     duration_ms: f64,
+    request_id: Option<Cow<'a, str>>,
+    trace_id: Option<&'a str>,
 }
 
 impl AccessLog {
@@ -89,7 +95,7 @@ impl AccessLog {
         let line = Line {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             method: original.method.as_str(),
-            host: original.host.as_ref().map(|host| String::from_utf8_lossy(host.as_bytes())),
+            host: original.host.as_ref().map(text),
             path: original.target.path(),
             status: info.status.get().map_or(NO_RESPONSE, u16::from),
             app: Some(plan.app).filter(|app| !app.is_empty()),
@@ -97,14 +103,26 @@ impl AccessLog {
             upstream: info.upstream.get(),
             client: info.source.ip(),
             duration_ms: info.started.elapsed().as_micros() as f64 / 1000.0,
+            request_id: original.request_id.as_ref().map(text),
+            trace_id: original.traceparent.as_ref().and_then(trace_id),
         };
-        let mut text = Vec::with_capacity(256);
-        let _ = serde_json::to_writer(&mut text, &line);
-        text.push(b'\n');
-        if self.lines.try_send(text).is_err() {
+        let mut json = Vec::with_capacity(256);
+        let _ = serde_json::to_writer(&mut json, &line);
+        json.push(b'\n');
+        if self.lines.try_send(json).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }
+}
+
+fn text(value: &HeaderValue) -> Cow<'_, str> {
+    String::from_utf8_lossy(value.as_bytes())
+}
+
+/// A W3C `traceparent` is a version, the trace's ID and more, with `-` between them.
+fn trace_id(traceparent: &HeaderValue) -> Option<&str> {
+    let id = traceparent.to_str().ok()?.split('-').nth(1)?;
+    (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }
 
 fn write_lines(waiting: &Receiver<Vec<u8>>, mut out: impl Write, dropped: &AtomicU64) {

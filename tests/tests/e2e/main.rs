@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod access_log;
 mod agent_config;
 mod auto_join;
 mod bad_values;

@@ -5,7 +5,7 @@
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-          stat_prefix: serin
+          stat_prefix: serin{{access_log}}
           # The client is the last address in X-Forwarded-For that is not trusted.
           original_ip_detection_extensions:
           - name: client

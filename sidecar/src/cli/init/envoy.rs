@@ -18,6 +18,7 @@ pub(super) fn configuration(
     filter: &Path,
     trusted: &[IpNet],
     upstream_ca: &Path,
+    access_log: Option<&Path>,
 ) -> anyhow::Result<String> {
     let text = |path: &Path| {
         path.to_str().map(Value::from).with_context(|| format!("{path:?} is not UTF-8"))
@@ -34,7 +35,15 @@ pub(super) fn configuration(
         let value = format!("Bearer {}", source.tokens.first());
         format!("\n      - {}", json!({"key": "authorization", "value": value}))
     });
+    let log = access_log.map(text).transpose()?;
+    let for_log = |template: &str| match &log {
+        Some(file) => super::fill(template.trim_end(), &[("file", file.to_string())]),
+        None => String::new(),
+    };
     let values = [
+        ("access_log", for_log(include_str!("envoy-log.yaml"))),
+        ("log_filter", for_log(include_str!("envoy-log-filter.yaml"))),
+        ("annotate", for_log(" annotate=true")),
         ("name", listen.to_string()),
         ("xds_token", xds_token.unwrap_or_default()),
         ("upstream_ca", text(upstream_ca)?.to_string()),
@@ -43,13 +52,13 @@ pub(super) fn configuration(
         ("filter", text(filter)?.to_string()),
         ("token", token.unwrap_or_default()),
         ("feed_tls", tls.transpose()?.unwrap_or_default()),
-        ("trusted_chain", trusted_chain(trusted)),
+        ("trusted_chain", trusted_chain(trusted, for_log("\n          access_log: *access_log"))),
     ];
     Ok(super::fill(include_str!("envoy.yaml"), &values))
 }
 
 /// Returns a second filter chain, for connections from trusted proxies.
-fn trusted_chain(networks: &[IpNet]) -> String {
+fn trusted_chain(networks: &[IpNet], access_log: String) -> String {
     if networks.is_empty() {
         return String::new();
     }
@@ -57,7 +66,7 @@ fn trusted_chain(networks: &[IpNet]) -> String {
     let ranges = IpNet::aggregate(&networks.to_vec()).into_iter().map(
         |network| json!({"address_prefix": network.network(), "prefix_len": network.prefix_len()}),
     );
-    let values = [("ranges", Value::from_iter(ranges).to_string())];
+    let values = [("ranges", Value::from_iter(ranges).to_string()), ("access_log", access_log)];
     format!("\n\n{}", super::fill(include_str!("envoy-trusted.yaml"), &values).trim_end())
 }
 

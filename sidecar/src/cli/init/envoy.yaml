@@ -39,7 +39,7 @@ static_resources:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-          stat_prefix: serin
+          stat_prefix: serin{{access_log}}
           # This chain believes no forwarding header. `init --trusted-proxies` adds one for load balancers.
           use_remote_address: true
           skip_xff_append: true
@@ -150,7 +150,7 @@ static_resources:
                     retry_back_off: {base_interval: 0.001s}
               - match: {prefix: /}
                 route: {cluster: serin_http, timeout: 0s, retry_policy: *unsent}
-          http_filters: &filters
+          http_filters: &filters{{log_filter}}
           - name: serin
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
@@ -159,7 +159,7 @@ static_resources:
                 failure_policy: FAIL_RELOAD
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.StringValue
-                  value: steer=envoy feed=serin_feed xds={{name}} name=envoy{{token}}
+                  value: steer=envoy feed=serin_feed xds={{name}} name=envoy{{annotate}}{{token}}
                 vm_config: &vm
                   vm_id: serin
                   runtime: envoy.wasm.runtime.v8

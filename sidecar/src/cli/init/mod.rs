@@ -65,6 +65,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     trusted_proxies: Vec<IpNet>,
 
+    /// Log each request as a line of JSON to this file, or to standard output with -
+    #[arg(long, value_name = "PATH", hide_env = true)]
+    access_log: Option<PathBuf>,
+
     /// The folder to write to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -88,6 +92,11 @@ impl Args {
         Ok(self.upstream_ca.as_deref().map(absolute).transpose()?.or_else(system))
     }
 
+    fn access_log(&self) -> anyhow::Result<Option<PathBuf>> {
+        let file = |path: &Path| absolute(if path == "-" { "/dev/stdout".as_ref() } else { path });
+        self.access_log.as_deref().map(file).transpose()
+    }
+
     fn feed(&self) -> anyhow::Result<Feed> {
         let token = TokenSource::find(self.feed_token_file.as_deref(), Role::Feed.token_variable());
         let ca = self.feed_ca.as_deref().map(absolute).transpose()?;
@@ -106,18 +115,28 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
     let (Proxy::Envoy(args) | Proxy::Nginx { args, .. }) = &proxy;
     let folder = absolute(&args.out)?;
     let (feed, trusted, upstream_ca) = (args.feed()?, &args.trusted_proxies, args.upstream_ca()?);
-    let filter = folder.join("filter.wasm");
+    let (filter, log) = (folder.join("filter.wasm"), args.access_log()?);
     let (file, configuration, start) = match &proxy {
         Proxy::Envoy(_) => {
             let file = folder.join("envoy.yaml");
             let start = format!("Start Envoy with:\n\n    envoy -c {file:?}\n");
             // Envoy reads this file only for an app with TLS, so it starts even if there is none.
             let ca = upstream_ca.unwrap_or_else(|| SYSTEM_CA_FILES[0].into());
-            (file, envoy::configuration(args.listen, &feed, &filter, trusted, &ca)?, start)
+            (
+                file,
+                envoy::configuration(args.listen, &feed, &filter, trusted, &ca, log.as_deref())?,
+                start,
+            )
         }
         Proxy::Nginx { nginx, .. } => (
             folder.join("nginx.conf"),
-            nginx.configuration(args.listen, &feed, trusted, upstream_ca.as_deref())?,
+            nginx.configuration(
+                args.listen,
+                &feed,
+                trusted,
+                upstream_ca.as_deref(),
+                log.as_deref(),
+            )?,
             nginx.instructions(&folder, &feed.address)?,
         ),
     };

@@ -13,6 +13,9 @@ use crate::net::Address;
 
 const DEFAULT_MODULE: &str = "/usr/lib/nginx/modules/ngx_http_serin_module.so";
 
+const NO_ACCESS_LOG: &str = "# To log each request, write this file again with --access-log.
+    access_log off;";
+
 /// The file for a token from an environment variable, since nginx will not have the variable.
 pub(super) const TOKEN_FILE: &str = "feed.token";
 
@@ -35,6 +38,7 @@ impl Args {
         feed: &Feed,
         trusted: &[IpNet],
         upstream_ca: Option<&Path>,
+        access_log: Option<&Path>,
     ) -> anyhow::Result<String> {
         let listeners = || [http].into_iter().chain(self.grpc_listen);
         ensure!(
@@ -49,7 +53,7 @@ impl Args {
             feed.tls.is_none(),
             UsageError(
                 "nginx's module does not speak TLS to the feed. Leave out --feed-ca, and let nginx \
-                 relay the feed with proxy_ssl, as docs/listeners.md shows"
+                 relay the feed with proxy_ssl, as docs/security.md shows"
                     .into()
             )
         );
@@ -83,7 +87,18 @@ impl Args {
             fill(&template, &headers) + "\n"
         };
         let grpc = self.grpc_listen.map(|address| server(include_str!("nginx-grpc.conf"), address));
+        let log = match access_log {
+            None => NO_ACCESS_LOG.to_owned(),
+            Some(file) => {
+                ensure!(
+                    !file.as_os_str().as_encoded_bytes().contains(&b'$'),
+                    UsageError("nginx would read the $ in --access-log as a variable".into())
+                );
+                fill(include_str!("nginx-log.conf").trim(), &[("file", quote("", file)?)])
+            }
+        };
         let values = [
+            ("access_log", log),
             ("module", quote("", &absolute(&self.module)?)?),
             ("feed", feed),
             ("token", token.transpose()?.unwrap_or_default()),
