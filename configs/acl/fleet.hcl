@@ -14,3 +14,8 @@ key_prefix "serin/rollouts/" {
 session_prefix "" {
   policy = "write"
 }
+
+# To show each app's history on the status page.
+key_prefix "serin/history/" {
+  policy = "read"
+}

@@ -89,6 +89,7 @@ impl Hash for Registration {
 
 impl Instance {
     pub(crate) const ZONE_KEY: &str = "consul-zone";
+    pub(crate) const CHECK_KEY: &str = "consul-failing-check";
 
     /// Returns one of the named ports that a service may have from Consul 1.22. Case is ignored.
     ///
@@ -103,6 +104,13 @@ impl Instance {
     pub fn zone(&self) -> Option<&str> {
         let zone = |key| self.meta.get(key).map(|zone| zone.trim()).filter(|zone| !zone.is_empty());
         zone(Self::ZONE_KEY).or_else(|| zone("zone"))
+    }
+
+    /// Returns the name of the check that decides `health`, unless every check passes.
+    ///
+    /// The name is in `meta`, as `consul-failing-check`.
+    pub fn failing_check(&self) -> Option<&str> {
+        self.meta.get(Self::CHECK_KEY).map(String::as_str)
     }
 
     pub(crate) fn port_key(name: &str) -> String {

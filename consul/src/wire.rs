@@ -94,6 +94,7 @@ struct ServiceWeights {
 struct Check {
     #[serde(rename = "CheckID")]
     id: Option<String>,
+    name: Option<String>,
     status: Option<String>,
 }
 
@@ -138,7 +139,13 @@ impl ServiceNode {
         let of_node = zone_of(node.locality).or(filled(node.meta.and_then(|meta| meta.zone)));
         let zone = zone_of(service.locality).or(of_node.filter(|_| !has_own_zone));
         let zone = zone.map(|zone| (Instance::ZONE_KEY.to_owned(), Some(zone)));
-        let meta = service.meta.into_iter().flatten().chain(named).chain(zone);
+        let worst = checks.clone().max_by_key(|check| check.health());
+        let health = worst.map_or(Health::Passing, Check::health);
+        let failing = worst.filter(|_| health != Health::Passing).map(|check| {
+            let name = filled(check.name.clone()).or(check.id.clone()).unwrap_or_default();
+            (Instance::CHECK_KEY.to_owned(), Some(format!("{name:.128}")))
+        });
+        let meta = service.meta.into_iter().flatten().chain(named).chain(zone).chain(failing);
         let instance = Instance {
             datacenter: node.datacenter.unwrap_or_default(),
             node: name,
@@ -149,7 +156,7 @@ impl ServiceNode {
             meta: meta.map(|(key, value)| (key, value.unwrap_or_default())).collect(),
             weights: service.weights.map(Weights::from).unwrap_or_default(),
             on_member: checks.clone().any(|check| check.id.as_deref() == Some("serfHealth")),
-            health: checks.map(Check::health).max().unwrap_or(Health::Passing),
+            health,
         };
         let kind = kind(service.kind.as_deref().unwrap_or_default());
         Ok(Registration::new(instance, kind, service.create_index.unwrap_or(0)))

@@ -88,6 +88,15 @@ impl Router {
         app.candidate(request).map(|version| version.id.as_str())
     }
 
+    /// Returns whether one of a version's exact or regex groups has this grouping key. The version
+    /// need not be up.
+    pub fn has_group_for(&self, app: &str, version: &str, key: &[u8]) -> bool {
+        let version = self.app(app).and_then(|app| app.versions.get(app.position(version).ok()?));
+        version.is_some_and(|LiveVersion { matcher, .. }| {
+            matcher.has_exact(key) || !key.is_empty() && matcher.has_pattern_for(key)
+        })
+    }
+
     /// Decides where a request goes. If `app` is given, the host and path are ignored.
     pub fn decide(
         &self,

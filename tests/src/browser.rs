@@ -81,6 +81,42 @@ impl Browser {
         });
     }
 
+    /// Waits until an expression in the page has this value.
+    #[track_caller]
+    pub fn wait_for_value(&self, expression: &str, expected: impl Into<Value>) {
+        let expected = expected.into();
+        wait_for(&format!("{expression} to be {expected}"), || {
+            let value = self.evaluate(expression);
+            ensure!(value == expected, "{value}");
+            Ok(())
+        });
+    }
+
+    /// Presses the mouse's button on an element, and releases it after `meanwhile`.
+    pub fn click_slowly(&self, selector: &str, meanwhile: impl FnOnce()) {
+        let origin = self.post("/element", json!({"using": "css selector", "value": selector}));
+        let act = |actions: Value| {
+            self.post(
+                "/actions",
+                json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}),
+            );
+        };
+        act(
+            json!([{"type": "pointerMove", "origin": origin, "x": 0, "y": 0}, {"type": "pointerDown", "button": 0}]),
+        );
+        meanwhile();
+        act(json!([{"type": "pointerUp", "button": 0}]));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        let params =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
     pub fn type_into(&self, selector: &str, text: &str) {
         self.post(&format!("{}/value", self.element(selector)), json!({"text": text}));
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::command::{cargo, output, run};
 use crate::programs::Program;
-use crate::{filter, image, nginx, wasm};
+use crate::{filter, image, nginx, page, wasm};
 
 /// A test with this in its name has a deadline that needs the cores to itself.
 const ALONE: &str = "::alone_";
@@ -118,6 +118,7 @@ fn lint_other_files() -> Result<()> {
         .arg("-shellcheck")
         .arg(Program::Shellcheck.path()?)
         .args(files(".github/workflows", "yml")?))?;
+    page::check()?;
     run(linter(Program::CargoDeny)?.args(["--locked", "check", "bans", "licenses", "sources"]))
 }
 

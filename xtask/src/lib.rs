@@ -6,6 +6,7 @@ pub mod command;
 pub mod filter;
 pub mod image;
 pub mod nginx;
+mod page;
 pub mod programs;
 pub mod wasm;
 

@@ -17,6 +17,7 @@ const ENVOY_VERSION: &str = "1.40.2";
 const ETCD_VERSION: &str = "3.4.16";
 const KUBERNETES_VERSION: &str = "1.34.3";
 const MOTO_VERSION: &str = "5.2.7";
+const NODE_VERSION: &str = "22.22.3";
 const NOMAD_VERSION: &str = "1.11.3";
 const SHELLCHECK_VERSION: &str = "0.11.0";
 const TERRAFORM_VERSION: &str = "1.15.5";
@@ -38,6 +39,7 @@ pub enum Program {
     /// moto's Python modules are in the folder above that of the program.
     Moto,
     Nginx,
+    Node,
     Nomad,
     Podman,
     Prometheus,
@@ -94,6 +96,7 @@ impl Program {
             }
             Self::Moto => moto(),
             Self::Nginx => from_system("nginx", "nginx"),
+            Self::Node => from_conda("nodejs", NODE_VERSION, "node"),
             Self::Nomad => from_conda("nomad", NOMAD_VERSION, "nomad"),
             Self::Podman => from_system("podman", "podman"),
             Self::Prometheus => from_prometheus("prometheus"),

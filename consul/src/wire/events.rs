@@ -135,6 +135,8 @@ struct Indexes {
 struct CheckRecord {
     #[prost(string, tag = "2")]
     id: String,
+    #[prost(string, tag = "3")]
+    name: String,
     #[prost(string, tag = "4")]
     status: String,
 }
@@ -163,7 +165,9 @@ impl Update {
     pub(crate) fn into_registration(self) -> Option<Result<Registration, String>> {
         let Record { mut node, service, checks } = self.record;
         let locality = |it: LocalityRecord| Locality { zone: Some(it.zone) };
-        let check = |it: CheckRecord| Some(Check { id: Some(it.id), status: Some(it.status) });
+        let check = |it: CheckRecord| {
+            Some(Check { id: Some(it.id), name: Some(it.name), status: Some(it.status) })
+        };
         let record = ServiceNode {
             node: Some(Node {
                 node: Some(node.name),
@@ -200,7 +204,7 @@ impl Update {
         let mut update = Self { operation: i32::from(status.is_none()), ..Self::default() };
         let Record { node: own, service, checks } = &mut update.record;
         (own.name, service.id, service.port) = (node.into(), "web".into(), port);
-        checks.extend(status.map(|it| CheckRecord { id: "c".into(), status: it.into() }));
+        checks.extend(status.map(|it| CheckRecord { status: it.into(), ..CheckRecord::default() }));
         update
     }
 }

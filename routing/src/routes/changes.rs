@@ -95,7 +95,7 @@ impl Change {
             let held = |routes: &AppRoutes| routes.hold.as_ref().map(|hold| hold.cause.clone());
             match (before.and_then(held), held(after)) {
                 (old, Some(cause)) if old.as_ref() != Some(&cause) => {
-                    let way_out = "its last working routes stay; `serin accept` applies the change";
+                    let way_out = "its last working routes stay; `serin accept APP` ends the hold";
                     tell(Level::Warning, None, format!("held: {cause}; {way_out}"));
                 }
                 (Some(_), None) => tell(Level::Info, None, "the hold has ended".to_owned()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Serialize, Serializer};
-use serin_consul::Instance;
+use serin_consul::{Health, Instance};
 
 use super::{AppRoutes, Backend, Exclusion, Hold, Override, Routes, VersionRoutes, meta_version};
 use crate::rules::{Fallback, Finding, Releases, Rules, ScaleMode, UpstreamHost, VersionRules};
@@ -68,6 +68,9 @@ struct Identity<'a> {
     node: &'a str,
     id: &'a str,
     address: &'a str,
+    /// The check that fails or warns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -79,12 +82,17 @@ struct Serving<'a> {
     resolved: &'a [IpAddr],
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<&'a str>,
+    /// What is wrong with an instance that serves only because of a hold or `--allow-warning`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    despite: Option<String>,
 }
 
 #[derive(Serialize)]
 struct Excluded<'a> {
     #[serde(flatten)]
     identity: Identity<'a>,
+    /// The port that the instance is registered with.
+    port: u16,
     cause: String,
 }
 
@@ -189,21 +197,29 @@ fn version<'a>(app: &AppRoutes, version: &VersionRoutes<'a>) -> VersionDocument<
 }
 
 fn serving(backend: &Backend) -> Serving<'_> {
-    let Backend { instance, port, weight, resolved, .. } = backend;
+    let Backend { instance, port, weight, resolved, missed_since } = backend;
+    let despite = match instance.health {
+        _ if missed_since.is_some() => Some("it is no longer registered".to_owned()),
+        Health::Passing => None,
+        Health::Warning => Some(Exclusion::Warning.to_string()),
+        Health::Critical => Some(Exclusion::Critical.to_string()),
+        Health::Maintenance => Some(Exclusion::Maintenance.to_string()),
+    };
     Serving {
         identity: identity(instance),
         port: *port,
         weight: *weight,
         resolved,
         zone: instance.zone(),
+        despite,
     }
 }
 
 fn excluded<'a>(instance: &'a Instance, why: &Exclusion) -> Excluded<'a> {
-    Excluded { identity: identity(instance), cause: why.to_string() }
+    Excluded { identity: identity(instance), port: instance.port, cause: why.to_string() }
 }
 
 fn identity(instance: &Instance) -> Identity<'_> {
     let Instance { datacenter, node, id, address, .. } = instance;
-    Identity { datacenter, node, id, address }
+    Identity { datacenter, node, id, address, check: instance.failing_check() }
 }

@@ -12,6 +12,7 @@ use serin_routemap::{ApplyError, Decision, Request, Router, Rule, WHOLE_MIRROR, 
 use serin_routing::routes::{AppRoutes, Hold};
 use serin_routing::text::did_you_mean;
 
+use super::passed_over::Case;
 use crate::feed::Published;
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +51,8 @@ pub(crate) struct Explanation {
     pub(crate) target: String,
     /// What each version's `match` makes of the request.
     pub(crate) matches: Vec<MatchOutcome>,
+    /// A sentence for each header and each version's groups that did not decide the request.
+    pub(crate) passed_over: Vec<String>,
     /// The feature candidate that the request names in vain, since its client is not trusted.
     pub(crate) untrusted_for: Option<String>,
     /// Whether the request names a lane in vain, since its client is not trusted.
@@ -201,7 +204,13 @@ pub(super) fn explain(
         answer.untrusted_for =
             name.and_then(|name| router.refused_candidate(name, &request)).map(str::to_owned);
     }
-    match (router.decide(&request, name, &mut fastrand::Rng::new()), app) {
+    let outcome = router.decide(&request, name, &mut fastrand::Rng::new());
+    if let Some((name, app)) = name.zip(app) {
+        let decision = outcome.as_ref().ok();
+        answer.passed_over =
+            Case { router: &router, name, app, request: &request, decision }.passed_over();
+    }
+    match (outcome, app) {
         (Ok(decision), Some(app)) => answer.describe(&decision, app, &request),
         (Ok(_), None) => {}
         (Err(refusal), _) => {

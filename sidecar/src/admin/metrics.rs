@@ -35,6 +35,8 @@ impl Admin {
             out.gauge("proxy_workers", "Proxy workers, by whether they have the latest map.");
         workers.sample(&[("state", "current")], current);
         workers.sample(&[("state", "behind")], status.proxies.len() - current);
+        out.gauge("lost_proxies", "The proxies that no longer follow this sidecar.")
+            .is(status.lost_proxies.len());
 
         problems(&mut out, status);
         refusals(&mut out, status, &self.feed);

@@ -1,5 +1,6 @@
 //! The admin API.
 
+mod chart;
 pub(crate) mod explain;
 mod exposition;
 #[cfg(feature = "proxy")]
@@ -8,8 +9,10 @@ mod metrics;
 mod node;
 pub(crate) mod overrides;
 mod page;
+mod passed_over;
 mod rollouts;
 pub(crate) mod status;
+pub(crate) mod trouble;
 mod ttl_cache;
 
 use std::sync::{Arc, Mutex};
@@ -132,6 +135,12 @@ impl Admin {
             "/v1/traffic" => {
                 let app = app_of(&request)?.ok_or(bad("name the app, as in ?app=web"))?;
                 json(&self.chart(&app, &self.published()?.routes))
+            }
+            "/v1/history" => {
+                let app = app_of(&request)?.ok_or(bad("name the app, as in ?app=web"))?;
+                let (entries, _) =
+                    self.fleet()?.store().history(&app).await.map_err(unavailable)?;
+                json(&serde_json::json!({"history": entries}))
             }
             "/v1/fleet" => json(&self.fleet()?.survey().await.map_err(unavailable)?),
             "/metrics" => {

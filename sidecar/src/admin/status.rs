@@ -7,16 +7,17 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serin_consul::{NodeReport, Peer, PeerStatus, Pool};
-use serin_routing::routes::{AppRoutes, Change, Hold, Override, Routes, Unserved};
+use serin_routing::routes::{AppRoutes, Change, Hold, Override, Unserved};
 use serin_routing::rules::{Finding, key_needing};
 
+use super::trouble::{self, Failing, Rollback};
 use super::{Admin, Phase};
 use crate::control::rollout::Summary;
-use crate::feed::{Lack, WorkerStatus};
+use crate::feed::{Lack, LostProxy, WorkerStatus};
 use crate::pipeline::saved::SaveFailure;
 use crate::pipeline::{Fault, Source};
 use crate::stats::Refusing;
-use crate::stats::traffic::{self, Series, Slot, Traffic};
+use crate::stats::traffic::{self, Slot, Traffic};
 use crate::util::{clock, lock, log_queue};
 
 /// The limit on listed members. A pool may have thousands, and the page polls every second.
@@ -39,6 +40,12 @@ pub(crate) struct Status {
     pub(crate) rejected: Vec<Of<Finding>>,
     /// The apps whose requests get 503.
     pub(crate) unserved: Vec<Of<UnservedStatus>>,
+    /// The versions that answer many of their requests with an error.
+    pub(crate) failing: Vec<Of<Failing>>,
+    /// The apps whose latest rollout has just been rolled back.
+    pub(crate) rollbacks: Vec<Of<Rollback>>,
+    /// The proxies that followed this sidecar, and no longer do.
+    pub(crate) lost_proxies: Vec<LostProxy>,
     /// The apps that have a rule which a proxy's filter does not understand.
     pub(crate) unsupported: Vec<Of<Unsupported>>,
     /// The instances that proxies leave out, though Consul finds them healthy.
@@ -185,15 +192,6 @@ pub(crate) struct VersionStatus {
     pub(crate) errors: u64,
 }
 
-/// The document of `/v1/traffic`.
-#[derive(Serialize)]
-pub(super) struct Chart<'a> {
-    /// The start of the slot that is still filling.
-    now: u64,
-    slot_seconds: u64,
-    versions: BTreeMap<&'a str, Vec<Slot>>,
-}
-
 impl Admin {
     pub(super) async fn status(&self, phase: Phase) -> Status {
         let (leader, rollouts) = tokio::join!(self.leader(), self.rollouts());
@@ -250,6 +248,7 @@ impl Admin {
                     it: EjectedStatus { version, address, instance, workers },
                 })
             });
+        let statuses = apps().map(app_status).collect();
         Status {
             ready: self.published().is_ok() && phase != Phase::Starting,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -262,6 +261,9 @@ impl Admin {
             overrides: overrides.collect(),
             rejected: findings(|app| &app.rejected),
             unserved: unserved.collect(),
+            failing: trouble::failing(&statuses),
+            rollbacks: trouble::rollbacks(&rollouts.value, now),
+            lost_proxies: self.feed.lost_proxies(),
             unsupported: unsupported.collect(),
             ejected: ejected.collect(),
             refused: self.feed.stats.refusals().going_on(now),
@@ -275,7 +277,7 @@ impl Admin {
                 silent_because: fleet.silent_because(),
             }),
             window_seconds: traffic::WINDOW_SECONDS,
-            apps: apps().map(app_status).collect(),
+            apps: statuses,
             proxies,
             // A token that may not read rollouts has no last known ones, so nothing is stale.
             rollouts_stale: rollouts.is_stale && !rollouts.value.is_empty(),
@@ -288,17 +290,6 @@ impl Admin {
         let client = self.source.client()?.clone();
         let leader = self.leader.get(async move { client.leader().await }).await;
         leader.value.filter(|_| !leader.is_stale)
-    }
-
-    pub(super) fn chart<'a>(&self, app: &str, routes: &'a Routes) -> Chart<'a> {
-        let traffic = self.feed.stats.traffic();
-        let ids = routes.apps.get(app).into_iter().flat_map(|app| app.backends.keys());
-        let slots = |id| traffic.of(app, id).map(Series::slots).unwrap_or_default();
-        Chart {
-            now: traffic::slot_of(clock::now()),
-            slot_seconds: traffic::SLOT_SECONDS,
-            versions: ids.map(|id| (id.as_str(), slots(id))).collect(),
-        }
     }
 }
 

@@ -79,6 +79,7 @@ fn describe(answer: &Explanation) -> String {
         lines += &labelled(DOUBTFUL, "ignored", why);
     }
     lines.extend(answer.matches.iter().map(|outcome| line("match", &describe_match(outcome))));
+    lines.extend(answer.passed_over.iter().map(|sentence| line("skipped", sentence)));
     if let Some(status) = answer.refused {
         return lines + &labelled(BAD, "refused", &format!("{status}, {}", answer.reason));
     }

@@ -4,7 +4,7 @@ use hyper::Method;
 use serde_json::Value;
 use serin_consul::{CheckStatus, NodeReport};
 use serin_routemap::feed::Reason;
-use serin_routing::routes::State;
+use serin_routing::routes::{HoldKind, State};
 use serin_routing::text::{count, percent};
 
 use super::rollout::listing;
@@ -14,6 +14,7 @@ use crate::cli::terminal::{
     BAD, BOLD, DOUBTFUL, GOOD, PLAIN, Table, age, labelled, paint, style_of,
 };
 use crate::control::fleet::{FleetStatusDocument, Lag};
+use crate::control::rollout::Phase;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -66,6 +67,8 @@ fn overview(status: &Status) -> String {
         _ if status.unserved.iter().any(|of| of.it.reason != Reason::Disabled.word()) => {
             (BAD, "refusing requests")
         }
+        Status { failing, .. } if !failing.is_empty() => (BAD, "failing requests"),
+        Status { lost_proxies, .. } if !lost_proxies.is_empty() => (BAD, "proxy lost"),
         _ if needs_attention(status) => (DOUBTFUL, "needs attention"),
         _ => (GOOD, "live"),
     };
@@ -108,6 +111,10 @@ fn needs_attention(status: &Status) -> bool {
     status.holds.len() + status.rejected.len() + status.unserved.len() > 0
         || status.unsupported.len() + status.fallbacks.len() + status.overrides.len() > 0
         || status.node.as_ref().is_some_and(|node| !node.problems.is_empty())
+        || status.ejected.len() + status.rollbacks.len() > 0
+        || status.rollouts.iter().any(|it| it.uncontrolled || it.phase == Phase::Paused)
+        || status.proxies.iter().any(|worker| worker.error.is_some())
+        || status.gossip.as_ref().is_some_and(|gossip| gossip.cut_off)
         || status.save_failure.is_some()
         || status.refused.iter().any(|it| it.reason != Reason::UnknownApp.word())
 }
@@ -141,11 +148,10 @@ fn problems(status: &Status) -> String {
         labelled(BAD, "stale", &format!("{}, for {}: {}", it.subject, age(it.since), it.cause))
     });
     let holds = status.holds.iter().map(|of| {
+        let (app, since, cause) = (&of.app, age(of.it.since), &of.it.cause);
+        let status = if of.it.kind == HoldKind::Removal { 404 } else { 503 };
         let text = format!(
-            "{}, for {}: {}; `serin accept` applies the change",
-            of.app,
-            age(of.it.since),
-            of.it.cause
+            "{app}, for {since}: {cause}; `serin accept APP` ends the hold, and its requests may then get {status}"
         );
         labelled(DOUBTFUL, "held", &text)
     });
@@ -204,7 +210,26 @@ fn problems(status: &Status) -> String {
     let rollouts = status
         .rollouts_stale
         .then(|| labelled(DOUBTFUL, "stale", "the rollouts below are the last known ones"));
+    let failing = status.failing.iter().map(|Of { app, it }| {
+        let text =
+            format!("{app} {}: {} of {} requests failed", it.version, it.errors, it.requests);
+        labelled(BAD, "failing", &text)
+    });
+    let lost = status.lost_proxies.iter().map(|it| {
+        labelled(
+            BAD,
+            "lost",
+            &format!("the proxy {} last polled {}s ago", it.name, it.silent_seconds),
+        )
+    });
+    let rollbacks = status.rollbacks.iter().map(|Of { app, it }| {
+        let text = format!("{app} {}, {} ago: {}", it.version, age(it.since), it.cause);
+        labelled(DOUBTFUL, "rollback", &text)
+    });
     let lines = unserved
+        .chain(failing)
+        .chain(lost)
+        .chain(rollbacks)
         .chain(stale)
         .chain(holds)
         .chain(fallbacks)

@@ -2,6 +2,7 @@
 
 mod handover;
 mod http;
+mod lost;
 mod notes;
 mod poll;
 mod published;
@@ -26,6 +27,8 @@ use handover::Handover;
 #[cfg(feature = "proxy")]
 pub(crate) use http::handle;
 pub(crate) use http::handle_connected;
+use lost::KnownProxies;
+pub(crate) use lost::LostProxy;
 #[cfg(any(test, fuzzing))]
 pub(crate) use notes::routes_of;
 pub(crate) use poll::{Answer, PollCall};
@@ -44,6 +47,7 @@ pub(crate) struct Feed {
     has_handed_over: Notify,
     told_of_kept_map: Once,
     workers: Mutex<Workers>,
+    proxies: Mutex<KnownProxies>,
     envoys: Mutex<Envoys>,
     /// This wakes the polls that wait for Envoy to take a map's clusters.
     clusters_ready: Notify,
@@ -70,6 +74,7 @@ impl Feed {
             has_handed_over: Notify::new(),
             told_of_kept_map: Once::new(),
             workers: Mutex::default(),
+            proxies: Mutex::default(),
             envoys: Mutex::default(),
             clusters_ready: Notify::new(),
             for_streams: Notify::new(),
@@ -157,6 +162,11 @@ impl Feed {
 
     pub(crate) fn has_worker_with_a_map(&self) -> bool {
         lock(&self.workers).maps(Instant::now()).any(|(_, map)| map.is_some())
+    }
+
+    pub(crate) fn lost_proxies(&self) -> Vec<LostProxy> {
+        let (workers, now) = (lock(&self.workers), Instant::now());
+        lock(&self.proxies).lost(workers.maps(now).map(|(id, _)| id.as_str()), now)
     }
 
     pub(crate) fn worker_statuses(&self) -> Vec<WorkerStatus> {

@@ -55,6 +55,7 @@ impl Feed {
         let proxy = (!proxy.is_empty()).then_some(ProxyId { peer: connection.peer, name: proxy });
         let clusters = proxy.clone().filter(|_| is_active).map(|of| Clusters { of, draining });
         let (connection, now) = (Arc::downgrade(connection), Instant::now());
+        lock(&self.proxies).polled(&poll.worker, now);
         let before = lock(&self.workers).polled(poll, (features, clusters), connection, now);
         if let Some((before, applied)) = before.zip(applied) {
             self.stats.delays().applied(before, applied, now);

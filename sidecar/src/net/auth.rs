@@ -57,6 +57,8 @@ pub(super) enum Refusal {
     NoToken,
     #[error("the token is wrong")]
     WrongToken,
+    #[error("the status page's token is wrong")]
+    WrongTokenOfPage,
 }
 
 impl ListenerAuth {
@@ -76,6 +78,9 @@ impl ListenerAuth {
         match offered_token(request.headers()) {
             Some(token) if tokens.get().include(&token) => Ok(Admitted::Known),
             _ if is_probe => Ok(Admitted::Unverified),
+            Some(_) if request.headers().contains_key("x-serin-page") => {
+                Err(Refusal::WrongTokenOfPage)
+            }
             Some(_) => Err(Refusal::WrongToken),
             None => Err(Refusal::NoToken),
         }
@@ -97,6 +102,10 @@ impl ListenerAuth {
         let mut response = text(StatusCode::UNAUTHORIZED, &line);
         let challenge = match self.role {
             Role::Feed => r#"Bearer realm="serin feed""#,
+            // A browser would hold the page's request while it asks, and the page would time out.
+            Role::Admin if matches!(refusal, Refusal::WrongTokenOfPage) => {
+                r#"Bearer realm="serin admin""#
+            }
             // This makes a browser ask for a password.
             Role::Admin => r#"Basic realm="serin admin""#,
         };

@@ -5,6 +5,8 @@ use std::time::SystemTime;
 
 use serin_routing::routes::{Change, Routes};
 
+use super::splits::Splits;
+
 const KEPT: usize = 100;
 
 pub(crate) struct History {
@@ -12,14 +14,20 @@ pub(crate) struct History {
     changes: VecDeque<Change>,
     changed_at: BTreeMap<String, SystemTime>,
     started_at: SystemTime,
+    pub(crate) splits: Splits,
 }
 
 impl History {
     pub(crate) fn new(started_at: SystemTime) -> Self {
-        Self { changes: VecDeque::new(), changed_at: BTreeMap::new(), started_at }
+        let splits = Splits::new(started_at);
+        Self { changes: VecDeque::new(), changed_at: BTreeMap::new(), started_at, splits }
     }
 
-    pub(crate) fn note(&mut self, change: Change, routes: &Routes) {
+    pub(crate) fn note(&mut self, change: Change, old: Option<&Routes>, routes: &Routes) {
+        if let Some(old) = old.filter(|_| change.key.is_none()) {
+            let both = [old, routes].map(|it| it.apps.get(change.app.as_str()).map(|app| &**app));
+            self.splits.note(&change.app, both, change.at);
+        }
         if routes.apps.contains_key(change.app.as_str()) {
             self.changed_at.insert(change.app.clone(), change.at);
         } else {

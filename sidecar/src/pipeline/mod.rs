@@ -9,6 +9,7 @@ mod publish;
 pub(crate) mod saved;
 mod shards;
 mod sources;
+pub(crate) mod splits;
 #[cfg(test)]
 pub(crate) mod tests;
 mod unrouted;

@@ -55,7 +55,7 @@ pub(crate) async fn publish(
             if change_log == ChangeLog::On {
                 log(&change);
             }
-            lock(&history).note(change, routes);
+            lock(&history).note(change, old, routes);
         }
         let was_ready = old.is_some_and(|old| !old.from_filter);
         if !was_ready && !routes.from_filter && change_log == ChangeLog::On {

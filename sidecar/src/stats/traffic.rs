@@ -1,7 +1,7 @@
 //! The traffic of each version, summed over all filters. The caller supplies the time.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serin_routemap::feed::{Counts, VersionOutcomes};
@@ -10,7 +10,10 @@ use serin_routing::routes::Routes;
 use super::sums::{add, add_outcomes};
 
 pub(crate) const SLOT_SECONDS: u64 = 2;
-const KEPT_SECONDS: u64 = 300;
+pub(crate) const KEPT_SECONDS: u64 = 300;
+
+/// A filter reports this often, so a report holds the requests of this much time before it.
+const REPORT_EVERY: Duration = Duration::from_millis(500);
 
 /// The window for recent traffic. It is short, so that the measured split soon follows a change.
 pub(crate) const WINDOW_SECONDS: u64 = 10;
@@ -50,13 +53,15 @@ impl Traffic {
         add_outcomes(&mut series.outcomes, outcomes);
         let at = slot_of(now);
         series.slots.retain(|slot| slot.at + KEPT_SECONDS > at);
-        if series.slots.back().is_none_or(|last| last.at != at) {
-            series.slots.push_back(Slot { at, ..Slot::default() });
-        }
-        if let Some(slot) = series.slots.back_mut() {
-            slot.requests = slot.requests.saturating_add(more.requests);
-            slot.errors = slot.errors.saturating_add(more.errors);
-        }
+        // A report that spans two slots is shared between them, or a steady rate would seem to vary.
+        let into_slot =
+            now.duration_since(UNIX_EPOCH + Duration::from_secs(at)).unwrap_or_default();
+        let part = into_slot.div_duration_f64(REPORT_EVERY).min(1.0);
+        let counts = [more.requests, more.errors];
+        let later = counts.map(|count| ((count as f64 * part) as u64).min(count));
+        series
+            .add_to_slot(at.saturating_sub(SLOT_SECONDS), [0, 1].map(|it| counts[it] - later[it]));
+        series.add_to_slot(at, later);
     }
 
     pub(super) fn forget_removed(&mut self, routes: &Routes) {
@@ -72,10 +77,26 @@ impl Traffic {
 }
 
 impl Series {
-    /// Returns the sum over the last [`WINDOW_SECONDS`].
+    fn add_to_slot(&mut self, at: u64, [requests, errors]: [u64; 2]) {
+        let position = match self.slots.binary_search_by_key(&at, |slot| slot.at) {
+            Ok(position) => position,
+            Err(_) if requests == 0 && errors == 0 => return,
+            Err(position) => {
+                self.slots.insert(position, Slot { at, ..Slot::default() });
+                position
+            }
+        };
+        let slot = &mut self.slots[position];
+        slot.requests = slot.requests.saturating_add(requests);
+        slot.errors = slot.errors.saturating_add(errors);
+    }
+
+    /// Returns the sum over the last [`WINDOW_SECONDS`] that have been reported whole.
     pub(crate) fn recent_total(&self, now: SystemTime) -> Slot {
-        let at = slot_of(now).saturating_sub(WINDOW_SECONDS);
-        let recent = self.slots.iter().rev().take_while(|slot| slot.at > at);
+        let end = slot_of(now - REPORT_EVERY);
+        let at = end.saturating_sub(WINDOW_SECONDS);
+        let whole = self.slots.iter().rev().skip_while(|slot| slot.at >= end);
+        let recent = whole.take_while(|slot| slot.at >= at);
         recent.fold(Slot { at, ..Slot::default() }, |sum, slot| Slot {
             requests: sum.requests.saturating_add(slot.requests),
             errors: sum.errors.saturating_add(slot.errors),
@@ -95,8 +116,6 @@ pub(crate) fn slot_of(time: SystemTime) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
@@ -118,6 +137,21 @@ mod tests {
             (series.recent_total(at(399)).requests, series.recent_total(at(399)).errors),
             (30, 10)
         );
-        assert_eq!(series.recent_total(at(410)).requests, 0);
+        assert_eq!(series.recent_total(at(411)).requests, 0);
+    }
+
+    #[test]
+    fn a_steady_rate_reads_the_same_at_every_moment() {
+        let (mut traffic, start) = (Traffic::default(), UNIX_EPOCH + Duration::from_secs(1000));
+        // A host's timer is always a little late.
+        for now in (0..400).map(|report| start + Duration::from_millis(510) * report) {
+            let counts = Counts { requests: 51, ..Counts::default() };
+            traffic.add("web", "v1", &counts, &VersionOutcomes::default(), now);
+            for later in [0, 250, 500].map(|millis| now + Duration::from_millis(millis)) {
+                let requests = traffic.of("web", "v1").unwrap().recent_total(later).requests;
+                let is_warm = later > start + Duration::from_secs(15);
+                assert!(!is_warm || (995..=1005).contains(&requests), "{requests}");
+            }
+        }
     }
 }

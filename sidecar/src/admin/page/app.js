@@ -1,96 +1,117 @@
-// The chosen app: its versions, its split over time, and its instances.
+// The chosen app: its settings, its versions and its instances.
 
-import { badge, byId, clock, colour, foreign, html, note, percent, rate, show, svg, table } from "./dom.js";
+import { own } from "./api.js";
+import { chart } from "./chart.js";
+import { badge, byId, clock, colour, foreign, html, note, show, table, terms } from "./dom.js";
+import { count, firstOf, percent, rate } from "./format.js";
+
+/** @import { AppRoutes, AppStatus, Content, Instance, Status, Traffic, VersionRoutes, VersionStatus } from "./types" */
+/** @typedef {VersionStatus & {id: string, position: number, routes: VersionRoutes}} Version */
 
 const INSTANCES_SHOWN = 200;
 const GROUPS_SHOWN = 3;
-const CHART = { seconds: 300, height: 170, left: 38, top: 8, bottom: 20 };
 
-export function showApp(name, app, routes, traffic, seconds) {
-  show("app-title", foreign(name), " ", html("span", { class: "dim" },
-    foreign(routes.hosts.join(", ")), " · by ", foreign(routes.grouping_key), " · since ", clock(app.since)));
-  const versions = Object.entries(app.versions).map(([id, version], position) => ({
-    id, position, ...version, routes: Object.hasOwn(routes.versions, id) ? routes.versions[id] : null,
-    slots: Object.hasOwn(traffic.versions, id) ? traffic.versions[id] : [],
-  }));
-  show("versions", versionTable(versions, seconds));
-  show("chart", chart(versions, traffic));
-  show("instances", instanceTable(versions, routes.unassigned));
+/** @type {(status: Status, name: string, app: AppStatus, routes: AppRoutes, traffic: Traffic) => void} */
+export function showApp(status, name, app, routes, traffic) {
+  const versions = Object.entries(app.versions).flatMap(([id, version], position) => {
+    const its = own(routes.versions, id);
+    return its ? [{ ...version, id, position, routes: its }] : [];
+  });
+  show("app-title", foreign(name), " ", html("span", { class: "dim" }, "last changed ", clock(app.since)));
+  show("settings", terms([
+    ["hosts", routes.hosts.join(", ") || name],
+    ["paths", routes.paths.join(", ") || "/"],
+    ["grouped by", routes.grouping_key],
+    routes.fallback !== null && ["fallback", routes.fallback],
+    ...Object.entries(routes.targeting),
+    ...Object.entries(routes.balancing),
+  ]));
+  show("versions", versionTable(versions, routes, status.window_seconds));
+  show("chart", chart(Object.keys(app.versions), traffic, byId("chart").clientWidth));
+  show("instances", instanceTable(versions, routes, status.ejected.filter((it) => it.app === name)));
 }
 
-const label = (version) => [html("span", { class: `swatch ${colour(version.position)}` }), foreign(version.id)];
+/** @type {(version: Version) => Content} */
+const label = ({ id, position }) => html("bdi", {}, html("span", { class: `swatch ${colour(position)}` }), id);
+
+/** @type {(version: Version, app: AppRoutes) => Content} */
+function versionState({ id, up, disabled, instances, routes }, app) {
+  const isShort = instances < routes.min_healthy && routes.min_healthy > 1;
+  const minimum = isShort && html("div", { class: "dim" }, `${instances} healthy, and minHealthy is ${routes.min_healthy}`);
+  if (disabled) return badge("warning", "disabled");
+  if (!up) return [badge("error", "down"), minimum];
+  if (app.held && (isShort || routes.instances.some((it) => it.despite))) return [badge("warning", "held"), minimum];
+  return app.by_fallback.includes(id) ? badge("warning", "fallback") : badge("good", "up");
+}
 
 /**
  * Describes the requests that reach a version whatever its weight.
- * @param {{match?: string, lane?: string | null, mirror?: number}} routes
- * @returns {string}
+ * @type {(routes: VersionRoutes) => string}
  */
-function besideWeights({ match, lane, mirror }) {
-  return [match, lane && `the lane ${lane}`, mirror && `copies of ${percent(mirror)}`].filter(Boolean).join("; ");
-}
+const besideWeights = ({ groups, match, lane, mirror, feature_candidate: isCandidate }) => [
+  groups.length > 0 && `the groups ${firstOf(groups, GROUPS_SHOWN)}`,
+  match,
+  lane && `the lane ${lane}`,
+  mirror && `copies of ${percent(mirror)}`,
+  isCandidate && "requests that name it",
+].filter(Boolean).join("; ");
 
-function versionTable(versions, seconds) {
-  const groups = (all) => all.slice(0, GROUPS_SHOWN).join(", ") + (all.length > GROUPS_SHOWN ? ` and ${all.length - GROUPS_SHOWN} more` : "");
-  return table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Groups", "Also takes"], versions.map((version) => [
+/** @type {(versions: Version[], app: AppRoutes, seconds: number) => Content} */
+const versionTable = (versions, app, seconds) =>
+  table(["Version", "State", "Wanted", "Measured", "Requests", "Errors", "Instances", "Also takes"], versions.map((version) => [
     label(version),
-    version.up ? badge("good", "up") : version.disabled ? badge("warning", "disabled") : badge("error", "down"),
+    versionState(version, app),
     percent(version.wanted),
     version.measured === null ? "-" : percent(version.measured),
     rate(version.requests, seconds),
     version.errors ? badge("error", percent(version.errors / version.requests)) : "0",
     String(version.instances),
-    foreign(groups(version.routes?.groups ?? [])),
-    foreign(besideWeights(version.routes ?? {})),
+    foreign(besideWeights(version.routes)),
   ]));
+
+/** @type {(instance: Instance) => string} */
+const addressOf = ({ address, port }) => (port ? `${address.includes(":") ? `[${address}]` : address}:${port}` : address);
+
+/** @type {(instance: Instance) => string} */
+const identityOf = ({ datacenter, node, id }) => JSON.stringify([datacenter, node, id]);
+
+/**
+ * Returns `null` for an instance that simply serves.
+ * @type {(instance: Instance, version: Version | null, isHeld: boolean, ejected: Status["ejected"]) => Content}
+ */
+function instanceState(instance, version, isHeld, ejected) {
+  const { id, address, port, cause, despite, check } = instance;
+  /** @type {(text: string) => Content} */
+  const why = (text) => [" ", foreign(check ? `${text}: ${check}` : text)];
+  const ejection = ejected.find((it) => it.version === version?.id && it.instance === id &&
+    (it.address === addressOf(instance) || (/^[a-z]/i.test(address) && it.address.endsWith(`:${port}`))));
+  if (cause) return [badge("error", "no traffic"), why(cause)];
+  if (ejection) return [badge("warning", "ejected"), ` by ${count(ejection.workers, "worker")}`];
+  return despite ? [badge("warning", isHeld ? "held" : "serving"), why(`it gets traffic, though ${despite}`)] : null;
 }
 
-function instanceTable(versions, unassigned) {
-  const row = (version, instance) => [
-    version,
-    foreign(instance.node),
-    foreign(instance.datacenter),
-    foreign(instance.port ? `${instance.address}:${instance.port}` : instance.address),
-    instance.cause ? foreign(instance.cause) : badge("good", "serving"),
+/** @type {(versions: Version[], app: AppRoutes, ejected: Status["ejected"]) => Content} */
+function instanceTable(versions, app, ejected) {
+  const serving = versions.flatMap((version) => version.routes.instances.map((instance) => ({ version, instance })));
+  const idle = [
+    ...versions.flatMap((version) => version.routes.excluded.map((instance) => ({ version, instance }))),
+    ...app.unassigned.map((instance) => ({ version: null, instance })),
   ];
-  const of = (field) => versions.flatMap((version) => (version.routes?.[field] ?? []).map((instance) => [version, instance]));
-  const all = [...of("excluded"), ...of("instances"), ...unassigned.map((instance) => [null, instance])];
+  // A hold gives traffic to instances that would otherwise be excluded.
+  const inUse = new Set(serving.map((it) => identityOf(it.instance)));
+  const all = [...serving, ...idle.filter((it) => !inUse.has(identityOf(it.instance)))]
+    .map((it) => ({ ...it, state: instanceState(it.instance, it.version, app.held !== null, ejected) }))
+    .sort((one, other) => Number(!one.state) - Number(!other.state));
   if (!all.length) return note("None is registered.");
-  const rows = all.slice(0, INSTANCES_SHOWN).map(([version, instance]) => row(version ? label(version) : "-", instance));
+  const rows = all.slice(0, INSTANCES_SHOWN).map(({ version, instance, state }) => [
+    version ? label(version) : "-",
+    foreign(instance.id),
+    foreign([instance.node, instance.datacenter].filter(Boolean).join(" in ")),
+    foreign(addressOf(instance)),
+    state || badge("good", "serving"),
+  ]);
   return [
-    table(["Version", "Node", "Datacenter", "Address", "State"], rows),
+    table(["Version", "ID", "Node", "Address", "State"], rows),
     all.length > INSTANCES_SHOWN && note(`${all.length - INSTANCES_SHOWN} more are in /v1/routes.`),
   ];
-}
-
-// Each version's part of each slot, stacked. The last version is at the bottom, as it is mostly the canary.
-function chart(versions, { now, slot_seconds: step }) {
-  const width = byId("chart").clientWidth;
-  const x = (time) => width - ((now + step - time) / CHART.seconds) * (width - CHART.left);
-  const y = (part) => CHART.top + (1 - part) * (CHART.height - CHART.top - CHART.bottom);
-  const line = (part, kind) => svg("line", { class: kind, x1: CHART.left, x2: width, y1: y(part), y2: y(part) });
-  const stacked = versions.toReversed();
-
-  const totals = new Map();
-  for (const slot of versions.flatMap((version) => version.slots)) totals.set(slot.at, (totals.get(slot.at) ?? 0) + slot.requests);
-  const floors = new Map();
-  const areas = stacked.map((version) => {
-    const blocks = version.slots.filter((slot) => slot.requests && slot.at + CHART.seconds >= now + step).map((slot) => {
-      const floor = floors.get(slot.at) ?? 0;
-      const ceiling = floor + slot.requests / totals.get(slot.at);
-      floors.set(slot.at, ceiling);
-      return `M${x(slot.at)} ${y(floor)}V${y(ceiling)}H${x(slot.at + step)}V${y(floor)}Z`;
-    });
-    return svg("path", { class: `area ${colour(version.position)}`, d: blocks.join("") }, svg("title", {}, version.id));
-  });
-
-  let sum = 0;
-  const wanted = stacked.map((version) => (sum += version.wanted)).filter((part) => part > 0 && part < 0.9999);
-  const minutes = [5, 4, 3, 2, 1, 0].map((ago) => svg("text",
-    { x: x(now + step - ago * 60), y: CHART.height - 4, "text-anchor": ago ? "middle" : "end" }, ago ? `-${ago} min` : "now"));
-  return svg("svg", { width, height: CHART.height, role: "img", "aria-label": "The measured split over time" },
-    [0, 0.25, 0.5, 0.75, 1].flatMap((part) => [line(part, "grid"), svg("text", { x: CHART.left - 6, y: y(part) + 4, "text-anchor": "end" }, percent(part))]),
-    areas,
-    wanted.map((part) => line(part, "wanted")),
-    minutes,
-    !floors.size && svg("text", { x: width / 2, y: y(0.6), "text-anchor": "middle" }, "No traffic in this time"));
 }

@@ -18,7 +18,8 @@ fn status_and_plan_show_what_is_live_and_what_is_wrong() {
 
     let canary = stack.tally("web", 200)["v2"];
     wait_until("the counts", || {
-        stack.sidecar.counts("web", "v1")[0] + stack.sidecar.counts("web", "v2")[0] == 200
+        let versions = &stack.sidecar.status()["apps"]["web"]["versions"];
+        versions["v1"]["requests"] == 200 - canary && versions["v2"]["requests"] == canary
     });
     let measured = format!("v2 25% {}% {canary} 0 1 up", canary as f64 / 2.0);
     let shown = [status(), plan(&consul)];
