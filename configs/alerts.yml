@@ -79,6 +79,27 @@ groups:
     annotations:
       summary: "A proxy of {{ $labels.instance }} does not apply new routes."
 
+  - alert: SerinProxyLost
+    expr: serin_lost_proxies > 0
+    for: 1m
+    labels: {severity: page}
+    annotations:
+      summary: "A proxy no longer follows {{ $labels.instance }}. `serin status` names it."
+
+  - alert: SerinInstanceEjected
+    expr: max by (app, version, address) (max_over_time(serin_ejecting_workers[2m])) > 0
+    for: 5m
+    labels: {severity: ticket}
+    annotations:
+      summary: "Proxies keep ejecting {{ $labels.address }} of {{ $labels.app }} {{ $labels.version }}, though its checks pass."
+
+  - alert: SerinCannotRegister
+    expr: serin_node_problems > 0
+    for: 5m
+    labels: {severity: ticket}
+    annotations:
+      summary: "{{ $labels.instance }} cannot keep its services in the catalog. `serin status` says why."
+
   - alert: SerinGossipCutOff
     expr: serin_gossip_cut_off == 1
     for: 2m

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::ensure;
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::programs::Program;
 
 use crate::{Client, Process, Request, Sidecar, World, wait_until};
@@ -39,11 +39,16 @@ impl Prometheus {
         Self { _process: process }
     }
 
+    /// Returns the samples of an instant query. A query that is not valid is an error.
+    pub fn query(address: SocketAddr, query: &str) -> anyhow::Result<Vec<Value>> {
+        let escaped: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let request = Request::to("prometheus").path(&format!("/api/v1/query?query={escaped}"));
+        let mut answer = Client::new(address).try_send(request)?.json()?;
+        Ok(serde_json::from_value(answer["data"]["result"].take())?)
+    }
+
     /// Waits until the server has scraped this metric.
     pub fn wait_for_a_sample(address: SocketAddr, metric: &str) {
-        let query = Request::to("prometheus").path(&format!("/api/v1/query?query={metric}"));
-        wait_until(metric, || {
-            !Client::new(address).send(query.clone()).json().unwrap()["data"]["result"][0].is_null()
-        });
+        wait_until(metric, || !Self::query(address, metric).unwrap().is_empty());
     }
 }

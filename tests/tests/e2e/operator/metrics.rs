@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use serde_json::{Value, json};
 use serin_tests::{Consul, Proxy, Ran, Request, Sidecar, Stack, wait_until, world};
 use xtask::programs::Program;
 
@@ -41,7 +40,7 @@ fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
     let rules = xtask::root().join("configs/alerts.yml");
     Ran::of(promtool().args(["check", "rules"]).arg(&rules)).says(0, &["SUCCESS"]);
     let (rules, manual) =
-        (fs::read_to_string(rules).unwrap(), include_str!("../../../../docs/operations.md"));
+        (fs::read_to_string(rules).unwrap(), include_str!("../../../../docs/monitoring.md"));
     let names = Vec::from_iter(
         text.lines().filter_map(|line| line.strip_prefix("# TYPE serin_")?.split(' ').next()),
     );
@@ -49,7 +48,8 @@ fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .filter_map(|word| word.strip_prefix("serin_"))
     {
-        assert!(names.contains(&used), "the rules use {used}");
+        // Only a member with services has the last, as `services::` tests.
+        assert!(names.contains(&used) || used == "node_problems", "the rules use {used}");
     }
     names
         .iter()
@@ -65,27 +65,16 @@ fn promtool_accepts_them_and_counters_outlive_proxies_but_not_the_sidecar() {
 }
 
 #[test]
-fn the_alert_rules_name_the_app_and_the_cause_of_refusals() {
+fn each_alert_rule_is_quiet_until_its_fault_and_then_names_it() {
     let world = world!();
-    let alert = |name, summary: &str, labels: Value| json!({"eval_time": "10m", "alertname": name, "exp_alerts": [{"exp_labels": labels, "exp_annotations": {"summary": summary}}]});
-    let cases = json!({"rule_files": [xtask::root().join("configs/alerts.yml")], "tests": [{
-        "interval": "30s",
-        "input_series": [
-            {"series": r#"serin_unserved_info{app="web",reason="no_weight",cause="why"}"#, "values": "1x20"},
-            {"series": r#"serin_unserved_info{app="old",reason="disabled",cause="meant"}"#, "values": "1x20"},
-            {"series": r#"serin_refused_total{reason="no_map"}"#, "values": "0+1x20"},
-            {"series": r#"serin_refused_total{app="old",reason="disabled"}"#, "values": "0+90x20"},
-        ],
-        "alert_rule_test": [
-            alert("SerinAppUnserved", "Requests for web get 503: why.", json!({"app": "web", "reason": "no_weight", "cause": "why", "severity": "page"})),
-            alert("SerinRefusingRequests", "Proxies refuse requests for any app: no_map.", json!({"reason": "no_map", "severity": "page"})),
-            alert("SerinRefusingUnroutedRequests", "Proxies refuse over one request a second for old: disabled.", json!({"app": "old", "reason": "disabled", "severity": "ticket"})),
-        ],
-    }]});
-    let file = world.dir("alerts").join("cases.yml");
-    fs::write(&file, cases.to_string()).unwrap();
-    Ran::of(world.command(Program::Promtool).args(["test", "rules"]).arg(file))
+    let [rules, cases] =
+        ["alerts.yml", "alerts.test.yml"].map(|name| xtask::root().join("configs").join(name));
+    Ran::of(world.command(Program::Promtool).args(["test", "rules"]).arg(&cases))
         .says(0, &["SUCCESS"]);
+    let [rules, cases] = [rules, cases].map(|file| fs::read_to_string(file).unwrap());
+    for name in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(cases.contains(&format!("alertname: {name}\n")), "{name} has no test");
+    }
 }
 
 #[test]

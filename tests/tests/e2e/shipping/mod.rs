@@ -1,5 +1,6 @@
 //! What ships beside the code: the image, the examples, the configurations and the manual.
 
+mod dashboard;
 mod envoy_fragments;
 mod image;
 mod manifests;

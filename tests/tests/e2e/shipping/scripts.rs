@@ -34,5 +34,12 @@ fn beside_envoy() {
 
 #[test]
 fn beside_nginx() {
+    // The tests' module is not optimised, so it may compile the embedded filter for longer than
+    // the script waits. This leaves the result in the tests' cache.
+    let world = world!();
+    let init = "serin init nginx --listen \"$0\" --module \"$1\" --out . && nginx -t -p \"$PWD\" -c nginx.conf";
+    Ran::of(world.shell().args(["-c", init, &world.address().to_string()]).arg(nginx_module()))
+        .says(0, &[]);
+    drop(world);
     shifts_a_canary("examples/nginx.sh", &[nginx_module()]);
 }
