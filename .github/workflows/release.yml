@@ -47,16 +47,28 @@ jobs:
   nginx-module:
     strategy:
       matrix:
-        # Debian 12, Ubuntu 24.04, Debian 13, and the stable line of nginx.org.
-        nginx: [1.22.1, 1.24.0, 1.26.3, 1.28.0]
+        # Debian 12, Ubuntu 24.04, Debian 13, an earlier stable line, and the latest two of nginx.org.
+        nginx: [1.22.1, 1.24.0, 1.26.3, 1.28.0, stable, mainline]
         arch: [amd64, arm64]
     # The oldest glibc at hand, so that the module loads on all of those.
     runs-on: ${{ matrix.arch == 'arm64' && 'ubuntu-22.04-arm' || 'ubuntu-22.04' }}
     env:
       ARCH: ${{ matrix.arch }}
-      NGINX: ${{ matrix.nginx }}
     steps:
     - uses: actions/checkout@v5
+    - name: Find the version
+      env:
+        WANTED: ${{ matrix.nginx }}
+      run: |
+        # A stable release has an even second number, and a mainline release an odd one.
+        case $WANTED in
+          stable) pattern='[0-9]+\.[0-9]*[02468]\.[0-9]+' ;;
+          mainline) pattern='[0-9]+\.[0-9]*[13579]\.[0-9]+' ;;
+          *) pattern=$WANTED ;;
+        esac
+        version=$(git ls-remote --tags --refs https://github.com/nginx/nginx 'release-*' |
+          sed 's/.*release-//' | grep -Ex "$pattern" | sort -V | tail -n 1)
+        echo "NGINX=${version:?}" >>"$GITHUB_ENV"
     - name: Build
       run: |
         sudo apt-get update
