@@ -1,4 +1,4 @@
-# The least that serin needs, over HTTP or by gossip. Joining needs no right. See docs/acls.md.
+# The least that serin needs, over HTTP or by gossip. Joining needs no right. See docs/security.md.
 #
 #   consul acl policy create -name serin -rules @serin.hcl
 #   consul acl token create -policy-name serin

@@ -144,7 +144,7 @@ fn nginx_relays_the_feed_over_tls_as_the_manual_shows() {
     let consul = Consul::start(&world);
     let certificates = Certificates::for_name(&world, "serin.example.com");
     let sidecar = secure_feed(&world, &consul, &certificates);
-    let (_, example) = include_str!("../../../docs/listeners.md").split_once("```nginx").unwrap();
+    let (_, example) = include_str!("../../../docs/security.md").split_once("```nginx").unwrap();
     let example = (example.split_once("```").unwrap().0)
         .replace("127.0.0.1:7462", &world.address().to_string())
         .replace("10.0.0.5:7460", &sidecar.feed)

@@ -14,10 +14,12 @@ fn examples<const COUNT: usize>(page: &str) -> [&str; COUNT] {
 #[test]
 fn the_examples_route_and_the_way_back_works() {
     let [basic, logging] = examples(include_str!("../../../../docs/nginx.md"));
-    let [before, shadow, after] = examples(include_str!("../../../../docs/consul-template.md"));
+    let [before, shadow, after, several] =
+        examples(include_str!("../../../../docs/consul-template.md"));
     let world = world!();
     let consul = Consul::start(&world);
     consul.deploy(&world, "shop", &[("v1", 1)]);
+    consul.deploy(&world, "cart", &[("c1", 1)]);
     let address = world.address();
     let sidecar = Sidecar::start(&world, &consul, &[]);
     let (old, rendered) = (world.backend("old"), world.dir("rendered").join("canary.conf"));
@@ -55,5 +57,7 @@ fn the_examples_route_and_the_way_back_works() {
     let common = format!("serin_filter /etc/serin/filter.wasm; {UPSTREAM}");
     assert_eq!(switch_to(&mut nginx, &format!("{common}{logging}"), "bob"), "v1");
     assert!(nginx.logged("serin.log", "127.").contains(" 200 shop v1 127."));
+    assert_eq!(switch_to(&mut nginx, &format!("{common}{several}"), "bob"), "v1");
+    assert_eq!(nginx.client().backend(request("bob").path("/cart/1")), "c1");
     nginx.assert_no_alert();
 }
