@@ -145,7 +145,9 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Accept(args) => block_on(accept::run(args)),
         Command::Init(proxy) => init::run(proxy),
-        Command::Filter { out } => files::replace(&out, crate::util::FILTER_WASM),
+        Command::Filter { out } => {
+            crate::util::embedded_filter().and_then(|wasm| files::replace(&out, wasm.as_slice()))
+        }
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     log.fatal(&error);

@@ -149,7 +149,7 @@ pub(super) fn run(proxy: Proxy) -> anyhow::Result<()> {
             file.display()
         ))
     );
-    files::replace(&filter, crate::util::FILTER_WASM)?;
+    files::replace(&filter, &crate::util::embedded_filter()?)?;
     let (token_copy, mut secret) = (folder.join(nginx::TOKEN_FILE), None);
     match (&proxy, &feed.token) {
         (Proxy::Envoy(_), Some(_)) => {

@@ -66,7 +66,7 @@ impl LoadedFilter {
         if tracing::enabled!(Level::DEBUG) {
             config.log_level = LogLevel::Trace;
         }
-        let plugin = Module::compile(wasm.as_deref().unwrap_or(crate::util::FILTER_WASM))
+        let plugin = Module::compile(&wasm.map_or_else(crate::util::embedded_filter, Ok)?)
             .and_then(|module| Plugin::new(&module, config))
             .with_context(|| format!("cannot load {origin}"))?;
         Ok(Self { plugin, origin, targets, keeps_request: false })
