@@ -44,6 +44,7 @@ pub(crate) fn nginx_with_timeout(
         _ => line
             .replace("http://serin", &format!("http://{upstream}"))
             .replace("$serin_upstream_host", "$http_host")
+            .replace("$serin_prefix", r#""""#)
             .replace("$serin_tls_name", "$host"),
     });
     fs::write(dir.join("nginx.conf"), Vec::from_iter(lines).join("\n")).unwrap();
