@@ -24,8 +24,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream};
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Channel, Full, StreamBody};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, SEC_WEBSOCKET_KEY};
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, Version};
@@ -40,7 +40,7 @@ use tungstenite::handshake::derive_accept_key;
 use tungstenite::protocol::Role;
 
 use crate::flaws::{self, Flawed};
-use crate::streams::grpc_message;
+use crate::streams::{body_channel, grpc_message};
 use crate::{Certificates, Flaw, Flood, RUNTIME};
 
 type Answer = anyhow::Result<Response<BoxBody<Bytes, Infallible>>>;
@@ -295,18 +295,19 @@ fn answer_grpc(request: Request<Incoming>, behaviour: &Behaviour) -> Answer {
 }
 
 fn answer_health(incoming: Incoming) -> BoxBody<Bytes, Infallible> {
-    let (mut sender, body) = Channel::new(1);
+    let (sender, body) = body_channel();
     tokio::spawn(async move {
         let names_a_service = incoming.collect().await?.to_bytes() != grpc_message(b"");
-        sender.send_data(grpc_message(&[8, if names_a_service { 2 } else { 1 }])).await?;
+        let message = grpc_message(&[8, if names_a_service { 2 } else { 1 }]);
+        sender.send(Frame::data(message)).await?;
         let trailers = HeaderMap::from_iter([("grpc-status".parse()?, HeaderValue::from(0))]);
-        anyhow::Ok(sender.send_trailers(trailers).await?)
+        anyhow::Ok(sender.send(Frame::trailers(trailers)).await?)
     });
-    body.boxed()
+    body
 }
 
 fn echo_grpc(mut incoming: Incoming) -> BoxBody<Bytes, Infallible> {
-    let (mut sender, body) = Channel::new(1);
+    let (sender, body) = body_channel();
     tokio::spawn(async move {
         let mut trailers = HeaderMap::new();
         while let Some(frame) = incoming.frame().await {
@@ -315,13 +316,13 @@ fn echo_grpc(mut incoming: Incoming) -> BoxBody<Bytes, Infallible> {
                 trailers.append(HeaderName::try_from(format!("seen-{name}"))?, value.clone());
             }
             if let Ok(data) = frame.into_data() {
-                sender.send_data(data).await?;
+                sender.send(Frame::data(data)).await?;
             }
         }
         trailers.insert("grpc-status", HeaderValue::from(0));
-        anyhow::Ok(sender.send_trailers(trailers).await?)
+        anyhow::Ok(sender.send(Frame::trailers(trailers)).await?)
     });
-    body.boxed()
+    body
 }
 
 /// A proxy may open a thousand connections at once, which would overflow the default backlog.

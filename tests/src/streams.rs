@@ -5,12 +5,13 @@ use std::net::{SocketAddr, TcpStream};
 
 use anyhow::Context;
 use bytes::Bytes;
-use http_body_util::channel::Sender;
+use futures_util::stream;
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Channel};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::sync::mpsc::{self, Sender};
 
 use crate::Flood;
 use crate::wait::{WAIT_LIMIT, block_on};
@@ -34,6 +35,13 @@ impl WebSocket {
 pub(crate) fn grpc_message(payload: &[u8]) -> Bytes {
     let length = u32::try_from(payload.len()).unwrap().to_be_bytes();
     [&[0], &length[..], payload].concat().into()
+}
+
+/// `http_body_util::Channel` may lose the last frame when another thread drops its sender.
+pub(crate) fn body_channel() -> (Sender<Frame<Bytes>>, BoxBody<Bytes, Infallible>) {
+    let (sender, mut frames) = mpsc::channel(1);
+    let frames = stream::poll_fn(move |context| frames.poll_recv(context).map(|it| it.map(Ok)));
+    (sender, StreamBody::new(frames).boxed())
 }
 
 /// One HTTP/2 connection, for any number of gRPC calls.
@@ -60,14 +68,19 @@ impl GrpcClient {
     }
 
     pub fn echo(&mut self, host: &str) -> GrpcStream {
-        let (sender, body) = Channel::new(1);
-        GrpcStream { sender, incoming: self.call(host, &[], body.boxed()) }
+        let (sender, body) = body_channel();
+        GrpcStream { sender, incoming: self.call(host, &[], body) }
     }
 
     /// Has the backend send messages without end.
     pub fn download(&mut self, host: &str, message_bytes: usize) -> StalledCall {
         let headers = [("x-flood", &*message_bytes.to_string())];
         StalledCall { _response: self.call(host, &headers, BoxBody::default()) }
+    }
+
+    /// Makes a call whose request ends with its headers, and asserts that it succeeds.
+    pub fn call_with_no_message(&mut self, host: &str) {
+        assert_ends_well(self.call(host, &[], BoxBody::default()));
     }
 
     /// Sends messages without end, which the backend does not read.
@@ -96,7 +109,7 @@ impl GrpcClient {
 
 /// A bidirectional gRPC call.
 pub struct GrpcStream {
-    sender: Sender<Bytes>,
+    sender: Sender<Frame<Bytes>>,
     incoming: Incoming,
 }
 
@@ -108,7 +121,7 @@ impl GrpcStream {
     pub fn assert_echoes(&mut self, text: &str) {
         let message = grpc_message(text.as_bytes());
         let echo = block_on(async {
-            self.sender.send_data(message.clone()).await?;
+            self.sender.send(Frame::data(message.clone())).await?;
             let mut echo = Vec::<u8>::new();
             while echo.len() < message.len() {
                 let frame = self.incoming.frame().await.context("it ended")??;
@@ -122,7 +135,11 @@ impl GrpcStream {
     /// Ends the call, and asserts that the trailers report success.
     pub fn finish(self) {
         drop(self.sender);
-        let rest = block_on(async { Ok(self.incoming.collect().await?) }).unwrap();
-        assert_eq!(rest.trailers().expect("no trailers")["grpc-status"], "0");
+        assert_ends_well(self.incoming);
     }
+}
+
+fn assert_ends_well(response: Incoming) {
+    let rest = block_on(async { Ok(response.collect().await?) }).unwrap();
+    assert_eq!(rest.trailers().expect("no trailers")["grpc-status"], "0");
 }

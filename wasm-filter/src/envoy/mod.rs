@@ -180,8 +180,9 @@ impl Envoy {
     /// Returns false for a gRPC call to a version that has no cluster for it.
     fn name_cluster(&mut self, decided: &Decided, has_body: bool, steered: &mut Steered) -> bool {
         let Version { cluster, balancer, .. } = &*decided.version.borrow();
-        let of_body = |name| has_body.then(|| host::header(MapType::HttpRequestHeaders, name))?;
-        if of_body("content-type").is_some_and(|kind| is_grpc(&kind)) {
+        let header = |name| host::header(MapType::HttpRequestHeaders, name);
+        // A gRPC call that sends no message has no body.
+        if header("content-type").is_some_and(|kind| is_grpc(&kind)) {
             let suffix = match &balancer.settings {
                 settings if settings.http2 => "",
                 settings if settings.needs_grpc_cluster() => GRPC_SUFFIX,
@@ -189,7 +190,7 @@ impl Envoy {
             };
             host::set_request_header(CLUSTER_HEADER, [cluster, suffix].concat().as_bytes());
         } else {
-            let declared = of_body("content-length");
+            let declared = has_body.then(|| header("content-length")).flatten();
             let declared = declared.and_then(|it| str::from_utf8(&it).ok()?.parse().ok());
             let bytes = declared.unwrap_or(if has_body { MAX_UPLOAD_BYTES } else { 0 });
             let is_upload = (USUAL_BUFFER_BYTES + 1..=MAX_UPLOAD_BYTES).contains(&bytes)

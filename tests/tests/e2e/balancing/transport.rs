@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use serin_tests::{
-    Consul, GrpcStream, Proxy, Ran, RunningProxy, Sidecar, Stack, WebSocket, on_every_proxy,
-    wait_until, world,
+    Consul, GrpcClient, GrpcStream, Proxy, Ran, RunningProxy, Sidecar, Stack, WebSocket,
+    on_every_proxy, wait_until, world,
 };
 
 use super::{Scene, get, post};
@@ -38,6 +38,7 @@ fn instances_are_reached_over_http2_and_tls(kind: Proxy) {
         let mut call = GrpcStream::open(proxy.grpc, "web");
         call.assert_echoes(key);
         call.finish();
+        GrpcClient::connect(proxy.grpc).call_with_no_message("web");
         socket.assert_echoes(key);
         if transport.starts_with("HTTP/1.1") {
             WebSocket::open(proxy.address, "web").assert_echoes(key);
