@@ -10,8 +10,8 @@ use crate::stats::traffic::KEPT_SECONDS;
 
 const MAX_SPLITS: usize = 20_000;
 
-/// The share of each version that has one.
-type Shares = BTreeMap<String, f64>;
+/// The share of each version that has one. A map of so few would take several times the memory.
+type Shares = Box<[(String, f64)]>;
 
 pub(crate) struct Splits {
     /// Each key has the second in which a split ended, and the split's app.
@@ -24,7 +24,7 @@ pub(crate) struct Splits {
 pub(crate) struct Split {
     /// When the split began, in seconds since 1970. It lasts until the next one begins.
     from: u64,
-    shares: Shares,
+    shares: BTreeMap<String, f64>,
 }
 
 impl Splits {
@@ -50,10 +50,10 @@ impl Splits {
     pub(crate) fn of(&self, app: &str, today: Option<&AppRoutes>) -> Vec<Split> {
         let (mut splits, mut from) = (Vec::new(), self.known_since);
         for ((ended_at, _), shares) in self.ended.iter().filter(|((_, name), _)| name == app) {
-            splits.push(Split { from, shares: shares.clone() });
+            splits.push(Split { from, shares: shares.iter().cloned().collect() });
             from = *ended_at;
         }
-        splits.push(Split { from, shares: shares(today) });
+        splits.push(Split { from, shares: shares(today).into_iter().collect() });
         splits
     }
 }

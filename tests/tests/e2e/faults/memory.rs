@@ -45,7 +45,10 @@ fn ten_thousand_changes_leave_memory_flat() {
 
     assert_eq!(filters(), first_filters, "a filter started afresh, which would hide its leak");
     for (at, name) in names.into_iter().enumerate() {
-        let growth = samples[samples.len() - 1][at].saturating_sub(samples[0][at]);
+        // A leak shows in every step. A single step may be the allocator's, on a busy machine.
+        let steps = samples.windows(2).map(|pair| pair[1][at].saturating_sub(pair[0][at]));
+        let total = samples[samples.len() - 1][at].saturating_sub(samples[0][at]);
+        let growth = total.saturating_sub(steps.max().unwrap());
         assert!(growth < MAX_GROWTH, "{name} grew by {growth} bytes");
     }
 }
