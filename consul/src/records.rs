@@ -113,6 +113,16 @@ impl Instance {
         self.meta.get(Self::CHECK_KEY).map(String::as_str)
     }
 
+    /// Returns whether the two are the same but for `health` and [the failing check](Self::failing_check).
+    pub fn differs_only_in_health(&self, other: &Self) -> bool {
+        let when_passing = |instance: &Self| {
+            let mut instance = Self { health: Health::Passing, ..instance.clone() };
+            instance.meta.remove(Self::CHECK_KEY);
+            instance
+        };
+        when_passing(self) == when_passing(other)
+    }
+
     pub(crate) fn port_key(name: &str) -> String {
         format!("consul-port-{}", name.to_ascii_lowercase())
     }

@@ -17,10 +17,8 @@ const MAX_CHANGES: usize = 4;
 pub(super) fn changes(old: &[Arc<Instance>], new: &[Registered]) -> Option<Vec<Arc<Instance>>> {
     let pairs = old.iter().zip(new.iter().map(|it| &it.instance));
     let changed = Vec::from_iter(pairs.filter(|(old, new)| old != new).take(MAX_CHANGES + 1));
-    let is_of_health = |(old, new): &(&Arc<Instance>, &Arc<Instance>)| {
-        Instance { health: new.health, ..Instance::clone(old) } == ***new
-    };
-    (old.len() == new.len() && changed.len() <= MAX_CHANGES && changed.iter().all(is_of_health))
+    let are_of_health = changed.iter().all(|(old, new)| old.differs_only_in_health(new));
+    (old.len() == new.len() && changed.len() <= MAX_CHANGES && are_of_health)
         .then(|| changed.into_iter().map(|(_, new)| new.clone()).collect())
 }
 

@@ -12,6 +12,30 @@ fn compiler() -> Compiler {
     compiler
 }
 
+/// Also names the failing check, as the Consul client does.
+fn set_health(instance: &mut Instance, health: Health) {
+    instance.health = health;
+    instance.meta.remove("consul-failing-check");
+    if health != Health::Passing {
+        instance.meta.insert("consul-failing-check".into(), format!("is {health:?}"));
+        assert!(instance.failing_check().is_some());
+    }
+}
+
+#[test]
+fn a_failing_check_does_not_make_all_instances_be_assigned_again() {
+    let old = instance("n", "v1", "10.0.0.1");
+    let changes = |new: &Instance| {
+        let new = Registered::from(new.clone());
+        crate::compile::health::changes(&[old.clone().into()], &[new]).map(|it| it.len())
+    };
+    let mut new = old.clone();
+    set_health(&mut new, Health::Critical);
+    assert_eq!(changes(&new), Some(1));
+    new.meta.insert("version".into(), "v2".into());
+    assert_eq!(changes(&new), None);
+}
+
 #[test]
 fn a_change_of_health_gives_the_routes_that_a_fresh_start_gives() {
     let healths = [Health::Passing, Health::Warning, Health::Critical, Health::Maintenance];
@@ -32,7 +56,7 @@ fn a_change_of_health_gives_the_routes_that_a_fresh_start_gives() {
         for _ in 0..30 {
             for _ in 0..random.usize(1..3) {
                 for _ in 0..random.usize(..4) {
-                    instances[random.usize(..12)].health = healths[random.usize(..4)];
+                    set_health(&mut instances[random.usize(..12)], healths[random.usize(..4)]);
                 }
                 running.handle(Input::Instances("web".into(), instances.clone()));
             }
