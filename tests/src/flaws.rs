@@ -46,7 +46,7 @@ pub enum Flaw {
     Hangs(u64),
     /// It takes 20 ms for each request.
     Unhurried,
-    /// It takes 20 ms on average, but 200 ms for one request in twenty.
+    /// It takes 10 ms, but 1 s for one request in twenty. A busy machine would hide a shorter tail.
     SlowTail,
     /// It takes 40 ms for each request in the 3 s after its first, and then 20 ms.
     SlowAtFirst,
@@ -95,7 +95,7 @@ impl Flawed {
                 *response.body_mut() =
                     message_and_then(async { trailers.map(|it| Ok(Frame::trailers(it))) });
             }
-            Flaw::SlowTail if percentile < 5 => sleep(10 * USUAL).await,
+            Flaw::SlowTail if percentile < 5 => sleep(50 * USUAL).await,
             Flaw::SlowTail => sleep(USUAL / 2).await,
             Flaw::SlowAtFirst if age < Duration::from_secs(3) => sleep(2 * USUAL).await,
             Flaw::SlowAtFirst | Flaw::Unhurried => sleep(USUAL).await,

@@ -11,7 +11,8 @@ use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{World, wait_for};
+use crate::wait::WAIT_LIMIT;
+use crate::{World, wait_for, wait_within};
 
 const LOG_LINES_SHOWN: usize = 60;
 
@@ -173,7 +174,12 @@ impl Process {
     /// Waits until it exits by itself, and gives its exit code.
     #[track_caller]
     pub fn wait_for_exit(&mut self) -> Option<i32> {
-        wait_for(&format!("{} to exit", self.name), || {
+        self.wait_for_exit_within(WAIT_LIMIT)
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit_within(&mut self, limit: Duration) -> Option<i32> {
+        wait_within(limit, &format!("{} to exit", self.name), || {
             self.child.try_wait()?.ok_or_else(|| anyhow::anyhow!("it still runs"))
         })
         .code()

@@ -14,7 +14,7 @@ pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T 
     wait_within(WAIT_LIMIT, what, attempt)
 }
 
-/// Like [`wait_for`], where the manual promises a deadline.
+/// Like [`wait_for`], where the manual promises a deadline or the usual limit is too short.
 #[track_caller]
 pub fn wait_within<T>(
     deadline: Duration,

@@ -4,12 +4,17 @@ mod canaries;
 mod conditions;
 mod counts;
 
+use std::time::Duration;
+
 use anyhow::ensure;
 use serde_json::Value;
 use serin_tests::{Backend, Consul, Flaw, Instance, Process, Proxy, Ran, Stack, World, wait_for};
 
 /// The machine is busy with other tests, which changes latency from one step to the next.
 const ANY_LATENCY: &str = "--latency-tolerance 10000";
+
+/// A verdict on a rare flaw needs thousands of requests, and a busy machine sends few each second.
+const VERDICT_LIMIT: Duration = Duration::from_secs(300);
 
 struct Scene<'w> {
     world: &'w World,
@@ -73,7 +78,7 @@ impl<'w> Scene<'w> {
 
 #[track_caller]
 fn assert_ends(running: &mut Process, code: i32, words: &str) {
-    let exit = running.wait_for_exit();
+    let exit = running.wait_for_exit_within(VERDICT_LIMIT);
     assert!(
         exit == Some(code) && running.log().contains(words),
         "not {words:?}: {}",
