@@ -102,4 +102,7 @@ pub enum Error {
     /// The reply is not one that Consul gives to this query.
     #[error("unexpected reply ({0}); check that the address is that of Consul's API")]
     Unexpected(String),
+    /// A write names a service or a check that the catalog does not have.
+    #[error("the write needs a record that is not in the catalog ({0})")]
+    NotRegistered(String),
 }

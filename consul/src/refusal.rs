@@ -19,6 +19,8 @@ pub(crate) enum Refusal {
     UnknownMethod,
     /// ACLs are off, or in the legacy mode that cannot answer questions about permissions.
     AclsDisabled,
+    /// A write names a service or a check that the catalog does not have.
+    NotRegistered,
     Other,
 }
 
@@ -40,6 +42,8 @@ impl Refusal {
             Self::UnknownMethod
         } else if has("ACL support disabled") || has("legacy mode") {
             Self::AclsDisabled
+        } else if ["Unknown service", "Unknown check", "Missing service"].into_iter().any(has) {
+            Self::NotRegistered
         } else {
             Self::Other
         }
@@ -78,6 +82,9 @@ mod tests {
             ("No path to datacenter", Refusal::UnknownDatacenter),
             ("rpc: can't find method ACL.Authorize", Refusal::UnknownMethod),
             ("ACL support disabled", Refusal::AclsDisabled),
+            ("Unknown service ID 'web' for check ID 'service:web'", Refusal::NotRegistered),
+            ("Unknown check ID 'disk'", Refusal::NotRegistered),
+            ("failed inserting check: Missing service registration", Refusal::NotRegistered),
             ("No cluster leader", Refusal::Other),
         ] {
             assert_eq!(Refusal::classify(text), refusal);

@@ -85,6 +85,7 @@ impl Caller {
             }
             Refusal::ServerRateLimit | Refusal::SharedRateLimit => Error::RateLimited(message),
             Refusal::UnknownDatacenter | Refusal::UnknownMethod => Error::Unexpected(message),
+            Refusal::NotRegistered => Error::NotRegistered(message),
             Refusal::AclsDisabled | Refusal::Other => Error::Unavailable(message),
         };
         Err(CallError { error, refusal: Some(refusal) })

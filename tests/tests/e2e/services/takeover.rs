@@ -46,13 +46,19 @@ fn a_denied_service_is_named_and_keeps_no_other_out() {
     let cluster = Cluster::start(&world, 1, WITH_ACLS);
     let (server, host) = (cluster.server(), Host::new(&world, &cluster, "host"));
     let token = writer_of(server, "web");
-    host.define(&format!(r#"services = [{{ name = "cart", token = "{token}" }}, {{ name = "web", token = "{token}" }}]"#));
+    let cart = world.address();
+    let check = format!(r#"check {{ tcp = "{cart}", interval = "1s" }}"#);
+    host.define(&format!(r#"services = [{{ name = "cart", token = "{token}", {check} }}, {{ name = "web", token = "{token}" }}]"#));
     let mut sidecar = host.serin(&world, &[]);
     wait_until("the other service", || services(server, "host") == ["web"]);
     sidecar.wait_until_ready();
     let words =
         ["needs attention", r#"cannot write the service "cart""#, r#"service:write on "cart""#];
     assert!(!sidecar.ask(&world, &["status"]).says(0, &words).out.contains(&token));
+
+    // The denied service's check cannot be written either, and that is not the servers' fault.
+    let _passing = Backend::flawed("cart", cart, Flaw::None);
+    sidecar.process.wait_for_log(&["cannot write the check", "is not in the catalog"]);
 }
 
 #[test]
