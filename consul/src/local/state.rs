@@ -230,7 +230,12 @@ impl State {
                 check.is_written = false;
                 (check.definition.token == service.definition.token).then(|| check.write())
             });
-            let change = Change::Service(service.record().into(), checks.collect());
+            let checks = Vec::from_iter(checks);
+            // These checks now succeed or fail with their service.
+            for check in &checks {
+                self.failures.remove(&Subject::Check(check.id.clone()));
+            }
+            let change = Change::Service(service.record().into(), checks);
             let tokens = vec![service.definition.token.clone()];
             return Some(Write { subject: Subject::Service(id.clone()), change, tokens });
         }

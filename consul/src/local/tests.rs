@@ -169,6 +169,19 @@ fn others_may_change_only_the_tags_that_the_service_lets_them() {
 }
 
 #[test]
+fn a_check_that_is_written_with_its_service_is_no_longer_a_problem() {
+    let mut scene = Scene::new("");
+    scene.state.replace(hcl(&web("")), scene.now);
+    scene.write(|| true);
+    scene.run(Passing, "");
+    scene.write(|| true);
+    assert_eq!(scene.state.report(scene.now).problems.len(), 3);
+    scene.compare();
+    assert_eq!(scene.catalog.checks[0].status, "passing");
+    assert_eq!(scene.state.report(scene.now).problems, [""; 0]);
+}
+
+#[test]
 fn comparisons_come_within_the_interval_of_an_agent() {
     let mut state = Scene::new("").state;
     for (members, most) in [(0, 60), (128, 60), (129, 120), (5000, 420)] {
