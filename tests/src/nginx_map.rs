@@ -40,7 +40,7 @@ impl NginxMap {
         fs::write(dir.join("nginx.conf"), format!("{main}\nhttp {{\n{http}}}\n")).unwrap();
 
         let mut command = process::command(Program::Nginx.path().unwrap());
-        command.args(["-c", "nginx.conf", "-p"]).arg(dir);
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir);
         let mut process = Process::spawn(world, "nginx", &mut command);
         process.wait_for("listen", || Ok(TcpStream::connect(address)?));
         Self { address, _process: process }

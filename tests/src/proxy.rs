@@ -218,6 +218,7 @@ impl RunningProxy {
     ) -> Self {
         let mut command = process::command(Program::Nginx.path().unwrap());
         command
+            .args(["-e", "stderr"])
             .args(["-g", "daemon off; error_log stderr notice;", "-c", "nginx.conf", "-p"])
             .arg(dir)
             .current_dir(world.dir("elsewhere"));

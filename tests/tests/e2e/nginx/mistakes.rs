@@ -44,7 +44,6 @@ const UPSTREAM_MISTAKES: &[(&str, &str)] = &[
     ("server 127.0.0.1:1; serin_balancer;", r#"remove the "server""#),
     ("serin_balancer; zone z 1m;", r#"remove the "zone""#),
     ("zone z 1m; serin_balancer; keepalive 8;", r#"remove the "zone""#),
-    ("keepalive 8; serin_balancer;", "first"),
     ("least_conn; serin_balancer;", "first"),
     ("serin_balancer; least_conn;", "balancing method"),
     ("serin_balancer; ip_hash; keepalive 8;", "balancing method"),
@@ -77,6 +76,15 @@ fn each_mistake_fails_the_check_and_says_what_to_change() {
     }
     for (upstream, advice) in UPSTREAM_MISTAKES {
         assert_refused(&format!("FILTER upstream u {{ {upstream} }}"), advice);
+    }
+    // From 1.29.7, nginx applies `keepalive` to the balancing method wherever that stands.
+    let keepalive_first = "FILTER upstream u { keepalive 8; serin_balancer; }";
+    let version = String::from_utf8(folder.command(&["-v"]).output().unwrap().stderr).unwrap();
+    let numbers = version.split(|it: char| !it.is_ascii_digit()).flat_map(str::parse::<u32>);
+    if numbers.lt([1, 29, 7]) {
+        assert_refused(keepalive_first, "first");
+    } else {
+        assert_eq!(check(keepalive_first).0, Some(0));
     }
     let all = "FILTER serin_feed [::1]:7460; serin_zone_size 1m; serin ON; serin_app $host;
         upstream u { serin_balancer; keepalive 8; }";

@@ -75,7 +75,7 @@ impl Folder {
 
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(Program::Nginx.path().unwrap());
-        command.args(["-c", "nginx.conf", "-p"]).arg(&self.0).args(args);
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(&self.0).args(args);
         command
     }
 }
