@@ -70,11 +70,12 @@ impl Folder {
     }
 
     fn check(&self) -> Ran {
-        Ran::of(&mut self.command(&["-t", "-e", "stderr"]))
+        Ran::of(&mut self.command(&["-t"]))
     }
 
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(Program::Nginx.path().unwrap());
+        // The built-in path of the error log differs between builds, and may not be writable.
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(&self.0).args(args);
         command
     }

@@ -56,7 +56,7 @@ fn a_limit_that_cannot_fit_the_connections_is_warned_of() {
         ("", FileLimit::Hard(1024), true),
     ] {
         folder.configure_with(&format!("{main} events {{ worker_connections 4096; }}"), &http);
-        let ran = Ran::of(&mut limit.around(&folder.command(&["-t", "-e", "stderr"])));
+        let ran = Ran::of(&mut limit.around(&folder.command(&["-t"])));
         assert_eq!(ran.says(0, &[]).err.contains(WARNING), warns, "{ran:?}");
     }
     let mut nginx = folder.start(&world, address, Some(FileLimit::Hard(1024)));
