@@ -46,6 +46,13 @@ impl Consul {
         });
     }
 
+    /// Makes the agent read its files again. It sends no SIGHUP, since on a busy machine a handler
+    /// from the start-up of Consul 1.7 often takes that signal and does nothing.
+    #[track_caller]
+    pub fn reload(&self) {
+        self.put("/v1/agent/reload", Value::Null);
+    }
+
     /// Makes the agent leave, and returns once `observer` has seen that. It sends no
     /// signal, since Consul 1.7 sometimes keeps running after one.
     #[track_caller]

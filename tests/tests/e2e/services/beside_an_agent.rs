@@ -143,7 +143,7 @@ fn through_passing_warning_failing_new_files_and_a_restart() {
     web.change_flaw(Flaw::None);
     hosts.iter().for_each(|host| host.define(&first.replace("Blue", "Green")));
     sidecar.process.signal(Signal::HUP);
-    agent.process.signal(Signal::HUP);
+    agent.reload();
     wait_until_same(server, &expected("critical", "", "passing"));
     assert_eq!(
         (services(server, "serin"), &sidecar.status()["node"]["problems"]),
